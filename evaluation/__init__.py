@@ -1,0 +1,1 @@
+"""Evidence about models: samples, shadow scores, the gate, the ledger and offline suites."""
