@@ -22,13 +22,17 @@ KeyPath = Sequence[str | int]
 
 
 class Section(BaseModel):
-    """A mapping in a user's file. Letter case and `-` for `_` are forgiven; unknown keys are not."""
+    """A mapping in a user's file. Letter case and `-` for `_` are forgiven, unknown keys not."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod
-    def _as_typed(cls, typed: Any) -> Any:
+    def _forgive_spelling(cls, typed: Any) -> Any:
+        return cls.with_plain_keys(typed)
+
+    @classmethod
+    def with_plain_keys(cls, typed: Any) -> Any:
         if typed is None:
             return {}
         if not isinstance(typed, dict):

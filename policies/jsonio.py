@@ -1,30 +1,29 @@
 """JSON as it travels between callers and models."""
 
 import re
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 JsonObject = dict[str, Any]
-T = TypeVar("T")
 
 # Consuming every other escape keeps `\\ud83d`, which is plain text, from matching.
 _ESCAPE = re.compile(
     rb"\\ud[89ab]..\\ud[c-f]..|(?P<half>\\ud[89a-f][0-9a-f]{2})|\\.", re.IGNORECASE | re.DOTALL
 )
-_ANYTHING: msgspec.json.Decoder[Any] = msgspec.json.Decoder()
+_decode = msgspec.json.Decoder().decode
 
 encode = msgspec.json.Encoder().encode
 
 
-def decode(data: bytes, decoder: msgspec.json.Decoder[T] = _ANYTHING) -> T:
-    """Raises ValueError for anything that is not JSON of the decoder's shape."""
+def decode(data: bytes) -> Any:
+    """Raises ValueError for anything that is not JSON."""
     try:
         try:
-            return decoder.decode(data)
+            return _decode(data)
         except msgspec.DecodeError:
             # JavaScript that cuts a string inside an emoji sends half of a surrogate pair.
-            return decoder.decode(_ESCAPE.sub(lambda m: rb"\ufffd" if m["half"] else m[0], data))
+            return _decode(_ESCAPE.sub(lambda m: rb"\ufffd" if m["half"] else m[0], data))
     except RecursionError:
         raise ValueError("JSON is nested too deeply") from None
 

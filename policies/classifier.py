@@ -1,0 +1,93 @@
+"""What counts as an answer. The race, the metrics, shadow scoring and suites all ask here."""
+
+import re
+from typing import Any
+
+import jmespath
+from jmespath.exceptions import JMESPathError
+from pydantic_core import from_json
+
+from policies import jsonio
+from policies.failure import Cause
+from policies.outcome import Answer, Outcome
+
+_OPENING_FENCE = re.compile(rb"\s*```[A-Za-z0-9]*")
+_OUTCOME_OF_CAUSE = {Cause.TIMEOUT: Outcome.TIMEOUT, Cause.CONTENT_POLICY: Outcome.REFUSED}
+# JMESPath that can only turn from empty to satisfied as more JSON arrives.
+_ONLY_GROWS = {
+    *("field", "subexpression", "index_expression", "identity", "current", "pipe"),
+    *("projection", "value_projection", "flatten", "or_expression", "and_expression"),
+}
+
+
+class Requirement:
+    """`answer.requires`: a JMESPath that must find something in the answer's JSON."""
+
+    def __init__(self, expression: str) -> None:
+        self._path = jmespath.compile(expression)
+        self.decidable_early = _only_grows(self._path.parsed)
+
+    def holds(self, document: Any) -> bool:
+        try:
+            found = self._path.search(document)
+        except (JMESPathError, TypeError):
+            return False
+        return not (found is None or found is False or found in ("", [], {}))
+
+
+def classify(answer: Answer, *, wants_json: bool, requires: Requirement | None) -> Outcome:
+    if answer.failure:
+        return _OUTCOME_OF_CAUSE.get(answer.failure.cause, Outcome.ERROR)
+    if answer.refusal:
+        return Outcome.REFUSED
+    if answer.is_blank:
+        return Outcome.EMPTY
+    if answer.tool_calls or not (requires or (wants_json and not answer.has_media)):
+        return Outcome.OK
+    try:
+        document = answer_json(answer.text)
+    except ValueError:
+        return Outcome.INVALID
+    return Outcome.OK if requires is None or requires.holds(document) else Outcome.EMPTY
+
+
+def answer_json(text: str) -> Any:
+    """The JSON in an answer's text, fenced or not. Raises ValueError."""
+    return jsonio.decode(_unfenced(text.encode()))
+
+
+class PartialCheck:
+    """Decides `requires` on a text that is still arriving.
+
+    A long text is parsed again only once it has grown by a fixed fraction, so all the parses
+    together cost a constant times its length.
+    """
+
+    def __init__(self, requires: Requirement) -> None:
+        self._requires = requires
+        self._next_length = 0
+
+    def holds(self, text: bytearray) -> bool:
+        if len(text) < self._next_length or not self._requires.decidable_early:
+            return False
+        self._next_length = len(text) + 1 + len(text) // 32
+        try:
+            document = from_json(_unfenced(bytes(text)), allow_partial="trailing-strings")
+        except ValueError:
+            return False
+        return self._requires.holds(document)
+
+
+def _unfenced(text: bytes) -> bytes:
+    fence = _OPENING_FENCE.match(text)
+    return text[fence.end() :].rstrip().removesuffix(b"```") if fence else text
+
+
+def _only_grows(node: Any) -> bool:
+    if node["type"] == "index":
+        return bool(node["value"] >= 0)
+    if node["type"] == "comparator" and node["value"] in ("gt", "gte"):
+        left, right = node["children"]
+        is_length = left["type"] == "function_expression" and left["value"] == "length"
+        return is_length and right["type"] == "literal" and all(map(_only_grows, left["children"]))
+    return node["type"] in _ONLY_GROWS and all(map(_only_grows, node["children"]))

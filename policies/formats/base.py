@@ -1,0 +1,151 @@
+"""What a wire format must provide, and the parts that the three have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar
+
+from policies import jsonio
+from policies.failure import Failure
+from policies.formats.draft import Draft
+from policies.jsonio import JsonObject
+
+# Given the label that names a signed block's origin (its format, or a tool call's id), says
+# whether to remove the block.
+IsForeign = Callable[[Any], bool]
+
+_MEDIA_TYPES = (
+    *("image_url", "input_image", "image", "input_audio", "audio", "video_url", "input_video"),
+    *("file", "input_file", "document", "image_generation_call", "computer_screenshot"),
+)
+
+
+class WireFormat(ABC):
+    """Methods named `with_` or `without_` return a copy. A caller's body is never changed.
+
+    Request bodies are unchecked JSON. What is not shaped as expected is left for the upstream
+    to refuse.
+    """
+
+    name: ClassVar[str]
+    path: ClassVar[str]
+    turns_key: ClassVar[str]
+    # The first is the one that most models understand.
+    output_limit_keys: ClassVar[tuple[str, ...]]
+    # What the vendor's own API accepts, for upstreams that are not OpenRouter.
+    standard_fields: ClassVar[frozenset[str]]
+
+    @abstractmethod
+    def read_body(self, body: JsonObject, draft: Draft) -> None: ...
+
+    @abstractmethod
+    def read_event(self, event: JsonObject, draft: Draft) -> None: ...
+
+    @abstractmethod
+    def output_format(self, body: JsonObject) -> JsonObject:
+        """The requested format, flat: `type`, and `schema` if there is one."""
+
+    @abstractmethod
+    def with_response_schema(self, body: JsonObject, schema: JsonObject) -> JsonObject: ...
+
+    @abstractmethod
+    def with_system_prompt(self, body: JsonObject, template: str) -> JsonObject: ...
+
+    @abstractmethod
+    def without_signed_reasoning(self, body: JsonObject, is_foreign: IsForeign) -> JsonObject: ...
+
+    @abstractmethod
+    def tool_schemas(self, body: JsonObject) -> dict[str, Any]:
+        """The schema of each offered tool's arguments, by name."""
+
+    @abstractmethod
+    def error_event(self, failure: Failure) -> bytes:
+        """The event that ends a broken stream so that the format's SDKs raise."""
+
+    def error_object(self, failure: Failure) -> JsonObject:
+        detail = failure.detail or {}
+        return {"error": {**detail, "code": failure.status, "message": failure.message}}
+
+    def with_standard_turns(self, body: JsonObject) -> JsonObject:
+        """Removes OpenRouter's additions from the conversation."""
+        return body
+
+    def wants_json(self, body: JsonObject) -> bool:
+        return self.output_format(body).get("type") in ("json_object", "json_schema")
+
+    def user(self, body: JsonObject) -> str | None:
+        user = body.get("user")
+        return str(user) if user else None
+
+    def turns(self, body: JsonObject) -> list[JsonObject]:
+        turns = body.get(self.turns_key)
+        return [{"role": "user", "content": turns}] if isinstance(turns, str) else objects(turns)
+
+    def user_messages(self, body: JsonObject) -> Iterator[str]:
+        return (text_of(t.get("content")) for t in self.turns(body) if t.get("role") == "user")
+
+    def output_limit(self, body: JsonObject) -> int | None:
+        """The highest given, since which of two keys wins is not documented."""
+        limits = [body.get(key) for key in self.output_limit_keys]
+        return max((limit for limit in limits if isinstance(limit, int)), default=None)
+
+    def with_output_limit(self, body: JsonObject, tokens: int | None) -> JsonObject:
+        key = next((k for k in self.output_limit_keys if k in body), self.output_limit_keys[0])
+        rest = {k: value for k, value in body.items() if k not in self.output_limit_keys}
+        return rest if tokens is None else rest | {key: tokens}
+
+    def has_media(self, body: JsonObject) -> bool:
+        asks_for_media = body.get("modalities") not in (None, [], ["text"])
+        return asks_for_media or _holds_media(self.turns(body))
+
+    def runs_server_tools(self, body: JsonObject) -> bool:
+        kinds = [tool.get("type") for tool in objects(body.get("tools"))]
+        return (
+            any(kind not in (None, "function", "custom") for kind in kinds)
+            or any(plugin.get("enabled") is not False for plugin in objects(body.get("plugins")))
+            or body.get("web_search_options") is not None
+            or bool(body.get("mcp_servers"))
+            or ":online" in str(body.get("model"))
+        )
+
+
+def mapping(value: Any) -> JsonObject:
+    return value if isinstance(value, dict) else {}
+
+
+def objects(value: Any) -> list[JsonObject]:
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+
+
+def text_of(content: Any) -> str:
+    if isinstance(content, str):
+        return content
+    return "\n".join(str(part["text"]) for part in objects(content) if part.get("text"))
+
+
+def sse_event(data: JsonObject, name: bytes = b"") -> bytes:
+    return (b"event: %b\n" % name if name else b"") + b"data: %b\n\n" % jsonio.encode(data)
+
+
+def split_system_turns(turns: list[JsonObject]) -> tuple[list[Any], list[JsonObject]]:
+    """The contents of the opening system turns, and the conversation after them."""
+    is_system = [turn.get("role") in ("system", "developer") for turn in turns]
+    count = [*is_system, False].index(False)
+    return [turn.get("content") for turn in turns[:count]], turns[count:]
+
+
+def fill_prompt(template: str, contents: list[Any]) -> str | list[JsonObject]:
+    """A variant's system prompt around the caller's, keeping the caller's cache marker."""
+    text = template.replace("{{system}}", "\n\n".join(filter(None, map(text_of, contents))))
+    for part in (part for content in contents for part in objects(content)):
+        if "cache_control" in part:
+            return [{"type": "text", "text": text, "cache_control": part["cache_control"]}]
+    return text
+
+
+def _holds_media(parts: list[JsonObject]) -> bool:
+    return any(
+        part.get("type") in _MEDIA_TYPES
+        or bool(part.get("images") or part.get("audio"))
+        or _holds_media([*objects(part.get("content")), *objects(part.get("output"))])
+        for part in parts
+    )

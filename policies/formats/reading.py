@@ -1,0 +1,89 @@
+"""Turns an upstream's bytes into an answer, wherever the network happened to split them."""
+
+import re
+
+from policies import jsonio
+from policies.failure import Cause, Failure, broken, read_failure
+from policies.formats.base import WireFormat, mapping
+from policies.formats.draft import Draft
+
+_BLANK_LINE = re.compile(rb"\n\r?\n")
+# What the formats raise on JSON that is not shaped as they expect.
+_MISSHAPEN = (ValueError, AttributeError, KeyError, TypeError)
+
+
+def too_large(what: str, limit_bytes: int) -> Failure:
+    # Not transient: asking again would fetch as much again.
+    return Failure(Cause.REQUEST, 502, f"The upstream's {what} is over {limit_bytes:,} bytes")
+
+
+def read_whole(wire: WireFormat, status: int, body: bytes, draft: Draft) -> None:
+    try:
+        reply = jsonio.decode(body)
+        if status == 200:
+            wire.read_body(reply, draft)
+    except _MISSHAPEN:
+        reply = None
+        draft.failure = broken("The upstream's reply is cut short or is not the JSON expected")
+    if status != 200:
+        draft.failure = read_failure(mapping(reply), status)
+
+
+class EventReader:
+    """Reads server-sent events into a draft, and says which bytes are fit to pass on.
+
+    Those are whole events only, so that an error event can always follow them, and none from
+    a failure onwards, so that a broken stream never ends cleanly.
+    """
+
+    def __init__(self, wire: WireFormat, draft: Draft, max_event_bytes: int) -> None:
+        self._wire = wire
+        self._draft = draft
+        self._max_event_bytes = max_event_bytes
+        self._pending = bytearray()
+        # Comments and pings keep a connection open, but are no sign that the model is working.
+        self.events_seen = 0
+        self.is_done = False
+
+    def feed(self, chunk: bytes) -> bytes:
+        pending = self._pending
+        searched = max(0, len(pending) - 2)
+        pending += chunk
+        start = 0
+        for boundary in _BLANK_LINE.finditer(pending, searched):
+            self._read(bytes(pending[start : boundary.start()]))
+            if self._draft.failure:
+                return bytes(pending[:start])
+            start = boundary.end()
+        whole_events = bytes(pending[:start])
+        del pending[:start]
+        if len(pending) > self._max_event_bytes:
+            self._draft.failure = too_large("event", self._max_event_bytes)
+        return whole_events
+
+    def end(self) -> bytes:
+        """Takes the last event, which needs no blank line after it."""
+        rest = bytes(self._pending)
+        self._read(rest)
+        if not self._draft.is_finished and not self._draft.failure:
+            self._draft.failure = broken("The upstream's stream ended before the answer did")
+        return b"" if self._draft.failure else rest
+
+    def _read(self, event: bytes) -> None:
+        draft = self._draft
+        lines = [line[5:] for line in event.splitlines() if line.startswith(b"data:")]
+        if len(event) > self._max_event_bytes:
+            draft.failure = too_large("event", self._max_event_bytes)
+        elif (data := b"\n".join(lines).strip()) == b"[DONE]":
+            self.is_done = True
+            # Some providers give no finish reason, but usage comes only after a whole answer.
+            draft.is_finished |= bool(draft.usage and draft.usage.output_tokens > 1)
+            if not draft.is_finished:
+                draft.failure = broken("The upstream's stream ended before the answer did")
+        elif data:
+            try:
+                decoded = jsonio.decode(data)
+                self.events_seen += decoded.get("type") != "ping"
+                self._wire.read_event(decoded, draft)
+            except _MISSHAPEN:
+                draft.failure = broken("The upstream sent an event that cannot be read")

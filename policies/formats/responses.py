@@ -1,0 +1,129 @@
+"""OpenAI's Responses format."""
+
+from typing import Any
+
+from policies.failure import Failure, broken, read_failure
+from policies.formats.base import (
+    IsForeign,
+    WireFormat,
+    fill_prompt,
+    mapping,
+    objects,
+    split_system_turns,
+    sse_event,
+    text_of,
+)
+from policies.formats.draft import Draft
+from policies.jsonio import JsonObject
+
+_CALLS = ("function_call", "custom_tool_call")
+_CALL_DELTAS = ("response.function_call_arguments.delta", "response.custom_tool_call_input.delta")
+_REASONING_DELTAS = ("response.reasoning_text.delta", "response.reasoning_summary_text.delta")
+_ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.done")
+
+
+class Responses(WireFormat):
+    name = "responses"
+    path = "/responses"
+    turns_key = "input"
+    output_limit_keys = ("max_output_tokens",)
+    standard_fields = frozenset(
+        {
+            *("model", "input", "instructions", "stream", "temperature", "top_p", "text", "tools"),
+            *("max_output_tokens", "tool_choice", "parallel_tool_calls", "reasoning", "include"),
+            *("truncation", "store", "top_logprobs", "max_tool_calls", "user"),
+        }
+    )
+
+    def read_body(self, body: JsonObject, draft: Draft) -> None:
+        _read_output(body, draft)
+        _read_ending(body, draft)
+        if "output" not in body and not draft.failure:
+            draft.failure = broken("The upstream's reply has no output")
+
+    def read_event(self, event: JsonObject, draft: Draft) -> None:
+        kind = event.get("type")
+        if kind == "response.output_text.delta":
+            draft.add_text(event["delta"])
+        elif kind in _CALL_DELTAS:
+            draft.add_tool_call(event.get("output_index"), None, None, event["delta"])
+        elif kind in _REASONING_DELTAS:
+            draft.has_reasoning = True
+        elif kind == "response.refusal.delta":
+            draft.add_refusal(event["delta"])
+        elif kind == "response.output_item.added" and event["item"].get("type") in _CALLS:
+            _read_item(event.get("output_index"), event["item"], draft)
+        elif kind == "response.image_generation_call.partial_image":
+            draft.has_media = True
+        elif kind in _ENDINGS:
+            if not draft.has_output:
+                _read_output(event["response"], draft)
+            _read_ending(event["response"], draft)
+        elif kind in ("error", "response.error") or event.get("error"):
+            draft.failure = read_failure(event if event.get("error") else {"error": event})
+
+    def output_format(self, body: JsonObject) -> JsonObject:
+        return mapping(mapping(body.get("text")).get("format"))
+
+    def with_response_schema(self, body: JsonObject, schema: JsonObject) -> JsonObject:
+        output_format = {"type": "json_schema", **schema}
+        return body | {"text": mapping(body.get("text")) | {"format": output_format}}
+
+    def with_system_prompt(self, body: JsonObject, template: str) -> JsonObject:
+        system, conversation = split_system_turns(self.turns(body))
+        prompt = text_of(fill_prompt(template, [body.get("instructions"), *system]))
+        return body | {"instructions": prompt} | ({"input": conversation} if system else {})
+
+    def without_signed_reasoning(self, body: JsonObject, is_foreign: IsForeign) -> JsonObject:
+        items = self.turns(body)
+        kept: list[JsonObject] = []
+        # Backwards, because the call that tells whose reasoning it is comes after it.
+        call_id = None
+        for item in reversed(items):
+            call_id = item.get("call_id", None if item.get("role") == "user" else call_id)
+            is_signed = item.get("encrypted_content") or item.get("signature")
+            if not (is_signed and is_foreign(item.get("format") or call_id)):
+                kept.append(item)
+        return body if len(kept) == len(items) else body | {"input": kept[::-1]}
+
+    def with_standard_turns(self, body: JsonObject) -> JsonObject:
+        # OpenRouter stores nothing, while OpenAI stores a response unless told not to.
+        return {"store": False} | body
+
+    def tool_schemas(self, body: JsonObject) -> dict[str, Any]:
+        tools = objects(body.get("tools"))
+        return {str(tool["name"]): tool.get("parameters") for tool in tools if "name" in tool}
+
+    def error_event(self, failure: Failure) -> bytes:
+        event = {"type": "error", "code": str(failure.status), "message": failure.message}
+        return sse_event(
+            {**event, "param": None, "sequence_number": 0, **self.error_object(failure)}
+        )
+
+
+def _read_output(response: JsonObject, draft: Draft) -> None:
+    for position, item in enumerate(response.get("output") or ()):
+        _read_item(position, item, draft)
+
+
+def _read_item(slot: object, item: JsonObject, draft: Draft) -> None:
+    kind = item.get("type")
+    if kind == "message":
+        for part in item.get("content") or ():
+            draft.add_text(part.get("text"))
+            draft.add_refusal(part.get("refusal"))
+    elif kind == "image_generation_call":
+        draft.has_media = True
+    elif kind in _CALLS or "call_id" in item:
+        arguments = item.get("arguments") or item.get("input")
+        draft.add_tool_call(slot, item.get("call_id"), item.get("name") or kind, arguments)
+
+
+def _read_ending(response: JsonObject, draft: Draft) -> None:
+    draft.add_usage(response.get("usage"), "input_tokens", "output_tokens")
+    if response.get("error") or response.get("status") == "failed":
+        draft.failure = read_failure(response)
+    reason = mapping(response.get("incomplete_details")).get("reason")
+    draft.finish(
+        hit_output_limit=reason == "max_output_tokens", filtered=reason == "content_filter"
+    )

@@ -1,0 +1,111 @@
+"""A caller's request as one variant sends it: the same for a first attempt, a hedge or a replay.
+
+Nothing that the caller wrote for one model may defeat another, and nothing that a variant sets
+may loosen the caller's privacy limits.
+"""
+
+from typing import Any
+
+from msgspec import Struct
+
+from policies.formats import FORMATS
+from policies.formats.base import WireFormat, mapping
+from policies.jsonio import JsonObject
+from policies.schema.upstream import Upstream
+from policies.variant import Variant
+
+_CHOOSES_THE_MODEL = ("models", "fallbacks", "route")
+_PROVIDER_PINS = ("order", "only", "allow_fallbacks", "quantizations", "max_price")
+_PRIVACY_LIMITS = {"zdr": True, "data_collection": "deny", "tee": True}
+_OUTPUT_LIMIT_KEYS = {key for wire in FORMATS.values() for key in wire.output_limit_keys}
+_REASONING_KEYS = {"reasoning", "reasoning_effort"}
+# How a signed block's format, or the id of the tool call beside it, begins for each lab.
+_SIGNERS = {
+    "anthropic": ("anthropic", "toolu_"),
+    "google": ("google", "tool_"),
+    "openai": ("openai", "azure-openai", "call_"),
+    "x-ai": ("xai",),
+}
+
+
+class Request(Struct, frozen=True):
+    wire: WireFormat
+    body: JsonObject
+    # The model that the caller's provider pin was written for.
+    pinned_model: str | None = None
+    # The lab presumed to have signed reasoning that does not say whose it is.
+    home_lab: str | None = None
+
+
+def can_serve(request: Request, upstream: Upstream) -> bool:
+    if upstream.is_openrouter:
+        return True
+    # A preset's prompt and privacy limits are known only to OpenRouter.
+    return (
+        request.wire.name in upstream.formats
+        and all(limit in upstream.honours for limit in privacy_limits(request.body))
+        and not _preset(request.body)
+    )
+
+
+def privacy_limits(body: JsonObject) -> JsonObject:
+    provider = mapping(body.get("provider"))
+    return {key: strict for key, strict in _PRIVACY_LIMITS.items() if provider.get(key) == strict}
+
+
+def render(request: Request, variant: Variant, upstream: Upstream) -> JsonObject:
+    wire = request.wire
+    body = {key: value for key, value in request.body.items() if key not in _CHOOSES_THE_MODEL}
+    if preset := _preset(body):
+        # As a field, a preset keeps its prompt and tools but yields to `model`.
+        body["preset"] = preset
+    body["model"] = variant.model
+    if "provider" in body or "provider" in variant.params:
+        body["provider"] = _provider(request, variant)
+        if not body["provider"]:
+            del body["provider"]
+    if variant.params:
+        body = _with_params(wire, body, variant.params)
+    if variant.system_prompt is not None:
+        body = wire.with_system_prompt(body, variant.system_prompt)
+    if variant.response_schema is not None:
+        body = wire.with_response_schema(body, variant.response_schema)
+    body = wire.without_signed_reasoning(
+        body, lambda origin: (_signer(origin) or request.home_lab) not in (None, variant.lab)
+    )
+    if upstream.is_openrouter:
+        return body
+    understood = wire.standard_fields.union(upstream.extra_fields, variant.params)
+    return wire.with_standard_turns({key: body[key] for key in body if key in understood})
+
+
+def _preset(body: JsonObject) -> Any:
+    return str(body.get("model")).partition("@preset/")[2] or body.get("preset")
+
+
+def _provider(request: Request, variant: Variant) -> JsonObject:
+    provider = mapping(request.body.get("provider"))
+    if variant.model != request.pinned_model:
+        provider = {key: value for key, value in provider.items() if key not in _PROVIDER_PINS}
+    own = variant.params.get("provider", {})
+    merged = {} if own is None else provider | own
+    kept = {key: value for key, value in merged.items() if value is not None}
+    return kept | privacy_limits(request.body)
+
+
+def _with_params(wire: WireFormat, body: JsonObject, params: JsonObject) -> JsonObject:
+    # OpenRouter refuses a request that sets the effort in two ways.
+    replaced = set(params) | (_REASONING_KEYS if _REASONING_KEYS & set(params) else set())
+    body = {key: value for key, value in body.items() if key not in replaced - {"provider"}}
+    for key, value in params.items():
+        if key in _OUTPUT_LIMIT_KEYS and key not in wire.output_limit_keys:
+            body = wire.with_output_limit(body, value) if value is not None else body
+        elif key != "provider" and value is not None:
+            if key in wire.output_limit_keys:
+                body = wire.with_output_limit(body, None)
+            body[key] = value
+    return body
+
+
+def _signer(origin: Any) -> str | None:
+    return next((lab for lab, starts in _SIGNERS.items() if str(origin).startswith(starts)), None)

@@ -1,0 +1,1 @@
+"""The policy file, a module per section."""

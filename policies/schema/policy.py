@@ -1,0 +1,102 @@
+"""The policy file as a whole."""
+
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, field_validator, model_validator
+from pydantic_core import PydanticCustomError
+
+from policies.documents import Section, load_document, mistake, suggestion
+from policies.schema.fields import Label
+from policies.schema.posthog import FlagAssignment, PostHogSettings
+from policies.schema.route import Route
+from policies.schema.upstream import OPENROUTER_DEFAULTS, Upstream
+from policies.variant import OPENROUTER
+
+# The label of everything that the policy does not name.
+OTHER = "other"
+
+
+class Limits(Section):
+    request_mb: float = Field(64, gt=0, description="A request's body, images included")
+    json_depth: int = Field(128, ge=8, le=200, description="Nesting in a request's JSON")
+    response_mb: float = Field(128, gt=0, description="What is held of one upstream reply")
+    event_mb: float = Field(32, gt=0, description="One event of a stream")
+    in_flight: int = Field(4096, ge=1, description="Open requests per worker")
+    in_flight_mb: float = Field(1024, gt=0, description="Their bodies together, per worker")
+
+
+class Policy(Section):
+    routes: dict[Label, Route] = Field({}, description="Routes by name")
+    upstreams: dict[Label, Upstream] = Field(
+        {}, validate_default=True, description="Servers by name. `openrouter` is always there"
+    )
+    store: str = Field("sqlite:///understudy.db", description="A SQLite or PostgreSQL URL")
+    limits: Limits = Field(default_factory=Limits)
+    posthog: PostHogSettings | None = None
+
+    def files(self) -> list[Path]:
+        """The prompts and schemas that were read with it."""
+        variants = [each for route in self.routes.values() for each in route.variants.values()]
+        files = [f for v in variants for f in (v.system_prompt_file, v.response_schema_file)]
+        return [file.path for file in files if file]
+
+    @field_validator("upstreams", mode="before")
+    @classmethod
+    def _with_openrouter(cls, typed: Any) -> Any:
+        if not isinstance(typed, dict):
+            return typed
+        upstreams = {
+            OPENROUTER if str(name).lower() == OPENROUTER else name: settings
+            for name, settings in typed.items()
+        }
+        try:
+            given = Upstream.with_plain_keys(upstreams.get(OPENROUTER))
+        except PydanticCustomError:
+            # Validating the entry itself reports this under its full key.
+            return upstreams
+        if isinstance(given, dict):
+            upstreams[OPENROUTER] = OPENROUTER_DEFAULTS | given
+        return upstreams
+
+    @field_validator("store")
+    @classmethod
+    def _known_database(cls, url: str) -> str:
+        if not url.startswith(("sqlite:///", "postgresql://", "postgres://")):
+            raise mistake([], "should start with sqlite:/// or postgresql://.")
+        return url
+
+    @model_validator(mode="after")
+    def _routes_are_told_apart(self) -> Self:
+        if OTHER in self.routes:
+            raise mistake(["routes", OTHER], "is the label of unrouted requests. Rename the route.")
+        owners = {name: name for name in self.routes}
+        for name, route in self.routes.items():
+            for index, model in enumerate(route.match):
+                if (owner := owners.setdefault(model, name)) != name:
+                    raise mistake(
+                        ["routes", name, "match", index],
+                        f"is {model!r}, which already chooses route {owner}. Keep it in one.",
+                    )
+        return self
+
+    @model_validator(mode="after")
+    def _services_exist(self) -> Self:
+        for name, route in self.routes.items():
+            for variant_name, variant in route.variants.items():
+                if variant.upstream not in self.upstreams:
+                    raise mistake(
+                        ["routes", name, "variants", variant_name, "upstream"],
+                        f"is {variant.upstream!r}, which is not in upstreams. "
+                        + suggestion(variant.upstream, self.upstreams),
+                    )
+            if isinstance(route.assign, FlagAssignment) and not self.posthog:
+                raise mistake(
+                    ["routes", name, "assign"],
+                    "names a PostHog flag. Add `posthog: {host: ...}` at the top of the policy.",
+                )
+        return self
+
+
+def load_policy(path: Path) -> Policy:
+    return load_document(path, Policy)
