@@ -1,0 +1,32 @@
+"""How evaluation reaches models. The gateway hands in its upstream client."""
+
+from typing import Protocol
+
+from msgspec import Struct
+
+from policies.formats.base import WireFormat
+from policies.jsonio import JsonObject
+from policies.outcome import Answer
+
+
+class Reply(Struct, frozen=True):
+    answer: Answer
+    # 0 where no status line came.
+    http_status: int
+    latency_ms: float
+    # Only a stream has one.
+    first_output_ms: float | None = None
+
+
+class CatalogError(Exception):
+    """The upstream's catalog could not be read just now."""
+
+
+class Models(Protocol):
+    async def call(
+        self, upstream: str, wire: WireFormat, body: JsonObject, *, timeout_ms: float
+    ) -> Reply:
+        """One attempt, sent as given and read to its end. Failures are in `answer.failure`."""
+
+    async def catalog(self, upstream: str, path: str) -> JsonObject | None:
+        """GETs `/models` or a path under it. None means not found. Raises CatalogError."""

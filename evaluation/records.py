@@ -1,0 +1,67 @@
+"""What a gateway reports about each routed request. One record feeds the log, the metrics, the
+store and PostHog."""
+
+from msgspec import Struct
+
+from policies.failure import Cause
+from policies.outcome import Answer, Outcome, Role
+
+
+class AttemptRecord(Struct, array_like=True, gc=False):
+    variant: str
+    fingerprint: str
+    model: str
+    role: Role
+    outcome: Outcome
+    # Set for `timeout` and `error`. `request` is the caller's own mistake.
+    cause: Cause | None
+    latency_ms: float
+    # Streams only.
+    first_output_ms: float | None
+    # Until it could have won: a stream's commit, or the end of a completed answer.
+    ready_ms: float | None
+    input_tokens: int
+    output_tokens: int
+    cost_usd: float
+    # An attempt that is closed early reports no usage, yet is billed.
+    cost_is_estimate: bool
+
+
+class RawSample(Struct, array_like=True):
+    """A user's own words. It lives only in memory, on its way to the sanitizer."""
+
+    body: bytes
+    # What the caller was given. None if the caller left first.
+    answer: Answer | None
+    redact: list[str]
+    session: str | None
+    pinned_model: str | None
+
+
+class RequestRecord(Struct, array_like=True):
+    id: str
+    # Unix time at which it arrived.
+    at: float
+    route: str
+    format: str
+    streamed: bool
+    assigned: str
+    assigned_fingerprint: str
+    served_by: str | None
+    # What the caller got, after any rescue.
+    outcome: Outcome
+    latency_ms: float
+    # As the caller gave it. Only its keyed hash may be stored.
+    user: str | None
+    # Equal for repeats of one request.
+    body_checksum: int
+    # In the order started. A variant with an open breaker makes none.
+    attempts: list[AttemptRecord]
+    sample: RawSample | None = None
+
+
+class Feedback(Struct, frozen=True):
+    request_id: str
+    name: str
+    value: bool
+    at: float

@@ -1,0 +1,1 @@
+"""The database that gateways, evaluators and commands share."""

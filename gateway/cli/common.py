@@ -1,0 +1,73 @@
+"""What the commands share. It imports little, so that `--help` stays quick."""
+
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import Parameter
+
+from policies.errors import ConfigError
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from evaluation.store.database import Store
+    from gateway.settings import Project
+
+
+class Exit(IntEnum):
+    PASSED = 0
+    REGRESSED = 1
+    SPEND_CAP = 2
+    BAD_USAGE = 3
+    NOT_ENOUGH_EVIDENCE = 4
+
+
+PolicyOption = Annotated[
+    Path | None, Parameter(help="The policy file: UNDERSTUDY_POLICY, or else understudy.yaml.")
+]
+JsonOption = Annotated[bool, Parameter(name="--json", help="Print JSON.")]
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """Stored text with the characters that would steer a terminal spelled out."""
+    return _CONTROLS.sub(lambda control: control[0].encode("unicode_escape").decode(), text)
+
+
+def terminal() -> "Console":
+    """Text is never read as markup. Style it with `style=` or `rich.text.Text`."""
+    from rich.console import Console
+
+    width = None if sys.stdout.isatty() else 120
+    return Console(markup=False, highlight=False, emoji=False, width=width)
+
+
+def print_json(value: Any, *, indent: int | None = 2) -> None:
+    """`indent=None` gives one line, for JSON Lines."""
+    import json
+
+    import msgspec
+
+    # ASCII only, which also keeps control characters away from the terminal.
+    print(json.dumps(msgspec.to_builtins(value), indent=indent))
+
+
+@contextmanager
+def open_store(project: "Project") -> Iterator["Store"]:
+    from evaluation.store.database import Store, StoreError
+
+    store = Store(project.store_url)
+    try:
+        store.prepare()
+        yield store
+    except StoreError as error:
+        cause = str(getattr(error, "orig", error)).partition("\n")[0]
+        raise ConfigError(f"The store {store} cannot be used: {cause}") from None
+    finally:
+        store.close()

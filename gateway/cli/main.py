@@ -1,0 +1,63 @@
+"""The entry point. A command's module is imported only when it runs."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError, Parameter
+
+from gateway.cli.common import Exit, printable
+from policies.errors import ConfigError
+
+COMMANDS = {
+    "demo": ("demo", "Run the whole story against simulated models, with no key."),
+    "init": ("init", "Write a starter policy."),
+    "check": ("check", "Validate a policy."),
+    "serve": ("serve", "Run the gateway, its console and one evaluator."),
+    "status": ("status", "Show who serves, with rates and spend."),
+    "history": ("ledger", "Show every change to who serves."),
+    "gate": ("gate", "Give the verdict on a candidate, with its evidence."),
+    "promote": ("ledger", "Start the rollout of a candidate that has passed."),
+    "rollback": ("ledger", "Return a route to its previous primary."),
+    "samples": ("samples", "List, show, export or purge samples."),
+    "eval": ("suites", "Run an offline suite."),
+    "calibrate": ("calibrate", "Score judge models against labelled examples."),
+    "evaluator": ("evaluator", "Run the evaluator alone."),
+    "simulate": ("simulate", "Run a simulated OpenRouter."),
+}
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("understudy-gateway")
+
+
+def build_app() -> App:
+    app = App(
+        name="understudy",
+        help="A gateway in front of OpenRouter that lets no model reach users without evidence.",
+        version=_version,
+        help_format="plaintext",
+        default_parameter=Parameter(negative=()),
+        result_action="return_value",
+    )
+    for position, (name, (module, summary)) in enumerate(COMMANDS.items()):
+        function = "run_suite" if name == "eval" else name
+        app.command(f"gateway.cli.{module}:{function}", name=name, help=summary, sort_key=position)
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Commands return an `Exit`, or nothing when they succeed."""
+    try:
+        return int(build_app()(arguments, exit_on_error=False) or Exit.PASSED)
+    except CycloptsError:
+        return Exit.BAD_USAGE
+    except ConfigError as error:
+        print(printable(str(error)), file=sys.stderr)
+        return Exit.BAD_USAGE
+    except BrokenPipeError:
+        # Python would otherwise report it again when it flushes on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141

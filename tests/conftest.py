@@ -1,0 +1,84 @@
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from evaluation.store.database import Store
+from gateway.cli.main import main
+from tests.support.postgres import Postgres, find_postgres
+from tests.support.programs import require
+
+
+@pytest.fixture(autouse=True)
+def clean_environment(monkeypatch):
+    """No test may pick up a real key, store or policy from the shell."""
+    for name in list(os.environ):
+        if name.startswith(("UNDERSTUDY_", "OPENROUTER_", "POSTHOG_", "OPENAI_", "ANTHROPIC_")):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("third-party recordings are not beside this checkout, in ../shared/data")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    require(find_postgres(), "PostgreSQL")
+    server = Postgres()
+    yield server
+    server.remove()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store_url(request, tmp_path):
+    if request.param == "postgres":
+        return request.getfixturevalue("postgres").new_database()
+    return f"sqlite:///{tmp_path}/understudy.db"
+
+
+@pytest.fixture
+def store(store_url):
+    """Runs the test once on each database."""
+    yield from _prepared(store_url)
+
+
+@pytest.fixture
+def sqlite_store(tmp_path):
+    """The store that a policy in `tmp_path` uses by default."""
+    yield from _prepared(f"sqlite:///{tmp_path}/understudy.db")
+
+
+def _prepared(url):
+    store = Store(url)
+    store.prepare()
+    yield store
+    store.close()
+
+
+@dataclass
+class Ran:
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def understudy(capsys, tmp_path, monkeypatch):
+    """Runs the command in this process, in `tmp_path`."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        capsys.readouterr()
+        return Ran(main([str(argument) for argument in arguments]), *capsys.readouterr())
+
+    return run
