@@ -1,0 +1,1 @@
+"""The ledger in the store: the one truth about who serves, and its history."""

@@ -1,0 +1,80 @@
+"""Who serves now, and how it came to be so."""
+
+from collections.abc import Collection
+
+import sqlalchemy as sa
+
+from evaluation.ledger.storage import ledger_id_of, load_ledgers
+from evaluation.ledger.tables import ledger_changes
+from evaluation.store.database import Store
+from policies import jsonio
+from policies.ledger.changes import Change, Kind
+from policies.ledger.standing import Standing, standing_of
+from policies.schema.policy import Policy
+from policies.schema.route import Route
+
+
+def read_standing(store: Store, route_name: str, route: Route) -> Standing | None:
+    """None for a route that has never been seen."""
+    with store.read() as db:
+        ledger = load_ledgers(db, [route_name]).get(route_name)
+    return standing_of(ledger, route_name, route) if ledger else None
+
+
+def read_standings(store: Store, policy: Policy) -> dict[str, Standing]:
+    """One query. Routes that have never been seen are left out."""
+    with store.read() as db:
+        found = load_ledgers(db, policy.routes)
+    return {
+        name: standing_of(found[name], name, route)
+        for name, route in policy.routes.items()
+        if name in found
+    }
+
+
+def history(
+    store: Store,
+    route: str | None = None,
+    *,
+    after_id: int | None = None,
+    limit: int | None = None,
+    kinds: Collection[Kind] = (),
+) -> list[Change]:
+    """Oldest first. `limit` keeps the newest, or with `after_id` the ones that follow it.
+
+    A route's history includes what happened under its earlier names.
+    """
+    column = ledger_changes.c
+    query = sa.select(ledger_changes).limit(limit)
+    if after_id is None:
+        query = query.order_by(column.id.desc())
+    else:
+        query = query.where(column.id > after_id).order_by(column.id)
+    if route is not None:
+        query = query.where((column.route == route) | (column.ledger_id == ledger_id_of(route)))
+    if kinds:
+        query = query.where(column.kind.in_(list(kinds)))
+    with store.read() as db:
+        rows = sorted(db.execute(query), key=lambda row: row.id)
+    return [
+        Change(
+            row.id,
+            row.at,
+            row.route,
+            Kind(row.kind),
+            row.variant,
+            row.fingerprint,
+            row.who,
+            row.why,
+            jsonio.decode(row.evidence.encode()),
+        )
+        for row in rows
+    ]
+
+
+def count_changes(store: Store) -> dict[tuple[str, Kind], int]:
+    """By route and kind, for metrics that are the same on every replica."""
+    group = (ledger_changes.c.route, ledger_changes.c.kind)
+    with store.read() as db:
+        rows = db.execute(sa.select(*group, sa.func.count()).group_by(*group))
+        return {(route, Kind(kind)): count for route, kind, count in rows}

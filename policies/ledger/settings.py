@@ -1,0 +1,73 @@
+"""Settings take effect without a verdict, so each change to them goes on the record."""
+
+from msgspec.structs import replace
+
+from policies import jsonio
+from policies.jsonio import JsonObject
+from policies.ledger.changes import Event, Kind, Transition
+from policies.ledger.state import Ledger
+from policies.schema.policy import Policy
+from policies.schema.route import Route
+
+# The others are variants, which fingerprints cover, or do not bear on what users are served.
+_UNRECORDED = {"primary", "variants", "override", "sample", "shadow", "alerts"}
+
+
+def fallback_key(route: Route) -> str:
+    return " ".join(route.variant(name).fingerprint for name in route.fallback)
+
+
+def fallback_key_on_record(ledger: Ledger) -> str:
+    return " ".join(each.rpartition("#")[2] for each in ledger.settings.get("fallback", ()))
+
+
+def record_settings(ledger: Ledger, policy: Policy, route: Route) -> Transition:
+    settings = _flat_settings(policy, route)
+    changed: dict[Kind, JsonObject] = {}
+    for key, after in settings.items():
+        # A key that is new to the record is a first sighting, not a change.
+        if (before := ledger.settings.get(key, after)) != after:
+            changed.setdefault(_kind_of(key), {})[key] = {"before": before, "after": after}
+    events = [Event(kind, None, describe(keys), keys) for kind, keys in changed.items()]
+    key = fallback_key(route)
+    return replace(
+        ledger,
+        settings=ledger.settings | settings,
+        fallback_keys=ledger.fallback_keys | {key},
+        # A list seen before may be a stale replica's, which must not take the standby away.
+        standby=ledger.standby if key in ledger.fallback_keys else None,
+    ), events
+
+
+def describe(changed: JsonObject) -> str:
+    return "; ".join(
+        f"{key} from {_shown(values['before'])} to {_shown(values['after'])}"
+        for key, values in changed.items()
+    )
+
+
+def _shown(value: object) -> str:
+    return f"{value:g}" if isinstance(value, float) else jsonio.encode(value).decode()
+
+
+def _flat_settings(policy: Policy, route: Route) -> JsonObject:
+    flat: JsonObject = {}
+    for key, value in route.model_dump(mode="json", exclude=_UNRECORDED, warnings=False).items():
+        if isinstance(value, dict) and key not in ("split", "assign"):
+            flat |= {f"{key}.{inner}": each for inner, each in value.items()}
+        else:
+            flat[key] = value
+    flat["fallback"] = [f"{name}#{route.variant(name).fingerprint}" for name in route.fallback]
+    # A fingerprint holds its upstream's name only. A URL's query may hold a key.
+    for name, upstream in policy.upstreams.items():
+        flat[f"upstreams.{name}.base_url"] = upstream.base_url.partition("?")[0]
+    return flat
+
+
+def _kind_of(key: str) -> Kind:
+    if key == "fallback":
+        return Kind.FALLBACK_CHANGED
+    if key.startswith("gate."):
+        return Kind.GATE_CHANGED
+    is_timer = key.endswith("_ms") or key.startswith(("hedge_", "breaker."))
+    return Kind.TIMERS_CHANGED if is_timer else Kind.SETTINGS_CHANGED

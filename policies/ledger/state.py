@@ -1,0 +1,112 @@
+"""A route's ledger. It holds each variant whole, so that no edit to a file changes who serves."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from policies.jsonio import JsonObject
+from policies.schema.rollout import RolloutSettings
+from policies.variant import Variant
+
+
+class Phase(StrEnum):
+    STEPPING = "stepping"
+    WATCHING = "watching"
+
+
+class Guard(Struct, frozen=True):
+    """A variant that is rolled back if its live attempts prove worse than those of `against`."""
+
+    variant: Variant
+    against: Variant
+    since: float
+    # Checks waived with `--accept`. They must not roll it back either.
+    waived: tuple[str, ...] = ()
+
+
+class Rollout(Struct, frozen=True):
+    variant: Variant
+    # The primary that it replaces.
+    against: Variant
+    began_at: float
+    # As they were when it began.
+    steps_percent: tuple[int, ...]
+    # An index into `steps_percent`.
+    step: int
+    # When this step, or the watch, began.
+    step_began_at: float
+    phase: Phase = Phase.STEPPING
+    waived: tuple[str, ...] = ()
+
+    @property
+    def percent(self) -> int:
+        return self.steps_percent[self.step]
+
+    @property
+    def has_taken_over(self) -> bool:
+        return self.percent == 100
+
+    @property
+    def guard(self) -> Guard:
+        return Guard(self.variant, self.against, self.began_at, self.waived)
+
+    def requests_needed(self, settings: RolloutSettings) -> int:
+        """Of the new variant, since `step_began_at`, before the rollout moves on."""
+        return settings.min_requests if self.phase is Phase.STEPPING else settings.watch_requests
+
+
+class Admission(Struct, frozen=True):
+    variant: Variant
+    at: float
+    is_guarded: bool = False
+    waived: tuple[str, ...] = ()
+
+
+class Standby(Struct, frozen=True):
+    """A replaced primary, which is the first fallback while `fallback` stays as it was."""
+
+    variant: Variant
+    fallback_key: str
+
+
+class UsedOverride(Struct, frozen=True):
+    name: str
+    reason: str
+    fingerprint: str
+    made_primary: bool
+
+
+class Ledger(Struct, frozen=True):
+    primary: Variant
+    primary_since: float
+    # Who may have first-choice traffic, by fingerprint. Past and present primaries are in it.
+    admitted: dict[str, Admission]
+    # Earlier primaries, oldest first: the only targets of a rollback.
+    former: tuple[Variant, ...] = ()
+    rollout: Rollout | None = None
+    standby: Standby | None = None
+    # When each fingerprint was last rolled back.
+    rolled_back_at: dict[str, float] = {}
+
+    # What policy files have said so far. A stale replica says nothing new, so it changes nothing.
+    named_primaries: tuple[str, ...] = ()
+    proposals: frozenset[str] = frozenset()
+    overrides: tuple[UsedOverride, ...] = ()
+    fallback_keys: frozenset[str] = frozenset()
+    selectors: frozenset[str] = frozenset()
+    settings: JsonObject = {}
+
+    def is_primary(self, variant: Variant) -> bool:
+        return variant.fingerprint == self.primary.fingerprint
+
+    def is_rolling_out(self, variant: Variant) -> bool:
+        return self.rollout is not None and self.rollout.variant.fingerprint == variant.fingerprint
+
+    def guards(self) -> list[Guard]:
+        arms = [
+            Guard(arm.variant, self.primary, max(arm.at, self.primary_since), arm.waived)
+            for arm in self.admitted.values()
+            if arm.is_guarded
+            and not (self.is_primary(arm.variant) or self.is_rolling_out(arm.variant))
+        ]
+        return [self.rollout.guard, *arms] if self.rollout else arms
