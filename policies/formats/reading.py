@@ -43,7 +43,6 @@ class EventReader:
         self._pending = bytearray()
         # Comments and pings keep a connection open, but are no sign that the model is working.
         self.events_seen = 0
-        self.is_done = False
 
     def feed(self, chunk: bytes) -> bytes:
         pending = self._pending
@@ -75,7 +74,6 @@ class EventReader:
         if len(event) > self._max_event_bytes:
             draft.failure = too_large("event", self._max_event_bytes)
         elif (data := b"\n".join(lines).strip()) == b"[DONE]":
-            self.is_done = True
             # Some providers give no finish reason, but usage comes only after a whole answer.
             draft.is_finished |= bool(draft.usage and draft.usage.output_tokens > 1)
             if not draft.is_finished:

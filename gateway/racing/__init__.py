@@ -1,0 +1,1 @@
+"""The race between variants for one request."""

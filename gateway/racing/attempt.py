@@ -1,0 +1,105 @@
+"""One call to one variant. What it sends is held back until it could win, so that a caller never
+sees the start of an answer that another model has to finish."""
+
+from collections.abc import Callable
+
+from gateway.racing.route import LiveRoute
+from gateway.upstream import Exchange
+from policies.classifier import PartialCheck, classify
+from policies.failure import Cause, Failure
+from policies.outcome import COMPLETED, Answer, Outcome, Role
+from policies.variant import Variant
+
+
+class Attempt:
+    def __init__(
+        self,
+        route: LiveRoute,
+        variant: Variant,
+        role: Role,
+        exchange: Exchange,
+        *,
+        wants_json: bool,
+        had_head_start: bool,
+        now: Callable[[], float],
+    ) -> None:
+        self.variant = variant
+        self.role = role
+        self.exchange = exchange
+        self.had_head_start = had_head_start
+        self._held = bytearray()
+        self.outcome: Outcome | None = None
+        self.answer = Answer()
+        self.latency_ms = 0.0
+        self.first_output_ms: float | None = None
+        self.ready_ms: float | None = None
+        self._route = route
+        self._wants_json = wants_json
+        self._now = now
+        self._started = now()
+
+    @property
+    def failure(self) -> Failure | None:
+        return self.answer.failure
+
+    @property
+    def cause(self) -> Cause | None:
+        return self.failure.cause if self.failure else None
+
+    @property
+    def is_well_formed_empty(self) -> bool:
+        return self.outcome is Outcome.EMPTY and not self.answer.is_blank
+
+    async def hold(self, max_bytes: int, empty_would_stand: Callable[[], bool]) -> None:
+        """Reads until the exchange ends, or until its stream is good enough to commit to."""
+        exchange, requires = self.exchange, self._route.requires
+        partial = PartialCheck(requires) if requires else None
+        while True:
+            self._held += await self.read()
+            if len(self._held) > max_bytes:
+                exchange.overflow()
+            if exchange.has_ended:
+                return
+            if self._can_commit(None if empty_would_stand() else partial):
+                self.ready_ms = self._elapsed_ms()
+                return
+
+    async def read(self) -> bytes:
+        exchange = self.exchange
+        piece = await exchange.read()
+        if self.first_output_ms is None and exchange.is_stream and exchange.draft.has_output:
+            self.first_output_ms = self._elapsed_ms()
+        return piece
+
+    def take_held(self) -> bytes:
+        held, self._held = self._held, bytearray()
+        return bytes(held)
+
+    async def end(self, cut_as: Outcome | None = None) -> None:
+        """Books the outcome, once, and closes the connection."""
+        if self.outcome is not None:
+            return
+        self.answer = self.exchange.draft.answer()
+        self.outcome = cut_as or classify(
+            self.answer, wants_json=self._wants_json, requires=self._route.requires
+        )
+        self.latency_ms = self._elapsed_ms()
+        if self.ready_ms is None and self.outcome in COMPLETED:
+            self.ready_ms = self.latency_ms
+        if self.had_head_start or self.outcome is not Outcome.LOST:
+            self._route.breaker(self.variant).record(self.outcome, self.cause, self._now())
+        elif self.role is Role.HEDGE:
+            self._route.budget.charge()
+        await self.exchange.close()
+
+    def _can_commit(self, partial: PartialCheck | None) -> bool:
+        draft, mode = self.exchange.draft, self._route.settings.stream_commit
+        # A refusal is short, and may have to wait for another attempt, so it is read whole.
+        if mode == "complete" or draft.has_refusal:
+            return False
+        if draft.has_tool_call or (mode == "reasoning" and draft.has_reasoning):
+            return True
+        return draft.has_output and (partial is None or partial.holds(draft.text))
+
+    def _elapsed_ms(self) -> float:
+        return (self._now() - self._started) * 1000

@@ -1,0 +1,51 @@
+"""Work beside a request that most requests never need. A task costs as much CPU as a quarter of
+a request, so each job is a timer until it is due."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from types import TracebackType
+from typing import Self
+
+import anyio
+
+
+class Jobs:
+    """Leaving the block ends every job. `cancel` ends the block too."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self.now = self._loop.time
+        self._group = anyio.create_task_group()
+        self._timers: list[asyncio.TimerHandle] = []
+        self._has_tasks = False
+
+    async def __aenter__(self) -> Self:
+        await self._group.__aenter__()
+        return self
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> bool | None:
+        for timer in self._timers:
+            timer.cancel()
+        if self._has_tasks:
+            self.cancel()
+        return await self._group.__aexit__(kind, error, traceback)
+
+    def call_after(self, delay_ms: float, callback: Callable[[], object]) -> asyncio.TimerHandle:
+        timer = self._loop.call_later(delay_ms / 1000, callback)
+        self._timers.append(timer)
+        return timer
+
+    def start(self, job: Callable[[], Awaitable[object]]) -> None:
+        self._has_tasks = True
+        self._group.start_soon(job)
+
+    def start_after(self, delay_ms: float, job: Callable[[], Awaitable[object]]) -> None:
+        self.call_after(delay_ms, lambda: self.start(job))
+
+    def cancel(self) -> None:
+        self._group.cancel_scope.cancel()

@@ -1,0 +1,64 @@
+"""A route as one worker serves it: its settings, who serves, and what the worker has learned."""
+
+from collections.abc import Mapping
+from random import Random
+
+from policies.assignment import Blocks
+from policies.breaker import Breaker
+from policies.hedge import UNLEARNED_MS, WasteBudget
+from policies.lineup import Lineup
+from policies.schema.route import Route
+from policies.variant import Variant
+
+# By a variant's fingerprint, and whether the request is streamed.
+HedgeTimes = Mapping[tuple[str, bool], float]
+
+
+class LiveRoute:
+    def __init__(self, name: str, settings: Route, lineup: Lineup, random: Random) -> None:
+        self.name = name
+        self.random = random
+        self.blocks = Blocks(lineup.shares(), random)
+        self.budget = WasteBudget(settings.hedge_waste_percent)
+        self._breakers: dict[str, Breaker] = {}
+        self._mean_cost_usd: dict[str, float] = {}
+        self.update(settings, lineup, {})
+
+    def update(self, settings: Route, lineup: Lineup, hedge_times: HedgeTimes) -> None:
+        """Keeps what was learned, and the block being dealt unless the shares have changed."""
+        self.settings = settings
+        self.lineup = lineup
+        self.requires = settings.answer.requirement()
+        self.written_primary = settings.variant(settings.primary)
+        self._hedge_times = hedge_times
+        if lineup.shares() != self.blocks.shares:
+            self.blocks = Blocks(lineup.shares(), self.random)
+        if settings.hedge_waste_percent != self.budget.percent:
+            self.budget = WasteBudget(settings.hedge_waste_percent)
+        for breaker in self._breakers.values():
+            breaker.settings = settings.breaker
+
+    def breaker(self, variant: Variant) -> Breaker:
+        if (breaker := self._breakers.get(variant.fingerprint)) is None:
+            breaker = self._breakers[variant.fingerprint] = Breaker(self.settings.breaker)
+        return breaker
+
+    def hedge_after_ms(self, variant: Variant, streamed: bool) -> float | None:
+        setting = self.settings.hedge_after_ms
+        if isinstance(setting, int):
+            return setting
+        if setting == "off":
+            return None
+        return self._hedge_times.get((variant.fingerprint, streamed), UNLEARNED_MS)
+
+    def accepts_empty(self, variant: Variant) -> bool:
+        """Whether its well-formed answer stands when it fails `requires`."""
+        rule = self.settings.answer.on_empty
+        return rule == "return" or (rule == "auto" and not self.lineup.is_arm(variant))
+
+    def usual_cost_usd(self, variant: Variant) -> float | None:
+        return self._mean_cost_usd.get(variant.fingerprint)
+
+    def note_cost(self, variant: Variant, cost_usd: float) -> None:
+        mean = self._mean_cost_usd.get(variant.fingerprint, cost_usd)
+        self._mean_cost_usd[variant.fingerprint] = mean + (cost_usd - mean) / 20

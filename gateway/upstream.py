@@ -1,0 +1,268 @@
+"""The one place that calls upstreams. Keys go no further, and `httpx` errors become failures."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from email.utils import parsedate_to_datetime
+from time import time
+
+import aiohttp
+import anyio
+import httpx
+from httpx_aiohttp import AiohttpTransport
+from msgspec.structs import replace
+
+from evaluation.models import CatalogError, Reply
+from gateway.settings import upstream_key
+from policies import jsonio
+from policies.failure import Failure, broken, timed_out
+from policies.formats.base import WireFormat
+from policies.formats.draft import Draft
+from policies.formats.reading import EventReader, read_whole, too_large
+from policies.jsonio import JsonObject
+from policies.schema.policy import Policy
+
+Headers = Sequence[tuple[bytes, bytes]]
+
+# The transport translates most of aiohttp's errors, but not those for malformed HTTP.
+NETWORK_ERRORS = (httpx.HTTPError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+
+_JSON = (b"content-type", b"application/json")
+_EXTENSIONS = {"timeout": {"connect": 10.0}}
+_CATALOG_TIMEOUT_S = 30
+
+
+class Upstreams:
+    def __init__(self, policy: Policy, transport: httpx.AsyncBaseTransport) -> None:
+        self._transport = transport
+        self.configure(policy)
+
+    def configure(self, policy: Policy) -> None:
+        self._policy = policy
+        self._urls: dict[tuple[str, str], httpx.URL] = {}
+        self._own_headers: dict[str, Headers] = {}
+        self._keys: set[str] = set()
+        self.max_reply_bytes = int(policy.limits.response_mb * 2**20)
+        self.max_event_bytes = int(policy.limits.event_mb * 2**20)
+
+    def exchange(
+        self, upstream: str, wire: WireFormat, body: JsonObject, caller_headers: Headers = ()
+    ) -> "Exchange":
+        if (url := self._urls.get((upstream, wire.path))) is None:
+            url = self._urls[upstream, wire.path] = self._url(upstream, wire.path)
+        if not self._policy.upstreams[upstream].is_openrouter:
+            caller_headers = [pair for pair in caller_headers if pair[0].startswith(b"anthropic-")]
+        headers = [_JSON, *caller_headers]
+        return Exchange(
+            self, wire, self._request(upstream, "POST", url, headers, jsonio.encode(body))
+        )
+
+    def request(
+        self, upstream: str, method: str, path: str, headers: Headers = (), body: bytes = b""
+    ) -> httpx.Request:
+        return self._request(upstream, method, self._url(upstream, path), headers, body)
+
+    async def send(self, request: httpx.Request) -> httpx.Response:
+        """Raises one of NETWORK_ERRORS. It follows no redirect."""
+        # A client around the transport would add half as much CPU again, for nothing we use.
+        return await self._transport.handle_async_request(request)
+
+    async def call(
+        self, upstream: str, wire: WireFormat, body: JsonObject, *, timeout_ms: float
+    ) -> Reply:
+        exchange = self.exchange(upstream, wire, body)
+        clock = asyncio.get_running_loop().time
+        started, first_output_ms = clock(), None
+        try:
+            with anyio.move_on_after(timeout_ms / 1000):
+                while not exchange.has_ended:
+                    await exchange.read()
+                    if first_output_ms is None and exchange.is_stream and exchange.draft.has_output:
+                        first_output_ms = (clock() - started) * 1000
+            if not exchange.has_ended:
+                exchange.fail(timed_out(f"No answer within {timeout_ms:.0f} ms"))
+        finally:
+            await exchange.close()
+        latency_ms = (clock() - started) * 1000
+        return Reply(exchange.draft.answer(), exchange.status, latency_ms, first_output_ms)
+
+    async def catalog(self, upstream: str, path: str) -> JsonObject | None:
+        try:
+            with anyio.fail_after(_CATALOG_TIMEOUT_S):
+                response = await self.send(self.request(upstream, "GET", path))
+                try:
+                    body = await response.aread()
+                finally:
+                    await response.aclose()
+            if response.status_code == 404:
+                return None
+            if response.status_code == 200 and isinstance(found := jsonio.decode(body), dict):
+                return found
+            problem = f"status {response.status_code}"
+        except (*NETWORK_ERRORS, ValueError) as error:
+            problem = type(error).__name__
+        raise CatalogError(f"Upstream {upstream} did not give {path} ({problem})")
+
+    def without_keys(self, text: bytes) -> bytes:
+        """Error bodies sometimes echo the key that they refuse."""
+        for key in self._keys:
+            # A shorter one is a local server's placeholder, and would match ordinary words.
+            if len(key) >= 8:
+                text = text.replace(key.encode(), b"[key]")
+        return re.sub(rb"\bsk-[A-Za-z0-9_-]{8,}", b"[key]", text)
+
+    def _url(self, upstream: str, path: str) -> httpx.URL:
+        return httpx.URL(self._policy.upstreams[upstream].base_url + path)
+
+    def _request(
+        self, upstream: str, method: str, url: httpx.URL, headers: Headers, body: bytes
+    ) -> httpx.Request:
+        if (own := self._own_headers.get(upstream)) is None:
+            own = [(b"accept-encoding", b"identity")]
+            if key := upstream_key(self._policy, upstream):
+                own.append((b"authorization", f"Bearer {key}".encode()))
+                self._keys.add(key)
+            self._own_headers[upstream] = own
+        # Given a stream, httpx leaves the host and the length to aiohttp, which sets them anyway.
+        request = httpx.Request(
+            method,
+            url,
+            headers=[*headers, *own],
+            stream=httpx.ByteStream(body),
+            extensions=_EXTENSIONS,
+        )
+        request.read()
+        return request
+
+
+class Exchange:
+    """One attempt's connection, read piece by piece into a draft. Its owner must close it."""
+
+    def __init__(self, upstreams: Upstreams, wire: WireFormat, request: httpx.Request) -> None:
+        self._upstreams = upstreams
+        self._wire = wire
+        self._request = request
+        self._response: httpx.Response | None = None
+        self._chunks: AsyncIterator[bytes]
+        self._events: EventReader | None = None
+        self.draft = Draft()
+        self.status = 0
+        self.headers: Headers = ()
+        self.has_ended = False
+
+    @property
+    def is_stream(self) -> bool:
+        return self._events is not None
+
+    @property
+    def events_seen(self) -> int:
+        return self._events.events_seen if self._events else 0
+
+    async def read(self) -> bytes:
+        """The next bytes that are fit to pass on: some whole events, or a whole body."""
+        try:
+            if not self.status:
+                await self._start()
+            if self._events is None:
+                piece = await self._read_whole()
+            elif (chunk := await anext(self._chunks, None)) is not None:
+                piece = self._events.feed(chunk)
+            else:
+                piece, self.has_ended = self._events.end(), True
+        except NETWORK_ERRORS as error:
+            self.fail(network_failure(error))
+            return b""
+        if self.draft.size_bytes > self._upstreams.max_reply_bytes:
+            self.overflow()
+        elif self.draft.failure:
+            self._explain(self.draft.failure)
+        return piece
+
+    def fail(self, failure: Failure) -> None:
+        """Ends it. A stream that had already finished its answer loses only its usage."""
+        self.has_ended = True
+        if not self.draft.is_finished:
+            self.draft.failure = failure
+
+    def overflow(self) -> None:
+        self.has_ended = True
+        self.draft.failure = too_large("reply", self._upstreams.max_reply_bytes)
+
+    async def close(self) -> None:
+        response, self._response = self._response, None
+        if response is not None:
+            await close_response(response)
+
+    async def _start(self) -> None:
+        response = self._response = await self._upstreams.send(self._request)
+        # A long stream should not keep its request's body alive.
+        del self._request
+        self.status = response.status_code
+        self.headers = [(name.lower(), value) for name, value in response.headers.raw]
+        named = dict(self.headers)
+        self._chunks = body_chunks(response, is_encoded=b"content-encoding" in named)
+        if self.status == 200 and named.get(b"content-type", b"").startswith(b"text/event-stream"):
+            self._events = EventReader(self._wire, self.draft, self._upstreams.max_event_bytes)
+
+    async def _read_whole(self) -> bytes:
+        chunks, size = [], 0
+        async for chunk in self._chunks:
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > self._upstreams.max_reply_bytes:
+                self.overflow()
+                return b""
+        body = b"".join(chunks)
+        read_whole(self._wire, self.status, body, self.draft)
+        self.has_ended = True
+        return body
+
+    def _explain(self, failure: Failure) -> None:
+        self.has_ended = True
+        said = self._upstreams.without_keys(jsonio.encode([failure.message, failure.detail]))
+        message, detail = jsonio.decode(said)
+        wait_ms = _retry_after_ms(dict(self.headers))
+        self.draft.failure = replace(
+            failure, message=message, detail=detail, retry_after_ms=wait_ms
+        )
+
+
+def body_chunks(response: httpx.Response, *, is_encoded: bool) -> AsyncIterator[bytes]:
+    assert isinstance(response.stream, httpx.AsyncByteStream)
+    return response.aiter_bytes() if is_encoded else aiter(response.stream)
+
+
+async def close_response(response: httpx.Response) -> None:
+    """Needs no shield: aiohttp gives up the connection before it first waits for anything."""
+    assert isinstance(response.stream, httpx.AsyncByteStream)
+    with suppress(*NETWORK_ERRORS):
+        await response.stream.aclose()
+
+
+def network_failure(error: Exception) -> Failure:
+    if isinstance(error, httpx.TimeoutException | TimeoutError):
+        return timed_out("The upstream did not accept a connection in time")
+    return broken(f"The connection to the upstream failed ({type(error).__name__})")
+
+
+def _retry_after_ms(headers: dict[bytes, bytes]) -> float | None:
+    if (milliseconds := headers.get(b"retry-after-ms", b"")).isdigit():
+        return float(milliseconds)
+    value = headers.get(b"retry-after", b"")
+    if re.fullmatch(rb"[0-9]+(\.[0-9]+)?", value):
+        return float(value) * 1000
+    with suppress(ValueError):
+        return max(0.0, parsedate_to_datetime(value.decode()).timestamp() - time()) * 1000
+    return None
+
+
+@asynccontextmanager
+async def open_upstreams(policy: Policy) -> AsyncIterator[Upstreams]:
+    # `limits.in_flight` bounds connections. The transport's own bound would queue them unseen.
+    limits = httpx.Limits(max_connections=None, keepalive_expiry=30)
+    transport = AiohttpTransport(limits=limits)
+    try:
+        yield Upstreams(policy, transport)
+    finally:
+        with anyio.CancelScope(shield=True):
+            await transport.aclose()
