@@ -1,0 +1,1 @@
+def words_of_name(text, start, end): return []

@@ -1,0 +1,1 @@
+def other_spellings(number): return []

@@ -1,0 +1,115 @@
+"""Finds every other mention of the values found, in one pass however many there are.
+
+An Aho-Corasick automaton runs over words and single digits and steps over separators, so
+`4111 1111 1111 1111` is found again as `4111111111111111`, and José as JOSE.
+"""
+
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from evaluation.sanitizer import vocabulary
+from evaluation.sanitizer.findings import Kind
+from evaluation.sanitizer.plaintext import LETTER, digits_of, fold
+
+_TOKEN = re.compile(rf"{LETTER}++|[^\s.,()/_+-]")
+# A number this long is recognized in any layout. A shorter one could be a price or a date.
+_DISTINCTIVE_DIGITS = 7
+# How many values that end at one place are tried, longest first. It keeps the pass linear.
+_MAX_TRIES = 8
+
+
+class Value(NamedTuple):
+    kind: Kind
+    text: str
+    is_declared: bool = False  # The app named it, so no doubt or keep pattern spares it.
+
+
+@dataclass(slots=True, eq=False)
+class _State:
+    depth: int
+    onward: "dict[str, _State]" = field(default_factory=dict)
+    values: list[tuple[str, Value]] = field(default_factory=list)
+    fallback: "_State | None" = None
+    shorter_match: "_State | None" = None
+
+
+def recurrences(
+    text: str, spellings: Iterable[tuple[str, Value]]
+) -> Iterator[tuple[int, int, Value]]:
+    root = _automaton(spellings)
+    state = root
+    starts: list[int] = []
+    for token in _TOKEN.finditer(text):
+        word = fold(token[0])
+        while word not in state.onward and state.fallback:
+            state = state.fallback
+        state = state.onward.get(word, root)
+        if state is not root:
+            starts.append(token.start())
+            if (state.values or state.shorter_match) and (
+                found := _longest(state, text, starts, token.end())
+            ):
+                yield found
+
+
+def _longest(last: _State, text: str, starts: list[int], end: int) -> tuple[int, int, Value] | None:
+    state: _State | None = last
+    for _ in range(_MAX_TRIES):
+        if state is None:
+            break
+        start = starts[-state.depth]
+        for spelling, value in state.values:
+            if _is_mention(text, start, end, spelling, value):
+                if spelling[0] in "+(" and text[start - 1 : start] == spelling[0]:
+                    start -= 1
+                return start, end, value
+        state = state.shorter_match
+    return None
+
+
+def _automaton(spellings: Iterable[tuple[str, Value]]) -> _State:
+    root = _State(0)
+    for spelling, value in spellings:
+        state = root
+        for token in _TOKEN.findall(spelling):
+            word = fold(token)
+            state = state.onward.get(word) or state.onward.setdefault(word, _State(state.depth + 1))
+        if state is not root and len(state.values) < _MAX_TRIES:
+            state.values.append((spelling, value))
+    waiting = deque([root])
+    while waiting:
+        state = waiting.popleft()
+        for word, child in state.onward.items():
+            suffix = state.fallback
+            while suffix and word not in suffix.onward:
+                suffix = suffix.fallback
+            child.fallback = suffix.onward[word] if suffix else root
+            child.shorter_match = (
+                child.fallback if child.fallback.values else child.fallback.shorter_match
+            )
+            waiting.append(child)
+    return root
+
+
+def _is_mention(text: str, start: int, end: int, spelling: str, value: Value) -> bool:
+    if end - start > 2 * len(spelling) + 8:
+        return False
+    if value.kind is not Kind.NAME and (
+        (text[start].isdigit() and text[start - 1 : start].isdigit())
+        or (text[end - 1].isdigit() and text[end : end + 1].isdigit())
+    ):
+        return False
+    if len(spelling) > 64:
+        return True
+    written = text[start:end]
+    if value.kind is Kind.NAME:
+        # Someone called Will or Mark does not make the verbs personal.
+        is_ordinary = len(written) < 3 or fold(written) in vocabulary.NAMES_THAT_ARE_WORDS
+        return written == spelling or not (is_ordinary and written.islower())
+    is_number = not any(map(str.isalpha, spelling))
+    if value.kind is Kind.IP or (is_number and len(digits_of(spelling)) < _DISTINCTIVE_DIGITS):
+        return written.lower() == spelling.lower().strip(" .,()/_+-")
+    return True

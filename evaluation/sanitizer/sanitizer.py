@@ -1,0 +1,171 @@
+"""Finds the values in a whole sample, then replaces every mention of them."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, groupby
+from typing import Any
+
+import re2
+
+from evaluation.sanitizer.detectors import detect
+from evaluation.sanitizer.detectors.fields import Fields, read_declared
+from evaluation.sanitizer.detectors.names import words_of_name
+from evaluation.sanitizer.detectors.phones import other_spellings
+from evaluation.sanitizer.findings import Finding, Kind, without_overlaps
+from evaluation.sanitizer.pieces import Leaf
+from evaluation.sanitizer.plaintext import Plaintext
+from evaluation.sanitizer.recurrences import Value, recurrences
+from evaluation.sanitizer.standins import StandIns, identity
+from evaluation.sanitizer.structure import Outline
+from policies.errors import ConfigError
+
+# All strings are searched as one text, which is far quicker than one by one. No string holds
+# a NUL by then, and no pattern crosses one.
+_BETWEEN_LEAVES = "\n\0\n"
+_CAPITALIZED = re.compile(r"[A-Z][A-Za-z]++")
+
+
+class Sanitizer:
+    def __init__(
+        self,
+        *,
+        redact_keys: Sequence[str] = (),
+        redact_patterns: Sequence[str] = (),
+        keep_patterns: Sequence[str] = (),
+        name_model: str | None = None,
+    ) -> None:
+        """Patterns are RE2. `name_model` is a hub id or a folder."""
+        self._fields = Fields(redact_keys)
+        self._redact = [_compile("redact_patterns", pattern) for pattern in redact_patterns]
+        self._keep = [_compile("keep_patterns", pattern) for pattern in keep_patterns]
+        self._model = _load_model(name_model) if name_model else None
+
+    def sanitize(self, document: Any, known_values: Sequence[str] = ()) -> Any:
+        """A copy of a JSON value, with a stand-in wherever it held something personal."""
+        outline = Outline(document)
+        page = _Page(outline.leaves)
+        kept = without_overlaps(page.matches(self._keep))
+        mentions = {
+            finding: Value(finding.kind, page.text[finding.start : finding.end])
+            for finding in self._find(page, kept)
+        }
+        values = dict.fromkeys([*_declared(known_values), *mentions.values()])
+        if not values:
+            return outline.rebuild()
+        for start, end, value in recurrences(page.text, _spellings(list(values))):
+            if value.is_declared or not _is_within(kept, start, end):
+                mentions.setdefault(Finding(start, end, value.kind), value)
+        stand_ins = StandIns(
+            {identity(value.kind, value.text) for value in values},
+            frozenset(map(str.lower, _CAPITALIZED.findall(page.text))),
+        )
+        page.replace(mentions, stand_ins)
+        return outline.rebuild()
+
+    def _find(self, page: "_Page", kept: list[Finding]) -> Iterator[Finding]:
+        found = [*page.fields(self._fields), *detect(page.text), *page.matches(self._redact)]
+        if self._model:
+            found += page.predictions(self._model)
+        for finding in without_overlaps(f for f in found if not _is_within(kept, f.start, f.end)):
+            if finding.kind is Kind.NAME:
+                yield from words_of_name(page.text, finding.start, finding.end)
+            else:
+                yield finding
+
+
+class _Page:
+    """A sample's leaves, laid end to end as one plain text."""
+
+    def __init__(self, leaves: list[Leaf]) -> None:
+        self._leaves = leaves
+        self._plain = [Plaintext(leaf.text) for leaf in leaves]
+        lengths = (len(plain.text) + len(_BETWEEN_LEAVES) for plain in self._plain)
+        self._starts = list(accumulate(lengths, initial=0))
+        self.text = _BETWEEN_LEAVES.join([plain.text for plain in self._plain])
+
+    def _each(self) -> Iterator[tuple[Leaf, Plaintext, int]]:
+        return zip(self._leaves, self._plain, self._starts, strict=False)
+
+    def fields(self, fields: Fields) -> Iterator[Finding]:
+        for leaf, plain, offset in self._each():
+            if leaf.place and (found := fields.read(leaf.place, plain.text)):
+                yield Finding(offset + found.start, offset + found.end, found.kind)
+
+    def matches(self, patterns: list[Any]) -> Iterator[Finding]:
+        for pattern in patterns:
+            for _, plain, offset in self._each():
+                for match in pattern.finditer(plain.text):
+                    if match[0]:
+                        yield Finding(offset + match.start(), offset + match.end(), Kind.OTHER)
+
+    def predictions(self, model: Any) -> Iterator[Finding]:
+        for leaf, plain, offset in self._each():
+            if not (leaf.is_key or leaf.is_number):
+                for start, end in model.names(plain.text):
+                    yield Finding(offset + start, offset + end, Kind.NAME)
+
+    def replace(self, mentions: dict[Finding, Value], stand_ins: StandIns) -> None:
+        by_leaf = groupby(
+            without_overlaps(mentions), lambda each: bisect_right(self._starts, each.start) - 1
+        )
+        for index, findings in by_leaf:
+            leaf, plain, offset = self._leaves[index], self._plain[index], self._starts[index]
+            parts, done = [], 0
+            for finding in findings:
+                written = self.text[finding.start : finding.end]
+                kind, value, _ = mentions.get(finding) or Value(finding.kind, written)
+                if leaf.is_number:
+                    parts, done = [stand_ins.replace_number(kind, value)], len(leaf.text)
+                    break
+                parts.append(leaf.text[done : plain.raw_offset(finding.start - offset)])
+                parts.append(stand_ins.replace(kind, value, written))
+                done = plain.raw_offset(finding.end - offset)
+            leaf.text = "".join(parts) + leaf.text[done:]
+
+
+def _declared(known_values: Sequence[str]) -> Iterator[Value]:
+    for known in known_values:
+        text = Plaintext(known).text
+        found = read_declared(text, any_case=True)
+        if found:
+            is_name = found.kind is Kind.NAME
+            for start, end, kind in (is_name and words_of_name(text, *found[:2])) or [found]:
+                yield Value(kind, text[start:end], is_declared=True)
+
+
+def _spellings(values: list[Value]) -> Iterator[tuple[str, Value]]:
+    for value in values:
+        # A stray "1" or "no" elsewhere in the sample is not a mention of anything.
+        if value.is_declared or len(value.text) >= (2 if value.kind is Kind.NAME else 3):
+            yield value.text, value
+        if value.kind is Kind.PHONE:
+            yield from ((spelling, value) for spelling in other_spellings(value.text))
+
+
+def _is_within(stretches: list[Finding], start: int, end: int) -> bool:
+    index = bisect_right(stretches, start, key=lambda stretch: stretch.start)
+    return index > 0 and end <= stretches[index - 1].end
+
+
+def _compile(setting: str, pattern: str) -> Any:
+    options = re2.Options()
+    options.log_errors = False
+    try:
+        return re2.compile(pattern, options)
+    except re2.error:
+        raise ConfigError(
+            f"sample.{setting}: {pattern!r} is not an RE2 pattern. Check its brackets, and "
+            "rewrite it without lookaround or backreferences."
+        ) from None
+
+
+def _load_model(name: str) -> Any:
+    try:
+        from evaluation.sanitizer.name_model import NameModel
+    except ImportError as error:
+        raise ConfigError(
+            f"sample.name_model is {name!r}, but {error.name} is not installed. "
+            "Run: pip install 'understudy-gateway[names]'"
+        ) from None
+    return NameModel(name)

@@ -1,0 +1,1 @@
+NAMES_THAT_ARE_WORDS = frozenset({"will", "mark"})
