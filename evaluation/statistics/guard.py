@@ -1,0 +1,84 @@
+"""Trips when a new variant is worse than the incumbent by more than a margin, on one signal.
+
+A signal is any yes or no per request: empty, failed, slow, or a piece of feedback. Keep one guard
+for each. CUSUMs weigh the new variant's outcomes against the most that the incumbent's rate could
+plausibly be, plus the margin, so a thin history makes the guard slower and not jumpier.
+"""
+
+from msgspec import Struct
+
+from evaluation.statistics.cusum import weigh
+from evaluation.statistics.summaries import wilson_interval
+
+_SLIGHT_ODDS = 1.6
+_MILD_ODDS = 4.0
+_STEEP_ODDS = 25.0
+_TRIP_EVIDENCE = 1_000.0
+_Z = 1.3
+_RECENT_REQUESTS = 20
+
+
+class Guard(Struct, kw_only=True):
+    """One signal's state. Store it with `msgspec.json` between batches.
+
+    Start it with the margin and the incumbent's history, if there is any:
+    `Guard(margin=0.05, incumbent_bad=6, incumbent_of=300)`.
+    """
+
+    version: int = 1
+    margin: float
+    # The most that the incumbent's rate is taken to be until it has had a bad outcome, so that a
+    # broken variant trips even with no history. Give 1 where most outcomes may well be bad.
+    assumed_rate: float = 0.5
+    incumbent_bad: int = 0
+    incumbent_of: int = 0
+    incumbent_recent_rate: float = 0.0
+    candidate_bad: int = 0
+    candidate_of: int = 0
+    # The new variant's outcomes since the evidence last stood at nothing: what tripped it.
+    suspect_bad: int = 0
+    suspect_of: int = 0
+    slight: float = 1.0
+    mild: float = 1.0
+    steep: float = 1.0
+    tripped: bool = False
+
+    def tolerated_rate(self) -> float:
+        """The rate that the new variant must be shown to exceed."""
+        usual = wilson_interval(self.incumbent_bad, self.incumbent_of, _Z)[1]
+        if not self.incumbent_bad:
+            usual = min(usual, self.assumed_rate)
+        elif self.incumbent_recent_rate > usual:
+            # Traffic that has turned harder for both is not the new variant's fault.
+            recent_bad = self.incumbent_recent_rate * _RECENT_REQUESTS
+            usual = max(usual, wilson_interval(recent_bad, _RECENT_REQUESTS, 1.0)[0])
+        return min(usual + self.margin, 1.0)
+
+    def observe_incumbent(self, bad: bool) -> None:
+        """Take the outcome of a request assigned to the incumbent.
+
+        Leave out its rescues: they are the requests that the new variant found hard.
+        """
+        self.incumbent_bad += bad
+        self.incumbent_of += 1
+        self.incumbent_recent_rate += (bad - self.incumbent_recent_rate) / _RECENT_REQUESTS
+
+    def observe_candidate(self, bad: bool) -> bool:
+        """Take one of the new variant's own outcomes, and return `tripped`, which is final."""
+        if self.tripped:
+            return True
+        self.candidate_bad += bad
+        self.candidate_of += 1
+        if not (bad or self.suspect_of):
+            return False
+        rate = self.tolerated_rate()
+        self.slight = weigh(self.slight, bad, rate, _SLIGHT_ODDS)
+        self.mild = weigh(self.mild, bad, rate, _MILD_ODDS)
+        self.steep = weigh(self.steep, bad, rate, _STEEP_ODDS)
+        evidence = max(self.slight, self.mild, self.steep)
+        self.suspect_bad += bad
+        self.suspect_of += 1
+        if evidence == 1.0:
+            self.suspect_bad = self.suspect_of = 0
+        self.tripped = evidence >= _TRIP_EVIDENCE
+        return self.tripped

@@ -1,0 +1,115 @@
+"""Non-inferiority checks that looking after every pair cannot fool.
+
+Give every pair of the trial, in the order sampled: a window, or the order of finishing, voids
+the guarantee. None stands for an outcome that is not known, such as an answer cut by our own
+output limit. It is taken at its worst when proving a pass and at its best when proving a fail.
+Margins and limits are fractions: 0.05 is 5 points.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from evaluation.statistics.betting import Bet, Floats
+from evaluation.statistics.verdict import Comparison, Count, Verdict
+
+Flags = Sequence[bool | None] | NDArray[np.bool_]
+
+
+def compare_rates(
+    candidate_bad: Flags, incumbent_bad: Flags, margin: float, confidence: float
+) -> Comparison:
+    """Is the candidate's rate of bad outcomes less than `margin` above the incumbent's?"""
+    if len(candidate_bad) != len(incumbent_bad):
+        raise ValueError(
+            f"Pairs need both sides, but there are {len(candidate_bad)} candidate outcomes "
+            f"and {len(incumbent_bad)} incumbent outcomes."
+        )
+    candidate_best, candidate_worst = _extremes(candidate_bad, 0)
+    incumbent_best, incumbent_worst = _extremes(incumbent_bad, 0)
+    best, worst = candidate_best - incumbent_worst, candidate_worst - incumbent_best
+    return replace(
+        _compare(best, worst, -1, margin, confidence),
+        candidate=_count(candidate_best, candidate_worst),
+        incumbent=_count(incumbent_best, incumbent_worst),
+    )
+
+
+def compare_to_limit(candidate_bad: Flags, limit: float, confidence: float) -> Comparison:
+    """Is the candidate's rate of bad outcomes below `limit`? A limit of 0 can only fail."""
+    best, worst = _extremes(candidate_bad, 0)
+    return replace(_compare(best, worst, 0, limit, confidence), candidate=_count(best, worst))
+
+
+def compare_differences(
+    differences: Sequence[float | None], margin: float, confidence: float
+) -> Comparison:
+    """Is the mean difference below `margin`? Each is in [-1, 1], and above 0 is worse."""
+    return _compare(*_extremes(differences, -1), -1, margin, confidence)
+
+
+def _extremes(values: Flags | Sequence[float | None], floor: int) -> tuple[Floats, Floats]:
+    """The values with every unknown at its best, and at its worst."""
+    numbers = np.asarray(values, dtype=np.float64)
+    outside = np.flatnonzero((numbers < floor) | (numbers > 1))
+    if len(outside):
+        raise ValueError(
+            f"Pair {outside[0] + 1} has the value {numbers[outside[0]]:g}. "
+            f"Scale the values to lie between {floor} and 1."
+        )
+    return np.fmax(numbers, floor), np.fmin(numbers, 1)
+
+
+def _count(best: Floats, worst: Floats) -> Count:
+    return Count(int(best.sum()), int((best == worst).sum()))
+
+
+def _compare(
+    best: Floats, worst: Floats, floor: int, margin: float, confidence: float
+) -> Comparison:
+    if not (floor <= margin <= 1 and 0 < confidence < 1):
+        raise ValueError(
+            f"The margin is {margin:g} and the confidence {confidence:g}. Give both as fractions."
+        )
+    span = 1 - floor
+
+    def bets(pairs: int) -> tuple[Bet, Bet]:
+        return (
+            Bet((1 - worst[:pairs]) / span, (1 - margin) / span, confidence),
+            Bet((best[:pairs] - floor) / span, (margin - floor) / span, confidence),
+        )
+
+    within, outside = bets(len(best))
+    passed_at, failed_at = within.won_at(), outside.won_at()
+    if failed_at and best.mean() <= margin:
+        # A fail is final, so later pairs that look better do not move its interval either.
+        within, outside = bets(failed_at)
+    low, high = floor + span * outside.lower_bound(), 1 - span * within.lower_bound()
+
+    verdict, decided_at, leaning, needed = Verdict.INCONCLUSIVE, None, None, None
+    if failed_at:
+        verdict, decided_at, low = Verdict.FAIL, failed_at, max(low, margin)
+    # A pass is withheld as soon as the pairs as a whole stop agreeing with it.
+    elif passed_at and worst.mean() < margin:
+        verdict, decided_at, high = Verdict.PASS, passed_at, min(high, margin)
+    elif needed := within.values_needed():
+        leaning = Verdict.PASS
+    elif needed := outside.values_needed():
+        leaning = Verdict.FAIL
+
+    known = best[best == worst]
+    return Comparison(
+        verdict=verdict,
+        margin=margin,
+        pairs=len(best),
+        unknown=len(best) - len(known),
+        estimate=float(known.mean()) if len(known) else None,
+        low=low,
+        high=high,
+        decided_at=decided_at,
+        first_passed_at=None if failed_at and failed_at < (passed_at or 0) else passed_at,
+        leaning=leaning,
+        pairs_needed=needed,
+    )

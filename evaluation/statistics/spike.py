@@ -1,0 +1,147 @@
+"""Notices when a variant's empty rate leaves its normal, at any volume of traffic.
+
+It counts requests, not minutes. Two CUSUMs run side by side: one for a steep jump, which a
+handful of requests proves, and one for a mild rise. Outcomes join the learned normal only once
+both have dismissed them, and after the first 2,000 the normal can only fall, so neither a
+lasting fault nor a slow creep becomes normal.
+"""
+
+import math
+from enum import StrEnum
+
+from msgspec import Struct, field
+
+from evaluation.statistics.cusum import weigh
+from evaluation.statistics.summaries import wilson_interval
+
+_MILD_ODDS = 3.0
+_STEEP_ODDS = 25.0
+_FIRE_EVIDENCE = 60_000.0
+_CLEAR_EVIDENCE = 1_000.0
+# Recovery is judged against the spike's own odds, but a fall from total to bad is not one.
+_MOST_RECOVERY_ODDS = 10.0
+# Past this volume the evidence asked for grows with it. Otherwise a false alert in 100,000
+# requests, two a year for a small app, would be one a minute for a large one.
+_QUIET_REQUESTS_PER_DAY = 5_000
+_DAY_S = 86_400
+
+_LEARN_REQUESTS = 2_000
+# So that a variant that is broken from its first request still alerts.
+_MOST_LEARNED_RATE = 0.5
+_REMEMBERED = 256
+
+
+class Change(StrEnum):
+    FIRED = "fired"
+    CLEARED = "cleared"
+
+
+class Tally(Struct):
+    empty: int = 0
+    of: int = 0
+
+
+class SpikeDetector(Struct):
+    """One variant's state. Store it with `msgspec.json` between batches."""
+
+    version: int = 1
+    firing: bool = False
+    # An upper confidence bound on `learned`: the normal, unless one is configured.
+    learned_rate: float = _MOST_LEARNED_RATE
+    learned: Tally = field(default_factory=Tally)
+    # The outcomes under suspicion; while firing, those of the spike.
+    suspect: Tally = field(default_factory=Tally)
+    # Ordinary outcomes since learning ended, which may show that `learned` was itself a fault.
+    later: Tally = field(default_factory=Tally)
+    mild: float = 1.0
+    steep: float = 1.0
+    recovery: float = 1.0
+    requests_per_day: float = 0.0
+    last_at: float = 0.0
+    # The requests and users whose latest answer was empty, oldest first.
+    empty_requests: dict[str, None] = {}
+    empty_users: dict[str, None] = {}
+
+    def observe(
+        self,
+        empty: bool,
+        at: float,
+        normal_rate: float | None = None,
+        request: str | None = None,
+        user: str | None = None,
+    ) -> Change | None:
+        """Take one completed answer, given at Unix time `at`, and say if the alert changed.
+
+        `normal_rate` is the configured normal, as a fraction. `request` and `user` are opaque
+        hashes of the request's content and of who sent it.
+        """
+        if at > self.last_at:
+            self.requests_per_day *= math.exp((self.last_at - at) / _DAY_S)
+            self.last_at = at
+        self.requests_per_day += 1
+        same_request = request is not None and _extends_run(self.empty_requests, request, empty)
+        same_user = user is not None and _extends_run(self.empty_users, user, empty)
+        # A repeat cannot raise an alert, but it does show that the fault is not over.
+        if (same_request or same_user) and not self.firing:
+            return None
+        self.suspect.empty += empty
+        self.suspect.of += 1
+        rate = self.learned_rate if normal_rate is None else normal_rate
+        return self._seek_recovery(empty, rate) if self.firing else self._seek_spike(empty, rate)
+
+    def _seek_spike(self, empty: bool, rate: float) -> Change | None:
+        self.mild = weigh(self.mild, empty, rate, _MILD_ODDS)
+        self.steep = weigh(self.steep, empty, rate, _STEEP_ODDS)
+        if self.mild == self.steep == 1.0:
+            self._learn()
+        elif empty and self._suffices(max(self.mild, self.steep) / _FIRE_EVIDENCE):
+            self.firing = True
+            return Change.FIRED
+        return None
+
+    def _seek_recovery(self, empty: bool, rate: float) -> Change | None:
+        spike_odds = (self.suspect.empty + 1) / (self.suspect.of - self.suspect.empty + 1)
+        odds_ratio = spike_odds * (1 - rate) / rate if rate else math.inf
+        odds_ratio = min(max(odds_ratio, _MILD_ODDS), _MOST_RECOVERY_ODDS)
+        # A normal of 0 has no odds to multiply, and would never see a recovery.
+        spike_rate = max(rate * odds_ratio / (1 + rate * (odds_ratio - 1)), 0.1)
+        self.recovery = weigh(self.recovery, empty, spike_rate, 1 / odds_ratio)
+        if not self._suffices(self.recovery / _CLEAR_EVIDENCE):
+            return None
+        self.firing = False
+        self.mild = self.steep = self.recovery = 1.0
+        self.suspect = Tally()
+        return Change.CLEARED
+
+    def _suffices(self, share_of_evidence: float) -> bool:
+        return share_of_evidence >= max(1.0, self.requests_per_day / _QUIET_REQUESTS_PER_DAY)
+
+    def _learn(self) -> None:
+        learning = self.learned.of < _LEARN_REQUESTS
+        tally = self.learned if learning else self.later
+        tally.empty += self.suspect.empty
+        tally.of += self.suspect.of
+        self.suspect.empty = self.suspect.of = 0
+        if learning:
+            self.learned_rate = _upper_rate(tally)
+        elif tally.of >= _LEARN_REQUESTS:
+            # Following every lucky stretch down would end in false alerts.
+            if _upper_rate(tally) * _MILD_ODDS < self.learned.empty / self.learned.of:
+                self.learned, self.learned_rate = tally, _upper_rate(tally)
+            self.later = Tally()
+
+
+def _upper_rate(tally: Tally) -> float:
+    return min(wilson_interval(tally.empty, tally.of)[1], _MOST_LEARNED_RATE)
+
+
+def _extends_run(runs: dict[str, None], key: str, empty: bool) -> bool:
+    """Note the latest answer for `key`, and say whether it and the one before were both empty."""
+    was_empty = key in runs
+    if was_empty:
+        del runs[key]
+    if empty:
+        runs[key] = None
+        if len(runs) > _REMEMBERED:
+            del runs[next(iter(runs))]
+    return empty and was_empty

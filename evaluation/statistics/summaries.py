@@ -1,0 +1,34 @@
+"""Small summaries for reports and detectors. No data gives no figure, never a zero."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+Z_95 = 1.959964
+
+
+def wilson_interval(count: float, of: float, z: float = Z_95) -> tuple[float, float]:
+    """Bounds on the rate behind `count` of `of`, for one look at the data. 0 of 0 gives (0, 1)."""
+    if of == 0:
+        return 0.0, 1.0
+    centre = count + z * z / 2
+    spread = z * math.sqrt(count * (of - count) / of + z * z / 4)
+    low = (centre - spread) / (of + z * z) if count else 0.0
+    high = (centre + spread) / (of + z * z) if count < of else 1.0
+    return low, high
+
+
+def percentile(values: Iterable[float], percent: float) -> float | None:
+    """The least value that `percent` of the values do not exceed (nearest rank)."""
+    ordered = sorted(values)
+    if not ordered:
+        return None
+    return ordered[max(math.ceil(len(ordered) * percent / 100), 1) - 1]
+
+
+def geometric_mean(values: Sequence[float]) -> float | None:
+    """For values of zero or more. One zero makes the mean zero."""
+    if not values:
+        return None
+    if 0 in values:
+        return 0.0
+    return math.exp(math.fsum(map(math.log, values)) / len(values))
