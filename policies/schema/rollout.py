@@ -1,8 +1,28 @@
-"""`rollout`: the steps by which a promoted variant takes over."""
+"""`rollout`: the steps by which a promoted variant takes over, and what users' feedback may
+say about it."""
 
-from pydantic import Field, field_validator
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator, Field, field_validator
 
 from policies.documents import Section, WholePercent
+
+# A name is stored and shown, so it must not be room for a user's own words.
+FEEDBACK_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9 _.-]{0,63}")
+
+
+def _feedback_name(name: str) -> str:
+    if not FEEDBACK_NAME.fullmatch(name):
+        raise ValueError("Use up to 64 letters, digits, spaces and - _ . only")
+    return name
+
+
+class FeedbackGuard(Section):
+    bad: bool = Field(description="The value that is a complaint: true for `none_match`")
+    margin_points: float = Field(
+        5, gt=0, lt=100, description="How many more complaints per 100 answers are tolerated"
+    )
 
 
 class RolloutSettings(Section):
@@ -11,6 +31,9 @@ class RolloutSettings(Section):
     )
     min_requests: int = Field(50, ge=1, description="Its requests at each step")
     watch_requests: int = Field(2000, ge=0, description="Its requests guarded after the last step")
+    feedback: dict[Annotated[str, AfterValidator(_feedback_name)], FeedbackGuard] = Field(
+        {}, description="Feedback, by name, that can roll a new variant back"
+    )
 
     @field_validator("steps_percent")
     @classmethod

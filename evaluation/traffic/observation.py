@@ -1,0 +1,86 @@
+"""Books each request to the variants that worked on it, so that a rescue hides nobody's fault and
+a caller's mistake is nobody's fault."""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from evaluation.records import AttemptRecord, RequestRecord
+from policies.failure import Cause
+from policies.outcome import COMPLETED, FAILED, UNANSWERED, Outcome
+
+
+class Conduct(Struct, array_like=True, gc=False):
+    """How one variant did on one request. None means that the request says nothing on that."""
+
+    fingerprint: str
+    # Of its first attempt, whatever a retry then did.
+    failed: bool | None = None
+    # This and `wait_ms` are known for completed answers only.
+    empty: bool | None = None
+    # Until the first output of a stream, or else the whole answer.
+    wait_ms: float | None = None
+    lost: bool = False
+    # It was assigned and never tried, because its breaker was open.
+    skipped: bool = False
+    # Our own key or credit was turned down.
+    locked_out: bool = False
+
+
+class Observation(Struct, array_like=True, gc=False):
+    """A request as the detectors see it. Variants are fingerprints, and the rest keyed hashes."""
+
+    request_id: str
+    at: float
+    streamed: bool
+    person: str | None
+    body: str
+    # Until the request was over, and so could be reported.
+    latency_ms: float
+    served_by: str | None
+    own: Conduct
+    rescuers: list[Conduct]
+
+
+def observe(record: RequestRecord, keyed_hash: Callable[[str], str]) -> Observation:
+    conducts: dict[str, Conduct] = {}
+    served_by = None
+    for attempt in record.attempts:
+        conduct = conducts.get(attempt.fingerprint)
+        if conduct is None:
+            conduct = conducts[attempt.fingerprint] = _first_try(attempt, record)
+        if attempt.outcome in COMPLETED:
+            conduct.empty = attempt.outcome in UNANSWERED
+            first_output_ms = attempt.first_output_ms
+            conduct.wait_ms = attempt.latency_ms if first_output_ms is None else first_output_ms
+        if attempt.variant == record.served_by:
+            served_by = attempt.fingerprint
+    own = conducts.pop(record.assigned_fingerprint, None) or _untried(record)
+    return Observation(
+        record.id,
+        record.at,
+        record.streamed,
+        keyed_hash(record.user) if record.user else None,
+        keyed_hash(str(record.body_checksum)),
+        record.latency_ms,
+        served_by,
+        own,
+        list(conducts.values()),
+    )
+
+
+def _first_try(attempt: AttemptRecord, record: RequestRecord) -> Conduct:
+    if attempt.outcome in COMPLETED:
+        return Conduct(attempt.fingerprint, attempt.outcome in FAILED)
+    if attempt.outcome not in FAILED:
+        return Conduct(attempt.fingerprint, lost=attempt.outcome is Outcome.LOST)
+    # If another variant could answer it, the request was not the problem.
+    if attempt.cause is Cause.REQUEST and not any(a.outcome in COMPLETED for a in record.attempts):
+        return Conduct(attempt.fingerprint)
+    return Conduct(attempt.fingerprint, failed=True, locked_out=attempt.cause is Cause.ACCOUNT)
+
+
+def _untried(record: RequestRecord) -> Conduct:
+    if record.outcome is Outcome.CANCELLED:
+        return Conduct(record.assigned_fingerprint)
+    return Conduct(record.assigned_fingerprint, failed=True, skipped=True)

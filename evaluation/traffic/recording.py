@@ -1,0 +1,79 @@
+"""What a gateway writes about its traffic: a few statements for each batch, none per request."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+import sqlalchemy as sa
+import structlog
+
+from evaluation.records import Feedback, RequestRecord
+from evaluation.store.database import Store, upsert
+from evaluation.traffic import backlog, rollups
+from evaluation.traffic.observation import Observation, observe
+from evaluation.traffic.tables import feedback_inbox, flag_shares
+from evaluation.traffic.tally import Rollup
+from policies.schema.rollout import FEEDBACK_NAME
+
+MAX_WAITING_FEEDBACK = 100_000
+_REQUEST_ID = re.compile(r"[!-~]{1,128}")
+
+log = structlog.get_logger()
+
+
+def record_requests(store: Store, records: Sequence[RequestRecord]) -> None:
+    """All or nothing, so a batch that raised `StoreError` can be offered again."""
+    if not records:
+        return
+    observed: defaultdict[str, list[Observation]] = defaultdict(list)
+    counted: defaultdict[str, defaultdict[int, Rollup]] = defaultdict(lambda: defaultdict(Rollup))
+    for record in records:
+        observation = observe(record, store.keyed_hash)
+        observed[record.route].append(observation)
+        counted[record.route][int(record.at // 60)].count(record, observation)
+    with store.write(lock=rollups.LOCK) as db:
+        for route, by_minute in counted.items():
+            backlog.push(db, route, observed[route])
+            # A bucket begins about once a minute, which is often enough to tidy up.
+            if rollups.add_rollups(db, route, by_minute):
+                _prune(db, route, max(by_minute))
+
+
+def _prune(db: sa.Connection, route: str, minute: int) -> None:
+    rollups.prune_rollups(db, minute * 60)
+    if dropped := backlog.trim(db, route, minute * 60):
+        rollups.add_rollups(db, route, {minute: Rollup(unwatched=dropped)})
+        log.warning("observations_dropped", route=route, count=dropped)
+
+
+def is_well_formed(item: Feedback) -> bool:
+    return bool(_REQUEST_ID.fullmatch(item.request_id) and FEEDBACK_NAME.fullmatch(item.name))
+
+
+def record_feedback(store: Store, items: Sequence[Feedback]) -> None:
+    """Leaves it for an evaluator, which matches it to its request when that has been recorded."""
+    if not items:
+        return
+    # In key order, or two gateways with the same repeats could deadlock.
+    usable = sorted(filter(is_well_formed, items), key=lambda item: (item.request_id, item.name))
+    with store.write() as db:
+        waiting = db.scalar(sa.select(sa.func.count()).select_from(feedback_inbox)) or 0
+        rows = [
+            {"request_id": it.request_id, "name": it.name, "value": it.value, "due_at": it.at}
+            for it in usable[: max(0, MAX_WAITING_FEEDBACK - waiting)]
+        ]
+        if rows:
+            db.execute(upsert(db, feedback_inbox).values(tries=0).on_conflict_do_nothing(), rows)
+    if len(rows) < len(items):
+        log.warning("feedback_dropped", count=len(items) - len(rows))
+
+
+def record_flag_shares(store: Store, route: str, percents: Mapping[str, float]) -> None:
+    """What the route's PostHog flag means each variant to get, by name. Empty if unknown."""
+    with store.write() as db:
+        insert = upsert(db, flag_shares).values(route=route, percents=dict(percents))
+        db.execute(
+            insert.on_conflict_do_update(
+                index_elements=["route"], set_={"percents": insert.excluded.percents}
+            )
+        )

@@ -1,0 +1,1 @@
+"""Watches live traffic: raises alerts, walks rollouts, and rolls back what does harm."""
