@@ -1,0 +1,1 @@
+"""Live requests that are safe to keep: cleaned, stored, read and erased."""

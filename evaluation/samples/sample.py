@@ -1,0 +1,77 @@
+"""A sample on its way from the sanitizer to the store, and the reasons why one is skipped."""
+
+from enum import StrEnum
+
+import msgspec
+from msgspec import Struct
+
+from policies.jsonio import JsonObject
+from policies.outcome import Answer, Outcome
+
+KEPT = "kept"
+
+
+class SkipReason(StrEnum):
+    # Before the store.
+    QUEUE_FULL = "queue_full"
+    SANITIZER_FAILED = "sanitizer_failed"
+    TOO_LARGE = "too_large"
+    MEDIA = "media"
+    SERVER_TOOLS = "server_tools"
+    ROUTE_REMOVED = "route_removed"
+    # In one trial, before any replay.
+    REPEAT = "repeat"
+    SAME_CONVERSATION = "same_conversation"
+    USER_LIMIT = "user_limit"
+    OLDER_THAN_TRIAL = "older_than_trial"
+    ERASED = "erased"
+    CANNOT_SERVE = "cannot_serve"
+    UNKNOWN_PRICE = "unknown_price"
+    OVER_CAP = "over_cap"
+    # After replays that say nothing about the candidate.
+    SIGNED_REASONING = "signed_reasoning"
+    BAD_REQUEST = "bad_request"
+    OUTAGE = "outage"
+    INTERNAL_ERROR = "internal_error"
+
+
+class Exchange(Struct, frozen=True):
+    """A sanitized request, with what its caller got."""
+
+    format: str
+    request: JsonObject
+    # None if the caller left first.
+    answer: Answer | None
+    served_by: str | None = None
+    served_by_fingerprint: str | None = None
+    pinned_model: str | None = None
+    lost_signed_reasoning: bool = False
+
+    @property
+    def streamed(self) -> bool:
+        return self.request.get("stream") is True
+
+
+decode_exchange = msgspec.json.Decoder(Exchange).decode
+
+
+class CleanSample(Struct, frozen=True, tag=True):
+    """`user` and the digests are stored only as keyed hashes."""
+
+    request_id: str
+    route: str
+    at: float
+    outcome: Outcome
+    user: str | None
+    request_digest: str
+    session_digest: str | None
+    # Of the conversation as it stood at each earlier request, and last as it stands now.
+    turn_digests: list[str]
+    # An `Exchange` as JSON, so that the process that stores it need not parse it.
+    exchange: bytes
+
+
+class Skipped(Struct, frozen=True, tag=True):
+    route: str
+    reason: SkipReason
+    requests: int = 1

@@ -1,0 +1,70 @@
+"""Whether an answer keeps to the schemas that its request carried.
+
+Providers drop `response_format` without a word, and do not check tool arguments. None means that
+there was nothing to check, or that the schema itself cannot be used.
+"""
+
+from functools import lru_cache
+from typing import Any, NoReturn
+
+import jsonschema_rs
+
+from policies import jsonio
+from policies.classifier import answer_json
+from policies.formats.base import WireFormat
+from policies.jsonio import JsonObject
+from policies.outcome import Answer, ToolCall
+
+
+def schema_valid(wire: WireFormat, sent: JsonObject, answer: Answer) -> bool | None:
+    schema = wire.output_format(sent).get("schema")
+    if schema is None or answer.failure or answer.refusal or answer.tool_calls or answer.is_blank:
+        return None
+    return _text_fits(schema, answer.text)
+
+
+def tool_calls_valid(wire: WireFormat, sent: JsonObject, answer: Answer) -> bool | None:
+    """Each call must name a tool that was offered, with arguments that fit its schema."""
+    if answer.failure or not answer.tool_calls:
+        return None
+    schemas = wire.tool_schemas(sent)
+    return all(_call_fits(call, schemas) for call in answer.tool_calls)
+
+
+def validator_for(schema: Any) -> jsonschema_rs.Validator:
+    """Raises ValueError for a schema that is malformed or refers outside itself."""
+    # The schema is a caller's text: it may not make us fetch a URL, read a file or backtrack.
+    return jsonschema_rs.validator_for(
+        schema,
+        retriever=_refuse_reference,
+        pattern_options=jsonschema_rs.FancyRegexOptions(100_000),
+    )
+
+
+def _call_fits(call: ToolCall, schemas: dict[str, Any]) -> bool:
+    if call.name not in schemas:
+        return False
+    # A tool with no schema takes free text, and a call with no arguments may stream none.
+    schema = schemas[call.name]
+    return schema is None or _text_fits(schema, call.arguments or "{}", fenced=False) is not False
+
+
+def _text_fits(schema: Any, text: str, *, fenced: bool = True) -> bool | None:
+    try:
+        document = answer_json(text) if fenced else jsonio.decode(text.encode())
+        validator = _compiled(jsonio.encode(schema))
+        return validator.is_valid(document) if validator else None
+    except ValueError:
+        return False
+
+
+@lru_cache(maxsize=256)
+def _compiled(schema: bytes) -> jsonschema_rs.Validator | None:
+    try:
+        return validator_for(jsonio.decode(schema))
+    except (ValueError, jsonschema_rs.ReferencingError):
+        return None
+
+
+def _refuse_reference(uri: str) -> NoReturn:
+    raise ValueError(f"{uri} is outside the schema. Put it under $defs")
