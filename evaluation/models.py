@@ -16,6 +16,8 @@ class Reply(Struct, frozen=True):
     latency_ms: float
     # Only a stream has one.
     first_output_ms: float | None = None
+    # Only a plain reply has one. A tool loop sends its turn back, signed reasoning included.
+    body: bytes = b""
 
 
 class CatalogError(Exception):

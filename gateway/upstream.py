@@ -5,6 +5,7 @@ import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from email.utils import parsedate_to_datetime
+from functools import lru_cache
 from time import time
 
 import aiohttp
@@ -14,7 +15,7 @@ from httpx_aiohttp import AiohttpTransport
 from msgspec.structs import replace
 
 from evaluation.models import CatalogError, Reply
-from gateway.settings import upstream_key
+from gateway.settings import secret
 from policies import jsonio
 from policies.failure import Failure, broken, timed_out
 from policies.formats.base import WireFormat
@@ -22,6 +23,7 @@ from policies.formats.draft import Draft
 from policies.formats.reading import EventReader, read_whole, too_large
 from policies.jsonio import JsonObject
 from policies.schema.policy import Policy
+from policies.schema.upstream import Upstream
 
 Headers = Sequence[tuple[bytes, bytes]]
 
@@ -32,36 +34,43 @@ _JSON = (b"content-type", b"application/json")
 _EXTENSIONS = {"timeout": {"connect": 10.0}}
 _CATALOG_TIMEOUT_S = 30
 
+_parsed_url = lru_cache(maxsize=256)(httpx.URL)
+
 
 class Upstreams:
     def __init__(self, policy: Policy, transport: httpx.AsyncBaseTransport) -> None:
         self._transport = transport
+        self._keys: dict[str, bytes] = {}
         self.configure(policy)
 
     def configure(self, policy: Policy) -> None:
         self._policy = policy
-        self._urls: dict[tuple[str, str], httpx.URL] = {}
-        self._own_headers: dict[str, Headers] = {}
-        self._keys: set[str] = set()
         self.max_reply_bytes = int(policy.limits.response_mb * 2**20)
         self.max_event_bytes = int(policy.limits.event_mb * 2**20)
 
     def exchange(
-        self, upstream: str, wire: WireFormat, body: JsonObject, caller_headers: Headers = ()
+        self, upstream: Upstream, wire: WireFormat, body: JsonObject, caller_headers: Headers = ()
     ) -> "Exchange":
-        if (url := self._urls.get((upstream, wire.path))) is None:
-            url = self._urls[upstream, wire.path] = self._url(upstream, wire.path)
-        if not self._policy.upstreams[upstream].is_openrouter:
+        if not upstream.is_openrouter:
             caller_headers = [pair for pair in caller_headers if pair[0].startswith(b"anthropic-")]
         headers = [_JSON, *caller_headers]
-        return Exchange(
-            self, wire, self._request(upstream, "POST", url, headers, jsonio.encode(body))
-        )
+        request = self.request(upstream, "POST", wire.path, headers, jsonio.encode(body))
+        return Exchange(self, upstream, wire, request)
 
     def request(
-        self, upstream: str, method: str, path: str, headers: Headers = (), body: bytes = b""
+        self, upstream: Upstream, method: str, path: str, headers: Headers = (), body: bytes = b""
     ) -> httpx.Request:
-        return self._request(upstream, method, self._url(upstream, path), headers, body)
+        headers = [*headers, (b"accept-encoding", b"identity")]
+        if variable := upstream.api_key_env:
+            if variable not in self._keys:
+                self._keys[variable] = secret(variable, f"the key for {upstream.base_url}").encode()
+            headers.append((b"authorization", b"Bearer " + self._keys[variable]))
+        url = _parsed_url(upstream.base_url + path)
+        # Given a stream, httpx leaves the host and the length to aiohttp, which sets them anyway.
+        stream = httpx.ByteStream(body)
+        request = httpx.Request(method, url, headers=headers, stream=stream, extensions=_EXTENSIONS)
+        request.read()
+        return request
 
     async def send(self, request: httpx.Request) -> httpx.Response:
         """Raises one of NETWORK_ERRORS. It follows no redirect."""
@@ -71,13 +80,13 @@ class Upstreams:
     async def call(
         self, upstream: str, wire: WireFormat, body: JsonObject, *, timeout_ms: float
     ) -> Reply:
-        exchange = self.exchange(upstream, wire, body)
+        exchange = self.exchange(self._policy.upstreams[upstream], wire, body)
         clock = asyncio.get_running_loop().time
-        started, first_output_ms = clock(), None
+        started, first_output_ms, piece = clock(), None, b""
         try:
             with anyio.move_on_after(timeout_ms / 1000):
                 while not exchange.has_ended:
-                    await exchange.read()
+                    piece = await exchange.read()
                     if first_output_ms is None and exchange.is_stream and exchange.draft.has_output:
                         first_output_ms = (clock() - started) * 1000
             if not exchange.has_ended:
@@ -85,12 +94,15 @@ class Upstreams:
         finally:
             await exchange.close()
         latency_ms = (clock() - started) * 1000
-        return Reply(exchange.draft.answer(), exchange.status, latency_ms, first_output_ms)
+        whole = b"" if exchange.is_stream or exchange.draft.failure else piece
+        return Reply(exchange.draft.answer(), exchange.status, latency_ms, first_output_ms, whole)
 
     async def catalog(self, upstream: str, path: str) -> JsonObject | None:
         try:
             with anyio.fail_after(_CATALOG_TIMEOUT_S):
-                response = await self.send(self.request(upstream, "GET", path))
+                response = await self.send(
+                    self.request(self._policy.upstreams[upstream], "GET", path)
+                )
                 try:
                     body = await response.aread()
                 finally:
@@ -106,40 +118,20 @@ class Upstreams:
 
     def without_keys(self, text: bytes) -> bytes:
         """Error bodies sometimes echo the key that they refuse."""
-        for key in self._keys:
+        for key in self._keys.values():
             # A shorter one is a local server's placeholder, and would match ordinary words.
             if len(key) >= 8:
-                text = text.replace(key.encode(), b"[key]")
+                text = text.replace(key, b"[key]")
         return re.sub(rb"\bsk-[A-Za-z0-9_-]{8,}", b"[key]", text)
-
-    def _url(self, upstream: str, path: str) -> httpx.URL:
-        return httpx.URL(self._policy.upstreams[upstream].base_url + path)
-
-    def _request(
-        self, upstream: str, method: str, url: httpx.URL, headers: Headers, body: bytes
-    ) -> httpx.Request:
-        if (own := self._own_headers.get(upstream)) is None:
-            own = [(b"accept-encoding", b"identity")]
-            if key := upstream_key(self._policy, upstream):
-                own.append((b"authorization", f"Bearer {key}".encode()))
-                self._keys.add(key)
-            self._own_headers[upstream] = own
-        # Given a stream, httpx leaves the host and the length to aiohttp, which sets them anyway.
-        request = httpx.Request(
-            method,
-            url,
-            headers=[*headers, *own],
-            stream=httpx.ByteStream(body),
-            extensions=_EXTENSIONS,
-        )
-        request.read()
-        return request
 
 
 class Exchange:
     """One attempt's connection, read piece by piece into a draft. Its owner must close it."""
 
-    def __init__(self, upstreams: Upstreams, wire: WireFormat, request: httpx.Request) -> None:
+    def __init__(
+        self, upstreams: Upstreams, upstream: Upstream, wire: WireFormat, request: httpx.Request
+    ) -> None:
+        self.upstream = upstream
         self._upstreams = upstreams
         self._wire = wire
         self._request = request

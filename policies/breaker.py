@@ -16,7 +16,7 @@ class Breaker:
         return self._failures_in_a_row >= self.settings.failures
 
     def admit(self, now: float) -> bool:
-        """An open breaker admits one probe per cooldown, so a probe that vanishes blocks nothing."""
+        """When open, it admits one probe per cooldown, so a probe that vanishes blocks nothing."""
         if not self.is_open:
             return True
         if now < self._next_probe_at:

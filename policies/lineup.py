@@ -23,6 +23,9 @@ class Lineup(Struct, frozen=True):
         rest = 100 - sum(arm.percent for arm in self.arms)
         return [Arm(self.primary, rest), *self.arms]
 
+    def variants(self) -> list[Variant]:
+        return [self.primary, *(arm.variant for arm in self.arms), *self.fallbacks]
+
     def chain(self, assigned: Variant) -> list[Variant]:
         """The order in which a request tries variants. None backs itself."""
         chain: dict[str, Variant] = {}

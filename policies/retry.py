@@ -1,4 +1,4 @@
-"""When to ask the same variant again. Retrying a timeout doubles the wait, so that never happens."""
+"""When to ask the same variant again. Never after a timeout: that would double the wait."""
 
 from enum import StrEnum
 

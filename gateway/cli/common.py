@@ -61,7 +61,9 @@ def print_json(value: Any, *, indent: int | None = 2) -> None:
 @contextmanager
 def open_store(project: "Project") -> Iterator["Store"]:
     from evaluation.store.database import Store, StoreError
+    from gateway.telemetry.logs import configure_logs
 
+    configure_logs()
     store = Store(project.store_url)
     try:
         store.prepare()

@@ -92,6 +92,17 @@ class Attempt:
             self._route.budget.charge()
         await self.exchange.close()
 
+    def summary(self) -> dict[str, object]:
+        """For the log: no text of the upstream's, which can quote the prompt."""
+        status = self.failure.status if self.failure else self.exchange.status
+        return {
+            "variant": self.variant.name,
+            "role": self.role,
+            "outcome": self.outcome,
+            "status": status,
+            "ms": round(self.latency_ms),
+        }
+
     def _can_commit(self, partial: PartialCheck | None) -> bool:
         draft, mode = self.exchange.draft, self._route.settings.stream_commit
         # A refusal is short, and may have to wait for another attempt, so it is read whole.

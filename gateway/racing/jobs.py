@@ -2,11 +2,13 @@
 a request, so each job is a timer until it is due."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from types import TracebackType
-from typing import Self
+from typing import Any, Self
 
 import anyio
+
+Job = Callable[[], Coroutine[Any, Any, None]]
 
 
 class Jobs:
@@ -35,16 +37,14 @@ class Jobs:
             self.cancel()
         return await self._group.__aexit__(kind, error, traceback)
 
-    def call_after(self, delay_ms: float, callback: Callable[[], object]) -> asyncio.TimerHandle:
-        timer = self._loop.call_later(delay_ms / 1000, callback)
-        self._timers.append(timer)
-        return timer
+    def call_after(self, delay_ms: float, callback: Callable[[], object]) -> None:
+        self._timers.append(self._loop.call_later(delay_ms / 1000, callback))
 
-    def start(self, job: Callable[[], Awaitable[object]]) -> None:
+    def start(self, job: Job) -> None:
         self._has_tasks = True
         self._group.start_soon(job)
 
-    def start_after(self, delay_ms: float, job: Callable[[], Awaitable[object]]) -> None:
+    def start_after(self, delay_ms: float, job: Job) -> None:
         self.call_after(delay_ms, lambda: self.start(job))
 
     def cancel(self) -> None:

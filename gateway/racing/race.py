@@ -180,8 +180,8 @@ class Race:
         return self._route.accepts_empty(attempt.variant) and (is_primary or self._leads(attempt))
 
     def _stands(self, attempt: Attempt) -> bool:
-        """Whether it is an answer that needs no rescue, though it is not `ok`."""
-        return attempt.outcome is Outcome.REFUSED or (
+        """Whether it is an answer that needs no rescue."""
+        return attempt.outcome in (Outcome.OK, Outcome.REFUSED) or (
             attempt.is_well_formed_empty and self._route.accepts_empty(attempt.variant)
         )
 

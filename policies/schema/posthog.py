@@ -16,6 +16,7 @@ class PostHogSettings(Section):
     secret_key_env: VariableName = Field(
         "POSTHOG_SECRET_KEY", description="The variable that holds the key for reading flags"
     )
+    poll_seconds: int = Field(30, ge=5, description="How often flags are fetched")
     events: bool = Field(True, description="Send generation and rollout events")
 
 

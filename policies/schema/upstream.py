@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from policies.documents import Names, Section, one_or_many
+from policies.outcome import Usage
 from policies.schema.fields import HttpUrl, VariableName
 
 FormatName = Literal["chat", "responses", "messages"]
@@ -20,6 +21,10 @@ OPENROUTER_DEFAULTS = {
 class Price(Section):
     input_usd_per_million: float = Field(ge=0, description="Price of a million input tokens")
     output_usd_per_million: float = Field(ge=0, description="Price of a million output tokens")
+
+    def cost_usd(self, usage: Usage) -> float:
+        input_usd = usage.input_tokens * self.input_usd_per_million
+        return (input_usd + usage.output_tokens * self.output_usd_per_million) / 1e6
 
 
 class Upstream(Section):

@@ -1,0 +1,1 @@
+"""The serving port: from a caller's request to its reply."""

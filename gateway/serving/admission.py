@@ -1,0 +1,95 @@
+"""Turns away, quickly and before any upstream is called, what has no key or is past a limit."""
+
+import hashlib
+import hmac
+from collections.abc import Iterable
+
+from gateway.serving.caller import Caller, Reason, Rejection
+from policies import jsonio
+from policies.jsonio import JsonObject
+from policies.schema.policy import Limits
+
+
+class Keys:
+    def __init__(self, keys: Iterable[str]) -> None:
+        # Digests are all one length, so not even a key's length shows in the time taken.
+        self._digests = [hashlib.sha256(key.encode()).digest() for key in keys]
+
+    def accepts(self, key: bytes) -> bool:
+        digest = hashlib.sha256(key).digest()
+        return sum([hmac.compare_digest(digest, known) for known in self._digests]) > 0
+
+    def check(self, caller: Caller) -> None:
+        scheme, _, bearer = caller.headers.get(b"authorization", b"").partition(b" ")
+        if scheme.lower() == b"bearer" and self.accepts(bearer.strip()):
+            return
+        # Anthropic's SDKs send it this way.
+        if not self.accepts(caller.headers.get(b"x-api-key", b"")):
+            raise Rejection(
+                Reason.BAD_KEY,
+                "Send `Authorization: Bearer KEY` with one of this gateway's "
+                "UNDERSTUDY_CLIENT_KEYS, or with its OpenRouter key.",
+            )
+
+
+class Load:
+    """The requests and body bytes that one worker holds."""
+
+    def __init__(self) -> None:
+        self.requests = 0
+        self.body_bytes = 0
+
+
+class Admitted:
+    """One request's part of the load, given back when its block ends."""
+
+    def __init__(self, load: Load, limits: Limits) -> None:
+        self._load = load
+        self._limits = limits
+        self._body_bytes = 0
+
+    def __enter__(self) -> "Admitted":
+        if self._load.requests >= self._limits.in_flight:
+            raise _overloaded(f"limits.in_flight ({self._limits.in_flight})")
+        self._load.requests += 1
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._load.requests -= 1
+        self._load.body_bytes -= self._body_bytes
+
+    async def read_body(self, caller: Caller) -> bytes:
+        self._check_size(int(caller.headers.get(b"content-length", 0)))
+        chunks, more = [], True
+        while more:
+            chunk, more = await caller.read_chunk()
+            chunks.append(chunk)
+            self._body_bytes += len(chunk)
+            self._load.body_bytes += len(chunk)
+            self._check_size(self._body_bytes)
+        return b"".join(chunks)
+
+    def _check_size(self, size_bytes: int) -> None:
+        limits = self._limits
+        if size_bytes > limits.request_mb * 2**20:
+            message = f"The request is over limits.request_mb ({limits.request_mb:g} MiB)."
+            raise Rejection(Reason.TOO_LARGE, message)
+        if self._load.body_bytes > limits.in_flight_mb * 2**20:
+            raise _overloaded(f"limits.in_flight_mb ({limits.in_flight_mb:g} MiB)")
+
+
+def parse_body(raw: bytes, limits: Limits) -> JsonObject:
+    try:
+        body = jsonio.decode(raw)
+    except ValueError as error:
+        raise Rejection(Reason.BAD_REQUEST, f"The body cannot be read: {error}.") from None
+    if not isinstance(body, dict):
+        raise Rejection(Reason.BAD_REQUEST, "The body should be a JSON object.")
+    if jsonio.is_deeper_than(body, limits.json_depth):
+        message = f"The body is nested too deeply: limits.json_depth is {limits.json_depth}."
+        raise Rejection(Reason.BAD_REQUEST, message)
+    return body
+
+
+def _overloaded(limit: str) -> Rejection:
+    return Rejection(Reason.OVERLOADED, f"The gateway is at {limit}. Try again shortly.")

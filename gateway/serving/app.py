@@ -1,0 +1,88 @@
+"""The ASGI app on the serving port."""
+
+import os
+import time
+from contextlib import suppress
+from typing import Any
+
+import structlog
+from litestar import Litestar, asgi
+
+from gateway.serving.admission import Admitted, parse_body
+from gateway.serving.caller import Caller, CallerLeft, Reason, Rejection
+from gateway.serving.feedback import take_feedback
+from gateway.serving.passthrough import pass_through
+from gateway.serving.routed import RoutedRequest, asked_model
+from gateway.serving.state import Serving
+from gateway.telemetry import metrics
+from policies.formats import CHAT, FORMATS
+
+log = structlog.get_logger()
+
+_WIRE_OF_PATH = {wire.path: wire for wire in FORMATS.values()}
+_TEXT = [(b"content-type", b"text/plain")]
+# Another replica, or this one a moment later, may well take these.
+_PASSING = (Reason.OVERLOADED, Reason.NOT_READY)
+
+
+def serving_app(serving: Serving) -> Litestar:
+    # One raw handler, since a proxy must control when the status line and each byte go out.
+    @asgi("/", is_mount=True, copy_scope=False)
+    async def every_path(scope: Any, receive: Any, send: Any) -> None:
+        path = scope["raw_path"].decode()
+        api_path = _under_api(path)
+        wire = _WIRE_OF_PATH.get(api_path.rstrip("/"), CHAT)
+        caller = Caller(_new_request_id(), wire, scope["headers"], receive, send)
+        try:
+            with suppress(CallerLeft):
+                await _dispatch(serving, caller, scope, path, api_path)
+        except Rejection as rejection:
+            await _reject(caller, rejection)
+        except Exception:
+            log.exception("request_crashed", id=caller.request_id)
+            message = f"The gateway failed. Its log has this request as {caller.request_id}."
+            await _reject(caller, Rejection(Reason.INTERNAL, message))
+
+    return Litestar([every_path], openapi_config=None, logging_config=None)
+
+
+async def _dispatch(serving: Serving, caller: Caller, scope: Any, path: str, api_path: str) -> None:
+    if path in ("/healthz", "/readyz"):
+        is_up = serving.is_ready or path == "/healthz"
+        return await caller.answer(
+            200 if is_up else 503, _TEXT, b"ok\n" if is_up else b"not ready\n"
+        )
+    method = scope["method"]
+    is_feedback = method == "POST" and "/feedback" in (path, api_path)
+    if not (api_path or is_feedback):
+        raise Rejection(Reason.NOT_FOUND, "Use a base URL that ends in /api/v1 or /v1.")
+    serving.keys.check(caller)
+    with Admitted(serving.load, serving.policy.limits) as admitted:
+        raw = await admitted.read_body(caller)
+        if is_feedback:
+            return await take_feedback(serving, caller, raw)
+        if method == "POST" and api_path.rstrip("/") == caller.wire.path:
+            body = parse_body(raw, serving.policy.limits)
+            if route := serving.find_route(caller.header(b"x-understudy-route"), asked_model(body)):
+                return await RoutedRequest(serving, route, caller, raw, body).serve()
+        query = scope["query_string"].decode("latin-1")
+        return await pass_through(serving, caller, method, api_path, query, raw)
+
+
+async def _reject(caller: Caller, rejection: Rejection) -> None:
+    reason, failure = rejection.reason, rejection.failure
+    metrics.rejected.of(reason).inc()
+    log.info("request", id=caller.request_id, status=failure.status, rejected=reason)
+    await caller.fail(failure, may_retry=reason in _PASSING)
+
+
+def _under_api(path: str) -> str:
+    for prefix in ("/api/v1/", "/v1/"):
+        if path.startswith(prefix):
+            return path[len(prefix) - 1 :]
+    return ""
+
+
+def _new_request_id() -> str:
+    # Ids that rise with time keep the store's index compact.
+    return f"{time.time_ns() // 1_000_000:012x}{os.urandom(10).hex()}"

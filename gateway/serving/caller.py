@@ -1,0 +1,165 @@
+"""One request's connection: what the caller sent, and the single reply that it gets."""
+
+from collections.abc import Awaitable, Callable, MutableMapping
+from enum import StrEnum
+from typing import Any
+
+import anyio
+
+from gateway.racing.jobs import Jobs
+from gateway.upstream import Headers
+from policies import jsonio
+from policies.failure import Cause, Failure
+from policies.formats.base import WireFormat
+
+Message = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+
+_FORWARDED = (
+    *(b"http-referer", b"referer", b"x-title", b"x-openrouter-", b"x-session-id", b"user-agent"),
+    *(b"x-anthropic-", b"anthropic-", b"traceparent", b"tracestate"),
+)
+# Not lengths or encodings, which we set, nor cookies and the like, which belong to another host.
+_RETURNED = (
+    *(b"x-", b"content-type", b"content-disposition", b"cache-control", b"retry-after"),
+    *(b"request-id", b"location"),
+)
+_NOT_RETURNED = (b"x-understudy-", b"x-should-retry")
+_JSON = (b"content-type", b"application/json")
+_EVENTS = (b"content-type", b"text/event-stream")
+# Short enough to beat any hedge, long enough that an instant reply needs no extra task.
+_WATCH_AFTER_MS = 50
+
+
+class Reason(StrEnum):
+    BAD_KEY = "bad_key"
+    BAD_REQUEST = "bad_request"
+    NOT_FOUND = "not_found"
+    TOO_LARGE = "too_large"
+    OVERLOADED = "overloaded"
+    NOT_READY = "not_ready"
+    INTERNAL = "internal"
+
+
+_STATUS = {
+    Reason.BAD_KEY: 401,
+    Reason.BAD_REQUEST: 400,
+    Reason.NOT_FOUND: 404,
+    Reason.TOO_LARGE: 413,
+    Reason.OVERLOADED: 503,
+    Reason.NOT_READY: 503,
+    Reason.INTERNAL: 500,
+}
+
+
+class Rejection(Exception):
+    """The gateway's own refusal. Its message goes to the caller and is never logged."""
+
+    def __init__(self, reason: Reason, message: str) -> None:
+        self.reason = reason
+        self.failure = Failure(Cause.REQUEST, _STATUS[reason], message)
+
+
+class CallerLeft(Exception):
+    pass
+
+
+class Caller:
+    def __init__(
+        self, request_id: str, wire: WireFormat, headers: Headers, receive: Receive, send: Send
+    ) -> None:
+        self.request_id = request_id
+        self.wire = wire
+        self.raw_headers = headers
+        self.headers = dict(headers)
+        self.reply_headers = [(b"x-understudy-request-id", request_id.encode())]
+        # 0 until the status line has gone.
+        self.status = 0
+        self._receive = receive
+        self._send = send
+        self._is_stream = False
+        self._is_waiting = True
+        self._is_answered = False
+
+    def header(self, name: bytes) -> str | None:
+        value = self.headers.get(name)
+        return value.decode(errors="replace") if value else None
+
+    def forwarded_headers(self) -> Headers:
+        return [pair for pair in self.raw_headers if pair[0].startswith(_FORWARDED)]
+
+    async def read_chunk(self) -> tuple[bytes, bool]:
+        """A piece of the body, and whether more follows."""
+        message = await self._receive()
+        if message["type"] == "http.disconnect":
+            raise CallerLeft
+        return message.get("body", b""), message.get("more_body", False)
+
+    def cancel_on_leaving(self, jobs: Jobs) -> None:
+        async def watch() -> None:
+            await self._receive()
+            # The server also reports a disconnect once the reply is complete.
+            if not self._is_answered:
+                jobs.cancel()
+
+        jobs.start_after(_WATCH_AFTER_MS, watch)
+
+    def keep_alive(self, jobs: Jobs, every_ms: float, *, streamed: bool) -> None:
+        """Pads the wait as OpenRouter does. After that, an error can only go inside the 200."""
+
+        async def pad() -> None:
+            while self._is_waiting:
+                if not self.status:
+                    await self._start(200, [_EVENTS if streamed else _JSON], streamed=streamed)
+                await self.write(b": keep-alive\n\n" if streamed else b"\n")
+                await anyio.sleep(every_ms / 1000)
+
+        jobs.start_after(every_ms, pad)
+
+    async def begin(self, status: int, upstream_headers: Headers, *, streamed: bool) -> None:
+        self._is_waiting = False
+        if not self.status:
+            await self._start(status, _returned(upstream_headers), streamed=streamed)
+
+    async def write(self, piece: bytes) -> None:
+        await self._send({"type": "http.response.body", "body": piece, "more_body": True})
+
+    async def finish(self, piece: bytes = b"") -> None:
+        self._is_answered = True
+        await self._send({"type": "http.response.body", "body": piece})
+
+    async def answer(self, status: int, upstream_headers: Headers, body: bytes) -> None:
+        if not self.status:
+            self.reply_headers.append((b"content-length", b"%d" % len(body)))
+        await self.begin(status, upstream_headers, streamed=False)
+        await self.finish(body)
+
+    async def fail(self, failure: Failure, *, may_retry: bool = False) -> None:
+        """Ends the reply with an error, in whatever way is still open."""
+        self._is_waiting = False
+        if self._is_answered:
+            return
+        if self._is_stream:
+            await self.finish(self.wire.error_event(failure))
+            return
+        # Our attempts are the whole budget. An SDK's retries on top would multiply them.
+        self.reply_headers.append((b"x-should-retry", b"true" if may_retry else b"false"))
+        if failure.retry_after_ms is not None:
+            self.reply_headers.append((b"retry-after", b"%d" % -(-failure.retry_after_ms // 1000)))
+        await self.answer(failure.status, [_JSON], jsonio.encode(self.wire.error_object(failure)))
+
+    async def _start(self, status: int, headers: Headers, *, streamed: bool) -> None:
+        self.status, self._is_stream = status, streamed
+        # nginx would otherwise gather a stream into large blocks.
+        unbuffered = [(b"x-accel-buffering", b"no")] if streamed else []
+        all_headers = [*headers, *self.reply_headers, *unbuffered]
+        await self._send({"type": "http.response.start", "status": status, "headers": all_headers})
+
+
+def _returned(headers: Headers) -> Headers:
+    return [
+        pair
+        for pair in headers
+        if pair[0].startswith(_RETURNED) and not pair[0].startswith(_NOT_RETURNED)
+    ]

@@ -1,0 +1,29 @@
+"""`POST /feedback`: an application's named yes or no about an answer that it was given."""
+
+import time
+from typing import Annotated
+
+import msgspec
+
+from evaluation.records import Feedback
+from gateway.serving.caller import Caller, Reason, Rejection
+from gateway.serving.state import Serving
+
+
+class _Body(msgspec.Struct, forbid_unknown_fields=True):
+    request_id: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{32}\Z")]
+    name: Annotated[str, msgspec.Meta(pattern=r"\A\w[\w .'-]{0,63}\Z")]
+    value: bool
+
+
+async def take_feedback(serving: Serving, caller: Caller, raw: bytes) -> None:
+    try:
+        body = msgspec.json.decode(raw, type=_Body)
+    except ValueError as error:
+        raise Rejection(
+            Reason.BAD_REQUEST,
+            f'{error}. Send {{"request_id": the x-understudy-request-id of the answer, '
+            '"name": a short label such as "none_match", "value": true or false}.',
+        ) from None
+    serving.reports.add(Feedback(body.request_id, body.name, body.value, time.time()))
+    await caller.answer(202, [(b"content-type", b"application/json")], b'{"accepted":true}')

@@ -1,0 +1,206 @@
+"""Serves a request that has a route: assign, race, deliver, report."""
+
+import time
+import zlib
+
+import anyio
+import structlog
+
+from evaluation.records import RawSample, RequestRecord
+from gateway.racing.attempt import Attempt
+from gateway.racing.jobs import Jobs
+from gateway.racing.race import Race
+from gateway.racing.relay import relay
+from gateway.racing.route import LiveRoute
+from gateway.serving.booking import book_attempts
+from gateway.serving.caller import Caller, Reason, Rejection
+from gateway.serving.redact_header import values_to_redact
+from gateway.serving.state import Serving
+from gateway.telemetry import metrics
+from gateway.upstream import Exchange
+from policies.assignment import conversation_key, sticky
+from policies.failure import Cause, Failure
+from policies.jsonio import JsonObject
+from policies.outcome import Answer, Outcome
+from policies.rendering import Request, can_serve, render
+from policies.schema.posthog import FlagAssignment
+from policies.variant import Variant
+
+log = structlog.get_logger()
+
+# OpenRouter's Python SDK sends a request again after 5 s without a byte.
+_IMPATIENT_CLIENT = b"speakeasy-sdk/python"
+_IMPATIENT_KEEP_ALIVE_MS = 2000
+_LAST_WORD_S = 5
+_NO = ("no", "false", "0", "off")
+
+
+class RoutedRequest:
+    def __init__(
+        self, serving: Serving, route: LiveRoute, caller: Caller, raw: bytes, body: JsonObject
+    ) -> None:
+        self._serving = serving
+        self._route = route
+        self._caller = caller
+        # A reload in mid-request must not take an upstream from under it.
+        self._upstreams = serving.policy.upstreams
+        self._raw = raw
+        self._arrived_at = time.time()
+        self._streamed = body.get("stream") is True
+        self._user = caller.header(b"x-understudy-user") or caller.wire.user(body)
+        self._session = str(body.get("session_id") or "") or caller.header(b"x-session-id")
+        self._assigned = self._assign(body)
+        asked = asked_model(body)
+        pinned_model = route.written_primary.model if asked in ("", route.name) else asked
+        self._request = Request(caller.wire, body, pinned_model, self._assigned.lab)
+        # Decided before the outcome is known, so that failures are sampled as often as successes.
+        self._is_sampled = route.random.random() * 100 < route.settings.sample_percent and (
+            not self._says_no(b"x-understudy-sample")
+        )
+
+    async def serve(self) -> None:
+        caller, jobs = self._caller, Jobs()
+        caller.reply_headers.append((b"x-understudy-assigned", self._assigned.name.encode()))
+        race = Race(
+            self._route,
+            self._assigned,
+            self._chain(),
+            self._prepare,
+            jobs,
+            streamed=self._streamed,
+            max_held_bytes=self._serving.upstreams.max_reply_bytes,
+        )
+        started = jobs.now()
+        result: Attempt | Failure | None = None
+        try:
+            async with jobs:
+                caller.cancel_on_leaving(jobs)
+                if every_ms := self._keep_alive_ms():
+                    caller.keep_alive(jobs, every_ms, streamed=self._streamed)
+                result = await race.run()
+                await self._deliver(result, jobs)
+        finally:
+            for attempt in race.attempts:
+                await attempt.end(Outcome.CANCELLED)
+            self._report(race, result, (jobs.now() - started) * 1000)
+
+    def _assign(self, body: JsonObject) -> Variant:
+        route, assign = self._route, self._route.settings.assign
+        key = None if assign == "request" else self._user
+        if key is None:
+            key = conversation_key(self._caller.wire, body, self._session)
+        if isinstance(assign, FlagAssignment):
+            flagged = self._serving.flags.variant_name(assign, key or self._caller.request_id)
+            for arm in route.lineup.arms:
+                if arm.variant.name == flagged:
+                    return arm.variant
+        if key is None or not route.lineup.arms:
+            return route.blocks.deal()
+        return sticky(route.name, key, route.blocks.shares)
+
+    def _chain(self) -> list[Variant]:
+        chain = [
+            variant
+            for variant in self._route.lineup.chain(self._assigned)
+            if can_serve(self._request, self._upstreams[variant.upstream])
+        ]
+        if not chain:
+            raise Rejection(
+                Reason.BAD_REQUEST,
+                f"No variant of route {self._route.name} has an upstream that speaks "
+                f"{self._caller.wire.path} and honours this request's privacy limits or preset.",
+            )
+        return chain[:1] if self._says_no(b"x-understudy-fallback") else chain
+
+    def _prepare(self, variant: Variant) -> tuple[Exchange, bool]:
+        wire, upstream = self._caller.wire, self._upstreams[variant.upstream]
+        body = render(self._request, variant, upstream)
+        headers = self._caller.forwarded_headers()
+        exchange = self._serving.upstreams.exchange(upstream, wire, body, headers)
+        return exchange, wire.wants_json(body)
+
+    def _keep_alive_ms(self) -> float | None:
+        every_ms = self._route.settings.keep_alive_ms
+        if self._caller.headers.get(b"user-agent", b"").startswith(_IMPATIENT_CLIENT):
+            return min(every_ms or _IMPATIENT_KEEP_ALIVE_MS, _IMPATIENT_KEEP_ALIVE_MS)
+        return every_ms
+
+    def _says_no(self, header: bytes) -> bool:
+        return (value := self._caller.header(header)) is not None and value.lower() in _NO
+
+    async def _deliver(self, result: Attempt | Failure, jobs: Jobs) -> None:
+        caller = self._caller
+        if isinstance(result, Failure):
+            return await caller.fail(result)
+        caller.reply_headers.append((b"x-understudy-served-by", result.variant.name.encode()))
+        if result.failure:
+            return await caller.fail(result.failure)
+        if not result.exchange.is_stream:
+            return await caller.answer(200, result.exchange.headers, result.take_held())
+        await caller.begin(200, result.exchange.headers, streamed=True)
+        await relay(result, caller.write, self._route.settings, jobs)
+        # A caller that has stopped reading would hold this open for ever.
+        with anyio.move_on_after(_LAST_WORD_S):
+            await (caller.fail(result.failure) if result.failure else caller.finish())
+        return None
+
+    def _report(self, race: Race, result: Attempt | Failure | None, latency_ms: float) -> None:
+        route, caller = self._route, self._caller
+        outcome, answer = _what_the_caller_got(result)
+        record = RequestRecord(
+            caller.request_id,
+            self._arrived_at,
+            route.name,
+            caller.wire.name,
+            self._streamed,
+            self._assigned.name,
+            self._assigned.fingerprint,
+            result.variant.name if isinstance(result, Attempt) else None,
+            outcome,
+            latency_ms,
+            self._user,
+            zlib.crc32(self._raw),
+            book_attempts(route, race.attempts),
+            self._sample(answer) if self._is_sampled else None,
+        )
+        metrics.count_request(record)
+        if race.hedge_was_put_off:
+            metrics.hedges.of(route.name, "put_off").inc()
+        self._serving.reports.add(record)
+        log.info(
+            "request",
+            id=record.id,
+            route=record.route,
+            format=record.format,
+            streamed=record.streamed,
+            status=caller.status,
+            outcome=outcome,
+            assigned=record.assigned,
+            served_by=record.served_by,
+            latency_ms=round(latency_ms),
+            cost_usd=sum([attempt.cost_usd for attempt in record.attempts]),
+            attempts=[attempt.summary() for attempt in race.attempts],
+        )
+
+    def _sample(self, answer: Answer | None) -> RawSample:
+        lines = [v for name, v in self._caller.raw_headers if name == b"x-understudy-redact"]
+        return RawSample(
+            self._raw, answer, values_to_redact(lines), self._session, self._request.pinned_model
+        )
+
+
+def asked_model(body: JsonObject) -> str:
+    """`model`, or else `models[0]`, without a preset."""
+    model, models = body.get("model"), body.get("models")
+    if not model and isinstance(models, list) and models:
+        model = models[0]
+    return model.partition("@preset/")[0] if isinstance(model, str) else ""
+
+
+def _what_the_caller_got(result: Attempt | Failure | None) -> tuple[Outcome, Answer | None]:
+    if isinstance(result, Failure):
+        outcome = Outcome.TIMEOUT if result.cause is Cause.TIMEOUT else Outcome.ERROR
+        return outcome, Answer(failure=result)
+    if result is None or result.outcome in (None, Outcome.CANCELLED):
+        return Outcome.CANCELLED, None
+    return result.outcome, result.answer

@@ -1,0 +1,1 @@
+"""Logs, metrics, PostHog and webhooks. None of them is given user text or keys."""
