@@ -1,0 +1,44 @@
+"""`understudy simulate`."""
+
+from pathlib import Path
+
+from policies.errors import ConfigError
+
+
+def simulate(scenario: Path | None = None, *, host: str = "127.0.0.1", port: int = 8081) -> None:
+    """Run a simulated OpenRouter until interrupted.
+
+    Parameters
+    ----------
+    scenario
+        A YAML file of models and their behaviour. Without one, any model id answers.
+    host
+        The address to listen on.
+    port
+        The port to listen on; 0 picks a free one.
+    """
+    import asyncio
+    import signal
+
+    import uvloop
+
+    from gateway.simulator import Scenario, Simulator
+    from gateway.simulator.server import base_url_of, listen, serve
+    from policies.documents import load_document
+
+    simulator = Simulator(load_document(scenario, Scenario) if scenario else None, keep_calls=0)
+    try:
+        listener = listen(host, port)
+    except (OSError, OverflowError) as error:
+        raise ConfigError(
+            f"Cannot listen on {host}:{port}: {error}. Choose another --host or --port."
+        ) from None
+
+    async def serve_until_signalled() -> None:
+        stop = asyncio.Event()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        print(f"Simulated OpenRouter at {base_url_of(listener)}", flush=True)
+        await serve(simulator, listener, stop)
+
+    uvloop.run(serve_until_signalled())

@@ -1,0 +1,105 @@
+"""The scenario file: which models exist, what they cost and when they behave in which way."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from gateway.simulator.behaviour import Behaviour
+from policies.documents import Names, Section, WholePercent, mistake
+
+ANY_MODEL = "*"
+
+_PARAMETERS = (
+    "max_tokens",
+    "max_completion_tokens",
+    "reasoning",
+    "reasoning_effort",
+    "response_format",
+    "seed",
+    "stop",
+    "structured_outputs",
+    "temperature",
+    "tool_choice",
+    "tools",
+    "top_p",
+)
+
+
+class Share(Behaviour):
+    percent: WholePercent
+
+
+class Mix(Behaviour):
+    sometimes: tuple[Share, ...] = ()
+
+    @model_validator(mode="after")
+    def _fits_in_a_hundred(self) -> Self:
+        if (total := sum(share.percent for share in self.sometimes)) > 100:
+            raise mistake(["sometimes"], f"adds up to {total} percent. Lower it to 100 or less.")
+        return self
+
+
+class Rule(Mix):
+    when: Names = ()
+    when_anywhere: Names = ()
+
+    @model_validator(mode="after")
+    def _has_a_condition(self) -> Self:
+        if not self.when and not self.when_anywhere:
+            raise mistake([], "has no condition. Add when or when_anywhere.")
+        return self
+
+
+class Rates(Section):
+    """US dollars per million tokens."""
+
+    prompt: float = Field(ge=0)
+    completion: float = Field(ge=0)
+
+
+class Override(Rates):
+    min_prompt_tokens: int = Field(ge=0)
+
+
+class Price(Rates):
+    request_usd: float = Field(0, ge=0)
+    overrides: tuple[Override, ...] = ()
+
+    def rates_at(self, prompt_tokens: int) -> Rates:
+        applying = (o for o in reversed(self.overrides) if prompt_tokens > o.min_prompt_tokens)
+        return next(applying, self)
+
+
+USUAL_PRICE = Price(prompt=1, completion=4)
+PriceOrUnknown = Annotated[
+    Price | None, BeforeValidator(lambda typed: None if typed in ("unknown", "-1", -1) else typed)
+]
+
+
+class Endpoint(Section):
+    provider: str = "Simulator"
+    tag: str | None = None
+    price: PriceOrUnknown = USUAL_PRICE
+    supported_parameters: Names = _PARAMETERS
+    context_length: int = Field(200_000, gt=0)
+    max_completion_tokens: int | None = Field(32_000, gt=0)
+
+
+class Model(Mix, Endpoint):
+    """It is its own first endpoint, which serves and bills every call."""
+
+    rules: tuple[Rule, ...] = ()
+    script: tuple[Behaviour, ...] = ()
+    other_endpoints: tuple[Endpoint, ...] = ()
+    reported_as: str | None = None
+    byok: bool = False
+
+
+def _any_model() -> dict[str, Any]:
+    return {ANY_MODEL: Model()}
+
+
+class Scenario(Section):
+    seed: int = 0
+    api_key: str | None = None
+    models: dict[str, Model] = Field(default_factory=_any_model)

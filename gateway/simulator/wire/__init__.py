@@ -1,0 +1,1 @@
+"""A reply written in each of OpenRouter's three formats."""

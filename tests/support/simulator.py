@@ -1,0 +1,23 @@
+"""A simulated OpenRouter in one line. docs/simulator.md lists what a model can be told to do.
+
+with simulate({"a/slow": {"latency_ms": 5000}, "b/fast": {"text": "Hello"}}) as upstream:
+    ...  # send requests to upstream.base_url
+    wait_until(lambda: upstream.calls_to("a/slow")[0].closed_early)
+"""
+
+import time
+
+from gateway.simulator import Scenario, running
+
+
+def simulate(models=None, *, port=0, **scenario):
+    """With no models, any model id answers. `scenario` takes `seed` and `api_key`."""
+    return running(Scenario.model_validate({"models": models, **scenario}), port=port)
+
+
+def wait_until(condition, timeout_s=10):
+    """The simulator runs in another thread, so it learns of a call's end a moment later."""
+    deadline = time.monotonic() + timeout_s
+    while not condition():
+        assert time.monotonic() < deadline, f"still not true after {timeout_s} s"
+        time.sleep(0.002)
