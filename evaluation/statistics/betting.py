@@ -16,15 +16,15 @@ Floats = NDArray[np.float64]
 
 # Large stakes decide rare events and gross faults early; small ones decide close cases in the
 # end. Any choice is valid, but changing it under a running trial would be a second try.
-_STAKES = np.array([[0.01], [0.04], [0.15], [0.35], [0.6], [0.8]])
-_WEIGHTS = np.array([0.02, 0.04, 0.22, 0.12, 0.35, 0.25])
+_STAKES = np.array([[0.01], [0.04], [0.15], [0.55], [0.8]])
+_WEIGHTS = np.array([0.02, 0.03, 0.3, 0.25, 0.4])
 
 _CHUNK = 2048
 _GRID = 1024
 _HALVINGS = 24
 # Keeps the payout finite at a level of 0, where one value above 0 is proof.
 _LEAST_LEVEL = 1e-12
-MOST_NEEDED = 1_000_000
+_MOST_NEEDED = 1_000_000
 
 
 class Bet:
@@ -53,18 +53,19 @@ class Bet:
         return _last_true(lambda level: bool(self._is_won(self._log_wealth(level))), 0.0, 1.0)
 
     def values_needed(self) -> int | None:
-        """How many more values like these would prove it; None if over MOST_NEEDED."""
+        """How many more values like these would prove it; None if over a million."""
         seen = len(self._values)
         if not seen:
             return None
         growth = self._log_wealth(self._level) / seen
-        if not self._is_won(growth * (seen + MOST_NEEDED)):
+        if not self._is_won(growth * (seen + _MOST_NEEDED)):
             return None
-        more = _last_true(lambda more: not self._is_won(growth * (seen + more)), 0, MOST_NEEDED)
+        more = _last_true(lambda more: not self._is_won(growth * (seen + more)), 0, _MOST_NEEDED)
         return math.floor(more) + 1
 
     def _log_wealth(self, level: float) -> Floats:
-        return (_log_gains(self._points, level) * self._counts).sum(axis=1)
+        wealth: Floats = (_log_gains(self._points, level) * self._counts).sum(axis=1)
+        return wealth
 
     def _is_won(self, log_wealth: Floats) -> NDArray[np.bool_]:
         # The cap prevents overflow; a gambler that rich has won alone.
@@ -74,7 +75,8 @@ class Bet:
 
 
 def _log_gains(values: Floats, level: float) -> Floats:
-    return np.log(1 - _STAKES + _STAKES * (values / max(level, _LEAST_LEVEL)))
+    gains: Floats = np.log(1 - _STAKES + _STAKES * (values / max(level, _LEAST_LEVEL)))
+    return gains
 
 
 def _tally(values: Floats) -> tuple[Floats, Floats]:

@@ -13,7 +13,10 @@ from evaluation.statistics.summaries import wilson_interval
 _SLIGHT_ODDS = 1.6
 _MILD_ODDS = 4.0
 _STEEP_ODDS = 25.0
-_TRIP_EVIDENCE = 1_000.0
+_TRIP_EVIDENCE = 5_000.0
+# A longer watch has more chances to trip by luck, so past this it asks for more evidence.
+_USUAL_REQUESTS = 2_000
+# A one-sided bound of about 90%: the margin gives an equal variant the rest of its room.
 _Z = 1.3
 _RECENT_REQUESTS = 20
 
@@ -80,5 +83,5 @@ class Guard(Struct, kw_only=True):
         self.suspect_of += 1
         if evidence == 1.0:
             self.suspect_bad = self.suspect_of = 0
-        self.tripped = evidence >= _TRIP_EVIDENCE
+        self.tripped = evidence >= _TRIP_EVIDENCE * max(1.0, self.candidate_of / _USUAL_REQUESTS)
         return self.tripped

@@ -2,8 +2,8 @@
 
 It counts requests, not minutes. Two CUSUMs run side by side: one for a steep jump, which a
 handful of requests proves, and one for a mild rise. Outcomes join the learned normal only once
-both have dismissed them, and after the first 2,000 the normal can only fall, so neither a
-lasting fault nor a slow creep becomes normal.
+both have dismissed them, and after the first 2,000, or a spike, the normal can only fall. So
+neither a lasting fault nor a slow creep becomes normal.
 """
 
 import math
@@ -17,7 +17,7 @@ from evaluation.statistics.summaries import wilson_interval
 _MILD_ODDS = 3.0
 _STEEP_ODDS = 25.0
 _FIRE_EVIDENCE = 60_000.0
-_CLEAR_EVIDENCE = 1_000.0
+_CLEAR_EVIDENCE = 10_000.0
 # Recovery is judged against the spike's own odds, but a fall from total to bad is not one.
 _MOST_RECOVERY_ODDS = 10.0
 # Past this volume the evidence asked for grows with it. Otherwise a false alert in 100,000
@@ -26,8 +26,11 @@ _QUIET_REQUESTS_PER_DAY = 5_000
 _DAY_S = 86_400
 
 _LEARN_REQUESTS = 2_000
+_LEAST_LEARNED = 200
 # So that a variant that is broken from its first request still alerts.
 _MOST_LEARNED_RATE = 0.5
+# Against a normal of 0, a few stray empties years apart would add up to an alert.
+_LEAST_RATE = 0.005
 _REMEMBERED = 256
 
 
@@ -46,6 +49,7 @@ class SpikeDetector(Struct):
 
     version: int = 1
     firing: bool = False
+    learning: bool = True
     # An upper confidence bound on `learned`: the normal, unless one is configured.
     learned_rate: float = _MOST_LEARNED_RATE
     learned: Tally = field(default_factory=Tally)
@@ -86,7 +90,7 @@ class SpikeDetector(Struct):
             return None
         self.suspect.empty += empty
         self.suspect.of += 1
-        rate = self.learned_rate if normal_rate is None else normal_rate
+        rate = max(self.learned_rate if normal_rate is None else normal_rate, _LEAST_RATE)
         return self._seek_recovery(empty, rate) if self.firing else self._seek_spike(empty, rate)
 
     def _seek_spike(self, empty: bool, rate: float) -> Change | None:
@@ -96,15 +100,17 @@ class SpikeDetector(Struct):
             self._learn()
         elif empty and self._suffices(max(self.mild, self.steep) / _FIRE_EVIDENCE):
             self.firing = True
+            # A lull in this fault may clear the alert, and what follows must not be learned.
+            if self.learned.of >= _LEAST_LEARNED:
+                self.learning = False
             return Change.FIRED
         return None
 
     def _seek_recovery(self, empty: bool, rate: float) -> Change | None:
         spike_odds = (self.suspect.empty + 1) / (self.suspect.of - self.suspect.empty + 1)
-        odds_ratio = spike_odds * (1 - rate) / rate if rate else math.inf
+        odds_ratio = spike_odds * (1 - rate) / rate
         odds_ratio = min(max(odds_ratio, _MILD_ODDS), _MOST_RECOVERY_ODDS)
-        # A normal of 0 has no odds to multiply, and would never see a recovery.
-        spike_rate = max(rate * odds_ratio / (1 + rate * (odds_ratio - 1)), 0.1)
+        spike_rate = rate * odds_ratio / (1 + rate * (odds_ratio - 1))
         self.recovery = weigh(self.recovery, empty, spike_rate, 1 / odds_ratio)
         if not self._suffices(self.recovery / _CLEAR_EVIDENCE):
             return None
@@ -117,13 +123,13 @@ class SpikeDetector(Struct):
         return share_of_evidence >= max(1.0, self.requests_per_day / _QUIET_REQUESTS_PER_DAY)
 
     def _learn(self) -> None:
-        learning = self.learned.of < _LEARN_REQUESTS
-        tally = self.learned if learning else self.later
+        tally = self.learned if self.learning else self.later
         tally.empty += self.suspect.empty
         tally.of += self.suspect.of
         self.suspect.empty = self.suspect.of = 0
-        if learning:
+        if self.learning:
             self.learned_rate = _upper_rate(tally)
+            self.learning = tally.of < _LEARN_REQUESTS
         elif tally.of >= _LEARN_REQUESTS:
             # Following every lucky stretch down would end in false alerts.
             if _upper_rate(tally) * _MILD_ODDS < self.learned.empty / self.learned.of:

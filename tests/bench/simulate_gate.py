@@ -1,0 +1,217 @@
+"""Measures the gate, the spike alert and the rollout guard on seeded, simulated traffic.
+
+Every decision is made by the product's own functions. Exits 1 if a figure misses its target.
+"""
+
+import argparse
+import math
+import statistics
+import sys
+from functools import partial
+from itertools import count
+
+import numpy as np
+
+from evaluation.statistics.guard import Guard
+from evaluation.statistics.latency import compare_latency
+from evaluation.statistics.paired import compare_rates
+from evaluation.statistics.slowness import slow_limit_ms
+from evaluation.statistics.spike import Change, SpikeDetector
+from evaluation.statistics.verdict import Verdict, combine
+from policies.schema.gate import GateSettings
+from policies.schema.rollout import RolloutSettings
+
+GATE, ROLLOUT = GateSettings(), RolloutSettings()
+MARGINS = {
+    "empty": GATE.empty_margin_points / 100,
+    "failure": GATE.failure_margin_points / 100,
+    "slow": GATE.slow_margin_points / 100,
+}
+PAIRS = 3000
+HISTORY = 300
+STEADY_REQUESTS = 4000
+FAILURE_RATE = 0.01
+REQUEST_GAP_S = 86_400 / 650
+
+
+def draw(rng, rate, size):
+    return rng.random(size) < rate
+
+
+def draw_answers(rng, empty_rate, size):
+    """Which requests failed, which were empty, and each one's latency (NaN if it failed)."""
+    failed = draw(rng, FAILURE_RATE, size)
+    latency_ms = np.where(failed, np.nan, rng.lognormal(math.log(2000), 0.7, size))
+    return failed, draw(rng, empty_rate, size) & ~failed, latency_ms
+
+
+def empty_check(rng, candidate, incumbent):
+    sides = draw(rng, candidate, PAIRS), draw(rng, incumbent, PAIRS)
+    return compare_rates(*sides, MARGINS["empty"], GATE.confidence)
+
+
+def ever_passes(rng, candidate, incumbent):
+    return empty_check(rng, candidate, incumbent).first_passed_at is not None
+
+
+def pairs_to_pass(rng, rate):
+    return empty_check(rng, rate, rate).first_passed_at or math.inf
+
+
+def pairs_to_fail(rng, candidate, incumbent):
+    check = empty_check(rng, candidate, incumbent)
+    return check.decided_at if check.verdict is Verdict.FAIL else math.inf
+
+
+def pairs_to_pass_every_check(rng):
+    failed, empty, latency_ms = zip(*(draw_answers(rng, 0.02, PAIRS) for _ in "ab"), strict=True)
+
+    def checks(pairs):
+        def first(sides):
+            return [side[:pairs] for side in sides]
+
+        plain = np.zeros(pairs, dtype=bool)
+        return [
+            compare_rates(*first(empty), MARGINS["empty"], GATE.confidence),
+            compare_rates(*first(failed), MARGINS["failure"], GATE.confidence),
+            compare_latency(*first(latency_ms), plain, MARGINS["slow"], GATE.confidence).comparison,
+        ]
+
+    # The verdict cannot be a pass before each check has passed once; look from there on.
+    earliest = max(check.first_passed_at or PAIRS for check in checks(PAIRS))
+    for pairs in range(earliest, PAIRS + 1):
+        verdict = combine(check.verdict for check in checks(pairs))
+        if verdict is not Verdict.INCONCLUSIVE:
+            return pairs if verdict is Verdict.PASS else math.inf
+    return math.inf
+
+
+def alerts_after_learning(rng, normal, rate, requests):
+    """Yields the number of each request that fires an alert."""
+    detector, clock = SpikeDetector(), count(0, REQUEST_GAP_S)
+    for empty in draw(rng, normal, HISTORY).tolist():
+        detector.observe(empty, next(clock))
+    for number, empty in enumerate(draw(rng, rate, requests).tolist(), 1):
+        if detector.observe(empty, next(clock)) is Change.FIRED:
+            yield number
+
+
+def requests_to_alert(rng, normal, rate):
+    return next(alerts_after_learning(rng, normal, rate, 500), math.inf)
+
+
+def false_alerts_per_100_000(rng, rate):
+    alerts = list(alerts_after_learning(rng, rate, rate, STEADY_REQUESTS))
+    return len(alerts) * 100_000 / STEADY_REQUESTS
+
+
+def draw_signals(answers, limit_ms):
+    """Per signal, each request's outcome. Empty and slow are None unless it completed."""
+    failed, empty, latency_ms = answers
+    return {
+        "empty": np.where(failed, None, empty).tolist(),
+        "failure": failed.tolist(),
+        "slow": np.where(failed, None, latency_ms > limit_ms).tolist(),
+    }
+
+
+def requests_to_rollback(rng, canary_rate, incumbent_rate):
+    """One whole rollout with a guard on each signal, counted in the canary's requests."""
+    shares = [share for share in ROLLOUT.steps_percent for _ in range(ROLLOUT.min_requests)]
+    shares = np.array(shares + [100] * ROLLOUT.watch_requests) / 100
+    # How many requests go to the incumbent ahead of each of the canary's.
+    gaps = (rng.geometric(shares) - 1).tolist()
+    incumbent = draw_answers(rng, incumbent_rate, HISTORY + sum(gaps))
+    history_ms = incumbent[2][:HISTORY]
+    limit_ms = slow_limit_ms(history_ms[~np.isnan(history_ms)].tolist())
+    canary = draw_signals(draw_answers(rng, canary_rate, len(gaps)), limit_ms)
+    return min(
+        requests_to_trip(MARGINS[signal], outcomes, canary[signal], gaps)
+        for signal, outcomes in draw_signals(incumbent, limit_ms).items()
+    )
+
+
+def requests_to_trip(margin, incumbent, canary, gaps):
+    history = [bad for bad in incumbent[:HISTORY] if bad is not None]
+    guard = Guard(margin=margin, incumbent_bad=sum(history), incumbent_of=len(history))
+    seen = HISTORY
+    for number, (gap, canary_bad) in enumerate(zip(gaps, canary, strict=True), 1):
+        if gap:
+            for bad in incumbent[seen : seen + gap]:
+                if bad is not None:
+                    guard.observe_incumbent(bad)
+            seen += gap
+        if canary_bad is not None and guard.observe_candidate(canary_bad):
+            return number
+    return math.inf
+
+
+def is_rolled_back(rng, rate):
+    return requests_to_rollback(rng, rate, rate) < math.inf
+
+
+def percent(results):
+    return 100 * statistics.fmean(results)
+
+
+def ninety_ninth(results):
+    return sorted(results)[math.ceil(0.99 * len(results)) - 1]
+
+
+PASSES = ("% of runs that ever pass", percent, ever_passes)
+FAILS_AFTER = ("median pairs to fail", statistics.median, pairs_to_fail)
+PASSES_AFTER = ("median pairs to pass", statistics.median, pairs_to_pass)
+ALL_PASS_AFTER = ("median pairs to pass all", statistics.median, pairs_to_pass_every_check)
+ALERTS_AFTER = ("median requests to alert", statistics.median, requests_to_alert)
+FALSE_ALERTS = ("false alerts per 100,000", statistics.fmean, false_alerts_per_100_000)
+ROLLED_BACK = ("% of rollouts rolled back", percent, is_rolled_back)
+TRIPS_AFTER = ("median requests to trip", statistics.median, requests_to_rollback)
+TRIPS_BY = ("p99 of requests to trip", ninety_ninth, requests_to_rollback)
+
+# The case, what is measured, the rates it is run with, and the most that the figure may be.
+ROWS = [
+    ("On the margin: 7% against 2%", PASSES, (0.07, 0.02), 5),
+    ("On the margin: 29% against 24%", PASSES, (0.29, 0.24), 5),
+    ("22% empty against 2%", PASSES, (0.22, 0.02), 0),
+    ("22% empty against 2%", FAILS_AFTER, (0.22, 0.02), 55),
+    ("80% empty against 24%", FAILS_AFTER, (0.80, 0.24), 15),
+    ("Both 2% empty", PASSES_AFTER, (0.02,), 160),
+    ("Both 24% empty", PASSES_AFTER, (0.24,), 1100),
+    ("Equal candidate, default checks", ALL_PASS_AFTER, (), 350),
+    ("Live jump from 2% to 80%", ALERTS_AFTER, (0.02, 0.80), 6),
+    ("Live jump from 24% to 100%", ALERTS_AFTER, (0.24, 1.0), 10),
+    ("Steady 2%", FALSE_ALERTS, (0.02,), 2),
+    ("Steady 24%", FALSE_ALERTS, (0.24,), 2),
+    ("Equal canary, 2% empty", ROLLED_BACK, (0.02,), 5),
+    ("Equal canary, 24% empty", ROLLED_BACK, (0.24,), 5),
+    ("Canary 100% empty against 2%", TRIPS_AFTER, (1.0, 0.02), 10),
+    ("Canary 100% empty against 24%", TRIPS_AFTER, (1.0, 0.24), 10),
+    ("Canary 100% empty against 24%", TRIPS_BY, (1.0, 0.24), 15),
+    # Milder faults have no target. They show what the detectors' caution costs.
+    ("Live jump from 2% to 22%", ALERTS_AFTER, (0.02, 0.22), None),
+    ("Canary 22% empty against 2%", TRIPS_AFTER, (0.22, 0.02), None),
+    ("Canary 12% empty against 2%", TRIPS_AFTER, (0.12, 0.02), None),
+]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=5000, help="runs a row (default: 5000)")
+    runs = parser.parse_args().runs
+    if runs < 1:
+        parser.error(f"--runs is {runs}. Give 1 or more.")
+    print(f"{runs:,} runs a row\n\n{'Case':<33}{'Measure':<27}{'Figure':>8}{'At most':>9}")
+    missed = False
+    for seed, (case, (measure, summarize, simulate), rates, target) in enumerate(ROWS):
+        run = partial(simulate, np.random.default_rng(seed), *rates)
+        figure = summarize([run() for _ in range(runs)])
+        line = f"{case:<33}{measure:<27}{round(figure, 2):>8g}"
+        if target is not None:
+            missed |= figure > target
+            line += f"{target:>9}  {'missed' if figure > target else 'met'}"
+        print(line, flush=True)
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
