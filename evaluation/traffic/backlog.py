@@ -20,8 +20,7 @@ _KEEP_S = 86_400
 # Requests that arrived this close together share a row.
 _SLOT_S = 0.25
 # One take, so that an evaluator that is catching up holds no lock for long.
-_TAKE_ROWS = 1000
-_TAKE_OBSERVATIONS = 5000
+FULL_TAKE = 2000
 
 _decode = msgspec.msgpack.Decoder(list[Observation]).decode
 
@@ -42,11 +41,8 @@ def push(db: sa.Connection, route: str, observations: Iterable[Observation]) -> 
     db.execute(backlog.insert(), rows)
 
 
-def oldest_waiting(db: sa.Connection, route: str) -> float | None:
-    oldest: float | None = db.scalar(
-        sa.select(sa.func.min(backlog.c.last_at)).where(backlog.c.route == route)
-    )
-    return oldest
+def waiting_routes(db: sa.Connection) -> set[str]:
+    return set(db.scalars(sa.select(backlog.c.route).distinct()))
 
 
 def take(db: sa.Connection, route: str, arrived_by: float) -> list[Observation]:
@@ -56,11 +52,13 @@ def take(db: sa.Connection, route: str, arrived_by: float) -> list[Observation]:
         sa.select(backlog.c.id, backlog.c.size)
         .where(backlog.c.route == route, backlog.c.last_at <= arrived_by)
         .order_by(backlog.c.last_at)
-        .limit(_TAKE_ROWS)
+        .limit(FULL_TAKE)
     ).all():
-        if total < _TAKE_OBSERVATIONS:
+        if total < FULL_TAKE:
             ids.append(row.id)
             total += row.size
+    if not ids:
+        return []
     taken = db.scalars(
         backlog.delete().where(backlog.c.id.in_(ids)).returning(backlog.c.observations)
     )

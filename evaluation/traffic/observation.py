@@ -20,7 +20,8 @@ class Conduct(Struct, array_like=True, gc=False):
     empty: bool | None = None
     # Until the first output of a stream, or else the whole answer.
     wait_ms: float | None = None
-    lost: bool = False
+    # How long it had run when another variant won.
+    lost_after_ms: float | None = None
     # It was assigned and never tried, because its breaker was open.
     skipped: bool = False
     # Our own key or credit was turned down.
@@ -72,8 +73,10 @@ def observe(record: RequestRecord, keyed_hash: Callable[[str], str]) -> Observat
 def _first_try(attempt: AttemptRecord, record: RequestRecord) -> Conduct:
     if attempt.outcome in COMPLETED:
         return Conduct(attempt.fingerprint, attempt.outcome in FAILED)
-    if attempt.outcome not in FAILED:
-        return Conduct(attempt.fingerprint, lost=attempt.outcome is Outcome.LOST)
+    if attempt.outcome is Outcome.LOST:
+        return Conduct(attempt.fingerprint, lost_after_ms=attempt.latency_ms)
+    if attempt.outcome is Outcome.CANCELLED:
+        return Conduct(attempt.fingerprint)
     # If another variant could answer it, the request was not the problem.
     if attempt.cause is Cause.REQUEST and not any(a.outcome in COMPLETED for a in record.attempts):
         return Conduct(attempt.fingerprint)

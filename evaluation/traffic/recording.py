@@ -65,7 +65,9 @@ def record_feedback(store: Store, items: Sequence[Feedback]) -> None:
         if rows:
             db.execute(upsert(db, feedback_inbox).values(tries=0).on_conflict_do_nothing(), rows)
     if len(rows) < len(items):
-        log.warning("feedback_dropped", count=len(items) - len(rows))
+        log.warning(
+            "feedback_dropped", reason="malformed_or_inbox_full", count=len(items) - len(rows)
+        )
 
 
 def record_flag_shares(store: Store, route: str, percents: Mapping[str, float]) -> None:

@@ -113,7 +113,7 @@ class Rollup(Struct):
             tally.judged += 1
             tally.failed += own.failed
             tally.skipped += own.skipped
-        tally.lost += own.lost
+        tally.lost += own.lost_after_ms is not None
         for attempt in record.attempts:
             if attempt.fingerprint == own.fingerprint and attempt.outcome in COMPLETED:
                 tally.completed += 1

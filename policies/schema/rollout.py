@@ -21,7 +21,7 @@ def _feedback_name(name: str) -> str:
 class FeedbackGuard(Section):
     bad: bool = Field(description="The value that is a complaint: true for `none_match`")
     margin_points: float = Field(
-        5, gt=0, lt=100, description="How many more complaints per 100 answers are tolerated"
+        5, gt=0, lt=100, description="How many more complaints per 100 replies are tolerated"
     )
 
 

@@ -1,0 +1,60 @@
+"""A row for each recent request: who served it, for feedback, and who sent it, for shares."""
+
+from collections.abc import Sequence
+
+import sqlalchemy as sa
+
+from evaluation.store.database import upsert
+from evaluation.traffic.observation import Observation
+from evaluation.traffic.tables import recent_requests
+
+MAX_PER_ROUTE = 1_000_000
+KEEP_S = 7 * 86_400
+# Shares by people are counted over this many of the latest requests.
+PEOPLE_AMONG = 20_000
+# One transaction's worth, so that gateways do not wait on a large erasure.
+_PRUNE_ROWS = 10_000
+
+_column = recent_requests.c
+
+
+def remember(db: sa.Connection, route: str, observations: Sequence[Observation]) -> None:
+    rows = [
+        {
+            "id": each.request_id,
+            "route": route,
+            "at": each.at,
+            "assigned": each.own.fingerprint,
+            "served_by": each.served_by,
+            "person": each.person,
+        }
+        for each in observations
+    ]
+    if rows:
+        db.execute(upsert(db, recent_requests).on_conflict_do_nothing(), rows)
+
+
+def forget(db: sa.Connection, route: str, kept: int, now: float) -> int:
+    """Erases the oldest past the limits, given how many are `kept`. Returns how many went."""
+    oldest = sa.select(_column.id).where(_column.route == route).order_by(_column.at)
+    if kept > MAX_PER_ROUTE:
+        oldest = oldest.limit(min(kept - MAX_PER_ROUTE, _PRUNE_ROWS))
+    else:
+        oldest = oldest.where(_column.at < now - KEEP_S).limit(_PRUNE_ROWS)
+    return db.execute(recent_requests.delete().where(_column.id.in_(oldest))).rowcount
+
+
+def count_assigned(db: sa.Connection, route: str, since: float) -> dict[str, tuple[int, int]]:
+    """Requests and distinct people by fingerprint, among the latest requests."""
+    latest = (
+        sa.select(_column.assigned, _column.person)
+        .where(_column.route == route, _column.at >= since)
+        .order_by(_column.at.desc())
+        .limit(PEOPLE_AMONG)
+        .subquery()
+    )
+    counts = sa.select(
+        latest.c.assigned, sa.func.count(), sa.func.count(latest.c.person.distinct())
+    )
+    rows = db.execute(counts.group_by(latest.c.assigned))
+    return {fingerprint: (requests, people) for fingerprint, requests, people in rows}

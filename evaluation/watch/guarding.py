@@ -1,0 +1,247 @@
+"""Decides whether a guarded variant is to blame.
+
+The statistics say when it is worse than the incumbent has been. That is not yet blame: the provider
+may be down, or the questions harder, and then the incumbent does no better when it is asked to
+rescue. So beside each detector runs the evidence that the incumbent shares the trouble. A trip
+while that stands, or while the incumbent is failing, starts the detector again and only alerts.
+"""
+
+import math
+
+from msgspec import Struct, field
+
+from evaluation.statistics.cusum import weigh
+from evaluation.statistics.guard import Guard as Detector
+from evaluation.statistics.slowness import slow_limit_ms
+from evaluation.statistics.summaries import percentile
+from evaluation.traffic.feedback import Remark
+from evaluation.traffic.observation import Conduct, Observation
+from evaluation.watch.history import (
+    EMPTY,
+    FAILURE,
+    LATENCY,
+    History,
+    Rate,
+    Timing,
+    feedback_signal,
+    timing_of,
+)
+from policies.ledger.state import Guard
+from policies.schema.route import Route
+
+_SHARED_ODDS = 4.0
+_SHARED_EVIDENCE = 10.0
+_MOST_SHARED_EVIDENCE = 1000.0
+# With this much evidence against it, a variant waits at its step until the doubt is settled.
+_DOUBT_EVIDENCE = 30.0
+# A shared fault is over when both of these have passed without a trip.
+_CALM_REQUESTS = 50
+_CALM_S = 60
+
+
+class Trip(Struct, frozen=True):
+    """The evidence that goes on the record."""
+
+    check: str
+    bad: int
+    of: int
+    incumbent_bad: int
+    incumbent_of: int
+    margin_points: float
+
+
+class Check(Struct):
+    detector: Detector
+    shared: float = 1.0
+
+    @property
+    def is_shared(self) -> bool:
+        return self.shared >= _SHARED_EVIDENCE
+
+    @property
+    def is_in_doubt(self) -> bool:
+        detector = self.detector
+        return max(detector.slight, detector.mild, detector.steep) >= _DOUBT_EVIDENCE
+
+    def observe(self, bad: bool, incumbent_too: bool) -> bool:
+        # Whatever it would have said to the other requests, the incumbent was bad on these.
+        both = bad and incumbent_too
+        if both or self.shared > 1:
+            shared = weigh(self.shared, both, self.detector.tolerated_rate(), _SHARED_ODDS)
+            self.shared = min(shared, _MOST_SHARED_EVIDENCE)
+        return self.detector.observe_candidate(bad)
+
+    def restart(self) -> None:
+        old = self.detector
+        self.detector = Detector(
+            margin=old.margin,
+            assumed_rate=old.assumed_rate,
+            incumbent_bad=old.incumbent_bad,
+            incumbent_of=old.incumbent_of,
+            incumbent_recent_rate=old.incumbent_recent_rate,
+        )
+
+
+class Pace(Struct, frozen=True):
+    """The incumbent's speed on one kind of request, fixed before the answers that it judges."""
+
+    slow_after_ms: float = math.inf
+    p95_ms: float = 0
+
+    def is_slow(self, timing: Timing | None) -> bool | None:
+        if timing is None:
+            return None
+        if timing.lost:
+            # A hedge that starts early also beats attempts as quick as the incumbent's.
+            return timing.ms > min(self.p95_ms, self.slow_after_ms) or None
+        return timing.ms > self.slow_after_ms
+
+
+class Guarding(Struct):
+    """The state of one of the ledger's guards."""
+
+    against: str
+    since: float
+    # The variant's requests since its step, or its guard, began.
+    counted_from: float
+    requests: int = 0
+    checks: dict[str, Check] = field(default_factory=dict)
+    plain_pace: Pace = Pace()
+    stream_pace: Pace = Pace()
+    # What its open breaker counts as. None if it opened in an outage of every variant.
+    breaker_check: str | None = FAILURE
+    blamed: Trip | None = None
+    # The latest trip that the incumbent shared, until things are calm again.
+    excused: Trip | None = None
+    excused_at: float = 0
+    calm_requests: int = 0
+
+    @property
+    def may_advance(self) -> bool:
+        in_doubt = any(check.is_in_doubt for check in self.checks.values())
+        return not (self.blamed or self.excused or in_doubt)
+
+    def pace(self, streamed: bool) -> Pace:
+        return self.stream_pace if streamed else self.plain_pace
+
+    def follow(self, guard: Guard, route: Route, incumbent: History) -> None:
+        """Brings the checks into line with the policy, which may change during a rollout."""
+        limit_ms = route.gate.slow_after_ms
+        self.plain_pace = _pace(self.plain_pace, incumbent.plain_timings, limit_ms)
+        self.stream_pace = _pace(self.stream_pace, incumbent.stream_timings, limit_ms)
+        margins = {
+            EMPTY: route.gate.empty_margin_points,
+            FAILURE: route.gate.failure_margin_points,
+            LATENCY: route.gate.slow_margin_points,
+        } | {feedback_signal(name): it.margin_points for name, it in route.rollout.feedback.items()}
+        self.checks = {
+            name: self.checks.get(name) or self._new_check(name, route, incumbent)
+            for name in margins
+            if name not in guard.waived
+        }
+        for name, check in self.checks.items():
+            check.detector.margin = margins[name] / 100
+
+    def observe_incumbent(self, observation: Observation, incumbent: History) -> None:
+        for name, bad in self._faults(observation.own, observation.streamed).items():
+            if name in self.checks and not (name == FAILURE and incumbent.is_down):
+                self.checks[name].detector.observe_incumbent(bad)
+
+    def observe(self, observation: Observation, incumbent: History, is_repeat: bool) -> None:
+        """A request assigned to the guarded variant."""
+        own = observation.own
+        rescue = next((it for it in observation.rescuers if it.fingerprint == self.against), None)
+        theirs = self._faults(rescue, observation.streamed, is_rescue=True) if rescue else {}
+        if own.locked_out and not observation.served_by:
+            theirs[FAILURE] = True
+        faults = self._faults(own, observation.streamed)
+        if own.skipped:
+            faults = {self.breaker_check: True} if self.breaker_check else {}
+        if own.empty and is_repeat and theirs.get(EMPTY) is not False:
+            # Someone who asks again what no variant can answer adds no evidence.
+            return
+        for name, bad in faults.items():
+            self._weigh(name, bad, theirs.get(name, False), incumbent, observation.at)
+        if not own.skipped:
+            self._note_breaker(own, theirs, incumbent)
+        if faults:
+            self._count(observation.at)
+
+    def hear(self, remark: Remark, is_complaint: bool, incumbent: History) -> None:
+        """Feedback on an answer of the guarded variant, or of the incumbent."""
+        name = feedback_signal(remark.name)
+        if remark.served_by != self.against:
+            self._weigh(name, is_complaint, False, incumbent, remark.at)
+        elif name in self.checks:
+            self.checks[name].detector.observe_incumbent(is_complaint)
+
+    def _faults(self, conduct: Conduct, streamed: bool, is_rescue: bool = False) -> dict[str, bool]:
+        timing = timing_of(conduct)
+        if timing and is_rescue:
+            # A hedge that loses started late, so only its time can show that it was slow.
+            timing = Timing(timing.ms, lost=False)
+        slow = self.pace(streamed).is_slow(timing)
+        faults = ((EMPTY, conduct.empty), (FAILURE, conduct.failed), (LATENCY, slow))
+        return {name: bad for name, bad in faults if bad is not None}
+
+    def _weigh(self, name: str, bad: bool, theirs: bool, incumbent: History, at: float) -> None:
+        check = self.checks.get(name)
+        if self.blamed or check is None or not check.observe(bad, theirs):
+            return
+        seen = check.detector
+        trip = Trip(
+            name,
+            seen.suspect_bad,
+            seen.suspect_of,
+            seen.incumbent_bad,
+            seen.incumbent_of,
+            round(seen.margin * 100, 6),
+        )
+        if check.is_shared or incumbent.is_failing or (name == FAILURE and theirs):
+            check.restart()
+            self.excused, self.excused_at, self.calm_requests = trip, at, 0
+        else:
+            self.blamed = trip
+
+    def _note_breaker(self, own: Conduct, theirs: dict[str, bool], incumbent: History) -> None:
+        """A breaker stays open after an outage has ended, for longer on some workers."""
+        if own.lost_after_ms is not None:
+            self.breaker_check = None if theirs.get(LATENCY) else LATENCY
+        elif own.failed:
+            check = self.checks.get(FAILURE)
+            is_outage = theirs.get(FAILURE) or incumbent.is_down or (check and check.is_shared)
+            self.breaker_check = None if is_outage else FAILURE
+
+    def _count(self, at: float) -> None:
+        if self.excused is None:
+            self.requests += at >= self.counted_from
+            return
+        self.calm_requests += 1
+        if self.calm_requests >= _CALM_REQUESTS and at >= self.excused_at + _CALM_S:
+            self.excused = None
+
+    def _new_check(self, name: str, route: Route, incumbent: History) -> Check:
+        usual = incumbent.rates.get(name, Rate())
+        if name == LATENCY:
+            slow = [
+                self.pace(streamed).is_slow(timing)
+                for streamed in (False, True)
+                for timing in incumbent.timings(streamed)
+            ]
+            usual = Rate(slow.count(True), len(slow) - slow.count(None))
+        detector = Detector(margin=0, incumbent_bad=usual.yes, incumbent_of=usual.of)
+        for feedback_name, settings in route.rollout.feedback.items():
+            if name == feedback_signal(feedback_name):
+                # Most of the people who bother to reply may well complain.
+                detector.assumed_rate = 1
+                detector.incumbent_bad = usual.yes if settings.bad else usual.of - usual.yes
+        return Check(detector)
+
+
+def _pace(known: Pace, timings: list[Timing], slow_after_ms: float | None) -> Pace:
+    if known.p95_ms:
+        return Pace(slow_after_ms or known.slow_after_ms, known.p95_ms)
+    completed_ms = [timing.ms for timing in timings if not timing.lost]
+    learned_ms = slow_limit_ms(completed_ms)
+    p95_ms = percentile(completed_ms, 95) if learned_ms else None
+    return Pace(slow_after_ms or learned_ms or math.inf, p95_ms or 0)

@@ -1,0 +1,87 @@
+"""One pass of the watch over one route. Taking observations, counting them, and raising what they
+show are one transaction, so each counts once however many evaluators run or crash."""
+
+import sqlalchemy as sa
+import structlog
+
+from evaluation.ledger.reading import history
+from evaluation.ledger.storage import load_ledgers
+from evaluation.store.database import Store
+from evaluation.traffic import backlog, recent, rollups
+from evaluation.traffic.feedback import count_feedback, take_feedback
+from evaluation.watch.alerts import ROLLBACK_SHOWN_S, AlertKind, due_alerts, replace_alerts
+from evaluation.watch.moves import make_moves
+from evaluation.watch.notices import Notice, enqueue
+from evaluation.watch.state import RouteState, lock_state, save_state
+from policies.ledger.changes import Kind
+from policies.ledger.standing import Standing, standing_of
+from policies.schema.route import Route
+
+_ROLLBACKS_SHOWN = 10
+
+log = structlog.get_logger()
+
+
+def watch_route(store: Store, name: str, route: Route, now: float, has_feedback: bool) -> bool:
+    """Returns whether there may be more to do at once."""
+    with store.write(lock=rollups.LOCK if has_feedback else None) as db:
+        state = lock_state(db, name)
+        # Read under the state's lock, so that no evaluator follows an older ledger than the last.
+        ledger = load_ledgers(db, [name]).get(name)
+        if ledger is None:
+            return False
+        standing = standing_of(ledger, name, route)
+        state.follow(standing, route, now)
+        observations = backlog.take(db, name, arrived_by=now - state.settle_s)
+        state.absorb(observations, standing, route)
+        recent.remember(db, name, observations)
+        if has_feedback:
+            _hear_feedback(db, name, route, state, now)
+        state.requests_kept -= recent.forget(db, name, state.requests_kept, now)
+        save_state(db, name, state)
+        notices = _update_alerts(store, db, name, route, standing, state, now)
+    for notice in notices:
+        alert = notice.alert
+        fields = {"route": name, "kind": alert.kind.value, "variant": alert.variant}
+        if notice.firing:
+            log.warning("alert_raised", **fields, message=alert.message)
+        else:
+            log.info("alert_cleared", **fields)
+    moved = make_moves(store, name, route, standing, state, now)
+    return moved or len(observations) >= backlog.FULL_TAKE
+
+
+def _hear_feedback(
+    db: sa.Connection, name: str, route: Route, state: RouteState, now: float
+) -> None:
+    remarks = take_feedback(db, name, now)
+    heard = [remark for remark in remarks if state.hear(remark, route)]
+    count_feedback(db, name, heard)
+    if dropped := len(remarks) - len(heard):
+        log.warning("feedback_dropped", reason="too_many_names", route=name, count=dropped)
+
+
+def _update_alerts(
+    store: Store,
+    db: sa.Connection,
+    name: str,
+    route: Route,
+    standing: Standing,
+    state: RouteState,
+    now: float,
+) -> list[Notice]:
+    rollbacks = []
+    if any(at > now - ROLLBACK_SHOWN_S for at in standing.rolled_back_at.values()):
+        rollbacks = history(store, name, kinds=[Kind.ROLLED_BACK], limit=_ROLLBACKS_SHOWN)
+    due = list(due_alerts(name, route, standing, state, rollbacks, now))
+    raised, cleared = replace_alerts(db, name, due)
+    notices = [Notice(alert, firing=True, at=now) for alert in raised]
+    # A rollback is an event. That it is no longer shown is no news.
+    notices += [
+        Notice(alert, firing=False, at=now)
+        for alert in cleared
+        if alert.kind is not AlertKind.ROLLED_BACK
+    ]
+    for notice in notices:
+        enqueue(db, notice)
+    return notices
