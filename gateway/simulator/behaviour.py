@@ -49,7 +49,7 @@ class Latency(Section):
 
     @classmethod
     def with_plain_keys(cls, typed: Any) -> Any:
-        is_constant = isinstance(typed, int | float | str)
+        is_constant = type(typed) in (int, float, str)
         return super().with_plain_keys({"median": typed} if is_constant else typed)
 
     @model_validator(mode="after")

@@ -30,11 +30,19 @@ def endpoints_body(model_id: str, model: Model) -> JsonObject:
 
 def key_body(billed_usd: float) -> JsonObject:
     periods = ("usage", "usage_daily", "usage_weekly", "usage_monthly")
-    data = {
+    data: JsonObject = {
         "label": "simulated",
         **dict.fromkeys(("limit", "limit_remaining", "limit_reset")),
         **dict.fromkeys(periods, billed_usd),
-        "is_free_tier": False,
+        **{f"byok_{period}": 0 for period in periods},
+        **dict.fromkeys(("creator_user_id", "organization_id", "workspace_id")),
+        **dict.fromkeys(("is_free_tier", "is_management_key", "is_provisioning_key"), False),
+        "include_byok_in_limit": False,
+        "allowed_data_regions": [],
+        "budgets": [],
+        "effective_budget": None,
+        "free_model_daily_requests": {"limit": 1000, "used": 0, "remaining": 1000},
+        "rate_limit": {"requests": -1, "interval": "10s", "note": ""},
     }
     return {"data": data}
 
@@ -77,6 +85,7 @@ def _listing(model_id: str, model: Model) -> JsonObject:
             "max_completion_tokens": model.max_completion_tokens,
             "is_moderated": False,
         },
+        "endpoints": ["/chat/completions", "/responses", "/messages"],
         "default_parameters": {},
         "per_request_limits": None,
         "supported_voices": None,
@@ -95,11 +104,13 @@ def _endpoint(model_id: str, endpoint: Endpoint) -> JsonObject:
         "context_length": endpoint.context_length,
         "max_completion_tokens": endpoint.max_completion_tokens,
         "supported_parameters": endpoint.supported_parameters,
-        "supports_implicit_caching": False,
+        "supports_tool_choice": dict.fromkeys(("none", "auto", "required", "function"), True),
+        **dict.fromkeys(("supports_implicit_caching", "supports_diarization"), False),
+        "native_tools": {},
         "status": 0,
         **dict.fromkeys(("uptime_last_5m", "uptime_last_30m", "uptime_last_1d"), 100),
         **dict.fromkeys(("latency_last_30m", "throughput_last_30m")),
-        **dict.fromkeys(("quantization", "max_prompt_tokens")),
+        **dict.fromkeys(("quantization", "max_prompt_tokens", "service_tier")),
     }
 
 

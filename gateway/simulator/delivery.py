@@ -13,6 +13,8 @@ from policies.jsonio import JsonObject
 
 _PADDING = b"\n         \n"
 _COMMENT = b": OPENROUTER PROCESSING\n\n"
+# One capture of Messages names this event `data`, which makes the anthropic SDK raise.
+_DONE = b"data: [DONE]\n\n"
 _BREAKS = (Fault.STALL, Fault.SILENCE, Fault.DROP)
 
 
@@ -98,7 +100,7 @@ class Delivery:
                 await self._emit(*self.wire.part_end(index, part))
         if said is None:
             await self._emit(*self.wire.closing(self.reply))
-            await self.connection.write(self.wire.done, last=True)
+            await self.connection.write(_DONE, last=True)
         else:
             await self._break_stream(said)
 

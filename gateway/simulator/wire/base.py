@@ -32,8 +32,6 @@ class Wire(ABC):
     model: str
     provider: str
 
-    done = b"data: [DONE]\n\n"
-
     @abstractmethod
     def body(self, reply: Reply) -> JsonObject: ...
 

@@ -33,8 +33,6 @@ _ERROR_CLASSES = {
 
 
 class Messages(Wire):
-    done = b"event: data\ndata: [DONE]\n\n"
-
     def body(self, reply: Reply) -> JsonObject:
         return {
             **self._blank_message(),
