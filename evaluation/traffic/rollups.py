@@ -93,6 +93,21 @@ def read_total(db: sa.Connection, route: str, period: Period, now: float) -> Rol
     return total
 
 
+def usual_rate(db: sa.Connection, route: str, now: float) -> tuple[float, float]:
+    """Requests per second, and over how many seconds: a month, or since the first request."""
+    requests, began = 0, now
+    # The shortest period that holds them all dates the first most exactly.
+    for period in Period:
+        counts = {
+            start: sum(tally.assigned for tally in rollup.variants.values())
+            for start, rollup in read_rollups(db, route, period, now).items()
+        }
+        if sum(counts.values()) > requests:
+            requests, began = sum(counts.values()), min(counts)
+    over_s = max(now - began, Period.HOUR.span_s)
+    return requests / over_s, over_s
+
+
 _SPANS_S = [period.span_s for period in Period]
 _STORED = sa.select(rollups).where(
     rollups.c.route == sa.bindparam("route"),

@@ -58,6 +58,8 @@ class Tally(Struct, omit_defaults=True):
     serving_estimated_usd: float = 0
     hedging_billed_usd: float = 0
     hedging_estimated_usd: float = 0
+    # Attempts whose cost could not even be estimated. They were not free.
+    unpriced: int = 0
     # By name, for the requests that it served.
     feedback_given: dict[str, int] = field(default_factory=dict)
     feedback_yes: dict[str, int] = field(default_factory=dict)
@@ -134,6 +136,7 @@ class Rollup(Struct):
         tally = self.of(attempt.fingerprint, attempt.variant)
         tally.input_tokens += attempt.input_tokens
         tally.output_tokens += attempt.output_tokens
+        tally.unpriced += attempt.cost_is_estimate and not attempt.cost_usd
         # Hedging costs whatever was spent on the side of a race that the caller never saw.
         if not served and (attempt.outcome is Outcome.LOST or attempt.role is Role.HEDGE):
             if attempt.cost_is_estimate:

@@ -8,7 +8,7 @@ import anyio
 import structlog
 from anyio import to_thread
 
-from evaluation.store.database import Store, StoreError
+from evaluation.store.database import Store, StoreError, store_problem
 from evaluation.traffic.backlog import waiting_routes
 from evaluation.traffic.feedback import postpone_unmatched, routes_with_feedback
 from evaluation.watch import notices
@@ -38,7 +38,7 @@ async def run_watch(store: Store, current_policy: Callable[[], Policy], notify: 
             try:
                 busy = await to_thread.run_sync(tick, store, current_policy(), time.time(), sweep)
             except StoreError as error:
-                log.warning("watch_store_failed", error=type(error).__name__)
+                log.warning("store_unavailable", work="watch", cause=store_problem(error))
                 await anyio.sleep(_AFTER_FAILURE_S)
             else:
                 await anyio.sleep(0 if busy else _TICK_S)

@@ -9,12 +9,12 @@ from pydantic import AfterValidator, Field, field_validator
 from policies.documents import Section, WholePercent
 
 # A name is stored and shown, so it must not be room for a user's own words.
-FEEDBACK_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9 _.-]{0,63}")
+FEEDBACK_NAME = re.compile(r"\w[\w .'-]{0,63}")
 
 
 def _feedback_name(name: str) -> str:
     if not FEEDBACK_NAME.fullmatch(name):
-        raise ValueError("Use up to 64 letters, digits, spaces and - _ . only")
+        raise ValueError("Use up to 64 letters, digits, spaces and - _ . ' only")
     return name
 
 

@@ -1,0 +1,85 @@
+"""Turns stored counts into rates, for a report or for each point of a chart."""
+
+from msgspec import Struct
+
+from evaluation.statistics.verdict import Count
+from evaluation.status.report import FeedbackRate, Figures, Latency, Spend
+from evaluation.store.database import Store
+from evaluation.traffic.rollups import Period, read_rollups
+from evaluation.traffic.tally import Histogram, Rollup, Tally, quantile_ms
+from policies.outcome import COMPLETED, FAILED, UNANSWERED, Outcome
+
+
+class VariantSeries(Struct, frozen=True):
+    name: str
+    fingerprint: str
+    points: list[Figures | None]
+
+
+class Series(Struct, frozen=True):
+    """Each list has an entry for each of `starts`: None where there was no traffic."""
+
+    span_s: int
+    starts: list[int]
+    total: list[Figures | None]
+    variants: list[VariantSeries]
+
+
+def read_series(store: Store, route: str, period: Period, now: float) -> Series:
+    with store.read() as db:
+        found = read_rollups(db, route, period, now)
+    starts = list(period.starts(now))
+    buckets = [found.get(start, Rollup()) for start in starts]
+    names = {key: it.name for bucket in buckets for key, it in bucket.variants.items() if it.name}
+    return Series(
+        period.span_s,
+        starts,
+        [figures_of(bucket.total()) if bucket.variants else None for bucket in buckets],
+        [
+            VariantSeries(name, key, [_point(bucket.variants.get(key)) for bucket in buckets])
+            for key, name in names.items()
+        ],
+    )
+
+
+def figures_of(tally: Tally) -> Figures:
+    def seen(outcomes: frozenset[Outcome]) -> int:
+        return sum(tally.seen.get(outcome, 0) for outcome in outcomes)
+
+    requests = tally.assigned
+    return Figures(
+        requests=requests,
+        served=tally.served,
+        empty=Count(tally.empty, tally.completed),
+        failed=Count(tally.failed, tally.judged),
+        skipped=tally.skipped,
+        lost=Count(tally.lost, requests),
+        latency=_latency(tally.answer_ms),
+        first_output=_latency(tally.first_output_ms),
+        users_empty=Count(seen(UNANSWERED), seen(COMPLETED)),
+        users_failed=Count(seen(FAILED), seen(COMPLETED | FAILED)),
+        users_latency=_latency(tally.seen_ms),
+        rescued=Count(tally.rescued, requests),
+        hedged=Count(tally.hedged, requests),
+        hedges_won=Count(tally.hedges_won, tally.hedged),
+        input_tokens=tally.input_tokens,
+        output_tokens=tally.output_tokens,
+        serving=Spend(tally.serving_billed_usd, tally.serving_estimated_usd),
+        hedging=Spend(tally.hedging_billed_usd, tally.hedging_estimated_usd),
+        unpriced=tally.unpriced,
+        feedback=[
+            FeedbackRate(name, Count(tally.feedback_yes[name], given), Count(given, tally.served))
+            for name, given in sorted(tally.feedback_given.items())
+        ],
+    )
+
+
+def _point(tally: Tally | None) -> Figures | None:
+    return figures_of(tally) if tally else None
+
+
+def _latency(histogram: Histogram) -> Latency | None:
+    p50_ms, p95_ms = quantile_ms(histogram, 0.5), quantile_ms(histogram, 0.95)
+    if p50_ms is None or p95_ms is None:
+        return None
+    return Latency(p50_ms, p95_ms, sum(histogram.values()))

@@ -1,0 +1,185 @@
+"""The status report. Each rate keeps both of its counts, and no data is None, never a zero."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from evaluation.shadow.trials import Buckets, Stop
+from evaluation.statistics.verdict import Count
+from evaluation.traffic.rollups import Period
+from evaluation.watch.alerts import Alert
+from policies.ledger.standing import AskedIn
+
+
+class Part(StrEnum):
+    PRIMARY = "primary"
+    ARM = "arm"
+    # A rollout's variant, until it has taken over.
+    CANARY = "canary"
+    FALLBACK = "fallback"
+    # It had traffic in the period, and has none now.
+    FORMER = "former"
+
+
+class Evidence(StrEnum):
+    """What is known of a fallback, which no gate has to pass."""
+
+    ADMITTED = "admitted"
+    SHADOWED = "shadowed"
+    ROLLED_BACK = "rolled_back"
+    NONE = "none"
+
+
+class Latency(Struct, frozen=True):
+    p50_ms: float
+    p95_ms: float
+    of: int
+
+
+class Spend(Struct, frozen=True):
+    billed_usd: float
+    estimated_usd: float
+
+
+class FeedbackRate(Struct, frozen=True):
+    name: str
+    yes: Count
+    # Out of the requests served.
+    responses: Count
+
+
+class Figures(Struct, frozen=True):
+    """A variant, or a whole route, over some time."""
+
+    requests: int
+    served: int
+    # The assigned variant's own work, before any rescue. Refusals are empty.
+    empty: Count
+    failed: Count
+    # Requests that went elsewhere because its breaker was open. They are part of `failed`.
+    skipped: int
+    lost: Count
+    latency: Latency | None
+    first_output: Latency | None
+    # What the callers got. Those who left first are not counted.
+    users_empty: Count
+    users_failed: Count
+    users_latency: Latency | None
+    rescued: Count
+    hedged: Count
+    hedges_won: Count
+    input_tokens: int
+    output_tokens: int
+    serving: Spend
+    hedging: Spend
+    # Attempts of unknown cost, which neither amount includes.
+    unpriced: int
+    feedback: list[FeedbackRate]
+
+
+class Share(Struct, frozen=True):
+    """Observed among the latest requests since the shares last changed."""
+
+    # None while a PostHog flag has not been read.
+    intended_percent: float | None
+    by_requests: Count
+    # Someone who met two variants is counted under both.
+    by_people: Count
+
+
+class VariantStatus(Struct, frozen=True):
+    name: str
+    fingerprint: str
+    model: str | None
+    part: Part
+    figures: Figures
+    # For those that are assigned requests.
+    share: Share | None
+    # For fallbacks.
+    evidence: Evidence | None
+
+
+class GuardStatus(Struct, frozen=True):
+    variant: str
+    against: str
+    since: float
+    requests: Count
+    # Checks that cannot roll it back.
+    waived: tuple[str, ...]
+    # It looks worse than it may be, so it waits where it is.
+    in_doubt: bool
+
+
+class RolloutStatus(Struct, frozen=True):
+    guard: GuardStatus
+    steps_percent: tuple[int, ...]
+    percent: int
+    is_watching: bool
+
+
+class HeldStatus(Struct, frozen=True):
+    name: str
+    asked_in: AskedIn
+    missing: str
+
+
+class Projection(Struct, frozen=True):
+    """The cost of 30 days of all the route's requests, at the mean cost of the trial's pairs."""
+
+    requests: int
+    # How much past traffic `requests` rests on.
+    basis_s: float
+    pairs: int
+    candidate_usd: float
+    incumbent_usd: float
+
+
+class CandidateStatus(Struct, frozen=True):
+    name: str
+    # None until an evaluator has begun its trial.
+    samples: Buckets | None
+    stop: Stop | None
+    monthly: Projection | None
+
+
+class ShadowSpend(Struct, frozen=True):
+    """For the UTC day. The estimate is the worst case of calls that are open or failed."""
+
+    today: Spend
+    cap_usd: float
+    at_cap: bool
+
+
+class RouteStatus(Struct, frozen=True):
+    name: str
+    # None for a route that no gateway has loaded.
+    primary: str | None
+    # What to do, where there is nothing to show yet.
+    next_step: str | None
+    alerts: list[Alert]
+    rollout: RolloutStatus | None
+    guarded_arms: list[GuardStatus]
+    held: list[HeldStatus]
+    # The policy's `primary`, where a promotion has since replaced it.
+    replaced_primary: str | None
+    total: Figures
+    variants: list[VariantStatus]
+    candidates: list[CandidateStatus]
+    # Sampled requests over the route's life: `kept`, or the reason why not.
+    samples: dict[str, int]
+    shadow: ShadowSpend | None
+    # Requests that no evaluator came for in time.
+    unwatched: int
+
+
+class Evaluator(Struct, frozen=True):
+    last_seen_at: float | None
+    is_running: bool
+
+
+class Status(Struct, frozen=True, kw_only=True):
+    version: int = 1
+    at: float
+    period: Period
+    evaluator: Evaluator
+    routes: list[RouteStatus]

@@ -1,0 +1,58 @@
+"""How far each candidate's trial has come, and what the candidate would cost."""
+
+from evaluation.shadow.trials import Trial, answer_rule, count_buckets, find_trial, mean_cost
+from evaluation.spend.daily import spend_today
+from evaluation.status.report import CandidateStatus, Projection, ShadowSpend, Spend
+from evaluation.store.database import Store
+from evaluation.traffic.rollups import Period, usual_rate
+from policies.ledger.standing import Standing
+from policies.schema.route import Route
+from policies.variant import Variant
+
+
+def open_trials(
+    store: Store, name: str, route: Route, standing: Standing
+) -> list[tuple[Variant, Trial | None]]:
+    if not route.shadow:
+        return []
+    asked = [*map(route.variant, route.shadow.candidates), *(it.variant for it in standing.held)]
+    candidates = {variant.fingerprint: variant for variant in asked}
+    candidates.pop(standing.incumbent.fingerprint, None)
+    rule = answer_rule(route)
+    return [
+        (variant, find_trial(store, name, standing.incumbent, variant, rule))
+        for variant in candidates.values()
+    ]
+
+
+def list_candidates(
+    store: Store, name: str, route: Route, standing: Standing, now: float
+) -> list[CandidateStatus]:
+    return [
+        CandidateStatus(
+            variant.name, count_buckets(store, trial), trial.stop, project_month(store, trial, now)
+        )
+        if trial
+        else CandidateStatus(variant.name, None, None, None)
+        for variant, trial in open_trials(store, name, route, standing)
+    ]
+
+
+def project_month(store: Store, trial: Trial, now: float) -> Projection | None:
+    cost = mean_cost(store, trial)
+    with store.read() as db:
+        per_s, basis_s = usual_rate(db, trial.route, now)
+    if not (cost and per_s):
+        return None
+    requests = round(per_s * Period.MONTH.length_s)
+    return Projection(
+        requests, basis_s, cost.pairs, requests * cost.candidate_usd, requests * cost.incumbent_usd
+    )
+
+
+def shadow_spend(store: Store, name: str, route: Route, now: float) -> ShadowSpend | None:
+    if not route.shadow:
+        return None
+    today = spend_today(store, name, now)
+    spend = Spend(today.settled_usd, today.reserved_usd)
+    return ShadowSpend(spend, route.shadow.max_usd_per_day, today.at_cap)

@@ -1,0 +1,115 @@
+"""Who serves a route, with the share that each is meant to get beside the share that it gets."""
+
+import sqlalchemy as sa
+
+from evaluation.ledger.reading import history
+from evaluation.shadow.tables import SCORED, pairs, trials
+from evaluation.statistics.verdict import Count
+from evaluation.status.figures import figures_of
+from evaluation.status.report import Evidence, Part, Share, VariantStatus
+from evaluation.store.database import Store
+from evaluation.traffic.recent import count_assigned
+from evaluation.traffic.tables import flag_shares
+from evaluation.traffic.tally import Rollup, Tally
+from policies.ledger.changes import Kind
+from policies.ledger.standing import Standing
+from policies.ledger.state import Ledger
+from policies.lineup import Lineup
+from policies.schema.posthog import FlagAssignment
+from policies.schema.route import Route
+from policies.variant import Variant
+
+_MOVES_SHARES = (
+    Kind.OVERRIDDEN,
+    Kind.ADMITTED,
+    Kind.PROMOTED,
+    Kind.FORCED,
+    Kind.STEPPED,
+    Kind.ROLLED_BACK,
+    Kind.SETTINGS_CHANGED,
+)
+
+
+def read_shares(
+    store: Store, name: str, route: Route, lineup: Lineup, since: float
+) -> dict[str, Share]:
+    """By fingerprint, the primary first."""
+    changes = history(store, name, kinds=_MOVES_SHARES, limit=1)
+    with store.read() as db:
+        counts = count_assigned(db, name, max([since, *(change.at for change in changes)]))
+        flagged = db.scalar(sa.select(flag_shares.c.percents).filter_by(route=name))
+    all_requests = sum(requests for requests, _ in counts.values())
+    all_people = sum(people for _, people in counts.values())
+    intended = _intended(route, lineup, flagged)
+    shares = {}
+    for arm in lineup.shares():
+        key = arm.variant.fingerprint
+        requests, people = counts.get(key, (0, 0))
+        shares[key] = Share(
+            intended.get(key), Count(requests, all_requests), Count(people, all_people)
+        )
+    return shares
+
+
+def _intended(route: Route, lineup: Lineup, flagged: dict[str, float] | None) -> dict[str, float]:
+    percents = {arm.variant.fingerprint: float(arm.percent) for arm in lineup.shares()}
+    if not isinstance(route.assign, FlagAssignment):
+        return percents
+    if not flagged:
+        return {}
+    # The flag places its arms' people. The rest, a held variant's too, are shared as usual.
+    placed = dict.fromkeys((arm.variant.fingerprint for arm in lineup.arms), 0.0)
+    for name, percent in flagged.items():
+        if (key := route.variant(name).fingerprint) in placed:
+            placed[key] += percent
+    rest = 1 - sum(placed.values()) / 100
+    return {key: round(placed.get(key, 0) + rest * it, 6) for key, it in percents.items()}
+
+
+def list_variants(
+    store: Store,
+    name: str,
+    ledger: Ledger,
+    standing: Standing,
+    shares: dict[str, Share],
+    traffic: Rollup,
+) -> list[VariantStatus]:
+    lineup = standing.lineup
+    parts = [(lineup.primary, Part.PRIMARY)]
+    parts += [
+        (arm.variant, Part.CANARY if ledger.is_rolling_out(arm.variant) else Part.ARM)
+        for arm in lineup.arms
+    ]
+    parts += [(it, Part.FALLBACK) for it in lineup.fallbacks if it.fingerprint not in shares]
+    tallies = dict(traffic.variants)
+    present = [
+        VariantStatus(
+            variant.name,
+            variant.fingerprint,
+            variant.model,
+            part,
+            figures_of(tallies.pop(variant.fingerprint, Tally())),
+            shares.get(variant.fingerprint),
+            _evidence(store, name, ledger, variant) if part is Part.FALLBACK else None,
+        )
+        for variant, part in parts
+    ]
+    return present + [
+        VariantStatus(tally.name, key, None, Part.FORMER, figures_of(tally), None, None)
+        for key, tally in tallies.items()
+    ]
+
+
+def _evidence(store: Store, route_name: str, ledger: Ledger, variant: Variant) -> Evidence:
+    if variant.fingerprint in ledger.admitted:
+        return Evidence.ADMITTED
+    if variant.fingerprint in ledger.rolled_back_at:
+        return Evidence.ROLLED_BACK
+    scored = (
+        sa.select(pairs.c.position)
+        .join(trials)
+        .where(trials.c.route == route_name, pairs.c.state == SCORED)
+        .where(trials.c.candidate_fingerprint == variant.fingerprint)
+    )
+    with store.read() as db:
+        return Evidence.SHADOWED if db.scalar(sa.select(scored.exists())) else Evidence.NONE

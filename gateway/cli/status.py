@@ -1,0 +1,36 @@
+"""`status`: is production healthy, who serves, and what does it cost?"""
+
+import time
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from gateway.cli.common import JsonOption, PolicyOption, open_store, print_json, terminal
+
+
+def status(
+    route: Annotated[str | None, Parameter(help="One route. By default, all.")] = None,
+    /,
+    *,
+    last: Annotated[
+        Literal["hour", "day", "month"], Parameter(help="The time that rates and spend cover.")
+    ] = "day",
+    policy: PolicyOption = None,
+    json: JsonOption = False,
+) -> None:
+    from evaluation.status.reading import read_status
+    from evaluation.traffic.rollups import Period
+    from gateway.cli.status_text import print_status
+    from gateway.settings import load_project
+
+    project = load_project(policy)
+    if route is not None:
+        project.route(route)
+    with open_store(project) as store:
+        report = read_status(
+            store, project.policy, time.time(), Period(last), [route] if route else ()
+        )
+    if json:
+        print_json(report)
+    else:
+        print_status(terminal(), report)

@@ -1,0 +1,41 @@
+"""The status report for a terminal."""
+
+from collections.abc import Iterable
+
+from rich.console import Console
+
+from evaluation.status import wording
+from evaluation.status.report import RouteStatus, Status
+from gateway.cli.common import printable
+from gateway.cli.gate_terminal import _table
+
+
+def print_status(console: Console, status: Status) -> None:
+    if not status.routes:
+        _say(console, ["The policy has no routes. Add one under `routes`, with its `primary`."])
+        return
+    for route in status.routes:
+        _print_route(console, route, status)
+        console.print()
+    style = "dim" if status.evaluator.is_running else "yellow"
+    _say(console, [wording.evaluator_line(status)], style)
+
+
+def _print_route(console: Console, route: RouteStatus, status: Status) -> None:
+    heading = f"{route.name}  Requests in the last {status.period}: {route.total.requests:,}"
+    _say(console, [heading if route.primary else route.name], "bold")
+    for alert in route.alerts:
+        age = wording.duration_text(status.at - alert.since)
+        _say(console, [f"ALERT {alert.kind}, {age} ago: {alert.message}"], "bold red")
+    _say(console, wording.change_lines(route), "yellow")
+    if route.variants:
+        console.print()
+        console.print(_table(wording.variant_table(route)))
+        console.print()
+    _say(console, [*wording.spend_lines(route), *wording.sample_lines(route)])
+    _say(console, filter(None, [route.next_step]))
+
+
+def _say(console: Console, lines: Iterable[str], style: str = "") -> None:
+    for line in lines:
+        console.print(printable(line), style=style, soft_wrap=True)
