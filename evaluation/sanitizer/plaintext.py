@@ -87,3 +87,7 @@ def fold(text: str) -> str:
 
 def digits_of(text: str) -> str:
     return re.sub(r"[^0-9]", "", text)
+
+
+def is_spaced_letter(character: str) -> bool:
+    return character.isalpha() and not "\u3040" <= character <= "\ud7af"

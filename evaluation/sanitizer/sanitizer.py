@@ -8,10 +8,9 @@ from typing import Any
 
 import re2
 
-from evaluation.sanitizer.detectors import detect
+from evaluation.sanitizer.detectors import detect, names, phones
 from evaluation.sanitizer.detectors.fields import Fields, read_declared
 from evaluation.sanitizer.detectors.names import words_of_name
-from evaluation.sanitizer.detectors.phones import other_spellings
 from evaluation.sanitizer.findings import Finding, Kind, without_overlaps
 from evaluation.sanitizer.pieces import Leaf
 from evaluation.sanitizer.plaintext import Plaintext
@@ -140,7 +139,9 @@ def _spellings(values: list[Value]) -> Iterator[tuple[str, Value]]:
         if value.is_declared or len(value.text) >= (2 if value.kind is Kind.NAME else 3):
             yield value.text, value
         if value.kind is Kind.PHONE:
-            yield from ((spelling, value) for spelling in other_spellings(value.text))
+            yield from ((spelling, value) for spelling in phones.other_spellings(value.text))
+        elif value.kind is Kind.NAME:
+            yield from ((spelling, value) for spelling in names.other_spellings(value.text))
 
 
 def _is_within(stretches: list[Finding], start: int, end: int) -> bool:

@@ -6,9 +6,19 @@ either repeats a bounded number of times or cannot start again inside what it ha
 
 from collections.abc import Iterator
 
-from evaluation.sanitizer.detectors import network
+from evaluation.sanitizer.detectors import (
+    addresses,
+    credentials,
+    forms,
+    identifiers,
+    introductions,
+    network,
+    phones,
+)
 from evaluation.sanitizer.findings import Finding
 
 
 def detect(text: str) -> Iterator[Finding]:
-    yield from network.find(text)
+    """Where two detectors claim the same stretch, the one that comes first is right."""
+    for detector in (network, identifiers, phones, credentials, addresses, introductions, forms):
+        yield from detector.find(text)

@@ -1,5 +1,118 @@
+"""JSON values that their key gives away, and values that the app or the policy names."""
+
+import re
+from collections.abc import Sequence
+
+from evaluation.sanitizer.detectors import addresses, detect
+from evaluation.sanitizer.detectors.credentials import is_secret
+from evaluation.sanitizer.detectors.forms import is_address
+from evaluation.sanitizer.detectors.labels import Label, is_role, meaning_of, words_of_label
+from evaluation.sanitizer.detectors.names import Cue, read_name
 from evaluation.sanitizer.findings import Finding, Kind
+from evaluation.sanitizer.pieces import Place
+from evaluation.sanitizer.plaintext import LETTER, UNSPACED, digits_of, fold
+from evaluation.sanitizer.vocabulary import GIVEN_NAMES, ORDINARY, THINGS
+
+# Under these keys, a value takes its meaning from the key of the object around it.
+_PARTS = re.compile(r"value|number|text|raw|formatted|full|first|middle|last|given|family|line_?\d")
+_NAMING_KEYS = ("name", "key", "field", "label")
+_PERSONAL_KEYS = ("email", "phone", "age", "dob", "date_of_birth", "dateOfBirth", "gender", "ssn")
+_SCHEMA_KEYS = frozenset({"type", "format", "description", "title"})
+_ONLY_A_NAME = re.compile(rf"(?:(?:{LETTER}|[{UNSPACED}]){{1,30}}+[ .,'_-]{{0,2}}){{1,7}}")
+_MAX_DEPTH = 32
+
+
 class Fields:
-    def __init__(self, keys): self._keys = set(keys)
-    def read(self, place, text): return read_declared(text) if place.key in self._keys else None
-def read_declared(text, any_case=False): return Finding(0, len(text), Kind.OTHER) if text else None
+    def __init__(self, redact_keys: Sequence[str]) -> None:
+        self._redact_keys = frozenset(map(_bare, redact_keys))
+
+    def read(self, place: Place, text: str) -> Finding | None:
+        if self._redact_keys and self._is_redacted(place):
+            return read_declared(text)
+        label = _label(place)
+        if label is None or not (value := text.strip()):
+            return None
+        start = text.index(value)
+        if label.kind is Kind.NAME and not (label.is_clear and _ONLY_A_NAME.fullmatch(value)):
+            return read_name(text, start, Cue.CLEAR if label.is_clear else _name_cue(place))
+        return Finding(start, start + len(value), label.kind) if _fits(label, value) else None
+
+    def _is_redacted(self, place: Place) -> bool:
+        outer: Place | None = place
+        for _ in range(_MAX_DEPTH):
+            if outer is None:
+                return False
+            if _bare(outer.key) in self._redact_keys:
+                return outer is place or not _describes_a_property(place)
+            outer = outer.record.place
+        return True  # Too deep to tell in linear time.
+
+
+def read_declared(text: str, *, any_case: bool = False) -> Finding | None:
+    """All of a value that must go, with the kind that gives it the most fitting stand-in."""
+    value = text.strip()
+    if not value:
+        return None
+    start = text.index(value)
+    kinds = (found.kind for found in detect(value) if found.end - found.start == len(value))
+    is_name = (
+        _ONLY_A_NAME.fullmatch(value)
+        and (any_case or value.istitle())
+        and not any(fold(word) in ORDINARY for word in value.split())
+    )
+    return Finding(start, start + len(value), next(kinds, Kind.NAME if is_name else Kind.OTHER))
+
+
+def _bare(key: str) -> str:
+    return re.sub(r"[\s_-]", "", key[-200:]).casefold()
+
+
+def _describes_a_property(place: Place) -> bool:
+    outer = place.record.place and place.record.place.record.place
+    return place.key in _SCHEMA_KEYS and outer is not None and outer.key == "properties"
+
+
+def _label(place: Place) -> Label | None:
+    outer, members = place.record.place, place.record.members
+    if place.key == "value":
+        for key in _NAMING_KEYS:
+            if label := meaning_of(members.get(key, "")):
+                return label
+    if outer and _PARTS.fullmatch(place.key):
+        if place.key == "number" and words_of_label(outer.key)[-1:] == ["card"]:
+            return Label(Kind.CARD)
+        label = meaning_of(outer.key)
+        is_part = place.key not in ("value", "text")
+        return label and Label(label.kind, label.is_clear or is_part)
+    if place.key == "name" and outer and is_role(words_of_label(outer.key)):
+        return Label(Kind.NAME)
+    return meaning_of(place.key)
+
+
+def _name_cue(place: Place) -> Cue:
+    """For `name`, which products have too, and for `customer`, which may hold an id."""
+    outer = place.record.place
+    if place.key.lower() in ("to", "from"):
+        return Cue.FAINT
+    if is_role(words_of_label(place.key)):
+        return Cue.WEAK
+    if outer and not THINGS.isdisjoint(words_of_label(outer.key)):
+        return Cue.NONE
+    has_personal_keys = any(key in place.record.members for key in _PERSONAL_KEYS)
+    return Cue.LIKELY if has_personal_keys else Cue.FAINT
+
+
+def _fits(label: Label, value: str) -> bool:
+    """False for what stands in a field without being its value: "unknown", "string"."""
+    match label.kind:
+        case Kind.NAME:
+            words = re.split("[ _]", fold(value))
+            return words[0] in GIVEN_NAMES or not all(word in ORDINARY for word in words)
+        case Kind.SECRET:
+            return is_secret(value, is_clear=label.is_clear)
+        case Kind.ADDRESS:
+            is_street = label.is_clear and " " in value and not any(addresses.find(value))
+            return is_street or is_address(value)
+        case Kind.PHONE:
+            return len(value) <= 40 and len(digits_of(value)) >= 6
+    return len(value) <= 40 and len(digits_of(value)) >= (2 if label.kind is Kind.POSTCODE else 3)

@@ -1,0 +1,134 @@
+"""Street addresses, with the flat and the postcode. The town stays: it often carries meaning."""
+
+import re
+from collections.abc import Iterator
+
+from evaluation.sanitizer.detectors.cues import Cues
+from evaluation.sanitizer.findings import Finding, Kind
+from evaluation.sanitizer.plaintext import fold
+from evaluation.sanitizer.vocabulary import FAMOUS, ORDINARY
+
+_WORD = r"[^\W\d_][\w'.-]{0,24}+"
+_CAPITAL = r"[^\W\d_a-z][\w'.-]{0,30}+"
+_HOUSE = r"[0-9]{1,5}(?:[A-Za-z]| [A-D]\b)?(?:[/-][0-9]{1,4}[A-Za-z]?){0,2}(?![\w%]|[.,:][0-9])"
+_UNIT = (
+    r"(?:(?i:apt|apartment|suite|ste|unit|flat|floor|piso|apto|depto|кв|house|plot|blk|block)\.? ?"
+    r"(?i:no\.? ?)?#?|#)(?:[A-Z]?-?[0-9]{1,5}(?:-[0-9]+)?[A-Za-z]?|[A-Z])\b"
+)
+_UNIT_BEFORE = re.compile(rf"\b{_UNIT},? \Z")
+_UNIT_AFTER = re.compile(rf"(?: (?:[NS][EW]|[NSEW]|North|South|East|West)\b)?(?:\.?,? {_UNIT})?")
+_POSTCODE = re.compile(
+    rf"\.?(?:[,\n -]{{1,3}}(?:{_CAPITAL}|in|de)){{0,6}}?[,\n -]{{1,3}}"
+    r"([A-Z]{1,2}[0-9][A-Z0-9]? ?[0-9][A-Z]{2}|[A-Z][0-9][A-Z] ?[0-9][A-Z][0-9]|[0-9]{4} ?[A-Z]{2}"
+    r"|[0-9]{4,5}-[0-9]{3,4}|[0-9]{2}-[0-9]{3}|[0-9]{3} [0-9]{2}|(?!19|20[0-4].\b)[0-9]{4}"
+    r"|[0-9]{5,6})(?![\w-])"
+)
+
+# These say "street" even in lower case. The others are everyday words unless capitalized.
+_PLAIN_TYPES = "street|st|avenue|ave|road|rd|boulevard|blvd|lane|ln|crescent|terrace|parkway|pkwy"
+_OTHER_TYPES = (
+    "drive|dr|court|ct|place|pl|way|close|circle|cir|square|sq|highway|hwy|trail|gardens|grove"
+    "|mews|row|walk|parade|quay|loop|plaza|alley|hill|rise|green|heights|marg|nagar|broadway|pike"
+)
+_TYPE_FIRST = (
+    r"rue|avenue|av|avda|boulevard|bd|chemin|impasse|all[ée]e|quai|place|route|calle|avenida"
+    r"|carrera|cra|paseo|plaza|camino|carrer|via|viale|piazza|corso|vicolo|rua|travessa|praça"
+    r"|alameda|estrada|ul|ulica|aleja|strada|jalan|jl|ул|улица|проспект|вул"
+)
+_TYPE_LAST = (
+    r"stra(?:ß|ss)e|str|weg|gasse|platz|allee|damm|ufer|straat|laan|gracht|plein|kade|singel"
+    r"|gatan|vägen|vej|gade|veien|gata|katu|tie|utca|út|caddesi|cad|sokak|sokağı|sok"
+)
+_NUMBER_FIRST = re.compile(
+    rf"[0-9](?<![\w$€£.,:/-][0-9])[0-9]{{0,4}}[A-Za-z]?(?:[/-][0-9]{{1,5}}[A-Za-z]?)?,? "
+    rf"(?P<name>(?:(?:{_WORD}|[0-9]{{1,3}}(?:st|nd|rd|th)) ){{0,4}})"
+    rf"(?i:(?P<plain>{_PLAIN_TYPES})|{_OTHER_TYPES})\b(?!-)"
+)
+_NOT_A_STREET = re.compile(
+    r"\b(?:hard|flash|usb|ssd|[gt]b|disk|wheel|test|google|supreme|district|wall"
+    r"|sesame|milky|minutes?|mins?|hours?|miles?|km|days?|years?|blocks?|meters?|metres?|lane"
+    r"|cars?|people)\b",
+    re.IGNORECASE,
+)
+_TYPE_FIRST_CUES = Cues(_TYPE_FIRST, "c/")
+_LINK = r"(?:de|del|della|dei|di|da|do|dos|das|du|des|la|le|les|los|las) |[dl]'"
+_NAME_AFTER = re.compile(
+    rf"\.? ?(?:(?:{_LINK}){{0,2}}(?:{_CAPITAL}|[0-9]{{1,2}}(?= de ))(?: (?=\D))?){{1,5}}(?<![ .])"
+    rf"(?P<house>,? (?i:n[º°o.]{{1,2}} ?|#|д\. ?)?{_HOUSE})?"
+    rf"|\.? [0-9]{{1,3}}[A-Z]? ?(?:#|No\.?) ?(?P<grid>{_HOUSE})"
+)
+_FRENCH_LOWER_CASE = re.compile(rf" (?:{_LINK}){{0,2}}[^\W\d_][\w'-]{{2,24}}")
+_HOUSE_BEFORE = re.compile(r"(?<![\w.,])[0-9]{1,4}(?: ?(?:bis|ter|[A-D]))?,? \Z")
+_TYPE_LAST_CUES = Cues(_TYPE_LAST, suffixes=True)
+_NAME_BEFORE = re.compile(rf"(?<![\w-])(?:{_CAPITAL} |[^\W\d_][\w-]{{2,30}})\Z")
+_HOUSE_AFTER = re.compile(rf"\.? ?(?i:no[:.]? ?)?{_HOUSE}")
+_WHOLE_CUES = Cues(
+    r"(p\.? ?o\.? box|postfach|postbus|apartado|private bag) #?[0-9]{1,6}",
+    r"\p{Han}{1,6}[0-9一二三四五六七八九]{1,2}丁目[0-9番地号-]{1,12}",
+    r"[区市町]\p{Han}{1,6}[0-9]{1,2}-[0-9]{1,3}(-[0-9]{1,3})?",
+    r"\p{Han}{2,4}(路|街|大道|巷)(\p{Han}段)?[0-9]{1,5}[号號]",
+    r"\p{Hangul}{2,8}[로길] ?[0-9]{1,4}(길 [0-9]{1,4}|-[0-9]{1,3})?\b",
+)
+_SPOKEN_CUES = Cues(
+    "(i|we) (live|reside|am living|are living) at|(my|our|home|new|delivery|shipping) address is",
+    "(ship|deliver|moved|send it)( it| this| them)? to|ich wohne (in der|am|im)",
+)
+_DESCRIBED = re.compile(
+    rf"(?:{_UNIT},? )?(?:{_HOUSE},?(?: {_CAPITAL}){{1,5}}(?<!\.)|(?:{_CAPITAL} ){{1,4}}{_HOUSE})"
+)
+
+
+def find(text: str) -> Iterator[Finding]:
+    for start, end in _streets(text):
+        if fold(text[start:end]) in FAMOUS:
+            continue
+        before = _UNIT_BEFORE.search(text, max(0, start - 24), start)
+        after = _UNIT_AFTER.match(text, end)
+        end = after.end() if after else end
+        yield Finding(before.start() if before else start, end, Kind.ADDRESS)
+        if postcode := _POSTCODE.match(text, end):
+            yield Finding(*postcode.span(1), Kind.POSTCODE)
+
+
+def _streets(text: str) -> Iterator[tuple[int, int]]:
+    yield from (match.span() for match in _NUMBER_FIRST.finditer(text) if _is_street(match))
+    for start, end in _TYPE_FIRST_CUES.find(text):
+        yield from _type_first(text, start, end)
+    for start, end in _TYPE_LAST_CUES.find(text):
+        house = _HOUSE_AFTER.match(text, end)
+        name = house and _NAME_BEFORE.search(text, max(0, start - 40), start)
+        # "tie" and "str" end many English words and identifiers.
+        if house and name and (name[0][0].isupper() or end - start > 4):
+            yield name.start(), house.end()
+    yield from _WHOLE_CUES.find(text)
+    for _, end in _SPOKEN_CUES.find(text):
+        described = _DESCRIBED.match(text, end + 1)
+        if described and not any(fold(word) in ORDINARY for word in described[0].split()[:2]):
+            yield described.span()
+
+
+def _is_street(match: re.Match[str]) -> bool:
+    words = match["name"].split()
+    if not words:
+        return match[0].endswith("Broadway")
+    if _NOT_A_STREET.search(match["name"]):
+        return False
+    is_capitalized = not any(word[0].islower() for word in words)
+    if is_capitalized and match[0][match.end("name") - match.start()].isupper():
+        return words[0].lower() not in ("the", "a", "on", "in", "at", "i")
+    is_prose = any(word.lower() in ORDINARY for word in words)
+    return len(words) <= 2 and not is_prose and (is_capitalized or bool(match["plain"]))
+
+
+def _type_first(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
+    word = text[start:end]
+    name = _NAME_AFTER.match(text, end)
+    house = _HOUSE_BEFORE.search(text, max(0, start - 12), start)
+    if name and (name["house"] or name["grid"]):
+        # "via Python 3" and "place Order 12" are English.
+        if word not in ("via", "place", "route") or "," in name[0] or text[start - 3 : start] == "in ":
+            yield start, name.end()
+    elif house and word.lower() != "via":
+        name = name or (_FRENCH_LOWER_CASE.match(text, end) if word == "rue" else None)
+        if name:
+            yield house.start(), name.end()

@@ -1,0 +1,83 @@
+"""Values after a label in text: "Tenant name: ...", `DB_PASSWORD=...`, `<phone>...</phone>`."""
+
+import re
+from collections.abc import Iterator
+
+from evaluation.sanitizer.detectors import addresses, identifiers, phones
+from evaluation.sanitizer.detectors.credentials import read_secret
+from evaluation.sanitizer.detectors.labels import Label, meaning_of, words_of_label
+from evaluation.sanitizer.detectors.names import Cue, read_name
+from evaluation.sanitizer.findings import Finding, Kind
+from evaluation.sanitizer.vocabulary import ROLES
+
+_SEPARATOR = re.compile(r"[:=>|](?!//|:)[>=]?\*{0,2}[ \t]{0,20}\*{0,2}", re.S)
+# Matched against the reversed text before the separator.
+_LABEL = re.compile(r"""[ *"'.#\]]{0,4}(?:\)[^()\n]{1,20}\( ?)?([\w '-]{1,48})""")
+_QUOTE = re.compile(r"""\[?["']?""")
+_NEXT_NAME = re.compile(r", ?| (?:and|&) ")
+_LINE = re.compile(r"""[^\n\r\0"<|;]{5,120}?(?=[\n\r\0"<|;]|'[,}]|(?<=\w{4})\. |,? \w+:|\Z)""")
+_POSTCODE = re.compile(r"[A-Z]{0,2}[0-9][0-9A-Z]{0,6}(?:[ -][0-9A-Z]{2,4}\b)?")
+_STREET_AND_NUMBER = re.compile(r"(?=.*[0-9])(?=.*[^\W\d]{3})(?:.* .*|.*[\u3040-\ud7af].*)", re.S)
+
+
+def find(text: str) -> Iterator[Finding]:
+    for separator in _SEPARATOR.finditer(text):
+        at = separator.start()
+        backwards = _LABEL.match(text[max(0, at - 72) : at][::-1])
+        written = backwards[1][::-1] if backwards else ""
+        if label := meaning_of(written):
+            yield from _values(text, separator.end(), label, written)
+
+
+def is_address(value: str) -> bool:
+    """For a labelled value that `addresses` does not recognize by itself."""
+    return bool(_STREET_AND_NUMBER.match(value[:200])) and not any(addresses.find(value))
+
+
+def _values(text: str, at: int, label: Label, written: str) -> Iterator[Finding]:
+    quote = _QUOTE.match(text, at)
+    start = quote.end() if quote else at
+    if label.kind is Kind.SECRET:
+        if secret := read_secret(text, at, is_clear=label.is_clear):
+            yield secret
+    elif label.kind is Kind.NAME:
+        yield from _names(text, start, label, written)
+    else:
+        pattern, is_plausible = _READERS[label.kind]
+        value = pattern.match(text, start)
+        if value and is_plausible(value[0]):
+            yield Finding(*value.span(), label.kind)
+
+
+def _names(text: str, at: int, label: Label, written: str) -> Iterator[Finding]:
+    words = words_of_label(written)
+    if label.is_clear:
+        # `first_name = models.CharField` and `last_name=last` are code.
+        is_code = "_" in written and text[at - 1] not in "\"'" and text[at : at + 1].islower()
+        cue = Cue.FAINT if is_code else Cue.CLEAR
+    elif words[-1] in ("to", "from"):
+        cue = Cue.FAINT  # Flights have these too.
+    elif words[-1] in ROLES or len(words) > 1:
+        cue = Cue.WEAK
+    else:
+        cue = Cue.LIKELY if written.strip()[0].isupper() else Cue.FAINT
+    found = read_name(text, at, cue)
+    for _ in range(8):
+        if not found:
+            return
+        yield found
+        # "OKAFOR, Ada", or a list of people.
+        is_surname = " " not in text[found.start : found.end]
+        gap = _NEXT_NAME.match(text, found.end)
+        is_plural = words[-1].endswith("s")
+        cue = Cue.LIKELY if is_surname or is_plural else Cue.FAINT
+        found = gap and read_name(text, gap.end(), cue)
+
+
+_READERS = {
+    Kind.PHONE: (phones.NUMBER, phones.is_dialable),
+    Kind.CARD: (identifiers.ID, identifiers.is_id_like),
+    Kind.ID: (identifiers.ID, identifiers.is_id_like),
+    Kind.ADDRESS: (_LINE, is_address),
+    Kind.POSTCODE: (_POSTCODE, lambda value: len(value) >= 4),
+}

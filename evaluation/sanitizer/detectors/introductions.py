@@ -1,0 +1,113 @@
+"""Names of people who introduce themselves, sign a message or are greeted."""
+
+import re
+from collections.abc import Iterator
+
+from evaluation.sanitizer.detectors.cues import Cues
+from evaluation.sanitizer.detectors.names import Cue, is_famous, read_name
+from evaluation.sanitizer.findings import Finding, Kind
+from evaluation.sanitizer.plaintext import LETTER
+
+_RELATIVES = (
+    "wife|husband|partner|son|daughter|mother|father|mom|mum|dad|sister|brother|child|friend"
+    "|colleague|coworker|boss|manager|landlord|landlady|tenant|neighbou?r|roommate|fianc[eé]e?"
+    "|girlfriend|boyfriend|client|patient|doctor"
+)
+_GREETINGS = "hi|hello|hey|hiya|good (morning|afternoon|evening)|hola|hallo|bonjour|ciao|olá|oi"
+_OPENINGS = {
+    Cue.CLEAR: Cues(
+        rf"(my|his|her|(my|our) ({_RELATIVES})'?s) ((full|first|last|legal|real|maiden) )?"
+        r"(sur)?name( is|'s|s| was)|my name|(the )?name's|i am called|i'm called",
+        "me llamo|mi nombre es|je m'appelle|mon nom est|mein name ist|ich hei(ß|ss)e|mi chiamo",
+        "il mio nome è|(o )?meu nome [ée]|me chamo|chamo-me|mijn naam is|ik heet|jag heter",
+        "jeg heter|jeg hedder|mitt namn är|nimeni on|nazywam się|mam na imię|jmenuji se",
+        "mă numesc|benim adım|ismim|nama saya|tên tôi là|tôi tên là|jina langu ni|mera naam",
+        "ang pangalan ko ay|меня зовут|мене звати|με λένε|ονομάζομαι|اسمي|שמי|मेरा नाम",
+        "我叫|我的名字[是叫]|私の名前は|[제내] 이름은",
+    ),
+    Cue.LIKELY: Cues(
+        "i'm|i am|call me|i go by|you can call me|myself|under the name( of)?|in the name of",
+        rf"({_GREETINGS})( there| all| team| everyone)?[,!.]* (this is|it'?s|im)|signed",
+        "you're speaking (to|with)|ik ben|mitt navn er",
+    ),
+    Cue.WEAK: Cues(
+        "this is|je suis|ich bin|hier ist|hier spricht|soy|sou [oa]|sono|on behalf of|dear",
+        "(booking|reservation|booked|registered) (is )?(under|for)",
+    ),
+    Cue.FAINT: Cues(rf"it'?s|im|{_GREETINGS}|(my|our) ({_RELATIVES})( is)?"),
+}
+_CLOSINGS = Cues(
+    "regards|sincerely( yours)?|thanks( (again|a lot|so much|in advance))?|thank you|thx|cheers",
+    "best( wishes)?|warmly|yours( truly| faithfully)?|respectfully|take care|love|cordially|br",
+    "gratefully|talk soon|rgds|tia|saludos( cordiales)?|un saludo|atentamente|gracias|merci",
+    "cordialement|bien à vous|gr(ü|ue)(ß|ss)en?|gru(ß|ss)|mfg|lg|danke|saluti|grazie|obrigad[oa]",
+    "atenciosamente|cumprimentos|abraços?|groet(en|jes)?|hälsningar|hilsen|mvh|pozdrawiam",
+    "saygılarımla|с уважением",
+)
+_AFTER_OPENING = re.compile(r"[ ,:]{0,3}[\"'*]{0,2}")
+_AFTER_CLOSING = re.compile(r"(?P<mark>[,!.]{0,3}) {0,2}(?P<line>[\r\n]{1,6} {0,8})?(?:[-—~]+ ?)?")
+_SIGNATURE_END = re.compile(r" *+(?:[\r\n,|(<]|[.!]? *+(?:[\r\n]|\Z)|- |xx?\b|\+?\d)")
+_DASH_SIGNATURE = re.compile(r"[-—~](?<=[\n.!?] .|.\n.)(?<!\"..)-? ?(?=[^\n]{2,40}(?:\n\0|\Z))", re.S)
+_SPEAKER_CUES = Cues(" here| speaking|と申します|といいます")
+_SPEAKER = re.compile(
+    rf"(?:(?<=[\n,.!] )|(?<=\n)|\A|(?<=[Hh]i )|(?<=[Hh]ey ))(?:{LETTER}{{2,20}}+ ?){{1,3}}\Z"
+    r"|(?P<japanese>[\u3400-\u9fff\u30a1-\u30fc]{1,8})\Z"
+)
+_FROM_A_PLACE = re.compile(r",? (?:from|calling|speaking|here|again)\b")
+
+
+def find(text: str) -> Iterator[Finding]:
+    for found in (*_introduced(text), *_signed(text), *_speaking(text)):
+        if found and not is_famous(text[found.start : found.end]):
+            yield found
+
+
+def _introduced(text: str) -> Iterator[Finding | None]:
+    for cue, openings in _OPENINGS.items():
+        for start, end in openings.find(text):
+            opening = text[start:end]
+            gap = _AFTER_OPENING.match(text, end)
+            # "My Name Is Red" and "I Am Malala" are titles.
+            if not gap or (opening.istitle() and " " in opening and opening.isascii()):
+                continue
+            if opening.lower() == "this is":
+                yield _caller(text, gap.end())
+            elif opening.lower() != "my name" or ":" in gap[0]:
+                yield read_name(text, gap.end(), cue)
+
+
+def _caller(text: str, at: int) -> Finding | None:
+    """After "this is", which introduces things far more often than people."""
+    found = read_name(text, at, Cue.LIKELY)
+    if found and _FROM_A_PLACE.match(text, found.end):
+        return found
+    return read_name(text, at, Cue.FAINT)
+
+
+def _signed(text: str) -> Iterator[Finding]:
+    for start, end in _CLOSINGS.find(text):
+        gap = _AFTER_CLOSING.match(text, end)
+        if gap and gap[0]:
+            is_set_off = gap["mark"] == "," or gap["line"]
+            if not is_set_off and text[start:end].lower() in ("love", "best"):
+                continue
+            found = read_name(text, gap.end(), Cue.LIKELY if is_set_off else Cue.FAINT)
+            if found and _SIGNATURE_END.match(text, found.end):
+                yield found
+    for dash in _DASH_SIGNATURE.finditer(text):
+        is_list = "\n-" in text[max(0, dash.start() - 80) : max(0, dash.start() - 1)]
+        found = None if is_list else read_name(text, dash.end(), Cue.FAINT)
+        if found and _SIGNATURE_END.match(text, found.end):
+            yield found
+
+
+def _speaking(text: str) -> Iterator[Finding | None]:
+    """Where the cue comes after the name: "Priya here"."""
+    for start, _ in _SPEAKER_CUES.find(text):
+        speaker = _SPEAKER.search(text, max(0, start - 50), start)
+        if speaker and speaker["japanese"]:
+            yield Finding(*speaker.span(), Kind.NAME)
+        elif speaker:
+            cue = Cue.LIKELY if speaker[0].istitle() and " " in speaker[0] else Cue.FAINT
+            found = read_name(text, speaker.start(), cue)
+            yield found if found and found.end == start else None

@@ -1,0 +1,106 @@
+"""What a JSON key or a form's label says about its value: `tenantName`, "Mobile no."."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from evaluation.sanitizer.findings import Kind
+from evaluation.sanitizer.plaintext import fold
+from evaluation.sanitizer.vocabulary import ROLES, THINGS
+
+
+class Label(NamedTuple):
+    kind: Kind
+    is_clear: bool = True  # False for `token` or `customer`, which also label harmless things.
+
+
+# A label is known by its last words, run together.
+_CLEAR = {
+    Kind.NAME: "firstname lastname fullname givenname familyname middlename maidenname surname"
+    " forename legalname preferredname nickname yourname myname fname lname billingname"
+    " shippingname realname printname nameoncard nameonaccount nameonthecard nameontheaccount"
+    " vorname nachname prenom nomdefamille nomcomplet apellido apellidos nombrecompleto cognome"
+    " sobrenome nomecompleto voornaam achternaam nazwisko imie adsoyad фио имя фамилия 姓名 氏名"
+    " お名前 名前 联系人 收件人 이름 성명 الاسم",
+    Kind.PHONE: "phone telephone tel mobile cell cellphone mob fax whatsapp msisdn landline"
+    " contactnumber contactno callbacknumber telefon telefono telefone telefoon celular movil"
+    " telefonnummer телефон 电话 手机 電話 電話番号 전화번호",
+    Kind.CARD: "cardnumber cardno ccnumber ccnum creditcard debitcard cvv cvc securitycode",
+    Kind.ID: "ssn socialsecurity nationalid nationalinsurance nino passport taxid taxpayerid"
+    " driverslicense driverlicense drivinglicence driverslicence idnumber idcard governmentid"
+    " aadhaar cpf dni nie curp pesel bsn personnummer nric codicefiscale nhsnumber iban"
+    " bankaccount accountnumber routingnumber sortcode",
+    Kind.SECRET: "password passwd passphrase passcode pwd apikey apisecret secretkey clientsecret"
+    " accesskey privatekey accesstoken refreshtoken authtoken apitoken idtoken bearertoken"
+    " sessiontoken authorizationtoken accountkey signingkey encryptionkey licensekey otp pincode"
+    " verificationcode recoverycode seedphrase recoveryphrase securityanswer passwordhash passwort"
+    " kennwort contrasena senha motdepasse wachtwoord пароль 密码 パスワード 비밀번호",
+    Kind.ADDRESS: "street streetaddress addressline streetname homeaddress shippingaddress"
+    " billingaddress deliveryaddress mailingaddress postaladdress strasse anschrift",
+    Kind.POSTCODE: "postcode postalcode zipcode zip plz",
+}
+_UNCLEAR = {
+    Kind.NAME: "name nom nombre nome naam namn navn",
+    Kind.SECRET: "secret token pass pw pin auth authorization credential credentials cookie"
+    " session sessionid key signature sig",
+    Kind.ADDRESS: "address addr adresse direccion indirizzo endereco adres адрес 地址 住所 주소",
+}
+_LABELS = {
+    fold(ending): Label(kind, table is _CLEAR)
+    for table in (_UNCLEAR, _CLEAR)
+    for kind, endings in table.items()
+    for ending in endings.split()
+}
+_FILLERS = frozenset(
+    {"number", "numbers", "no", "nr", "num", "value", "confirmation", "home", "work", "e"}
+)
+# What comes before `key`, `token` or `address` when it is not personal.
+_HARMLESS_QUALIFIERS = frozenset(
+    "ip mac email mail web url memory server contract wallet page next continuation cursor stop"
+    " eos bos pad primary foreign sort partition cache idempotency public object routing".split()
+)
+_WORD = re.compile(r"[A-Z]{2,}(?![a-z])|[A-Z]?[^\W\d_A-Z]+|[A-Z]")
+_MAX_LABEL_CHARS = 80
+
+
+def words_of_label(label: str) -> list[str]:
+    return [fold(word) for word in _WORD.findall(label[-_MAX_LABEL_CHARS:].replace("'s", ""))]
+
+
+def is_role(words: list[str]) -> bool:
+    return any(ending in ROLES or ending.removesuffix("s") in ROLES for ending in _endings(words))
+
+
+def meaning_of(label: str) -> Label | None:
+    return _meaning_of(label[-_MAX_LABEL_CHARS:])
+
+
+@lru_cache(maxsize=2048)
+def _meaning_of(label: str) -> Label | None:
+    words = words_of_label(label)
+    known = _look_up(words)
+    while not known and words and words[-1] in _FILLERS:
+        words.pop()
+        known = _look_up(words)
+    qualifier = words[-2] if len(words) > 1 else ""
+    if known is None:
+        if not is_role(words):
+            return None
+        return Label(Kind.NAME, is_clear="name" in words[-4:] and "of" in words[-3:])
+    if known.kind is Kind.NAME:
+        if qualifier in THINGS or (len(words) > 2 and words[-3] in THINGS and known.is_clear):
+            return None
+        # A user name is a handle, which only sometimes is a person's name.
+        return Label(Kind.NAME, known.is_clear or (is_role(words[:-1]) and qualifier != "user"))
+    return None if not known.is_clear and qualifier in _HARMLESS_QUALIFIERS else known
+
+
+def _look_up(words: list[str]) -> Label | None:
+    for ending in _endings(words):
+        if known := _LABELS.get(ending) or _LABELS.get(re.sub("(?<=...)s$", "", ending)):
+            return known
+    return None
+
+
+def _endings(words: list[str]) -> list[str]:
+    return ["".join(words[-count:]) for count in range(min(4, len(words)), 0, -1)]
