@@ -4,6 +4,9 @@ import sqlalchemy as sa
 
 from evaluation.store.tables import RowId, metadata
 
+# Held while samples are added, which makes PostgreSQL commit their ids in order.
+SAMPLES_LOCK = "samples"
+
 samples = sa.Table(
     "samples",
     metadata,

@@ -28,9 +28,6 @@ trials = sa.Table(
     sa.Column("samples_before", sa.BigInteger, nullable=False),
     sa.Column("last_sample_id", sa.BigInteger, nullable=False),
     sa.Column("next_position", sa.BigInteger, nullable=False),
-    # The obstacle that the latest pairs all met, and how many they are.
-    sa.Column("obstacle_hash", sa.Text),
-    sa.Column("obstacle_run", sa.Integer, nullable=False),
     sa.Column("stopped_at", sa.Float),
     sa.Column("stop_cause", sa.Text),
     sa.Column("stop_fix", sa.Text),
@@ -60,6 +57,7 @@ pairs = sa.Table(
     sa.Column("leased_to", sa.Text),
     sa.Column("leased_until", sa.Float, nullable=False, server_default="0"),
     sa.Column("outages", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("obstacle_hash", sa.Text),
     # A `Pair` as MessagePack.
     sa.Column("scores", sa.LargeBinary),
     sa.Column("incumbent_cost_usd", sa.Float),

@@ -28,9 +28,6 @@ class SampleSettings(Section):
         None, description="Share of requests to keep: 100 where `shadow` is set, else 0"
     )
     keep_days: float = Field(14, gt=0, le=3650, description="Samples are erased after this long")
-    max_kb: int = Field(
-        1024, ge=1, description="A request and answer that are larger together are skipped"
-    )
     redact_keys: Names = Field((), description="JSON keys whose values are removed")
     redact_patterns: Patterns = Field((), description="RE2 patterns to remove")
     keep_patterns: Patterns = Field((), description="RE2 patterns to leave in")

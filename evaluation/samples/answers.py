@@ -1,0 +1,56 @@
+"""Takes the text out of an answer for the sanitizer, and puts the sanitized text back."""
+
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from policies import jsonio
+from policies.failure import Failure
+from policies.formats.base import mapping
+from policies.jsonio import JsonObject
+from policies.outcome import Answer, ToolCall
+
+
+def answer_texts(answer: Answer) -> JsonObject:
+    """Shaped as a chat message, in which the sanitizer knows a tool's name from a person's."""
+    return {
+        "role": "assistant",
+        "content": answer.text,
+        "refusal": answer.refusal,
+        "tool_calls": [
+            {
+                "id": call.id,
+                "type": "function",
+                "function": {"name": call.name, "arguments": call.arguments},
+            }
+            for call in answer.tool_calls
+        ],
+        "error": _explanation(answer.failure) if answer.failure else "",
+    }
+
+
+def with_texts(answer: Answer, texts: JsonObject) -> Answer:
+    # By position, since the sanitizer may rewrite a key as well as a value.
+    _, text, refusal, calls, error = texts.values()
+    return replace(
+        answer,
+        text=text,
+        refusal=refusal,
+        tool_calls=tuple(
+            ToolCall(call_id, *function.values())
+            for call_id, _, function in (call.values() for call in calls)
+        ),
+        # The upstream's error object names the account and can quote the prompt.
+        failure=answer.failure and replace(answer.failure, message=error, detail=None),
+    )
+
+
+def _explanation(failure: Failure) -> str:
+    """OpenRouter says only "Provider returned error", and keeps the reason in the raw body."""
+    raw = mapping(mapping(failure.detail).get("metadata")).get("raw")
+    if isinstance(raw, str):
+        with suppress(ValueError):
+            raw = jsonio.decode(raw.encode())
+    if isinstance(raw, dict):
+        raw = mapping(raw.get("error")).get("message") or raw.get("message")
+    return f"{failure.message}: {raw}" if isinstance(raw, str) else failure.message

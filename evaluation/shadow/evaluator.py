@@ -1,0 +1,65 @@
+"""The evaluator's shadow work: a loop for each route that has `shadow`, and samples' expiry."""
+
+import time
+from collections.abc import Callable
+
+import anyio
+import structlog
+
+from evaluation.models import Models
+from evaluation.samples.erasing import expire
+from evaluation.shadow.pacing import Timing
+from evaluation.shadow.replay import Replayer
+from evaluation.shadow.route_loop import IsSettled, PairScored, RouteLoop
+from evaluation.store.database import Store, StoreError
+from policies.schema.policy import Policy
+
+__all__ = ["PairScored", "run_shadow"]
+
+log = structlog.get_logger()
+
+_USUAL_TIMING = Timing()
+
+
+async def run_shadow(
+    store: Store,
+    models: Models,
+    current_policy: Callable[[], Policy],
+    on_pair: Callable[[PairScored], None],
+    *,
+    is_settled: IsSettled,
+    timing: Timing = _USUAL_TIMING,
+) -> None:
+    """Runs until cancelled, then stores what it has finished and gives back the rest."""
+    loops: dict[str, RouteLoop] = {}
+    known = Policy(routes={})
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(_expire_samples, store, current_policy, timing)
+        while True:
+            policy = current_policy()
+            for name in {*known.routes, *policy.routes} if policy is not known else ():
+                route = policy.routes.get(name)
+                if route == known.routes.get(name) and policy.upstreams == known.upstreams:
+                    continue
+                if route and route.shadow:
+                    if name not in loops:
+                        loops[name] = RouteLoop(store, name, on_pair, is_settled, timing)
+                        tasks.start_soon(loops[name].run)
+                    loops[name].configure(Replayer(store, models, policy, name, timing))
+                elif name in loops:
+                    loops[name].configure(None)
+            known = policy
+            await anyio.sleep(timing.poll_s)
+
+
+async def _expire_samples(
+    store: Store, current_policy: Callable[[], Policy], timing: Timing
+) -> None:
+    while True:
+        try:
+            erased = await anyio.to_thread.run_sync(expire, store, current_policy(), time.time())
+            if erased:
+                log.info("samples_expired", samples=erased)
+        except StoreError as error:
+            log.warning("expiry_failed", error=type(error).__name__)
+        await anyio.sleep(timing.expire_every_s)

@@ -1,0 +1,218 @@
+"""Replays one sample on the incumbent and its candidates, so that neither side has an edge.
+
+They start together, in random order, on the same sanitized request. The live attempt is not
+reused: it had the raw text and a warm cache, and the hedge cut its worst cases short.
+"""
+
+import time
+from random import Random
+
+import anyio
+from msgspec import Struct
+from msgspec.structs import replace
+
+from evaluation.models import Models
+from evaluation.samples.answers import answer_texts, with_texts
+from evaluation.samples.sample import Exchange, SkipReason, decode_exchange
+from evaluation.sanitizer import Sanitizer
+from evaluation.shadow.blame import Obstacle, Ruling, is_unpaid, rule_on
+from evaluation.shadow.leases import Job, Settlement
+from evaluation.shadow.pacing import Pace, Timing
+from evaluation.shadow.scoring import live_answer, score_side, win_limit_ms
+from evaluation.shadow.tables import SCORED, WAITING
+from evaluation.shadow.trials import Pair, Side, Stop, Trial
+from evaluation.spend.budget import Reservation
+from evaluation.spend.daily import DailyBudget
+from evaluation.spend.meter import Meter, Metered, PricedCall
+from evaluation.spend.prices import UnknownPrice
+from evaluation.store.database import Store
+from policies.failure import Cause
+from policies.formats import FORMATS
+from policies.formats.base import mapping
+from policies.outcome import Answer
+from policies.rendering import Request, can_serve, render
+from policies.schema.policy import Policy
+from policies.variant import Variant
+
+_RETRIES_AFTER_429 = 3
+# A stream is read in one piece here, so a silent one would be awaited for all of `stream_max_ms`.
+_LONGEST_STREAM_MS = 300_000
+
+
+class Replay(Struct, frozen=True):
+    """One call, whether or not its pair came to be scored."""
+
+    variant: str
+    side: Side
+
+
+class _Result(Struct, frozen=True):
+    side: Side
+    # Sanitized: a model can write a real address that no request held.
+    answer: Answer
+
+
+class Replayer:
+    """For one route, under one version of the policy."""
+
+    def __init__(
+        self, store: Store, models: Models, policy: Policy, route_name: str, timing: Timing
+    ) -> None:
+        self.policy = policy
+        self.route = route = policy.routes[route_name]
+        assert route.shadow
+        self.shadow = route.shadow
+        self._timing = timing
+        self._random = Random()
+        self.pace = Pace(timing, self._random)
+        budget = DailyBudget(store, route_name, self.shadow.max_usd_per_day)
+        self._meter = Meter(
+            models, policy.upstreams, budget, max_output_tokens=self.shadow.max_output_tokens
+        )
+        # No name model: the request that an answer could take names from has been through it.
+        self._sanitizer = Sanitizer(
+            redact_keys=route.sample.redact_keys,
+            redact_patterns=route.sample.redact_patterns,
+            keep_patterns=route.sample.keep_patterns,
+        )
+
+    async def replay(self, job: Job, replays: list[Replay]) -> list[Settlement]:
+        """Adds each call to `replays`. Raises CapReached, CatalogError or StoreError."""
+        exchange = decode_exchange(job.exchange)
+        calls, unplayed = await self._plan(job, exchange)
+        settlements = [Settlement(trial, job.sample_id, why) for trial, why in unplayed.items()]
+        playing = [trial for trial in job.trials if trial.id not in unplayed]
+        if playing:
+            incumbent, *candidates = await self._play(calls, exchange, replays)
+            self._adjust_pace([result.answer for result in (incumbent, *candidates)])
+            for trial, candidate in zip(playing, candidates, strict=True):
+                settlements.append(_settlement(job, trial, exchange, incumbent, candidate))
+        return settlements
+
+    async def _plan(
+        self, job: Job, exchange: Exchange
+    ) -> tuple[list[tuple[Variant, PricedCall]], dict[int, Ruling]]:
+        """The calls to make, the incumbent's first, and by trial why a pair gets none."""
+        incumbent = await self._priced(job.trials[0].incumbent, exchange)
+        if isinstance(incumbent, Ruling):
+            return [], {trial.id: incumbent for trial in job.trials}
+        calls, unplayed = [(job.trials[0].incumbent, incumbent)], {}
+        cap_usd = self.shadow.max_usd_per_day
+        for trial in job.trials:
+            call = await self._priced(trial.candidate, exchange)
+            if isinstance(call, Ruling):
+                unplayed[trial.id] = call
+            elif (pair_usd := incumbent.worst_usd + call.worst_usd) > cap_usd:
+                unplayed[trial.id] = _over_cap(pair_usd, cap_usd)
+            elif sum(each.worst_usd for _, each in calls) + call.worst_usd > cap_usd:
+                # It fits by itself, beside a replay of the incumbent of its own.
+                unplayed[trial.id] = Ruling(WAITING)
+            else:
+                calls.append((trial.candidate, call))
+        return calls, unplayed
+
+    async def _priced(self, variant: Variant, exchange: Exchange) -> PricedCall | Ruling:
+        request = Request(FORMATS[exchange.format], exchange.request, exchange.pinned_model)
+        upstream = self.policy.upstreams[variant.upstream]
+        if not can_serve(request, upstream):
+            return Ruling(SkipReason.CANNOT_SERVE)
+        body = render(request, variant, upstream)
+        if upstream.is_openrouter and self.shadow.data_collection == "deny":
+            body = body | {"provider": mapping(body.get("provider")) | {"data_collection": "deny"}}
+        try:
+            return await self._meter.price(variant.upstream, request.wire, body)
+        except UnknownPrice as unknown:
+            stop = Stop(unknown.cause, unknown.fix)
+            return Ruling(SkipReason.UNKNOWN_PRICE, Obstacle(stop, pairs_to_stop=1))
+
+    async def _play(
+        self, calls: list[tuple[Variant, PricedCall]], exchange: Exchange, replays: list[Replay]
+    ) -> list[_Result]:
+        # All or none: a side that was paid for would be wasted without the other.
+        reservations = await self._meter.reserve([call for _, call in calls])
+        results: dict[int, _Result] = {}
+        errors: list[Exception] = []
+
+        async def play(index: int) -> None:
+            try:
+                results[index] = await self._play_side(
+                    *calls[index], reservations[index], exchange, replays
+                )
+            except Exception as error:
+                # Raised below. Cancelling the other sides would forfeit their reservations.
+                errors.append(error)
+
+        async with anyio.create_task_group() as sides:
+            for index in self._random.sample(range(len(calls)), len(calls)):
+                sides.start_soon(play, index)
+        if errors:
+            raise errors[0]
+        return [results[index] for index in range(len(calls))]
+
+    async def _play_side(
+        self,
+        variant: Variant,
+        call: PricedCall,
+        reservation: Reservation,
+        exchange: Exchange,
+        replays: list[Replay],
+    ) -> _Result:
+        timeout_ms = win_limit_ms(self.route)
+        if exchange.streamed:
+            timeout_ms += min(self.route.stream_max_ms, _LONGEST_STREAM_MS)
+        retries = 0
+        while True:
+            metered = await self._meter.send(call, reservation, timeout_ms=timeout_ms)
+            side = score_side(self.route, live_answer(exchange), call, metered)
+            replays.append(Replay(variant.name, side))
+            if (wait_s := self._wait_before_retry_s(metered, retries)) is None:
+                break
+            self.pace.slow_down(wait_s, time.monotonic())
+            await anyio.sleep(wait_s)
+            [reservation] = await self._meter.reserve([call])
+            retries += 1
+        answer = metered.reply.answer
+        return _Result(side, with_texts(answer, self._sanitizer.sanitize(answer_texts(answer))))
+
+    def _wait_before_retry_s(self, metered: Metered, retries: int) -> float | None:
+        failure = metered.reply.answer.failure
+        is_throttled = failure and failure.cause is Cause.TRANSIENT and failure.status < 500
+        if not failure or not is_throttled or retries == _RETRIES_AFTER_429:
+            return None
+        wait_s = self.pace.backoff_s(retries, failure.retry_after_ms)
+        # A limit that the upstream says will outlast our patience has persisted.
+        return wait_s if wait_s <= self._timing.longest_backoff_s else None
+
+    def _adjust_pace(self, answers: list[Answer]) -> None:
+        failures = [answer.failure for answer in answers if answer.failure]
+        down = [each for each in failures if each.cause in (Cause.TRANSIENT, Cause.TIMEOUT)]
+        if len(down) == len(answers) or any(map(is_unpaid, failures)):
+            asked_ms = max(failure.retry_after_ms or 0 for failure in failures)
+            self.pace.set_back(time.monotonic(), min(asked_ms, 3_600_000))
+        elif any(failure.status == 429 for failure in failures):
+            self.pace.slow_down(self._timing.first_backoff_s, time.monotonic())
+        else:
+            self.pace.succeeded()
+
+
+def _settlement(
+    job: Job, trial: Trial, exchange: Exchange, incumbent: _Result, candidate: _Result
+) -> Settlement:
+    ruling = rule_on(trial, exchange, incumbent.answer.failure, candidate.answer.failure)
+    if ruling.state != SCORED:
+        return Settlement(trial.id, job.sample_id, ruling)
+    sides = [incumbent.side, candidate.side]
+    if exchange.served_by_fingerprint == trial.candidate.fingerprint:
+        # The candidate would be marked against its own answer.
+        sides = [replace(side, agrees_on_tool=None, agrees_on_path=None) for side in sides]
+    pair = Pair(job.sample_id, job.sampled_at, time.time(), exchange.streamed, *sides)
+    return Settlement(trial.id, job.sample_id, ruling, pair, (incumbent.answer, candidate.answer))
+
+
+def _over_cap(pair_usd: float, cap_usd: float) -> Ruling:
+    stop = Stop(
+        f"One pair could cost ${pair_usd:.4f}, which is more than the day's cap of ${cap_usd:g}.",
+        "Raise shadow.max_usd_per_day, or lower the output limit: the request's own, or else "
+        "shadow.max_output_tokens.",
+    )
+    return Ruling(SkipReason.OVER_CAP, Obstacle(stop))

@@ -1,0 +1,186 @@
+"""`understudy samples`: look at the sanitized requests that are kept, export them, erase them."""
+
+import json
+import re
+import time
+from datetime import UTC, datetime
+from itertools import islice
+from typing import Annotated
+
+import msgspec
+from cyclopts import App, Parameter, validators
+from rich.table import Table
+
+from evaluation.samples import erasing
+from evaluation.samples.reading import Sample, find_sample, iter_samples, sample_totals
+from evaluation.store.database import Store
+from gateway.cli.common import (
+    JsonOption,
+    PolicyOption,
+    open_store,
+    print_json,
+    printable,
+    terminal,
+)
+from gateway.settings import Project, load_project
+from policies.errors import ConfigError
+from policies.formats import FORMATS
+from policies.outcome import Outcome
+
+samples = App(name="samples", help="List, show, export or purge samples.")
+
+EXPORT_VERSION = 1
+_UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+OutcomeOption = Annotated[Outcome | None, Parameter(help="Only those whose caller got this.")]
+UserOption = Annotated[str | None, Parameter(help="Only this user's, by the id that the app sent.")]
+
+
+@samples.command(name="list")
+def list_samples(
+    route: str | None = None,
+    *,
+    outcome: OutcomeOption = None,
+    user: UserOption = None,
+    limit: Annotated[
+        int, Parameter(help="How many to show.", validator=validators.Number(gte=1, lte=10**6))
+    ] = 20,
+    as_json: JsonOption = False,
+    policy: PolicyOption = None,
+) -> None:
+    """Show the newest samples, and how many requests were skipped."""
+    project = load_project(policy)
+    with open_store(project) as store:
+        _check_route(project, store, route)
+        newest = iter_samples(
+            store, route, time.time(), outcome=outcome, user=user, newest_first=True
+        )
+        found = list(islice(newest, limit))
+        names = [route] if route else project.policy.routes
+        totals = {name: sample_totals(store, name) for name in names}
+    if as_json:
+        print_json({"version": EXPORT_VERSION, "samples": found, "routes": totals})
+        return
+    console = terminal()
+    if found:
+        console.print(_table(found))
+    elif any(total.stored for total in totals.values()):
+        console.print("No sample matches.")
+    else:
+        console.print("No samples. Set `sample.percent` or `shadow` on a route, and send requests.")
+    for name, total in totals.items():
+        skipped = ", ".join(f"{count:,} {why}" for why, count in sorted(total.skipped.items()))
+        console.print(f"{name}: {total.stored:,} stored; skipped: {skipped or 'none'}")
+
+
+@samples.command
+def show(
+    sample: Annotated[str, Parameter(help="Its number, or its request's x-understudy-request-id.")],
+    *,
+    as_json: JsonOption = False,
+    policy: PolicyOption = None,
+) -> None:
+    """Show one sample's request and answer."""
+    with open_store(load_project(policy)) as store:
+        found = find_sample(store, sample, time.time())
+    if not found:
+        raise ConfigError(
+            f"There is no sample {sample!r}: it may have expired or been purged. "
+            "`understudy samples list` shows those that are kept."
+        )
+    if as_json:
+        _print_sample(found, indent=2)
+        return
+    print(f"Sample {found.id} of {found.route}, in the {found.format} format")
+    print(f"Sampled {_when(found.at)} UTC, kept until {_when(found.expires_at)} UTC")
+    print(printable(f"Outcome {found.outcome}, served by {found.served_by or 'no variant'}"))
+    for title, value in (("Request", found.request), ("Answer", found.answer)):
+        text = json.dumps(msgspec.to_builtins(value), indent=2, ensure_ascii=False)
+        print(f"\n{title}\n{printable(text)}")
+
+
+@samples.command
+def export(
+    route: str,
+    *,
+    outcome: OutcomeOption = None,
+    user: UserOption = None,
+    policy: PolicyOption = None,
+) -> None:
+    """Print a route's samples as JSON Lines, oldest first, each with `request` and `answer`."""
+    project = load_project(policy)
+    with open_store(project) as store:
+        _check_route(project, store, route)
+        for sample in iter_samples(store, route, time.time(), outcome=outcome, user=user):
+            _print_sample(sample, indent=None)
+
+
+@samples.command
+def purge(
+    route: Annotated[str | None, Parameter(help="Only this route's.")] = None,
+    *,
+    user: UserOption = None,
+    older_than: Annotated[
+        str | None, Parameter(help="Only those older than this, such as 7d, 12h or 30m.")
+    ] = None,
+    everything: Annotated[bool, Parameter(name="--all", help="Every sample there is.")] = False,
+    as_json: JsonOption = False,
+    policy: PolicyOption = None,
+) -> None:
+    """Erase the samples that meet every condition given, with their replays' answers."""
+    conditions = (route, user, older_than)
+    if everything == any(each is not None for each in conditions) or "" in conditions:
+        raise ConfigError(
+            "Say what to erase: a route, --user or --older-than; or else --all alone."
+        )
+    before = None if older_than is None else time.time() - _age_s(older_than)
+    project = load_project(policy)
+    with open_store(project) as store:
+        _check_route(project, store, route)
+        purged = erasing.purge(store, route=route, user=user, before=before)
+    if as_json:
+        print_json(purged)
+    else:
+        print(f"Erased {purged.samples:,} sample{'' if purged.samples == 1 else 's'}.")
+    if not purged.overwritten:
+        raise ConfigError(
+            f"Another program has a transaction open on {store}, so the erased text is still in "
+            "its files. Close that program and run this command again."
+        )
+
+
+def _check_route(project: Project, store: Store, route: str | None) -> None:
+    """A route that has left the policy can still have samples."""
+    if route is not None and not sample_totals(store, route).ever_kept:
+        project.route(route)
+
+
+def _age_s(typed: str) -> float:
+    if not (age := re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([smhdw])", typed.strip().lower())):
+        raise ConfigError(f"--older-than is {typed!r}. Give a unit, as in 7d, 12h or 30m.")
+    return float(age[1]) * _UNIT_S[age[2]]
+
+
+def _print_sample(sample: Sample, *, indent: int | None) -> None:
+    print_json({"version": EXPORT_VERSION, **msgspec.structs.asdict(sample)}, indent=indent)
+
+
+def _when(at: float) -> str:
+    return datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%d %H:%M:%S")
+
+
+def _table(found: list[Sample]) -> Table:
+    columns = "Sample", "Sampled (UTC)", "Route", "Outcome", "Served by", "Last user message"
+    table = Table(*columns, box=None, pad_edge=False)
+    for sample in found:
+        *_, asked = "", *FORMATS[sample.format].user_messages(sample.request)
+        asked = " ".join(asked[:1000].split())
+        table.add_row(
+            str(sample.id),
+            _when(sample.at),
+            sample.route,
+            sample.outcome.value,
+            printable(sample.served_by or "-"),
+            printable(asked if len(asked) <= 48 else f"{asked[:47]}…"),
+        )
+    return table
