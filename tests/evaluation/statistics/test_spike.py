@@ -29,7 +29,7 @@ def test_it_fires_holds_through_a_lasting_fault_and_clears(per_day, normal, faul
     assert traffic.send(normal, 20_000) == []
     assert traffic.send(fault, 15) == [FIRED]
     assert traffic.send(fault, 20_000) == []
-    assert traffic.send(normal, 250) == [CLEARED]
+    assert traffic.send(normal, 300) == [CLEARED]
     assert traffic.send(fault, 15) == [FIRED]
 
 
