@@ -11,6 +11,7 @@ from policies.schema.route import Route
 
 # The others are variants, which fingerprints cover, or do not bear on what users are served.
 _UNRECORDED = {"primary", "variants", "override", "sample", "shadow", "alerts"}
+OUTPUT_LIMIT = "shadow.max_output_tokens"
 
 
 def fallback_key(route: Route) -> str:
@@ -58,6 +59,8 @@ def _flat_settings(policy: Policy, route: Route) -> JsonObject:
         else:
             flat[key] = value
     flat["fallback"] = [f"{name}#{route.variant(name).fingerprint}" for name in route.fallback]
+    if route.shadow:
+        flat[OUTPUT_LIMIT] = route.shadow.max_output_tokens
     # A fingerprint holds its upstream's name only. A URL's query may hold a key.
     for name, upstream in policy.upstreams.items():
         flat[f"upstreams.{name}.base_url"] = upstream.base_url.partition("?")[0]

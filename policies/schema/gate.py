@@ -25,3 +25,9 @@ class GateSettings(Section):
     agree_on: JmesPath | None = Field(
         None, description="A JMESPath on which it must agree with live answers"
     )
+    agreement_margin_points: float = Field(
+        10, gt=0, lt=100, description="How much more it may disagree, on tools or on `agree_on`"
+    )
+    verdict_days: float = Field(
+        14, gt=0, le=3650, description="How long a pass or a fail stands before a new trial begins"
+    )

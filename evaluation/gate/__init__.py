@@ -1,0 +1,1 @@
+"""The verdict on a candidate, its evidence, and the promotion that depends on it."""

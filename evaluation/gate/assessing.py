@@ -1,0 +1,186 @@
+"""Judges a candidate against the incumbent of the moment. It writes nothing."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from evaluation.gate import caveats
+from evaluation.gate.checks import run_checks
+from evaluation.gate.conclusion import Conclusion, conclude, predates_rollback
+from evaluation.gate.evidence import Columns, Evidence
+from evaluation.gate.finding import Finding
+from evaluation.gate.forecast import still_needed
+from evaluation.gate.offenders import worst_pairs
+from evaluation.gate.report import Contender, Report, Timing
+from evaluation.gate.wording import utc_text
+from evaluation.ledger.reconciling import plan
+from evaluation.shadow import trials
+from evaluation.spend.daily import spend_today
+from evaluation.statistics.betting import Floats
+from evaluation.statistics.verdict import Verdict
+from evaluation.store.database import Store
+from policies.documents import suggestion
+from policies.errors import ConfigError
+from policies.ledger.standing import Standing
+from policies.outcome import COMPLETED, Outcome
+from policies.schema.policy import Policy
+from policies.schema.route import Route
+from policies.variant import Variant
+
+
+def assess(
+    store: Store,
+    policy: Policy,
+    route_name: str,
+    candidate_name: str,
+    *,
+    now: float,
+    accept: tuple[str, ...] = (),
+    most_offenders: int = 5,
+) -> Report:
+    """Raises ConfigError for an unknown candidate or check, and for the incumbent itself."""
+    route = policy.routes[route_name]
+    planned = plan(store, policy, only=route_name)
+    standing = planned.standings[route_name]
+    evidence = _gather(store, route_name, route, standing, candidate_name)
+    trial, findings = evidence.trial, run_checks(evidence)
+    counted = _without_accepted(findings, accept)
+    conclusion = conclude((finding.check for finding in findings), accept, route.gate)
+    stop = trial.stop if trial else None
+    verdict = Verdict.INCONCLUSIVE if stop or conclusion.has_expired(now) else conclusion.verdict
+
+    buckets = trials.count_buckets(store, trial) if trial else None
+    incumbent_usd, candidate_usd = _mean_costs_usd(evidence)
+    pair_usd = None if incumbent_usd is None else incumbent_usd + (candidate_usd or 0)
+    needed = still_needed(evidence, counted, buckets.waiting if buckets else 0, pair_usd, now)
+    offenders, offending_pairs = worst_pairs(evidence, findings, most_offenders)
+    is_shadowed = evidence.candidate_variant.fingerprint in _shadowed(route, standing)
+    is_open = verdict is Verdict.INCONCLUSIVE and not stop
+    at_cap = is_open and is_shadowed and spend_today(store, route_name, now).at_cap
+    return Report(
+        route=route_name,
+        verdict=verdict,
+        summary=_summary(evidence, counted, conclusion, now),
+        pairs=len(evidence.pairs),
+        confidence=route.gate.confidence,
+        candidate=_contender(evidence.candidate_variant, evidence.candidate, candidate_usd),
+        incumbent=_contender(evidence.incumbent_variant, evidence.incumbent, incumbent_usd),
+        checks=[finding.check for finding in findings],
+        accepted=accept,
+        needed=needed if is_open else None,
+        offenders=offenders,
+        offending_pairs=offending_pairs,
+        not_measured=caveats.not_measured(evidence, findings, buckets),
+        notes=[
+            *caveats.moved_goalposts(evidence, planned.changes),
+            *(_obstacles(evidence, standing, is_shadowed, at_cap) if is_open else ()),
+            *caveats.cut_pairs(evidence),
+            *(note for finding in findings for note in finding.notes),
+        ],
+        trial_id=trial.id if trial else None,
+        trials=trials.count_trials(store, route_name),
+        buckets=buckets,
+        expires_at=conclusion.expires_at,
+        stop=stop,
+        is_shadowed=is_shadowed,
+        at_spend_cap=at_cap,
+    )
+
+
+def candidate_named(route_name: str, route: Route, name: str) -> Variant:
+    if not route.knows(name):
+        known = {*route.variants, *(mentioned for _, mentioned in route.mentions())}
+        raise ConfigError(
+            f"{name!r} is neither a variant of route {route_name} nor a model id. "
+            + suggestion(name, known)
+        )
+    return route.variant(name)
+
+
+def _gather(store: Store, route_name: str, route: Route, standing: Standing, name: str) -> Evidence:
+    incumbent, candidate = standing.incumbent, candidate_named(route_name, route, name)
+    if candidate.fingerprint == incumbent.fingerprint:
+        raise ConfigError(f"{name} is the incumbent of route {route_name}. Name a candidate.")
+    trial = trials.find_trial(store, route_name, incumbent, candidate, trials.answer_rule(route))
+    if trial and predates_rollback(trial, standing):
+        trial = None
+    pairs = trials.load_pairs(store, trial) if trial else []
+    return Evidence(store, route_name, route, incumbent, candidate, trial, pairs)
+
+
+def _without_accepted(findings: list[Finding], accept: tuple[str, ...]) -> list[Finding]:
+    names = [finding.check.name for finding in findings]
+    for name in accept:
+        if name not in names:
+            raise ConfigError(f"--accept {name}: there is no such check. {suggestion(name, names)}")
+    return [finding for finding in findings if finding.check.name not in accept]
+
+
+def _summary(evidence: Evidence, counted: list[Finding], conclusion: Conclusion, now: float) -> str:
+    if evidence.trial and (stop := evidence.trial.stop):
+        return f"The trial has stopped. {stop.cause} {stop.fix}"
+    if conclusion.expires_at and conclusion.has_expired(now):
+        when = utc_text(conclusion.expires_at)
+        return f"Its {conclusion.verdict} expired on {when}, so it needs a new trial."
+    if not counted:
+        return "Every check is waived, which leaves no evidence. That takes --force."
+    if conclusion.verdict is Verdict.PASS:
+        return "Every check is proven within its margin."
+    names = ", ".join(f.check.name for f in counted if f.check.verdict is conclusion.verdict)
+    if conclusion.verdict is Verdict.FAIL:
+        return f"Proven outside the margin: {names}."
+    return f"Not yet proven: {names}." if evidence.pairs else "No pairs have been scored yet."
+
+
+def _shadowed(route: Route, standing: Standing) -> set[str]:
+    if route.shadow is None:
+        return set()
+    variants = [*map(route.variant, route.shadow.candidates), *(h.variant for h in standing.held)]
+    return {variant.fingerprint for variant in variants}
+
+
+def _obstacles(
+    evidence: Evidence, standing: Standing, is_shadowed: bool, at_cap: bool
+) -> Iterator[str]:
+    candidate, place = evidence.candidate_variant, f"routes.{evidence.route_name}"
+    if (rolled_back_at := standing.rolled_back_at.get(candidate.fingerprint)) is not None:
+        yield f"It was rolled back on {utc_text(rolled_back_at)}. Only a later trial counts."
+    if not is_shadowed:
+        yield f"Nothing is scoring {candidate.name}. Add it to {place}.shadow.candidates."
+    elif at_cap:
+        yield (
+            "Scoring has reached today's spend cap, and resumes at 00:00 UTC. To go faster, raise "
+            f"{place}.shadow.max_usd_per_day."
+        )
+    elif evidence.trial is None:
+        yield (
+            "No trial has begun for these two variants as they now are. One needs an evaluator "
+            "that runs this policy (`understudy serve` has one), and requests to sample."
+        )
+
+
+def _mean_costs_usd(evidence: Evidence) -> tuple[float, float] | tuple[None, None]:
+    incumbent, candidate = evidence.incumbent["cost_usd"], evidence.candidate["cost_usd"]
+    priced = ~np.isnan(incumbent + candidate)
+    if not priced.any():
+        return None, None
+    return float(incumbent[priced].mean()), float(candidate[priced].mean())
+
+
+def _contender(variant: Variant, side: Columns, cost_usd: float | None) -> Contender:
+    waited_for = side.ended_in({*COMPLETED, Outcome.TIMEOUT})
+    return Contender(
+        variant.name,
+        variant.model,
+        variant.fingerprint,
+        _timing(side["latency_ms"][waited_for]),
+        _timing(side["first_output_ms"][waited_for]),
+        cost_usd,
+    )
+
+
+def _timing(times_ms: Floats) -> Timing | None:
+    known = times_ms[~np.isnan(times_ms)]
+    if not len(known):
+        return None
+    return Timing(*np.percentile(known, [50, 95], method="inverted_cdf").tolist())

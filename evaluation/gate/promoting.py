@@ -1,0 +1,95 @@
+"""The one door to first-choice traffic, for the command and the console alike."""
+
+from enum import StrEnum
+
+import msgspec
+from msgspec import Struct
+
+from evaluation.gate.assessing import assess, candidate_named
+from evaluation.gate.report import Grounds, Report
+from evaluation.ledger.reconciling import reconcile
+from evaluation.ledger.storage import amend, load_ledgers
+from evaluation.statistics.verdict import Verdict
+from evaluation.store.database import Store
+from policies.errors import ConfigError
+from policies.ledger import commands
+from policies.ledger.changes import Change, Event, Kind, Transition
+from policies.ledger.commands import Terms
+from policies.ledger.state import Ledger
+from policies.schema.policy import Policy
+from policies.schema.rollout import RolloutSettings
+
+
+class Result(StrEnum):
+    DONE = "done"
+    ALREADY_DONE = "already_done"
+    REFUSED = "refused"
+
+
+class Promotion(Struct, frozen=True):
+    result: Result
+    # What happened, in whole sentences.
+    message: str
+    # Everything that was recorded, beginning with whatever in the policy was new to the ledger.
+    changes: list[Change]
+    report: Report | None = None
+
+
+def promote(
+    store: Store,
+    policy: Policy,
+    route_name: str,
+    candidate_name: str,
+    terms: Terms,
+    *,
+    who: str,
+    now: float,
+) -> Promotion:
+    """A refusal for want of a pass is returned and recorded. Bad usage raises ConfigError."""
+    route = policy.routes[route_name]
+    variant = candidate_named(route_name, route, candidate_name)
+    # The margins that it is judged by go on the record first.
+    changes = reconcile(store, policy, who=who, now=now, only=route_name)
+    with store.read() as db:
+        judged = load_ledgers(db, [route_name])[route_name]
+    if message := commands.already_done(judged, variant, terms):
+        return Promotion(Result.ALREADY_DONE, message, changes)
+
+    report = assess(store, policy, route_name, candidate_name, now=now, accept=terms.accept)
+    evidence = msgspec.to_builtins(msgspec.convert(report, Grounds, from_attributes=True))
+    is_refused = report.verdict is not Verdict.PASS and not terms.force
+
+    def move(ledger: Ledger) -> Transition:
+        if is_refused:
+            return ledger, [Event(Kind.REFUSED, variant, report.summary, evidence)]
+        if (
+            ledger.primary.fingerprint != report.incumbent.fingerprint
+            or ledger.rolled_back_at != judged.rolled_back_at
+            or commands.already_done(ledger, variant, terms)
+        ):
+            raise ConfigError(f"Who serves {route_name} changed just now. Look, then try again.")
+        return commands.promote(ledger, route_name, route, variant, terms, evidence, now)
+
+    changes += amend(store, route_name, move, who=who, now=now)
+    if is_refused:
+        return Promotion(Result.REFUSED, _refusal(report), changes, report)
+    return Promotion(Result.DONE, _success(report, terms, route.rollout), changes, report)
+
+
+def _refusal(report: Report) -> str:
+    message = f"{report.candidate.name} was not promoted. {report.summary}"
+    if report.accepted and report.needed and report.is_shadowed:
+        message += " Scoring goes on until the other checks are decided: try again then."
+    return message
+
+
+def _success(report: Report, terms: Terms, rollout: RolloutSettings) -> str:
+    name, route = report.candidate.name, report.route
+    if terms.hold:
+        return f"{name} is admitted on {route}. `split` or the flag sets its share."
+    undo = f"`understudy rollback {route}` returns to {report.incumbent.name}."
+    if terms.force or rollout.steps_percent == (100,):
+        return f"{name} is now the primary of {route}. {undo}"
+    steps = ", ".join(f"{percent}%" for percent in rollout.steps_percent)
+    each = f"{rollout.min_requests:,} of its requests at each"
+    return f"{name} is rolling out on {route}: {steps}, with {each}. {undo}"

@@ -1,0 +1,126 @@
+"""What the gate says about a candidate. The terminal, JSON, Markdown and the console show this."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from evaluation.shadow.trials import Buckets, Stop
+from evaluation.statistics.verdict import Count, Verdict
+from policies.outcome import Outcome
+
+# `points` is the candidate's rate less the incumbent's and `percent` is its own rate, both as
+# fractions: 0.05 is 5. `ratio` is its figure over the incumbent's.
+Unit = Literal["points", "percent", "ratio"]
+
+
+class Interval(Struct, frozen=True):
+    """Higher is worse. A pass has `high` within `margin`, and a fail has `low` beyond it."""
+
+    unit: Unit
+    margin: float
+    estimate: float | None
+    low: float | None = None
+    high: float | None = None
+
+
+class Check(Struct, frozen=True, kw_only=True):
+    name: str
+    verdict: Verdict
+    # What it counts, as a phrase.
+    about: str
+    candidate: Count | None = None
+    incumbent: Count | None = None
+    interval: Interval | None = None
+    # The pairs that it applies to, and those of them that our own output limit cut.
+    pairs: int = 0
+    unknown: int = 0
+    # When the deciding pair was scored. None where a verdict has no age.
+    decided_at: float | None = None
+    pairs_needed: int | None = None
+
+
+class Timing(Struct, frozen=True):
+    p50_ms: float
+    p95_ms: float
+
+
+class Contender(Struct, frozen=True):
+    name: str
+    model: str
+    fingerprint: str
+    # Over completed answers and timeouts.
+    latency: Timing | None
+    first_output: Timing | None
+    cost_per_request_usd: float | None
+
+
+class Needed(Struct, frozen=True):
+    """An estimate, supposing that further pairs look like those so far."""
+
+    pairs: int
+    days: float | None
+    usd: float | None
+    leaning: Verdict
+
+
+class Replay(Struct, frozen=True):
+    outcome: Outcome
+    latency_ms: float
+    # None once the sample has expired or been purged.
+    text: str | None
+
+
+class Offender(Struct, frozen=True):
+    """A pair in which only the candidate did badly. Its text is sanitized, and may be cut."""
+
+    sample_id: int
+    sampled_at: float
+    checks: list[str]
+    request: str | None
+    incumbent: Replay
+    candidate: Replay
+
+
+class Report(Struct, frozen=True, kw_only=True):
+    version: int = 1
+    route: str
+    verdict: Verdict
+    # One sentence that says why.
+    summary: str
+    pairs: int
+    confidence: float
+    candidate: Contender
+    incumbent: Contender
+    checks: list[Check]
+    # Checks that the verdict leaves out, at `promote --accept`.
+    accepted: tuple[str, ...]
+    needed: Needed | None
+    # Worst first, of `offending_pairs` in all.
+    offenders: list[Offender]
+    offending_pairs: int
+    not_measured: list[str]
+    notes: list[str]
+    trial_id: int | None
+    # All that the route has had. Each is one more chance of a false pass.
+    trials: int
+    buckets: Buckets | None
+    # Of a pass or a fail. An expired one reads as inconclusive.
+    expires_at: float | None
+    stop: Stop | None
+    # Whether the policy has the evaluator score this candidate, and whether the cap holds it up.
+    is_shadowed: bool
+    at_spend_cap: bool
+
+
+class Grounds(Struct, frozen=True):
+    """What history keeps of a report. It outlives the samples, so it has none of their text."""
+
+    verdict: Verdict
+    pairs: int
+    confidence: float
+    incumbent: Contender
+    checks: list[Check]
+    accepted: tuple[str, ...]
+    notes: list[str]
+    trial_id: int | None
+    trials: int

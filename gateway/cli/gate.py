@@ -1,0 +1,107 @@
+"""`understudy gate`."""
+
+import sys
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+from cyclopts.validators import Number
+
+from gateway.cli.common import (
+    Exit,
+    JsonOption,
+    PolicyOption,
+    open_store,
+    print_json,
+    printable,
+    terminal,
+)
+from policies.errors import ConfigError
+
+if TYPE_CHECKING:
+    from evaluation.gate.report import Report
+
+RouteArgument = Annotated[str, Parameter(help="The route's name.")]
+CandidateArgument = Annotated[str, Parameter(help="A variant's name, or a model id.")]
+
+_POLL_S = 1.0
+_EXITS = {"pass": Exit.PASSED, "fail": Exit.REGRESSED, "inconclusive": Exit.NOT_ENOUGH_EVIDENCE}
+
+
+def gate(
+    route: RouteArgument,
+    candidate: CandidateArgument,
+    /,
+    *,
+    json: JsonOption = False,
+    markdown: Annotated[bool, Parameter(help="Print Markdown, for a CI summary.")] = False,
+    report_only: Annotated[bool, Parameter(help="Exit 0 whatever the verdict.")] = False,
+    wait: Annotated[bool, Parameter(help="Wait for a pass or a fail.")] = False,
+    timeout: Annotated[
+        float | None, Parameter(help="Wait at most this many seconds.", validator=Number(gte=0))
+    ] = None,
+    offenders: Annotated[
+        int, Parameter(help="How many offending pairs to show.", validator=Number(gte=0, lte=1000))
+    ] = 5,
+    policy: PolicyOption = None,
+) -> Exit:
+    from evaluation.gate.assessing import assess
+    from gateway.settings import load_project
+
+    if json and markdown:
+        raise ConfigError("--json and --markdown cannot stand together. Remove one of the two.")
+    project = load_project(policy)
+    project.route(route)
+    waits = wait or timeout is not None
+    with open_store(project) as store:
+
+        def look() -> "Report":
+            return assess(
+                store, project.policy, route, candidate, now=time.time(), most_offenders=offenders
+            )
+
+        report = _awaited(look, timeout) if waits else look()
+    _print(report, json, markdown)
+    if report_only:
+        return Exit.PASSED
+    return Exit.SPEND_CAP if waits and report.at_spend_cap else exit_for(report)
+
+
+def exit_for(report: "Report") -> Exit:
+    return Exit.BAD_USAGE if report.stop else _EXITS[report.verdict]
+
+
+def _awaited(look: Callable[[], "Report"], timeout_s: float | None) -> "Report":
+    """Also returns when no verdict can come: the trial has stopped, or nothing is scoring it."""
+    from evaluation.gate.wording import progress_lines
+
+    deadline = time.monotonic() + (float("inf") if timeout_s is None else timeout_s)
+    shown_pairs, shown_notes = None, set[str]()
+    while True:
+        report = look()
+        is_open = exit_for(report) is Exit.NOT_ENOUGH_EVIDENCE and report.is_shadowed
+        if not is_open or (left_s := deadline - time.monotonic()) <= 0:
+            return report
+        news = [note for note in report.notes if note not in shown_notes]
+        if report.pairs != shown_pairs:
+            news.append(" ".join(progress_lines(report)))
+        for line in news:
+            print(printable(line), file=sys.stderr)
+        shown_pairs, shown_notes = report.pairs, set(report.notes)
+        time.sleep(min(_POLL_S, left_s))
+
+
+def _print(report: "Report", json: bool, markdown: bool) -> None:
+    if json:
+        print_json(report)
+    elif markdown:
+        from gateway.cli.gate_markdown import as_markdown
+
+        print(as_markdown(report))
+    else:
+        from gateway.cli.gate_terminal import print_report
+
+        print_report(terminal(), report)
+    if report.stop and (json or markdown):
+        print(printable(report.summary), file=sys.stderr)

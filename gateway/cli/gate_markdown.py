@@ -1,0 +1,55 @@
+"""The gate's report as Markdown, for a CI summary or a pull request. Stored text stays text."""
+
+import html
+import re
+
+from evaluation.gate import wording
+from evaluation.gate.report import Report
+from gateway.cli.common import printable
+
+_MOST_CHARACTERS = 600
+_CODE_OR_MARKUP = re.compile(r"(?P<code>(?<!`)`[\w .:/-]+`(?!`))|[\\`*_\[\]<>|&~$]")
+
+
+def as_markdown(report: Report) -> str:
+    blocks = [
+        f"## {report.verdict.capitalize()}: {_text(wording.title(report))}",
+        _text(" ".join([report.summary, *wording.progress_lines(report)])),
+    ]
+    if report.pairs:
+        blocks.append(_table(wording.check_table(report)))
+        blocks.append(_bullets([f"{check.name}: {check.about}" for check in report.checks]))
+        blocks.append(_table(wording.contender_table(report)))
+    if report.offenders:
+        blocks += [f"### {wording.offenders_heading(report)}", _offenders(report)]
+    for heading, lines in (("Notes", report.notes), ("Not measured", report.not_measured)):
+        if lines:
+            blocks += [f"### {heading}", _bullets(lines)]
+    return "\n\n".join(blocks)
+
+
+def _text(text: str) -> str:
+    one_line = " ".join(printable(text).split())
+    return _CODE_OR_MARKUP.sub(lambda found: found["code"] or f"\\{found[0]}", one_line)
+
+
+def _bullets(lines: list[str]) -> str:
+    return "\n".join(f"- {_text(line)}" for line in lines)
+
+
+def _table(rows: list[list[str]]) -> str:
+    headings, *body = (f"| {' | '.join(map(_text, row))} |" for row in rows)
+    return "\n".join([headings, "|---" * len(rows[0]) + "|", *body])
+
+
+def _offenders(report: Report) -> str:
+    """HTML, since inside `pre` nothing becomes a link, an image or a mention."""
+    headings, *pairs = wording.offender_table(report, _MOST_CHARACTERS)
+    rows = [[f"<th>{heading}</th>" for heading in headings], *(map(_cell, pair) for pair in pairs)]
+    return "\n".join(["<table>", *(f"<tr>{''.join(row)}</tr>" for row in rows), "</table>"])
+
+
+def _cell(text: str) -> str:
+    # A blank line would end the HTML block, and what follows would be read as Markdown.
+    escaped = html.escape(printable(text), quote=False).replace("\n", "&#10;")
+    return f"<td><pre>{escaped}</pre></td>"

@@ -1,0 +1,53 @@
+"""The gate's report for a terminal."""
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from evaluation.gate import wording
+from evaluation.gate.report import Report
+from gateway.cli.common import printable
+
+_STYLES = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
+_MOST_CHARACTERS = 300
+
+
+def print_report(console: Console, report: Report) -> None:
+    headline = (report.verdict.upper(), f"bold {_STYLES[report.verdict]}")
+    console.print(Text.assemble(headline, "  ", (wording.title(report), "bold")))
+    for line in (report.summary, *wording.progress_lines(report)):
+        console.print(printable(line), soft_wrap=True)
+    if report.pairs:
+        console.print()
+        console.print(_table(wording.check_table(report)))
+        for check in report.checks:
+            console.print(printable(f"{check.name}: {check.about}"), style="dim")
+        console.print()
+        console.print(_table(wording.contender_table(report)))
+    if report.offenders:
+        console.print(f"\n{wording.offenders_heading(report)}", style="bold")
+        console.print(_offenders(report))
+    for heading, lines in (("Notes", report.notes), ("Not measured", report.not_measured)):
+        if lines:
+            console.print(f"\n{heading}", style="bold")
+        for line in lines:
+            console.print(f"- {printable(line)}", soft_wrap=True)
+
+
+def _table(rows: list[list[str]]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for heading in rows[0]:
+        table.add_column(heading, overflow="fold")
+    for row in rows[1:]:
+        table.add_row(*(Text(printable(cell), _STYLES.get(cell, "")) for cell in row))
+    return table
+
+
+def _offenders(report: Report) -> Table:
+    table = _table(wording.offender_table(report, _MOST_CHARACTERS))
+    table.expand = table.show_lines = True
+    table.box = box.HORIZONTALS
+    for column in table.columns[1:]:
+        column.ratio = 1
+    return table

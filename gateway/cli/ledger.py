@@ -1,0 +1,136 @@
+"""`understudy promote`, `rollback` and `history`."""
+
+import getpass
+import os
+import socket
+import time
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+from cyclopts.validators import Number
+
+from gateway.cli.common import (
+    Exit,
+    JsonOption,
+    PolicyOption,
+    open_store,
+    print_json,
+    printable,
+    terminal,
+)
+from gateway.cli.gate import CandidateArgument, RouteArgument, exit_for
+
+if TYPE_CHECKING:
+    from policies.ledger.changes import Change
+
+ReasonOption = Annotated[str, Parameter(help="Why, for the record.", show_default=False)]
+
+
+def promote(
+    route: RouteArgument,
+    candidate: CandidateArgument,
+    /,
+    *,
+    hold: Annotated[bool, Parameter(help="Only admit it. `split` sets its share.")] = False,
+    accept: Annotated[
+        tuple[str, ...], Parameter(help="Waive this check. Needs --reason.", show_default=False)
+    ] = (),
+    force: Annotated[bool, Parameter(help="Waive the verdict and steps. Needs --reason.")] = False,
+    reason: ReasonOption = "",
+    json: JsonOption = False,
+    policy: PolicyOption = None,
+) -> Exit:
+    from evaluation.gate import promoting
+    from gateway.cli.gate_terminal import print_report
+    from gateway.settings import load_project
+    from policies.ledger.commands import Terms
+
+    terms = Terms(hold, accept, force, reason)
+    project = load_project(policy)
+    project.route(route)
+    with open_store(project) as store:
+        promotion = promoting.promote(
+            store, project.policy, route, candidate, terms, who=_operator(), now=time.time()
+        )
+    refused = promotion.report if promotion.result is promoting.Result.REFUSED else None
+    if json:
+        print_json(promotion)
+    elif refused:
+        print_report(terminal(), refused)
+        print(f"\n{printable(promotion.message)}")
+    else:
+        _print_changes(promotion.changes)
+        print(printable(promotion.message))
+    return exit_for(refused) if refused else Exit.PASSED
+
+
+def rollback(
+    route: RouteArgument,
+    variant: Annotated[
+        str | None, Parameter(help="Its name or fingerprint. By default the latest to be let in.")
+    ] = None,
+    /,
+    *,
+    reason: ReasonOption = "",
+    json: JsonOption = False,
+    policy: PolicyOption = None,
+) -> None:
+    from evaluation.ledger.rollback import rollback as roll_back
+    from gateway.settings import load_project
+
+    project = load_project(policy)
+    project.route(route)
+    with open_store(project) as store:
+        changes = roll_back(
+            store, project.policy, route, variant, who=_operator(), reason=reason, now=time.time()
+        )
+    if json:
+        print_json(changes)
+        return
+    _print_changes(changes)
+    gone, successor = changes[-1].variant, changes[-1].evidence["to"]
+    print(f"{successor} takes back the traffic of {gone}, which needs a new trial to serve again.")
+
+
+def history(
+    route: Annotated[str | None, Parameter(help="One route's name. By default all.")] = None,
+    /,
+    *,
+    limit: Annotated[
+        int | None,
+        Parameter(help="Show only this many of the latest.", validator=Number(gte=1, lte=10**9)),
+    ] = None,
+    json: JsonOption = False,
+    policy: PolicyOption = None,
+) -> None:
+    from evaluation.ledger import reading
+    from gateway.settings import load_project
+
+    project = load_project(policy)
+    with open_store(project) as store:
+        changes = reading.history(store, route, limit=limit)
+    if route and not changes:
+        # A route that has left the policy still has its history, but a slip of the pen has none.
+        project.route(route)
+    if json:
+        print_json(changes)
+    elif changes:
+        _print_changes(changes)
+    else:
+        print("Nothing is on the record yet. `understudy serve` adopts each route's primary.")
+
+
+def _print_changes(changes: list["Change"]) -> None:
+    from evaluation.gate.wording import change_lines
+
+    for change in changes:
+        print("\n    ".join(" ".join(printable(line).split("\n")) for line in change_lines(change)))
+
+
+def _operator() -> str:
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):
+        # A container's user often has no name.
+        user = f"uid {os.getuid()}"
+    return f"{user}@{socket.gethostname()}"
