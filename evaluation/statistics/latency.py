@@ -32,9 +32,9 @@ class LatencyComparison(Struct, frozen=True):
 
 
 def compare_latency(
-    candidate_ms: Sequence[float | None],
-    incumbent_ms: Sequence[float | None],
-    streamed: Sequence[bool],
+    candidate_ms: Sequence[float | None] | Floats,
+    incumbent_ms: Sequence[float | None] | Floats,
+    streamed: Sequence[bool] | NDArray[np.bool_],
     margin: float,
     confidence: float,
     slow_after_ms: float | None = None,

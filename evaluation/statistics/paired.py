@@ -3,7 +3,7 @@
 Give every pair of the trial, in the order sampled: a window, or the order of finishing, voids
 the guarantee. None stands for an outcome that is not known, such as an answer cut by our own
 output limit. It is taken at its worst when proving a pass and at its best when proving a fail.
-Margins and limits are fractions: 0.05 is 5 points.
+In an array it is NaN. Margins and limits are fractions: 0.05 is 5 points.
 """
 
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from evaluation.statistics.betting import Bet, Floats
 from evaluation.statistics.verdict import Comparison, Count, Verdict
 
-Flags = Sequence[bool | None] | NDArray[np.bool_]
+Flags = Sequence[bool | None] | NDArray[np.bool_] | Floats
 
 
 def compare_rates(
@@ -44,7 +44,7 @@ def compare_to_limit(candidate_bad: Flags, limit: float, confidence: float) -> C
 
 
 def compare_differences(
-    differences: Sequence[float | None], margin: float, confidence: float
+    differences: Sequence[float | None] | Floats, margin: float, confidence: float
 ) -> Comparison:
     """Is the mean difference below `margin`? Each is in [-1, 1], and above 0 is worse."""
     return _compare(*_extremes(differences, -1), -1, margin, confidence)
