@@ -13,6 +13,7 @@ from evaluation.gate.forecast import still_needed
 from evaluation.gate.offenders import worst_pairs
 from evaluation.gate.report import Contender, Report, Timing
 from evaluation.gate.wording import utc_text
+from evaluation.ledger.reading import names_of
 from evaluation.ledger.reconciling import plan
 from evaluation.shadow import trials
 from evaluation.spend.daily import spend_today
@@ -78,7 +79,7 @@ def assess(
             *(note for finding in findings for note in finding.notes),
         ],
         trial_id=trial.id if trial else None,
-        trials=trials.count_trials(store, route_name),
+        trials=sum(trials.count_trials(store, name) for name in names_of(store, route_name)),
         buckets=buckets,
         expires_at=conclusion.expires_at,
         stop=stop,

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import sqlalchemy as sa
 
 from evaluation.ledger.storage import ledger_id_of, load_ledgers
-from evaluation.ledger.tables import ledger_changes
+from evaluation.ledger.tables import ledger_changes, ledger_routes
 from evaluation.store.database import Store
 from policies import jsonio
 from policies.ledger.changes import Change, Kind
@@ -30,6 +30,13 @@ def read_standings(store: Store, policy: Policy) -> dict[str, Standing]:
         for name, route in policy.routes.items()
         if name in found
     }
+
+
+def names_of(store: Store, route_name: str) -> set[str]:
+    """The route's name, and the others that it has had."""
+    query = sa.select(ledger_routes.c.route).filter_by(ledger_id=ledger_id_of(route_name))
+    with store.read() as db:
+        return {route_name, *db.scalars(query)}
 
 
 def history(

@@ -93,7 +93,7 @@ def record(db: sa.Connection, change: Change) -> Change:
 
 def ledger_id_of(route_name: str) -> sa.ScalarSelect[int]:
     query = sa.select(ledger_routes.c.ledger_id).where(ledger_routes.c.route == route_name)
-    return query.scalar_subquery()
+    return query.correlate(None).scalar_subquery()
 
 
 @lru_cache(maxsize=1024)

@@ -1,0 +1,117 @@
+"""Policies and scored trials, written straight to a store, for tests of the ledger and the gate."""
+
+import itertools
+import json
+
+import msgspec
+import sqlalchemy as sa
+
+from evaluation.ledger.reconciling import plan
+from evaluation.samples.sample import Exchange
+from evaluation.samples.tables import samples
+from evaluation.shadow import tables
+from evaluation.shadow.trials import Pair, Side, answer_rule, find_trial
+from policies.outcome import Answer, Outcome
+from policies.schema.policy import Policy
+
+OLD, NEW, OTHER, SPARE = "lab-a/old", "lab-b/new", "lab-c/other", "lab-d/spare"
+UPSTREAMS = {"openrouter": {"base_url": "http://127.0.0.1:9/api/v1"}}
+SHADOW = {"candidates": [NEW], "max_usd_per_day": 2}
+
+_ids = itertools.count(1)
+
+
+def policy_of(routes=None, upstreams=None, **books):
+    """One route, `books`, unless `routes` gives others."""
+    routes = routes or {"books": {"primary": OLD} | books}
+    return Policy.model_validate({"upstreams": UPSTREAMS | (upstreams or {}), "routes": routes})
+
+
+def write_policy(folder, **books):
+    document = {"upstreams": UPSTREAMS, "routes": {"books": {"primary": OLD} | books}}
+    (folder / "understudy.yaml").write_text(json.dumps(document))
+    return policy_of(**books)
+
+
+def side(outcome=Outcome.OK, latency_ms=500, cost_usd=0.001, **scores):
+    return Side(outcome, latency_ms, cost_usd=cost_usd, **scores)
+
+
+def mixed(count, every, unusual, usual=None):
+    """`count` sides, of which one in `every` is `unusual`."""
+    usual = usual or side()
+    return [unusual if index % every == every - 1 else usual for index in range(count)]
+
+
+def add_trial(
+    store, policy, candidate_sides=None, incumbent_sides=None, *, at, name=NEW, route="books", **how
+):
+    """Begins or extends the trial of `name` against the incumbent. By default it is a pass."""
+    candidate_sides = [side()] * 200 if candidate_sides is None else candidate_sides
+    settings = policy.routes[route]
+    incumbent, candidate = plan(store, policy).standings[route].incumbent, settings.variant(name)
+    key = route, incumbent, candidate, answer_rule(settings)
+    if not find_trial(store, *key):
+        _begin(store, *key, at)
+    trial = find_trial(store, *key)
+    both = zip(incumbent_sides or itertools.repeat(side()), candidate_sides, strict=False)
+    _add_pairs(store, trial, list(both), at, **how)
+    return trial
+
+
+def stop_trial(store, cause, fix):
+    with store.write() as db:
+        db.execute(tables.trials.update().values(stop_cause=cause, stop_fix=fix))
+
+
+def _begin(store, route, incumbent, candidate, rule, at):
+    counters = [c.name for c in tables.trials.c if not c.nullable and not c.primary_key]
+    row = dict.fromkeys(counters, 0) | {
+        "route": route,
+        "incumbent_fingerprint": incumbent.fingerprint,
+        "candidate_fingerprint": candidate.fingerprint,
+        "rule": rule,
+        "incumbent": msgspec.json.encode(incumbent),
+        "candidate": msgspec.json.encode(candidate),
+        "started_at": at,
+        "last_sample_id": 2**40,
+    }
+    with store.write() as db:
+        db.execute(tables.trials.insert().values(row))
+
+
+def _add_pairs(store, trial, both, at, streamed=False, text=None, seconds_apart=0):
+    """With `text`, each pair has it as its request and as both answers."""
+    pairs = [
+        Pair(next(_ids), at - (len(both) - index) * seconds_apart, at, streamed, *sides)
+        for index, sides in enumerate(both)
+    ]
+    if not pairs:
+        return
+    with store.write() as db:
+        start = db.scalar(sa.select(sa.func.count()).where(tables.pairs.c.trial_id == trial.id))
+        rows = [
+            {"position": position, "sample_id": pair.sample_id}
+            | {"scores": msgspec.msgpack.encode(pair)}
+            for position, pair in enumerate(pairs, start)
+        ]
+        db.execute(tables.pairs.insert().values(trial_id=trial.id, state=tables.SCORED), rows)
+        if text is not None:
+            _add_texts(db, trial, pairs, text)
+
+
+def _add_texts(db, trial, pairs, text):
+    exchange = Exchange("chat", {"messages": [{"role": "user", "content": text}]}, None)
+    hashes = {c.name: "" for c in samples.c if c.name.endswith("_hash")}
+    insert = samples.insert().values(
+        route=trial.route, at=0, expires_at=2**40, outcome="ok", **hashes
+    )
+    db.execute(
+        insert.values(exchange=msgspec.json.encode(exchange)),
+        [{"id": pair.sample_id, "request_id": str(pair.sample_id)} for pair in pairs],
+    )
+    answers = msgspec.json.encode([Answer(text), Answer(text)])
+    db.execute(
+        tables.pair_answers.insert().values(trial_id=trial.id, answers=answers),
+        [{"sample_id": pair.sample_id} for pair in pairs],
+    )
