@@ -1,0 +1,1 @@
+"""Scorers, which say whether an answer is right. `registry.py` lists them."""

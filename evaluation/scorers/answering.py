@@ -1,0 +1,40 @@
+"""Scorers for whether a model answers when it can, and holds back when it cannot."""
+
+from pydantic import Field
+
+from evaluation.scorers.base import PASSED, FieldScorer, Score, Services, missed, shown
+from evaluation.scorers.phrases import folded
+from evaluation.suites.cases import Case
+from evaluation.suites.transcript import Transcript
+from policies.documents import Names
+from policies.outcome import UNANSWERED
+
+
+class _Answering(FieldScorer):
+    phrases: Names = Field((), description='Words that mean no answer, such as "I don\'t know"')
+
+    def holds_back(self, transcript: Transcript) -> bool:
+        if transcript.outcome in UNANSWERED:
+            return True
+        found = self.value_in(transcript)
+        if self.field and (found is None or found is False or found in ("", [], {})):
+            return True
+        return any(folded(each) in folded(self.text_in(transcript)) for each in self.phrases)
+
+
+class Answers(_Answering):
+    def has_label(self, case: Case) -> bool:
+        return case.answerable
+
+    async def score(self, transcript: Transcript, services: Services) -> Score:
+        return missed("gave no answer") if self.holds_back(transcript) else PASSED
+
+
+class Abstains(_Answering):
+    def has_label(self, case: Case) -> bool:
+        return not case.answerable
+
+    async def score(self, transcript: Transcript, services: Services) -> Score:
+        if self.holds_back(transcript):
+            return PASSED
+        return missed(f"has no answer, yet it gave {shown(self.value_in(transcript))}")

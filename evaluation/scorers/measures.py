@@ -1,0 +1,39 @@
+"""Plain measurements. With a limit one is a score; without, it is only reported."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from evaluation.scorers.base import PASSED, FieldScorer, Score, Services, Status, missed
+from evaluation.suites.transcript import Transcript
+
+
+class Measure(FieldScorer):
+    of: Literal["characters", "words", "items", "turns", "tool_calls"] = Field(
+        description="What is counted"
+    )
+    min: float | None = Field(None, description="The least that passes")
+    max: float | None = Field(None, description="The most that passes")
+
+    @property
+    def is_measurement(self) -> bool:
+        return self.min is None and self.max is None
+
+    async def score(self, transcript: Transcript, services: Services) -> Score:
+        count = self._count(transcript)
+        if self.min is not None and count < self.min:
+            return missed(f"{count} {self.of}, and the least is {self.min:g}")
+        if self.max is not None and count > self.max:
+            return missed(f"{count} {self.of}, and the most is {self.max:g}")
+        return Score(Status.MEASURED, count) if self.is_measurement else PASSED
+
+    def _count(self, transcript: Transcript) -> int:
+        if self.of == "turns":
+            return 1 + sum(turn.role == "user" for turn in transcript.turns)
+        if self.of == "tool_calls":
+            return len(transcript.tool_calls)
+        if self.of == "items":
+            found = self.value_in(transcript) if self.field else transcript.document
+            return len(found) if isinstance(found, list) else 0
+        text = self.text_in(transcript)
+        return len(text.split() if self.of == "words" else text)

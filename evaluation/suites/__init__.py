@@ -1,0 +1,1 @@
+"""Offline suites: labelled cases, run against models and compared with a baseline."""

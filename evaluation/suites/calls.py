@@ -1,0 +1,154 @@
+"""The one path by which a run reaches a model: from the tape if it can, else live and metered."""
+
+import random
+from collections.abc import Callable, Iterable, Mapping
+
+import anyio
+from msgspec.structs import replace
+
+from evaluation.models import CatalogError
+from evaluation.spend.meter import Meter, Metered
+from evaluation.suites.tape import RECORDING, Call, Slot, Tape, request_hashes
+from evaluation.suites.turns import own_turns
+from policies.errors import ConfigError
+from policies.failure import Cause
+from policies.formats import CHAT
+from policies.formats.base import WireFormat
+from policies.jsonio import JsonObject
+from policies.rendering import Request, can_serve, render
+from policies.retry import backoff_ms
+from policies.schema.upstream import Upstream
+from policies.variant import Variant
+
+RETRIES = 2
+# A suite can outrun a rate limit that production never meets, which is no fault of the model.
+RATE_LIMIT_RETRIES = 6
+_LONGEST_WAIT_MS = 60_000
+
+
+def rendered(request: Request, variant: Variant, upstreams: Mapping[str, Upstream]) -> JsonObject:
+    """The body that the gateway would send for this variant."""
+    upstream = upstreams.get(variant.upstream)
+    if upstream is None:
+        raise ConfigError(
+            f"{variant.name} is on upstream {variant.upstream!r}, which no policy defines. "
+            "Name the policy with --policy."
+        )
+    if not can_serve(request, upstream):
+        raise ConfigError(
+            f"Upstream {variant.upstream} cannot take this {request.wire.name} request for "
+            f"{variant.name}. Check the upstream's `formats` and `honours`."
+        )
+    pinned = replace(request, pinned_model=request.pinned_model or variant.model)
+    return render(pinned, variant, upstream)
+
+
+class Calls:
+    def __init__(
+        self,
+        tape: Tape | None,
+        meter: Meter | None,
+        *,
+        timeout_ms: float,
+        keep: Callable[[Call], None],
+        may_replace: bool,
+    ) -> None:
+        """`keep` is given each live call. `may_replace` lets one stand in for a stale reply."""
+        self._tape = tape
+        self._meter = meter
+        self._timeout_ms = timeout_ms
+        self._keep = keep
+        self._may_replace = may_replace
+        self.made: list[Call] = []
+
+    async def check_prices(self, variants: Iterable[Variant]) -> None:
+        """So that a mistyped model is found before the others have been paid for."""
+        for variant in variants:
+            if self._meter:
+                try:
+                    await self._meter.price(variant.upstream, CHAT, {"model": variant.model})
+                except CatalogError as error:
+                    raise _no_catalog(error) from None
+
+    async def call(
+        self, slot: Slot, upstream: str, wire: WireFormat, body: JsonObject, *, goes_on: bool
+    ) -> Call:
+        """Raises CapReached. `goes_on` keeps the reply in the form that a conversation needs."""
+        hashes = request_hashes(upstream, body)
+        call = self._tape.calls.get(slot) if self._tape else None
+        if call is None or call.request != hashes:
+            is_under_test = not slot.speaker
+            if self._meter is None or (is_under_test and not self._may_replace):
+                raise self._not_on_tape(slot, call, hashes)
+            tries = await self._live(self._meter, upstream, wire, body)
+            call = _as_call(slot, hashes, tries, wire if goes_on else None)
+            self._keep(call)
+        self.made.append(call)
+        return call
+
+    async def _live(
+        self, meter: Meter, upstream: str, wire: WireFormat, body: JsonObject
+    ) -> list[Metered]:
+        tries: list[Metered] = []
+        while True:
+            try:
+                tries.append(await meter.call(upstream, wire, body, timeout_ms=self._timeout_ms))
+            except CatalogError as error:
+                raise _no_catalog(error) from None
+            failure = tries[-1].reply.answer.failure
+            if failure and failure.cause is Cause.ACCOUNT:
+                raise ConfigError(
+                    f"Upstream {upstream} answered {failure.status}: {failure.message:.200}. "
+                    "Check the key and its credit."
+                )
+            if not (failure and failure.cause is Cause.TRANSIENT):
+                return tries
+            if len(tries) > (RATE_LIMIT_RETRIES if failure.status in (402, 429) else RETRIES):
+                return tries
+            growing_ms = backoff_ms(replace(failure, retry_after_ms=None), random.random())
+            wait_ms = max(growing_ms * 2 ** (len(tries) - 1), failure.retry_after_ms or 0)
+            await anyio.sleep(min(wait_ms, _LONGEST_WAIT_MS) / 1000)
+
+    def _not_on_tape(self, slot: Slot, call: Call | None, hashes: dict[str, str]) -> ConfigError:
+        assert self._tape
+        what = f"case {slot.case} for {slot.variant}"
+        what += f" (trial {slot.trial})" if slot.trial > 1 else ""
+        what += f", the call of {slot.speaker}" if slot.speaker else ""
+        if self._tape.header.format == RECORDING:
+            fix = "Record it again with --record and --max-cost."
+        elif slot.speaker:
+            fix = "Add --max-cost to make that call now."
+        else:
+            fix = "Use --resume with --max-cost to make the calls that it lacks."
+        if call is None:
+            return ConfigError(f"{self._tape.path}: has no reply to {what}. {fix}")
+        changed = sorted({key for key, _ in call.request.items() ^ hashes.items()})
+        return ConfigError(
+            f"{self._tape.path}: holds the reply to a different request. In {what}, "
+            f"{', '.join(changed)} changed. {fix}"
+        )
+
+
+def _as_call(
+    slot: Slot, hashes: dict[str, str], tries: list[Metered], conversation: WireFormat | None
+) -> Call:
+    reply = tries[-1].reply
+    answer = reply.answer
+    if answer.failure:
+        # The upstream's own error object can quote the prompt and name the account.
+        answer = replace(answer, failure=replace(answer.failure, detail=None))
+    is_continued = not (answer.failure or answer.is_blank)
+    return Call(
+        slot,
+        hashes,
+        answer,
+        round(reply.latency_ms, 1),
+        cost_usd=sum(each.cost_usd or 0 for each in tries),
+        cost_is_partial=any(each.cost_usd is None for each in tries),
+        cut_by_our_limit=tries[-1].cut_by_our_limit,
+        own_turns=own_turns(conversation, reply.body) if conversation and is_continued else [],
+    )
+
+
+def _no_catalog(error: CatalogError) -> ConfigError:
+    return ConfigError(f"{error}, so no cost can be capped. Check its base_url and the network.")

@@ -1,0 +1,164 @@
+"""Plays one case: a single call, or a conversation with tools and a user who answers back."""
+
+from typing import Self
+
+from msgspec import Struct
+from msgspec.structs import replace
+from pydantic import Field, model_validator
+
+from evaluation.suites.calls import rendered
+from evaluation.suites.cases import MISSING, Case, as_text
+from evaluation.suites.hooks import Hook
+from evaluation.suites.requests import user_turn
+from evaluation.suites.session import UNDER_TEST, Helper, Session
+from evaluation.suites.templates import fill
+from evaluation.suites.tool_results import Script, ScriptedTools
+from evaluation.suites.transcript import Transcript, Turn, arguments_of
+from evaluation.suites.turns import result_turns
+from policies.classifier import Requirement, classify
+from policies.documents import Section, mistake
+from policies.errors import ConfigError
+from policies.outcome import Outcome, ToolCall
+from policies.rendering import Request
+from policies.schema.variants import VariantSettings
+
+_DONE = "[DONE]"
+_USER_PROMPT = f"""\
+You play a person who is writing to an assistant. Stay in character and never act as the \
+assistant. Write only the person's next message, as briefly as they would. Give facts only when \
+asked, and invent none. When the person has what they came for, or has given up, write {_DONE} \
+and nothing else.
+
+The person:
+"""
+
+
+class ConversationSettings(Section):
+    max_turns: int = Field(
+        8, ge=1, le=200, description="Messages from the user, the first included"
+    )
+    max_tool_rounds: int = Field(8, ge=1, le=200, description="Rounds of tool calls in one turn")
+    user: VariantSettings | None = Field(None, description="The model that plays the user")
+    persona: str = Field("{{persona}}", description="Whom it plays, as a template")
+    tool_results: Script = Field((), description="Scripted results for every case")
+    tool_hook: Hook | None = Field(None, description="Computes a result from `name`, `arguments`")
+
+    @model_validator(mode="after")
+    def _persona_has_a_player(self) -> Self:
+        if "persona" in self.model_fields_set and not self.user:
+            raise mistake(["persona"], "needs a model to play it. Add `user: MODEL`.")
+        return self
+
+    def check(self, case: Case, request: Request) -> None:
+        """Finds, before any call, what would stop this conversation half way."""
+        if self.user and case.get("user_turns") is MISSING:
+            fill(self.persona, case)
+        scripted = ScriptedTools(case, self.tool_results).names
+        lacking = [name for name in request.wire.tool_schemas(request.body) if name not in scripted]
+        if lacking and not self.tool_hook:
+            raise ConfigError(
+                f"{case.place()}: no result is given for the tool {', '.join(lacking)}. Add it to "
+                "tool_results, in the case or under `conversation`, or add a tool_hook."
+            )
+
+
+class Played(Struct, frozen=True):
+    transcript: Transcript
+    # The model was still calling tools when its rounds ran out.
+    is_stuck: bool = False
+    # Why the simulated user could not go on, which is no fault of the model under test.
+    user_error: str = ""
+
+
+async def play(
+    session: Session, settings: ConversationSettings | None, requires: Requirement | None
+) -> Played:
+    request, variant, wire = session.request, session.variant, session.request.wire
+    opening = body = rendered(request, variant, session.equipment.upstreams)
+    others = _Others(session, settings) if settings else None
+    turns: list[Turn] = []
+    while True:
+        call = await session.call(UNDER_TEST, variant.upstream, wire, body, goes_on=bool(others))
+        answer = call.answer
+        outcome = classify(answer, wants_json=wire.wants_json(body), requires=requires)
+        turns.append(Turn("assistant", answer.text or answer.refusal, answer.tool_calls))
+        played = Played(Transcript(session.case, wire, opening, turns, answer, outcome))
+        if others is None or outcome is not Outcome.OK:
+            return played
+        if answer.tool_calls:
+            if others.rounds_left == 0:
+                return replace(played, is_stuck=True)
+            results = await others.run_tools(answer.tool_calls)
+            turns += [Turn("tool", text) for _, text in results]
+            added = result_turns(wire, results)
+        elif message := await others.next_message(turns):
+            turns.append(Turn("user", message))
+            added = [user_turn(message)]
+        else:
+            return replace(played, user_error=others.user_error)
+        so_far = [*wire.turns(request.body), *call.own_turns, *added]
+        request = replace(request, body=request.body | {wire.turns_key: so_far})
+        body = rendered(request, variant, session.equipment.upstreams)
+
+
+class _Others:
+    """The user and the tools of one conversation."""
+
+    def __init__(self, session: Session, settings: ConversationSettings) -> None:
+        self._session = session
+        self._settings = settings
+        self._helper = Helper(session, "the simulated user")
+        self._tools = ScriptedTools(session.case, settings.tool_results)
+        self.rounds_left = settings.max_tool_rounds
+        self.user_error = ""
+
+    async def run_tools(self, calls: tuple[ToolCall, ...]) -> list[tuple[ToolCall, str]]:
+        self.rounds_left -= 1
+        return [(call, as_text(await self._result(call))) for call in calls]
+
+    async def next_message(self, turns: list[Turn]) -> str | None:
+        self.rounds_left = self._settings.max_tool_rounds
+        case, sent = self._session.case, sum(turn.role == "user" for turn in turns)
+        if sent + 1 >= self._settings.max_turns:
+            return None
+        if self._settings.user and case.get("user_turns") is MISSING:
+            return await self._simulated_message(self._settings.user, turns)
+        script = case.items("user_turns")
+        return as_text(script[sent]) if sent < len(script) else None
+
+    async def _result(self, call: ToolCall) -> object:
+        request, arguments = self._session.request, arguments_of(call)
+        # A model's own mistakes go back to it, as they would in the application.
+        if call.name not in request.wire.tool_schemas(request.body):
+            return {"error": f"There is no tool named {call.name}."}
+        if (result := self._tools.result(call)) is not MISSING:
+            return result
+        if not self._settings.tool_hook:
+            return {"error": "Nothing matches these arguments."}
+        if not isinstance(arguments, dict):
+            return {"error": "The arguments are not a JSON object."}
+        question = {"name": call.name, "arguments": arguments, "case": self._session.case.fields}
+        return await self._helper.ask(self._settings.tool_hook, question)
+
+    async def _simulated_message(self, user: VariantSettings, turns: list[Turn]) -> str | None:
+        """It sees what a person would, and no tool call. Its own words are the `assistant` role."""
+        request = self._session.request
+        opening = list(request.wire.user_messages(request.body))
+        persona = fill(self._settings.persona, self._session.case)
+        messages = [
+            {"role": "system", "content": _USER_PROMPT + persona},
+            user_turn("How can I help?"),
+            {"role": "assistant", "content": "\n\n".join(opening)},
+            *(
+                {"role": "user" if turn.role == "assistant" else "assistant", "content": turn.text}
+                for turn in turns
+                if turn.role != "tool" and turn.text.strip()
+            ),
+        ]
+        answer = await self._helper.call(user.named(user.model), {"messages": messages})
+        outcome = classify(answer, wants_json=False, requires=None)
+        if outcome is not Outcome.OK or answer.hit_output_limit or not answer.text.strip():
+            cause = answer.failure.message if answer.failure else "no whole message"
+            self.user_error = f"the simulated user failed: {cause:.160}"
+            return None
+        return None if _DONE in answer.text else answer.text.strip()

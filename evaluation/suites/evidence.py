@@ -1,0 +1,88 @@
+"""What `gate.suites` asks: has this variant passed this suite, as the suite stands today?
+
+Only a complete live run with a verdict counts. Its scores are held to the thresholds and the
+baseline of today, so that tightening either cannot leave an old pass standing.
+"""
+
+from enum import StrEnum
+from pathlib import Path
+
+import sqlalchemy as sa
+from msgspec import Struct
+
+from evaluation.statistics.verdict import Verdict, combine
+from evaluation.store.database import Store, upsert
+from evaluation.suites.baseline import load_baseline
+from evaluation.suites.checks import run_checks
+from evaluation.suites.files import read_versioned
+from evaluation.suites.report import Report, Source
+from evaluation.suites.scorecard import Scorecard
+from evaluation.suites.suite import load_suite
+from evaluation.suites.tables import suite_evidence
+from policies import jsonio
+
+_FORMAT, _VERSION = "understudy scorecard", 1
+
+
+class Standing(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    MISSING = "missing"
+
+
+class Evidence(Struct, frozen=True):
+    suite: str
+    standing: Standing
+    detail: str
+    run_id: str | None = None
+    started_at: float | None = None
+
+
+class _Scores(Struct, frozen=True):
+    scorecard: Scorecard
+    format: str = _FORMAT
+    version: int = _VERSION
+
+
+def find_evidence(
+    store: Store, suite_path: Path, fingerprint: str, route_requires: str | None = None
+) -> Evidence:
+    """Runs no hook and calls no model. Raises ConfigError for a bad suite or a stale baseline."""
+    suite = load_suite(suite_path, route_requires)
+    baseline = load_baseline(suite)
+    query = sa.select(suite_evidence).where(
+        suite_evidence.c.suite_digest == suite.digest, suite_evidence.c.fingerprint == fingerprint
+    )
+    with store.read() as db:
+        row = db.execute(query).first()
+    if row is None:
+        detail = "no complete live run on the suite's present cases, prompt and scoring"
+        return Evidence(suite.name, Standing.MISSING, detail)
+    card = read_versioned(f"Run {row.run_id}", row.scores, _Scores, _FORMAT, _VERSION).scorecard
+    checks = run_checks(card, suite.settings, baseline)
+    verdict = combine(check.verdict for check in checks)
+    standing = {Verdict.PASS: Standing.PASSED, Verdict.FAIL: Standing.FAILED}.get(verdict)
+    deciding = [f"{check.name}: {check.detail}" for check in checks if check.verdict is verdict]
+    detail = "; ".join(deciding[:1] if verdict is Verdict.PASS else deciding)
+    return Evidence(suite.name, standing or Standing.MISSING, detail, row.run_id, row.started_at)
+
+
+def record_evidence(db: sa.Connection, report: Report, suite_digest: str) -> None:
+    if report.source is not Source.LIVE or report.is_partial or report.verdict is None:
+        return
+    for model in report.models:
+        latest = {
+            "run_id": report.run_id,
+            "started_at": report.started_at,
+            "scores": jsonio.encode(_Scores(model.scorecard)),
+        }
+        db.execute(
+            upsert(db, suite_evidence)
+            .values(suite_digest=suite_digest, fingerprint=model.fingerprint, **latest)
+            .on_conflict_do_update(
+                index_elements=suite_evidence.primary_key.columns,
+                set_=latest,
+                # Resuming an old run that passed does not hide a newer one that failed.
+                where=suite_evidence.c.started_at <= report.started_at,
+            )
+        )

@@ -1,0 +1,134 @@
+"""Turns what the user asked for into a plan, or says why it cannot be run."""
+
+import math
+import secrets
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from evaluation.suites.cases import Case
+from evaluation.suites.report import Source
+from evaluation.suites.runner import Plan
+from evaluation.suites.suite import Suite, load_suite
+from evaluation.suites.tape import RECORDING, SAVED_RUN, Header, Tape, read_tape
+from policies.documents import suggestion
+from policies.errors import ConfigError
+from policies.schema.policy import Policy
+from policies.schema.route import Route
+from policies.variant import Variant
+
+MAX_TRIALS = 100
+MAX_CONCURRENCY = 256
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choices:
+    models: Sequence[str] = ()
+    route: str | None = None
+    trials: int | None = None
+    case_ids: Sequence[str] = ()
+    tags: Sequence[str] = ()
+    max_cost_usd: float | None = None
+    concurrency: int = 8
+    replay: Path | None = None
+    resume: Path | None = None
+    rescore: Path | None = None
+
+
+def plan_run(suite_path: Path, policy: Policy, choices: Choices, now: float) -> Plan:
+    """A tape supplies the route, models, trials and cases that the user does not name."""
+    _check(choices)
+    tape = _tape(choices)
+    earlier = tape.header if tape else None
+    route_name = choices.route or (earlier.route if earlier else None)
+    route = _route(policy, route_name) if route_name else None
+    suite = load_suite(suite_path, route.answer.requires if route else None)
+    if choices.models or (route and choices.route and not earlier):
+        names = choices.models or ([route.primary, *route.fallback] if route else [])
+    else:
+        names = earlier.models if earlier else suite.settings.models
+    variants = [_variant(policy, route, name) for name in dict.fromkeys(names)]
+    cases = _cases(suite, choices.case_ids, choices.tags)
+    if earlier and earlier.cases and not (choices.case_ids or choices.tags):
+        cases = _cases(suite, earlier.cases, ())
+    resumed = earlier if choices.resume else None
+    new_id = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(now))}-{secrets.token_hex(3)}"
+    header = Header(
+        format=SAVED_RUN,
+        run_id=resumed.run_id if resumed else new_id,
+        started_at=resumed.started_at if resumed else now,
+        route=route_name,
+        models=[variant.name for variant in variants],
+        trials=choices.trials or (earlier.trials if earlier else 1),
+        cases=[case.id for case in cases] if len(cases) < len(suite.cases) else None,
+    )
+    new_file = None if choices.replay else suite.work_folder / "runs" / f"{new_id}.jsonl"
+    source = Source.REPLAY if choices.replay else Source.RESCORE if choices.rescore else Source.LIVE
+    return Plan(
+        suite=suite,
+        cases=cases,
+        variants=variants,
+        upstreams=policy.upstreams,
+        header=header,
+        source=source,
+        tape=tape,
+        run_file=choices.resume or choices.rescore or new_file,
+        max_cost_usd=None if choices.replay else choices.max_cost_usd,
+        concurrency=choices.concurrency,
+    )
+
+
+def _check(choices: Choices) -> None:
+    if sum(map(bool, (choices.replay, choices.resume, choices.rescore))) > 1:
+        raise ConfigError("Give only one of --replay, --resume and --rescore.")
+    if not 0 <= (choices.max_cost_usd or 0) < math.inf:
+        raise ConfigError(f"--max-cost is {choices.max_cost_usd}. Give dollars, such as 0.50.")
+    for flag, value, most in (
+        ("--trials", choices.trials, MAX_TRIALS),
+        ("--concurrency", choices.concurrency, MAX_CONCURRENCY),
+    ):
+        if value is not None and not 1 <= value <= most:
+            raise ConfigError(f"{flag} is {value}. Give a number from 1 to {most}.")
+
+
+def _tape(choices: Choices) -> Tape | None:
+    if choices.replay:
+        return read_tape(choices.replay, RECORDING)
+    saved_run = choices.resume or choices.rescore
+    return read_tape(saved_run, SAVED_RUN) if saved_run else None
+
+
+def _route(policy: Policy, name: str) -> Route:
+    if name not in policy.routes:
+        hint = suggestion(name, policy.routes) if policy.routes else "Name its file with --policy."
+        raise ConfigError(f"No policy here has a route {name!r}. {hint}")
+    return policy.routes[name]
+
+
+def _variant(policy: Policy, route: Route | None, name: str) -> Variant:
+    routes = [route] if route else list(policy.routes.values())
+    named = {each.variant(name).fingerprint: each for each in routes if name in each.variants}
+    if len(named) > 1:
+        raise ConfigError(f"Several routes have a variant {name!r}. Choose one with --route.")
+    if named:
+        return next(iter(named.values())).variant(name)
+    if "/" not in name:
+        known = {variant for each in routes for variant in each.variants}
+        raise ConfigError(
+            f"{name!r} is neither a variant of the policy nor a model id such as "
+            f"openai/gpt-5.4-mini. {suggestion(name, known) if known else 'Write the id in full.'}"
+        )
+    return Variant(name, name)
+
+
+def _cases(suite: Suite, ids: Sequence[str], tags: Sequence[str]) -> list[Case]:
+    if not (ids or tags):
+        return suite.cases
+    all_tags = {tag for case in suite.cases for tag in case.tags}
+    for kind, wanted, known in (("case", ids, suite.case_digests), ("tag", tags, all_tags)):
+        if unknown := [name for name in wanted if name not in known]:
+            hint = suggestion(unknown[0], known)
+            raise ConfigError(f"{suite.path}: has no {kind} {unknown[0]!r}. {hint:.300}")
+    chosen = set(ids)
+    return [case for case in suite.cases if case.id in chosen or set(case.tags) & set(tags)]

@@ -1,0 +1,66 @@
+"""Builds every request and finds what would be refused, before the first call is paid for."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from evaluation.suites.calls import rendered
+from evaluation.suites.cases import Case
+from evaluation.suites.hooks import open_hooks
+from evaluation.suites.requests import build_request
+from evaluation.suites.sample_cases import with_sample_privacy
+from evaluation.suites.suite import Suite
+from policies import jsonio
+from policies.errors import ConfigError
+from policies.formats import MESSAGES
+from policies.formats.base import WireFormat, mapping, objects
+from policies.jsonio import JsonObject
+from policies.rendering import Request
+from policies.schema.upstream import Upstream
+from policies.strict_schema import strict_violations
+from policies.variant import Variant
+
+
+async def checked_requests(
+    suite: Suite,
+    cases: Sequence[Case],
+    variants: Sequence[Variant],
+    upstreams: Mapping[str, Upstream],
+) -> list[Request]:
+    """One for each case. The hook has ended by then, so a stray line of its has been found."""
+    settings = suite.settings
+    async with open_hooks() as hooks:
+        requests = [await build_request(settings.request, case, hooks) for case in cases]
+    requests = [with_sample_privacy(*pair) for pair in zip(cases, requests, strict=True)]
+    files = [settings.request.response_schema_file]
+    given = [variant.response_schema for variant in variants]
+    checked: set[bytes] = set()
+    for case, request in zip(cases, requests, strict=True):
+        if settings.conversation:
+            settings.conversation.check(case, request)
+        bodies = [rendered(request, variant, upstreams) for variant in variants] or [request.body]
+        schemas = [each for body in bodies for each in _schemas(request.wire, body)]
+        if request.wire is MESSAGES:
+            # This format has no place for `name` and `strict`, so they are read at their source.
+            sources = [*(file.content for file in files if file), *filter(None, given)]
+            schemas += [("response schema", source) for source in sources]
+        for what, schema in schemas:
+            if (encoded := jsonio.encode(schema)) not in checked:
+                checked.add(encoded)
+                _check_strict(f"{suite.path}: the {what} of case {case.id}", schema)
+    return requests
+
+
+def _schemas(wire: WireFormat, body: JsonObject) -> Iterator[tuple[str, JsonObject]]:
+    if wire is MESSAGES:
+        return
+    if (response := wire.output_format(body)).get("type") == "json_schema":
+        yield "response schema", response
+    for tool in objects(body.get("tools")):
+        if (function := mapping(tool.get("function")) or tool).get("strict"):
+            schema = function | {"schema": function.get("parameters")}
+            yield f"schema of the tool {function.get('name')}", schema
+
+
+def _check_strict(place: str, schema: JsonObject) -> None:
+    if violations := strict_violations(schema):
+        listed = "".join(f"\n  {violation}" for violation in violations)
+        raise ConfigError(f"{place} breaks the rules of strict mode:{listed}")

@@ -1,0 +1,199 @@
+"""Runs every chosen case against every model, several at a time, and reports."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+
+import anyio
+from msgspec import Struct
+from msgspec.structs import replace
+
+from evaluation.models import Models
+from evaluation.spend.budget import CapReached, MemoryBudget
+from evaluation.spend.meter import Meter
+from evaluation.statistics.verdict import combine
+from evaluation.suites.baseline import Baseline
+from evaluation.suites.calls import Calls
+from evaluation.suites.cases import Case
+from evaluation.suites.conversation import play
+from evaluation.suites.files import write_whole
+from evaluation.suites.hooks import open_hooks
+from evaluation.suites.preflight import checked_requests
+from evaluation.suites.report import Report, Source, Stop, best_two, missed_by_all, model_report
+from evaluation.suites.resolver import Resolver
+from evaluation.suites.results import Result, score_case
+from evaluation.suites.session import Equipment, Session
+from evaluation.suites.suite import Suite, applies_to_no_case
+from evaluation.suites.tape import Call, Header, Tape, add_to_run
+from policies.classifier import Requirement
+from policies.errors import ConfigError
+from policies.rendering import Request
+from policies.schema.upstream import Upstream
+from policies.variant import Variant
+
+# Told how many of how many have been done, and the dollars spent.
+Progress = Callable[[int, int, float], None]
+
+_Key = tuple[str, str, int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    suite: Suite
+    cases: list[Case]
+    variants: list[Variant]
+    upstreams: Mapping[str, Upstream]
+    header: Header
+    source: Source
+    tape: Tape | None
+    # Where live calls are saved.
+    run_file: Path | None
+    # None forbids live calls.
+    max_cost_usd: float | None
+    concurrency: int
+
+    @property
+    def is_partial(self) -> bool:
+        return len(self.cases) < len(self.suite.cases)
+
+    @property
+    def live_variants(self) -> list[Variant]:
+        """Those that it may call, and so needs keys and prices for."""
+        if self.max_cost_usd is None:
+            return []
+        under_test = self.variants if self.source is Source.LIVE else []
+        return [*under_test, *self.suite.settings.helper_variants()]
+
+
+class Run(Struct, frozen=True):
+    # By variant name, in the order of the cases. Empty if it was stopped.
+    results: dict[str, list[Result]]
+    calls: list[Call]
+    stopped: Stop | None
+    spent_usd: float
+    held_usd: float
+
+
+async def run(plan: Plan, models: Models | None, progress: Progress) -> Run:
+    """`models` is needed only where the plan allows live calls. Raises ConfigError."""
+    suite, settings = plan.suite, plan.suite.settings
+    requests = await checked_requests(suite, plan.cases, plan.variants, plan.upstreams)
+    budget = MemoryBudget(plan.max_cost_usd or 0)
+    limit = settings.max_output_tokens
+
+    def keep(call: Call) -> None:
+        if plan.run_file:
+            add_to_run(plan.run_file, plan.header, call)
+
+    calls = Calls(
+        plan.tape,
+        Meter(models, plan.upstreams, budget, max_output_tokens=limit) if models else None,
+        timeout_ms=settings.timeout_ms,
+        keep=keep,
+        may_replace=plan.source is Source.LIVE,
+    )
+    await calls.check_prices(plan.live_variants)
+    if plan.live_variants or (settings.resolver and settings.resolver.hook):
+        # Models' answers do not belong in the user's next commit.
+        write_whole(suite.work_folder / ".gitignore", b"*\n")
+    async with open_hooks() as hooks:
+        resolver = Resolver(settings.resolver, hooks, suite.work_folder / "cache")
+        work = _Work(plan, requests, Equipment(calls, hooks, resolver, plan.upstreams))
+        async with anyio.create_task_group() as workers:
+            for _ in range(plan.concurrency):
+                workers.start_soon(
+                    work.take_cases, lambda done: progress(done, work.size, budget.settled_usd)
+                )
+        if work.error:
+            raise work.error
+    resolver.save()
+    stop = work.stop()
+    results = {} if stop else work.results_by_variant()
+    return Run(results, calls.made, stop, budget.settled_usd, budget.reserved_usd)
+
+
+def report_on(plan: Plan, done: Run, baseline: Baseline | None, *, judge: bool) -> Report:
+    report = Report(
+        run_id=plan.header.run_id,
+        suite=plan.suite.name,
+        started_at=plan.header.started_at,
+        source=plan.source,
+        stopped=done.stopped,
+        cases=len(plan.cases),
+        is_partial=plan.is_partial,
+        trials=plan.header.trials,
+        spent_usd=done.spent_usd,
+        held_usd=done.held_usd,
+        run_file=str(plan.run_file) if plan.run_file and plan.run_file.exists() else None,
+    )
+    if done.stopped:
+        return report
+    models = [
+        model_report(plan.suite, variant, done.results[variant.name], baseline, judge=judge)
+        for variant in plan.variants
+    ]
+    for name in () if plan.is_partial else models[0].scorecard.scores:
+        # Only a hook can get this far, by declining every answer that it was shown.
+        if not any(each.scorecard.scores[name].of for each in models):
+            raise applies_to_no_case(plan.suite, name)
+    best, best_fallback = best_two(models)
+    return replace(
+        report,
+        verdict=combine(each.verdict for each in models if each.verdict) if judge else None,
+        baseline_model=baseline.model if baseline else None,
+        best=best,
+        best_fallback=best_fallback,
+        missed_by_all=missed_by_all(models),
+        models=models,
+    )
+
+
+class _Work:
+    """After an error or at the cap no case starts, but open calls end: they are paid for."""
+
+    def __init__(self, plan: Plan, requests: list[Request], equipment: Equipment) -> None:
+        self._plan = plan
+        self._trials = range(1, plan.header.trials + 1)
+        self._requires = Requirement(plan.suite.requires) if plan.suite.requires else None
+        # Models take turns, so that each meets the same minutes of the upstream's day.
+        self._sessions = (
+            Session(equipment, case, request, variant, trial)
+            for case, request in zip(plan.cases, requests, strict=True)
+            for trial, variant in product(self._trials, plan.variants)
+        )
+        self._results: dict[_Key, Result] = {}
+        self._cap: CapReached | None = None
+        self.error: ConfigError | None = None
+        self.size = len(plan.cases) * len(plan.variants) * plan.header.trials
+
+    async def take_cases(self, on_done: Callable[[int], None]) -> None:
+        settings = self._plan.suite.settings
+        while not (self.error or self._cap) and (session := next(self._sessions, None)):
+            try:
+                played = await play(session, settings.conversation, self._requires)
+                result = await score_case(session, played, settings.scorers)
+            except CapReached as reached:
+                self._cap = reached
+            except ConfigError as error:
+                self.error = self.error or error
+            else:
+                self._results[session.variant.name, result.case, result.trial] = result
+                on_done(len(self._results))
+
+    def stop(self) -> Stop | None:
+        if not self._cap:
+            return None
+        goes = list(product(self._plan.variants, self._trials))
+        skipped = sum(
+            any((variant.name, case.id, trial) not in self._results for variant, trial in goes)
+            for case in self._plan.cases
+        )
+        return Stop(skipped, self._cap.cap_usd, self._cap.needed_usd)
+
+    def results_by_variant(self) -> dict[str, list[Result]]:
+        goes = list(product(self._plan.cases, self._trials))
+        return {
+            variant.name: [self._results[variant.name, case.id, trial] for case, trial in goes]
+            for variant in self._plan.variants
+        }

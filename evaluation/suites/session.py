@@ -1,0 +1,75 @@
+"""One model's go at one case, with every call that is made on its account."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from evaluation.suites.calls import Calls, rendered
+from evaluation.suites.cases import Case
+from evaluation.suites.hooks import Hook, Hooks
+from evaluation.suites.resolver import Resolver
+from evaluation.suites.tape import Call, Slot
+from policies.formats import CHAT
+from policies.formats.base import WireFormat
+from policies.jsonio import JsonObject
+from policies.outcome import Answer
+from policies.rendering import Request, privacy_limits
+from policies.schema.upstream import Upstream
+from policies.variant import Variant
+
+UNDER_TEST = ""
+
+
+@dataclass(frozen=True)
+class Equipment:
+    """What all the sessions of a run share."""
+
+    calls: Calls
+    hooks: Hooks
+    resolver: Resolver
+    upstreams: Mapping[str, Upstream]
+
+
+@dataclass
+class Session:
+    equipment: Equipment
+    case: Case
+    request: Request
+    variant: Variant
+    trial: int
+    calls: list[Call] = field(default_factory=list)
+
+    async def call(
+        self, speaker: str, upstream: str, wire: WireFormat, body: JsonObject, *, goes_on: bool
+    ) -> Call:
+        step = sum(call.slot.speaker == speaker for call in self.calls)
+        slot = Slot(self.case.id, self.variant.name, self.trial, speaker, step)
+        call = await self.equipment.calls.call(slot, upstream, wire, body, goes_on=goes_on)
+        self.calls.append(call)
+        return call
+
+
+@dataclass(frozen=True)
+class Helper:
+    """The `Services` of a scorer or of the simulated user, whose calls go under its own name."""
+
+    session: Session
+    speaker: str
+
+    async def call(self, variant: Variant, chat_body: JsonObject) -> Answer:
+        # It is shown the case's text, so it is bound by the case's privacy limits.
+        if limits := privacy_limits(self.session.request.body):
+            chat_body = chat_body | {"provider": chat_body.get("provider", {}) | limits}
+        body = rendered(Request(CHAT, chat_body), variant, self.session.equipment.upstreams)
+        call = await self.session.call(self.speaker, variant.upstream, CHAT, body, goes_on=False)
+        return call.answer
+
+    async def ask(self, hook: Hook, question: JsonObject) -> Any:
+        return await self.session.equipment.hooks.ask(hook, question, self._about)
+
+    async def resolve(self, item: Any) -> str | None:
+        return await self.session.equipment.resolver.resolve(item, self._about)
+
+    @property
+    def _about(self) -> str:
+        return f"case {self.session.case.id}"

@@ -1,0 +1,1 @@
+"""A suite's report as terminal text, Markdown and JUnit."""

@@ -1,0 +1,210 @@
+"""What a report says and in which order, as plain text for the terminal and Markdown to lay out."""
+
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from evaluation.scorers.base import Status
+from evaluation.statistics.verdict import Verdict
+from evaluation.suites.baseline import some_of
+from evaluation.suites.checks import counted
+from evaluation.suites.report import ModelReport, Report, Stop
+from evaluation.suites.results import Result, excerpt
+from evaluation.suites.scorecard import Rate, Scorecard
+
+MISSES_SHOWN = 10
+TAGS_SHOWN = 30
+_SHOWN_CHARACTERS = 400
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+@dataclass(frozen=True)
+class Line:
+    text: str
+    verdict: Verdict | None = None
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: list[str]
+    rows: list[list[str]]
+
+
+@dataclass(frozen=True)
+class Miss:
+    title: str
+    # The case, the answer and what each scorer said, as (label, text).
+    parts: list[tuple[str, str]]
+
+
+Block = Heading | Line | Table | Miss
+
+
+def outline(report: Report) -> Iterator[Block]:
+    """The misses come before the scores, so that a terminal ends on what matters most."""
+    trials = f", {report.trials} trials" if report.trials > 1 else ""
+    chosen = " (a part of the suite)" if report.is_partial else ""
+    yield Heading(f"{report.suite}: {report.cases:,} cases{chosen}{trials}, {report.source}")
+    for model in report.models:
+        yield from _misses(model, report.trials)
+    if report.models:
+        yield from _tables(report.models)
+        yield from map(Line, _findings(report))
+    if report.spent_usd or report.held_usd:
+        held = f", and up to {usd(report.held_usd)} on failed calls" if report.held_usd else ""
+        yield Line(f"Spent {usd(report.spent_usd)}{held}.")
+    if report.run_file:
+        use = "Go on with --resume" if report.stopped else "Rescore for nothing with --rescore"
+        yield Line(f"{use} {shlex.quote(report.run_file)}")
+
+
+def conclusion(report: Report) -> Line:
+    if report.stopped:
+        return Line(_stopped(report.stopped, report.cases), Verdict.INCONCLUSIVE)
+    if report.verdict is None:
+        return Line("Report only: no verdict.")
+    against = f" against the baseline of {report.baseline_model}" if report.baseline_model else ""
+    if report.verdict is Verdict.PASS:
+        return Line(f"PASS{against}.", report.verdict)
+    causes = [
+        f"{model.name} on {', '.join(c.name for c in model.checks if c.verdict is report.verdict)}"
+        for model in report.models
+        if model.verdict is report.verdict
+    ]
+    return Line(f"{report.verdict.upper()}{against}: {'; '.join(causes)}.", report.verdict)
+
+
+def reasons(result: Result) -> list[tuple[str, str]]:
+    if result.problem:
+        return [("problem", result.problem)]
+    return [
+        (name, f"could not score: {score.note}")
+        if score.status is Status.ERROR
+        else (name, score.note or f"scored {score.value:g}")
+        for name, score in result.scores.items()
+        if score.status in (Status.MISSED, Status.ERROR)
+    ]
+
+
+def usd(amount: float) -> str:
+    return f"${amount:.2f}" if amount >= 1 or amount == 0 else f"${amount:.5f}"
+
+
+def _stopped(stop: Stop, cases: int) -> str:
+    return (
+        f"STOPPED at --max-cost {stop.cap_usd:g}: {stop.skipped_cases:,} of {cases:,} cases were "
+        f"skipped, so there is no score. The next call could cost up to {usd(stop.needed_usd)}."
+    )
+
+
+def _misses(model: ModelReport, trials: int) -> Iterator[Block]:
+    missed = [each for each in model.results if each.status in (Status.MISSED, Status.ERROR)]
+    new = set(model.newly_missed)
+    missed.sort(key=lambda each: (each.critical is not Status.MISSED, each.case not in new))
+    by_case: dict[str, list[Result]] = {}
+    for result in missed:
+        by_case.setdefault(result.case, []).append(result)
+    if by_case:
+        yield Heading(f"Misses of {model.name}")
+    for first, *others in list(by_case.values())[:MISSES_SHOWN]:
+        marks = ["critical"] * (first.critical is Status.MISSED) + ["new"] * (first.case in new)
+        marks += [f"{1 + len(others)} of {trials} trials"] * (trials > 1)
+        parts = [("input", first.input), ("answer", first.answer), *reasons(first)]
+        yield Miss(
+            first.case + (f" ({', '.join(marks)})" if marks else ""),
+            [(label, excerpt(text, _SHOWN_CHARACTERS)) for label, text in parts if text],
+        )
+    if rest := list(by_case)[MISSES_SHOWN:]:
+        yield Line(f"Also {some_of(rest)}. --json and --junit list every miss.")
+
+
+def _tables(models: list[ModelReport]) -> Iterator[Block]:
+    yield Heading("Scores")
+    yield Table(
+        ["Scorer", "Model", "Score", "95% interval", "Not applicable", "Unscored"],
+        [
+            [name, model.name, *_score_cells(model.scorecard.scores[name])]
+            for name in models[0].scorecard.scores
+            for model in models
+        ]
+        + [
+            [name, model.name, _mean(model.scorecard.measurements[name]), "", "", ""]
+            for name in models[0].scorecard.measurements
+            for model in models
+        ],
+    )
+    if tags := list(models[0].by_tag)[:TAGS_SHOWN]:
+        yield Heading("By tag" + (f" (the first {TAGS_SHOWN})" if len(tags) == TAGS_SHOWN else ""))
+        yield Table(
+            ["Tag", "Model", "Passed", "Geo. mean", "Empty"],
+            [[tag, each.name, *_quality(each.by_tag[tag])] for tag in tags for each in models],
+        )
+    if checks := [[m.name, c.name, c.verdict, c.detail] for m in models for c in m.checks]:
+        yield Heading("Checks")
+        yield Table(["Model", "Check", "Verdict", "Evidence"], checks)
+    yield Heading("Models")
+    columns = ["Passed", "95% interval", "Geo. mean", "Empty", "Invalid", "Errors", "p50/p95 ms"]
+    yield Table(["Model", *columns, "Cost"], [_model_row(model) for model in models])
+
+
+def _model_row(model: ModelReport) -> list[str]:
+    card = model.scorecard
+    passed, mean, empty = _quality(card)
+    return [
+        *(model.name, passed, _interval(card.passed), mean, empty),
+        *(f"{rate.count:g}" for rate in (card.invalid, card.failed_calls)),
+        "n/a" if card.p50_ms is None else f"{card.p50_ms:,.0f}/{card.p95_ms:,.0f}",
+        usd(card.cost_usd) + "+" * card.cost_is_partial,
+    ]
+
+
+def _findings(report: Report) -> Iterator[str]:
+    if report.best:
+        fallback = report.best_fallback or "none that holds up"
+        yield f"Best: {report.best}. Best fallback from another lab: {fallback}."
+        passed = {model.name: model.scorecard.passed for model in report.models}
+        least = passed.pop(report.best).interval[0]
+        if close := [name for name, rate in passed.items() if rate.interval[1] >= least]:
+            yield f"These cases are too few to tell its pass rate from that of {some_of(close)}."
+    if report.missed_by_all:
+        yield f"Every model misses {some_of(report.missed_by_all)}: suspect the label."
+    for model in report.models:
+        yield from _model_findings(model)
+
+
+def _model_findings(model: ModelReport) -> Iterator[str]:
+    card = model.scorecard
+    if ids := some_of(model.unstable):
+        yield f"{model.name} disagrees with itself on {ids}: suspect the prompt."
+    if model.newly_missed:
+        yield f"{model.name} misses {some_of(model.newly_missed)}, which the baseline passed."
+    if model.newly_passed:
+        yield f"{model.name} passes {some_of(model.newly_passed)}, which the baseline missed."
+    if unlabelled := [r.case for r in model.results if r.status is Status.NOT_APPLICABLE]:
+        ids = some_of(list(dict.fromkeys(unlabelled)))
+        yield f"No scorer applies to {ids}, so the pass rate of {model.name} leaves that out."
+    if cut := sum(result.cut_by_our_limit for result in model.results):
+        yield f"The suite's max_output_tokens cut {cut:,} of {model.name}'s answers. Raise it."
+    if card.scoring_cost_usd:
+        yield f"Scorers and simulated users cost {usd(card.scoring_cost_usd)} for {model.name}."
+
+
+def _score_cells(rate: Rate) -> list[str]:
+    return [counted(rate), _interval(rate), str(rate.not_applicable or ""), str(rate.errors or "")]
+
+
+def _quality(card: Scorecard) -> list[str]:
+    mean = "n/a" if card.geometric_mean is None else f"{card.geometric_mean:.1f}%"
+    return [counted(card.passed), mean, counted(card.empty)]
+
+
+def _interval(rate: Rate) -> str:
+    return "{:.0f}-{:.0f}%".format(*rate.interval) if rate.of else ""
+
+
+def _mean(value: float | None) -> str:
+    return "n/a" if value is None else f"mean {value:,.1f}"

@@ -1,0 +1,57 @@
+"""The report on a terminal."""
+
+from rich.padding import Padding
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from evaluation.statistics.verdict import Verdict
+from evaluation.suites.report import Report
+from gateway.cli.common import printable, terminal
+from gateway.cli.suite_reports.outline import Heading, Line, Miss, Table, conclusion, outline
+
+_STYLES = {Verdict.PASS: "green", Verdict.FAIL: "red", Verdict.INCONCLUSIVE: "yellow", None: ""}
+
+
+def print_report(report: Report) -> None:
+    console = terminal()
+    previous = None
+    for block in (*outline(report), conclusion(report)):
+        if previous and (isinstance(block, Heading) or isinstance(previous, Table)):
+            console.print()
+        match block:
+            case Heading(text):
+                console.print(_one_line(text), style="bold")
+            case Line(text, verdict):
+                # Not wrapped, so that a path in it can be copied.
+                console.print(_one_line(text), style=_STYLES[verdict], soft_wrap=True)
+            case Table():
+                console.print(_table(block))
+            case Miss():
+                console.print(_one_line(block.title), style="red")
+                console.print(_parts(block))
+        previous = block
+
+
+def _table(table: Table) -> RichTable:
+    drawn = RichTable(box=None, pad_edge=False, header_style="dim")
+    for column in table.columns:
+        drawn.add_column(column, overflow="fold")
+    for row in table.rows:
+        drawn.add_row(
+            *(Text(_one_line(c), _STYLES[c] if isinstance(c, Verdict) else "") for c in row)
+        )
+    return drawn
+
+
+def _parts(miss: Miss) -> Padding:
+    grid = RichTable.grid(padding=(0, 2))
+    grid.add_column(style="dim")
+    grid.add_column(overflow="fold")
+    for label, text in miss.parts:
+        # A CI runner reads a line that starts with :: as a command, however it is indented.
+        grid.add_row(Text(label), Text(printable(text).replace("::", ":\u2060:")))
+    return Padding(grid, (0, 0, 0, 2), expand=False)
+
+
+def _one_line(text: str) -> str:
+    return " ".join(printable(text).split())
