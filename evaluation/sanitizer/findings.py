@@ -24,6 +24,9 @@ class Finding(NamedTuple):
     end: int
     kind: Kind
 
+    def moved(self, offset: int) -> "Finding":
+        return Finding(self.start + offset, self.end + offset, self.kind)
+
 
 def without_overlaps(findings: Iterable[Finding]) -> list[Finding]:
     """Covers the same text, in order. Of two findings on one stretch, the first given wins."""

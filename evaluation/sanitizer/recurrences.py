@@ -10,13 +10,21 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import re2
+
 from evaluation.sanitizer import vocabulary
+from evaluation.sanitizer.detectors.cues import any_case
 from evaluation.sanitizer.findings import Kind
 from evaluation.sanitizer.plaintext import LETTER, digits_of, fold
 
-_TOKEN = re.compile(rf"{LETTER}++|[^\s.,()/_+-]")
+# AdaOkafor is two words, but McDonald and MacLeod are one each.
+_TOKEN = re.compile(rf"(?!Mac)[A-Za-z][a-z]{{2,}}+(?=[A-Z][a-z])|{LETTER}++|[^\s.,()/_+-]")
 # A number this long is recognized in any layout. A shorter one could be a price or a date.
 _DISTINCTIVE_DIGITS = 7
+# This much is recognized even inside a longer number, as a phone is after its country code.
+_UNMISTAKABLE_CHARS = 9
+# A declared value this long is recognized inside a word.
+_EMBEDDED_CHARS = 6
 # How many values that end at one place are tried, longest first. It keeps the pass linear.
 _MAX_TRIES = 8
 
@@ -53,6 +61,16 @@ def recurrences(
                 found := _longest(state, text, starts, token.end())
             ):
                 yield found
+
+
+def embedded(text: str, declared: list[Value]) -> Iterator[tuple[int, int, Value]]:
+    """Mentions with no word boundary around them, such as Okafor in `aokafor`."""
+    values = {fold(each.text): each for each in declared if len(each.text) >= _EMBEDDED_CHARS}
+    if values:
+        pattern = any_case("|".join(re2.escape(value.text) for value in values.values()))
+        for match in pattern.finditer(text):
+            value = values.get(fold(match[0])) or Value(Kind.OTHER, match[0], is_declared=True)
+            yield match.start(), match.end(), value
 
 
 def _longest(last: _State, text: str, starts: list[int], end: int) -> tuple[int, int, Value] | None:
@@ -97,13 +115,13 @@ def _automaton(spellings: Iterable[tuple[str, Value]]) -> _State:
 def _is_mention(text: str, start: int, end: int, spelling: str, value: Value) -> bool:
     if end - start > 2 * len(spelling) + 8:
         return False
-    if value.kind is not Kind.NAME and (
+    if (value.kind is Kind.IP or len(spelling) < _UNMISTAKABLE_CHARS) and (
         (text[start].isdigit() and text[start - 1 : start].isdigit())
         or (text[end - 1].isdigit() and text[end : end + 1].isdigit())
     ):
         return False
     if len(spelling) > 64:
-        return True
+        return True  # Not read again, since long mentions can overlap at every token.
     written = text[start:end]
     if value.kind is Kind.NAME:
         # Someone called Will or Mark does not make the verbs personal.

@@ -3,8 +3,8 @@
 import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, groupby
-from typing import Any
+from itertools import accumulate, chain, groupby
+from typing import TYPE_CHECKING, Any
 
 import re2
 
@@ -14,10 +14,13 @@ from evaluation.sanitizer.detectors.names import words_of_name
 from evaluation.sanitizer.findings import Finding, Kind, without_overlaps
 from evaluation.sanitizer.pieces import Leaf
 from evaluation.sanitizer.plaintext import Plaintext
-from evaluation.sanitizer.recurrences import Value, recurrences
+from evaluation.sanitizer.recurrences import Value, embedded, recurrences
 from evaluation.sanitizer.standins import StandIns, identity
 from evaluation.sanitizer.structure import Outline
 from policies.errors import ConfigError
+
+if TYPE_CHECKING:
+    from evaluation.sanitizer.name_model import NameModel
 
 # All strings are searched as one text, which is far quicker than one by one. No string holds
 # a NUL by then, and no pattern crosses one.
@@ -49,10 +52,12 @@ class Sanitizer:
             finding: Value(finding.kind, page.text[finding.start : finding.end])
             for finding in self._find(page, kept)
         }
-        values = dict.fromkeys([*_declared(known_values), *mentions.values()])
+        declared = list(_declared(known_values))
+        values = list(dict.fromkeys([*declared, *mentions.values()]))
         if not values:
             return outline.rebuild()
-        for start, end, value in recurrences(page.text, _spellings(list(values))):
+        again = chain(recurrences(page.text, _spellings(values)), embedded(page.text, declared))
+        for start, end, value in again:
             if value.is_declared or not _is_within(kept, start, end):
                 mentions.setdefault(Finding(start, end, value.kind), value)
         stand_ins = StandIns(
@@ -89,7 +94,8 @@ class _Page:
     def fields(self, fields: Fields) -> Iterator[Finding]:
         for leaf, plain, offset in self._each():
             if leaf.place and (found := fields.read(leaf.place, plain.text)):
-                yield Finding(offset + found.start, offset + found.end, found.kind)
+                yield found.moved(offset)
+        yield from fields.find(self.text)
 
     def matches(self, patterns: list[Any]) -> Iterator[Finding]:
         for pattern in patterns:
@@ -98,11 +104,12 @@ class _Page:
                     if match[0]:
                         yield Finding(offset + match.start(), offset + match.end(), Kind.OTHER)
 
-    def predictions(self, model: Any) -> Iterator[Finding]:
+    def predictions(self, model: "NameModel") -> Iterator[Finding]:
         for leaf, plain, offset in self._each():
-            if not (leaf.is_key or leaf.is_number):
+            if not leaf.is_key and any(map(str.isalpha, plain.text)):
                 for start, end in model.names(plain.text):
-                    yield Finding(offset + start, offset + end, Kind.NAME)
+                    if not names.is_famous(plain.text[start:end]):
+                        yield Finding(offset + start, offset + end, Kind.NAME)
 
     def replace(self, mentions: dict[Finding, Value], stand_ins: StandIns) -> None:
         by_leaf = groupby(
@@ -161,7 +168,7 @@ def _compile(setting: str, pattern: str) -> Any:
         ) from None
 
 
-def _load_model(name: str) -> Any:
+def _load_model(name: str) -> "NameModel":
     try:
         from evaluation.sanitizer.name_model import NameModel
     except ImportError as error:

@@ -20,7 +20,7 @@ _UNIT_AFTER = re.compile(rf"(?: (?:[NS][EW]|[NSEW]|North|South|East|West)\b)?(?:
 _POSTCODE = re.compile(
     rf"\.?(?:[,\n -]{{1,3}}(?:{_CAPITAL}|in|de)){{0,6}}?[,\n -]{{1,3}}"
     r"([A-Z]{1,2}[0-9][A-Z0-9]? ?[0-9][A-Z]{2}|[A-Z][0-9][A-Z] ?[0-9][A-Z][0-9]|[0-9]{4} ?[A-Z]{2}"
-    r"|[0-9]{4,5}-[0-9]{3,4}|[0-9]{2}-[0-9]{3}|[0-9]{3} [0-9]{2}|(?!19|20[0-4].\b)[0-9]{4}"
+    r"|[0-9]{4,5}-[0-9]{3,4}|[0-9]{2}-[0-9]{3}|[0-9]{3} [0-9]{2}|(?<=[A-Z]{2} )[0-9]{4}|(?!19|20[0-3])[0-9]{4}"
     r"|[0-9]{5,6})(?![\w-])"
 )
 
@@ -111,7 +111,7 @@ def _is_street(match: re.Match[str]) -> bool:
     words = match["name"].split()
     if not words:
         return match[0].endswith("Broadway")
-    if _NOT_A_STREET.search(match["name"]):
+    if _NOT_A_STREET.search(match["name"]) or fold(match[0].partition(" ")[2]) in FAMOUS:
         return False
     is_capitalized = not any(word[0].islower() for word in words)
     if is_capitalized and match[0][match.end("name") - match.start()].isupper():
@@ -126,7 +126,11 @@ def _type_first(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
     house = _HOUSE_BEFORE.search(text, max(0, start - 12), start)
     if name and (name["house"] or name["grid"]):
         # "via Python 3" and "place Order 12" are English.
-        if word not in ("via", "place", "route") or "," in name[0] or text[start - 3 : start] == "in ":
+        if (
+            word not in ("via", "place", "route")
+            or "," in name[0]
+            or text[start - 3 : start] == "in "
+        ):
             yield start, name.end()
     elif house and word.lower() != "via":
         name = name or (_FRENCH_LOWER_CASE.match(text, end) if word == "rue" else None)

@@ -41,16 +41,20 @@ _SPOKEN = re.compile(
     r"(?P<verb>(?: (?:for|to|on|of) [^\s\0]{1,30}(?: [^\s\0]{1,20}){0,2}?)?"
     r" (?:is|was|to|ist|lautet|es|est|é|è)(?: now| still)?:? |'s |[是为は] ?)| "
 )
-_QUOTED = re.compile(r"""(["'`])([^\n\0]{1,200}?)\1""")
-_BARE = re.compile(r"""[^\s\0"'`<\u3000-\u9fff]{1,4096}+""")
-_URL_VALUE = re.compile(r"""[^\s\0"'`<>&#]{1,4096}+""")
+_QUOTED = re.compile(r"""(["'`])([^\n\0]{1,200}?)\1(?!\w)""")
+_BARE = re.compile(r"""[^\s\0"'`<\u3000-\u9fff]{1,200}+""")
+_URL_VALUE = re.compile(r"""[^\s\0"'`<>&#]{1,200}+""")
+# Only the start of a value is judged, so that a run of labels is not read over and over.
+_REST = re.compile(r"[\w+/=.~-]*+")
 _PLACEHOLDER = re.compile(
     r"[<{\[].*[>}\]]|\$[{(].*|\$[A-Z_]+|%\w*%?|[*xX•.#_-]+|(?i:your|my|the)[_ -].*|[A-Z]+(?:_[A-Z]+)+"
     r"|[\w-]*(?:\.\.\.|…|xxx|XXX|\*\*\*)"
 )
 _CODE = re.compile(r"[A-Za-z_][\w.]*[(\[].*|[a-z_]+(?:\.[A-Za-z_]+)+|[a-z]+(?:_[a-z]+)+|/.*|=.*")
 _NAMES_A_SECRET = re.compile(r"(?i)[a-z_]*(?:password|pass|pwd|token|secret|key)s?")
-_DESCRIBES = re.compile(r"[a-z-]+(?:ed|ing|ly|ble|ive|ous|ent|ant|ful|less|al|ion|ters?)|long|strong")
+_DESCRIBES = re.compile(
+    r"[a-z-]+(?:ed|ing|ly|ble|ive|ous|ent|ant|ful|less|al|ion|ters?)|long|strong"
+)
 _SENTENCE_END = re.compile(r"[.,;)]|[ \t]*+(?:[\r\n]|\Z)| and\b")
 
 
@@ -64,15 +68,15 @@ def find(text: str) -> Iterator[Finding]:
     for start, end in _PASSWORD_CUES.find(text):
         if gap := _SPOKEN.match(text, end):
             is_clear = bool(gap["verb"]) and text[start:end].lower() != "token"
-            if found := read_secret(text, gap.end(), is_clear=is_clear, is_spoken=True):
-                yield found
-            elif not is_clear and (found := _unannounced(text, text[start:end], gap.end())):
+            if (found := read_secret(text, gap.end(), is_clear=is_clear, is_spoken=True)) or (not is_clear and (found := _unannounced(text, text[start:end], gap.end()))):
                 yield found
 
 
 def is_secret(value: str, *, is_clear: bool) -> bool:
     """Judges all that stands under a label."""
     if len(value) <= 200 and (_PLACEHOLDER.fullmatch(value) or fold(value) in _NO_VALUE):
+        return False
+    if value.isdigit() and len(value) < 4:
         return False
     return is_clear or _looks_random(value, 12)
 
@@ -89,6 +93,8 @@ def read_secret(text: str, at: int, *, is_clear: bool, is_spoken: bool = False) 
     if len(value) < 3 or not is_secret(value, is_clear=is_clear):
         return None
     end = at + len(value)
+    if len(value) > 190 and (rest := _REST.match(text, end)):
+        return Finding(at, rest.end(), Kind.SECRET)
     if not _looks_random(value, 20) and (
         _CODE.fullmatch(bare[0].rstrip(".,;)") if bare else "") or _NAMES_A_SECRET.fullmatch(value)
     ):
@@ -98,7 +104,7 @@ def read_secret(text: str, at: int, *, is_clear: bool, is_spoken: bool = False) 
         is_prose = fold(word) in ORDINARY or (is_spoken and _DESCRIBES.fullmatch(word))
         if is_prose or not (is_in_url or _SENTENCE_END.match(text, end)):
             return None
-    return None if value.isdigit() and len(value) < 4 else Finding(at, end, Kind.SECRET)
+    return Finding(at, end, Kind.SECRET)
 
 
 _IN_URL = re.compile(r"[?&][\w.-]+=\Z")

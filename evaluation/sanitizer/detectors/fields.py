@@ -1,13 +1,17 @@
 """JSON values that their key gives away, and values that the app or the policy names."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+
+import re2
 
 from evaluation.sanitizer.detectors import addresses, detect
 from evaluation.sanitizer.detectors.credentials import is_secret
+from evaluation.sanitizer.detectors.cues import Cues
 from evaluation.sanitizer.detectors.forms import is_address
 from evaluation.sanitizer.detectors.labels import Label, is_role, meaning_of, words_of_label
 from evaluation.sanitizer.detectors.names import Cue, read_name
+from evaluation.sanitizer.detectors.tables import cells
 from evaluation.sanitizer.findings import Finding, Kind
 from evaluation.sanitizer.pieces import Place
 from evaluation.sanitizer.plaintext import LETTER, UNSPACED, digits_of, fold
@@ -19,17 +23,34 @@ _NAMING_KEYS = ("name", "key", "field", "label")
 _PERSONAL_KEYS = ("email", "phone", "age", "dob", "date_of_birth", "dateOfBirth", "gender", "ssn")
 _SCHEMA_KEYS = frozenset({"type", "format", "description", "title"})
 _ONLY_A_NAME = re.compile(rf"(?:(?:{LETTER}|[{UNSPACED}]){{1,30}}+[ .,'_-]{{0,2}}){{1,7}}")
+_ASSIGNED = re.compile(
+    r"""["'*]{0,2} ?[:=]\*{0,2} ?(?:"([^"\n\0]*+)|'([^'\n\0]*+)|([^\n\0,;&{}\[\]"=:]++))"""
+)
 _MAX_DEPTH = 32
 
 
 class Fields:
     def __init__(self, redact_keys: Sequence[str]) -> None:
         self._redact_keys = frozenset(map(_bare, redact_keys))
+        spellings = (
+            "[ _-]?".join(map(re2.escape, _bare(key))) for key in redact_keys if _bare(key)
+        )
+        self._redact_labels = Cues(*spellings) if any(self._redact_keys) else None
+
+    def find(self, text: str) -> Iterator[Finding]:
+        """Fields outside JSON: a table's cells, and `key: value` for the policy's keys."""
+        for place, offset, cell in cells(text):
+            if found := self.read(place, cell):
+                yield found.moved(offset)
+        for _, end in self._redact_labels.find(text) if self._redact_labels else ():
+            value = _ASSIGNED.match(text, end)
+            if value and (found := read_declared(value[value.lastindex or 0])):
+                yield found.moved(value.start(value.lastindex or 0))
 
     def read(self, place: Place, text: str) -> Finding | None:
         if self._redact_keys and self._is_redacted(place):
             return read_declared(text)
-        label = _label(place)
+        label = _label(place) if place.key else None
         if label is None or not (value := text.strip()):
             return None
         start = text.index(value)

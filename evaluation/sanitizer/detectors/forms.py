@@ -13,6 +13,8 @@ from evaluation.sanitizer.vocabulary import ROLES
 _SEPARATOR = re.compile(r"[:=>|](?!//|:)[>=]?\*{0,2}[ \t]{0,20}\*{0,2}", re.S)
 # Matched against the reversed text before the separator.
 _LABEL = re.compile(r"""[ *"'.#\]]{0,4}(?:\)[^()\n]{1,20}\( ?)?([\w '-]{1,48})""")
+# A table's row pairs a label with a value only if it has two cells and is not the head.
+_LAST_CELL = re.compile(r"\|[^|\n]{1,120}+\| *+(?:\Z|\r?\n(?!\|? ?:?--))")
 _QUOTE = re.compile(r"""\[?["']?""")
 _NEXT_NAME = re.compile(r", ?| (?:and|&) ")
 _LINE = re.compile(r"""[^\n\r\0"<|;]{5,120}?(?=[\n\r\0"<|;]|'[,}]|(?<=\w{4})\. |,? \w+:|\Z)""")
@@ -21,12 +23,17 @@ _STREET_AND_NUMBER = re.compile(r"(?=.*[0-9])(?=.*[^\W\d]{3})(?:.* .*|.*[\u3040-
 
 
 def find(text: str) -> Iterator[Finding]:
+    done = 0
     for separator in _SEPARATOR.finditer(text):
         at = separator.start()
+        if at < done or (text[at] == "|" and not _LAST_CELL.match(text, at)):
+            continue
         backwards = _LABEL.match(text[max(0, at - 72) : at][::-1])
         written = backwards[1][::-1] if backwards else ""
         if label := meaning_of(written):
-            yield from _values(text, separator.end(), label, written)
+            for found in _values(text, separator.end(), label, written):
+                done = found.end
+                yield found
 
 
 def is_address(value: str) -> bool:

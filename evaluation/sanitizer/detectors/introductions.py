@@ -47,7 +47,9 @@ _CLOSINGS = Cues(
 _AFTER_OPENING = re.compile(r"[ ,:]{0,3}[\"'*]{0,2}")
 _AFTER_CLOSING = re.compile(r"(?P<mark>[,!.]{0,3}) {0,2}(?P<line>[\r\n]{1,6} {0,8})?(?:[-—~]+ ?)?")
 _SIGNATURE_END = re.compile(r" *+(?:[\r\n,|(<]|[.!]? *+(?:[\r\n]|\Z)|- |xx?\b|\+?\d)")
-_DASH_SIGNATURE = re.compile(r"[-—~](?<=[\n.!?] .|.\n.)(?<!\"..)-? ?(?=[^\n]{2,40}(?:\n\0|\Z))", re.S)
+_DASH_SIGNATURE = re.compile(
+    r"[-—~](?<=[\n.!?] .|.\n.)(?<!\"..)-? ?(?=[^\n]{2,40}(?:\n\0|\Z))", re.S
+)
 _SPEAKER_CUES = Cues(" here| speaking|と申します|といいます")
 _SPEAKER = re.compile(
     rf"(?:(?<=[\n,.!] )|(?<=\n)|\A|(?<=[Hh]i )|(?<=[Hh]ey ))(?:{LETTER}{{2,20}}+ ?){{1,3}}\Z"
@@ -69,6 +71,8 @@ def _introduced(text: str) -> Iterator[Finding | None]:
             gap = _AFTER_OPENING.match(text, end)
             # "My Name Is Red" and "I Am Malala" are titles.
             if not gap or (opening.istitle() and " " in opening and opening.isascii()):
+                continue
+            if opening.lower() == "dear" and text[max(0, start - 2) : start].strip().isalpha():
                 continue
             if opening.lower() == "this is":
                 yield _caller(text, gap.end())

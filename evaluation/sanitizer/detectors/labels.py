@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from evaluation.sanitizer.findings import Kind
 from evaluation.sanitizer.plaintext import fold
-from evaluation.sanitizer.vocabulary import ROLES, THINGS
+from evaluation.sanitizer.vocabulary import TECHNICAL, ROLES, THINGS
 
 
 class Label(NamedTuple):
@@ -33,6 +33,7 @@ _CLEAR = {
     Kind.SECRET: "password passwd passphrase passcode pwd apikey apisecret secretkey clientsecret"
     " accesskey privatekey accesstoken refreshtoken authtoken apitoken idtoken bearertoken"
     " sessiontoken authorizationtoken accountkey signingkey encryptionkey licensekey otp pincode"
+    " pin dbpass smtppass mailpass adminpass userpass"
     " verificationcode recoverycode seedphrase recoveryphrase securityanswer passwordhash passwort"
     " kennwort contrasena senha motdepasse wachtwoord пароль 密码 パスワード 비밀번호",
     Kind.ADDRESS: "street streetaddress addressline streetname homeaddress shippingaddress"
@@ -41,7 +42,7 @@ _CLEAR = {
 }
 _UNCLEAR = {
     Kind.NAME: "name nom nombre nome naam namn navn",
-    Kind.SECRET: "secret token pass pw pin auth authorization credential credentials cookie"
+    Kind.SECRET: "secret token pass pw auth authorization credential credentials cookie"
     " session sessionid key signature sig",
     Kind.ADDRESS: "address addr adresse direccion indirizzo endereco adres адрес 地址 住所 주소",
 }
@@ -53,11 +54,6 @@ _LABELS = {
 }
 _FILLERS = frozenset(
     {"number", "numbers", "no", "nr", "num", "value", "confirmation", "home", "work", "e"}
-)
-# What comes before `key`, `token` or `address` when it is not personal.
-_HARMLESS_QUALIFIERS = frozenset(
-    "ip mac email mail web url memory server contract wallet page next continuation cursor stop"
-    " eos bos pad primary foreign sort partition cache idempotency public object routing".split()
 )
 _WORD = re.compile(r"[A-Z]{2,}(?![a-z])|[A-Z]?[^\W\d_A-Z]+|[A-Z]")
 _MAX_LABEL_CHARS = 80
@@ -92,7 +88,7 @@ def _meaning_of(label: str) -> Label | None:
             return None
         # A user name is a handle, which only sometimes is a person's name.
         return Label(Kind.NAME, known.is_clear or (is_role(words[:-1]) and qualifier != "user"))
-    return None if not known.is_clear and qualifier in _HARMLESS_QUALIFIERS else known
+    return None if not known.is_clear and qualifier in TECHNICAL else known
 
 
 def _look_up(words: list[str]) -> Label | None:

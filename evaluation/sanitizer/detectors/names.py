@@ -7,7 +7,7 @@ from enum import Enum, auto
 from evaluation.sanitizer.findings import Finding, Kind
 from evaluation.sanitizer.plaintext import LETTER, UNSPACED, fold
 from evaluation.sanitizer.vocabulary import (
-    FAMOUS,
+    PARTICLES, FAMOUS,
     GIVEN_NAMES,
     NAMES_THAT_ARE_WORDS,
     ORDINARY,
@@ -28,9 +28,6 @@ class Cue(Enum):
 _TITLES = (
     "mr mrs ms miss mx dr prof professor doctor sir dame rev sr sra srta herr frau mme mlle"
     " monsieur madame señor señora dott jr"
-)
-_PARTICLES = frozenset(
-    "van von de der den del della di da das do dos du la le el al bin binti ibn ben ter".split()
 )
 _TITLE_WORDS = frozenset(fold(_TITLES).split())
 _TITLE = re.compile(rf"(?:(?:{_TITLES.replace(' ', '|')})(?:\. ?| )){{0,2}}", re.IGNORECASE)
@@ -63,7 +60,7 @@ def words_of_name(text: str, start: int, end: int) -> list[Finding]:
     """The parts that get a stand-in each, so that "Ms Okafor" still is "Ada Okafor"."""
     parts = [part for part in _PART.finditer(text, start, end) if part[0] != "s"]
     personal = [
-        part for part in parts if not (part[0] in _PARTICLES or fold(part[0]) in _TITLE_WORDS)
+        part for part in parts if not (part[0] in PARTICLES or fold(part[0]) in _TITLE_WORDS)
     ]
     return [Finding(*part.span(), Kind.NAME) for part in personal or parts]
 
@@ -89,7 +86,7 @@ def _read_words(text: str, start: int) -> tuple[list[str], int]:
             break
         word, at = match[0].removesuffix("'s"), match.end()
         is_initial = len(word) == 1 and word.isupper() and text[at : at + 1] == "."
-        if not (words and word in _PARTICLES):
+        if not (words and word in PARTICLES):
             if not is_initial and not _continues(words, word, text[at : at + 1]):
                 break
             words.append(word)
@@ -129,8 +126,8 @@ def _is_person(words: list[str], cue: Cue, text: str, end: int) -> bool:
     if not words[0][0].isupper():
         return False
     if cue is Cue.LIKELY:
-        is_shouted = words[0].isupper() and len(words) == 1
-        return not (is_shouted or (len(first) > 6 and first.endswith(("ing", "ed", "-based"))))
+        is_shouted = words[0].isupper() and len(words) == 1 and text[end : end + 1] != ","
+        return not (is_shouted or (len(first) > 4 and first.endswith(("ing", "ed", "-based"))))
     if cue is Cue.FAINT:
         return first in NAMES_THAT_ARE_WORDS and len(words) > 1
     is_enough = len(words) > 1 or first in NAMES_THAT_ARE_WORDS

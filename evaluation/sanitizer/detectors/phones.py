@@ -12,7 +12,7 @@ from evaluation.sanitizer.plaintext import digits_of
 
 NUMBER = re.compile(
     r"[+(0-9](?<![0-9A-Za-z_][+(0-9])(?:(?<=\()\+?[0-9]{1,5}\)|(?<=\+) ?\(?[0-9]|(?<=[0-9]))"
-    r"(?:(?:[ ./-]| - |\) ?-?| ?\()?[0-9]){4,40}+"
+    r"(?:(?:[ ./-]| [/-] |\) ?-?| ?\()?[0-9]){4,40}+"
 )
 _BEFORE = Cues(
     "(tele|cell)?phones?|tel|ph|mob|mobile|cell|fax|landline|call(ed|ing|back)?|ring|dial|text|txt",
@@ -24,13 +24,15 @@ _BEFORE = Cues(
     "(mi|meu|mon|mio) n[uú]m[eé]ro|m(eine|ijn|itt) nummer|numaram|тел(ефон)?|звоните|мой номер",
     "电话|手机|電話|携帯|전화|연락처|휴대폰|هاتف|رقمي|جوال|फ़?ोन",
 )
-_AFTER = re.compile(r" ?\(?(?:mobile|cell|home|work|office|whatsapp)\)| is my (?:\w+ )?(?:n|ph|cell|mob)")
+_AFTER = re.compile(
+    r" ?\(?(?:mobile|cell|home|work|office|whatsapp)\)| is my (?:\w+ )?(?:n|ph|cell|mob)"
+)
 # What is said right before a number that is no phone's.
 NOT_PERSONAL = re.compile(
     r"(?:\b(?:order|invoice|isbn(?:-1[03])?|issn|ean|upc|gtin|sku|asin|tracking|parcel|shipment"
-    r"|ref|reference|ticket|case|serial|part|model|item|po|booking|confirmation|transaction|id"
+    r"|ref|lottery|reference|ticket|case|serial|part|model|item|po|booking|confirmation|transaction|id"
     r"|receipt|version|build|timestamp|doi|patent|claim|policy|bestell\w*|pedido|commande|ordine)"
-    r"[\W_]{0,3}(?:(?:number|no|nr|num|id|code|is|was|n°)\W{1,3}){0,3}|[$€£¥₹] ?|[A-Z]{2}-)\Z",
+    r"[\W_]{0,3}(?:(?:numbers?|no|nr|num|id|code|is|was|n°)\W{1,3}){0,3}|[$€£¥₹] ?|[A-Z]{2}-)\Z",
     re.IGNORECASE,
 )
 _QUANTITY = re.compile(
@@ -83,7 +85,7 @@ def _candidates(match: re.Match[str]) -> Iterator[tuple[int, int]]:
     run = match.string[start:end].rstrip()
     yield start, start + len(run)
     if len(run) > 12 and ("-" in run or "/" in run or len(digits_of(run)) > 15):
-        for part in re.finditer(r"(?:\+\d+ )?(?:\(\d+\) ?)?[\d.-]{10,}|(?<![^/])[\d +]{9,}\d", run):
+        for part in re.finditer(r"(?:\+\d+ )?(?:\(\d+\) ?)?[\d.-]{8,}|\+?\d[\d ]{7,}\d", run):
             if part[0] != run:
                 yield start + part.start(), start + part.end()
 
@@ -92,7 +94,7 @@ def _is_phone(text: str, start: int, end: int) -> bool:
     number = text[start:end]
     if not is_dialable(number) or _QUANTITY.match(text, end):
         return False
-    if number.startswith(("+", "(+")) and _international(number):
+    if number.startswith(("+", "(+")) and (_international(number) or number.count(" ") > 3):
         return True
     before = text[max(0, start - _CUE_REACH) : start]
     if NOT_PERSONAL.search(before):
