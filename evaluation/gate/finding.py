@@ -12,6 +12,7 @@ from evaluation.gate.report import Check, Interval, Unit
 from evaluation.statistics.betting import Floats
 from evaluation.statistics.paired import compare_rates
 from evaluation.statistics.verdict import Comparison
+from policies.outcome import Outcome
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,15 @@ def paired_rate(
         evidence.route.gate.confidence,
     )
     comparison = over_all_pairs(comparison, applies)
-    # Newest first, since those are the samples whose text is still kept.
-    offenders = np.flatnonzero(applies & (candidate_bad > incumbent_bad))[::-1].tolist()
+    offenders = worst_first(evidence, applies & (candidate_bad > incumbent_bad))
     return Finding(check_of(evidence, name, about, comparison), comparison, offenders)
+
+
+def worst_first(evidence: Evidence, offending: Mask) -> list[int]:
+    """Those that the incumbent answered lead, and of them the newest, whose text is still kept."""
+    answered = evidence.incumbent.ended_in({Outcome.OK})
+    groups = (offending & answered, offending & ~answered)
+    return [position for group in groups for position in np.flatnonzero(group)[::-1].tolist()]
 
 
 def over_all_pairs(comparison: Comparison, applies: Mask) -> Comparison:

@@ -1,4 +1,4 @@
-"""The pairs in which only the candidate did badly, so that a verdict can be checked by eye."""
+"""The pairs that count against the candidate, so that a verdict can be checked by eye."""
 
 import numpy as np
 

@@ -71,7 +71,7 @@ class Replay(Struct, frozen=True):
 
 
 class Offender(Struct, frozen=True):
-    """A pair in which only the candidate did badly. Its text is sanitized, and may be cut."""
+    """A pair that counts against the candidate. Its text is sanitized, and may be cut."""
 
     sample_id: int
     sampled_at: float

@@ -22,11 +22,12 @@ def is_settled(store: Store, route_name: str, route: Route, trial: Trial, now: f
     evidence = Evidence(store, route_name, route, trial.incumbent, trial.candidate, trial, pairs)
     # More pairs can do nothing for a check that does not rest on pairs.
     checks = [finding.check for finding in run_checks(evidence) if finding.comparison]
-    conclusion = conclude(checks, (), route.gate)
-    if conclusion.verdict is not Verdict.PASS and (accepted := _accepted(store, trial)):
-        conclusion = conclude(checks, accepted, route.gate)
-    is_decided = conclusion.verdict is not Verdict.INCONCLUSIVE
-    if conclusion.has_expired(now) or (not is_decided and _outgrew_its_limit(evidence, trial)):
+    conclusions = [conclude(checks, (), route.gate)]
+    if conclusions[0].verdict is not Verdict.PASS:
+        conclusions.append(conclude(checks, _accepted(store, trial), route.gate))
+    is_decided = all(each.verdict is not Verdict.INCONCLUSIVE for each in conclusions)
+    has_expired = any(each.has_expired(now) for each in conclusions)
+    if has_expired or (not is_decided and _outgrew_its_limit(evidence, trial)):
         _end(store, trial, now)
         return True
     return is_decided

@@ -67,7 +67,7 @@ def contender_table(report: Report) -> list[list[str]]:
 
 def offenders_heading(report: Report) -> str:
     shown = f"{len(report.offenders)} of {report.offending_pairs:,}"
-    return f"Pairs in which only the candidate did badly ({shown})"
+    return f"Pairs that count against the candidate ({shown})"
 
 
 def offender_table(report: Report, most_characters: int) -> list[list[str]]:

@@ -20,11 +20,11 @@ def print_report(console: Console, report: Report) -> None:
         console.print(printable(line), soft_wrap=True)
     if report.pairs:
         console.print()
-        console.print(_table(wording.check_table(report)))
+        console.print(text_table(wording.check_table(report)))
         for check in report.checks:
             console.print(printable(f"{check.name}: {check.about}"), style="dim")
         console.print()
-        console.print(_table(wording.contender_table(report)))
+        console.print(text_table(wording.contender_table(report)))
     if report.offenders:
         console.print(f"\n{wording.offenders_heading(report)}", style="bold")
         console.print(_offenders(report))
@@ -35,7 +35,8 @@ def print_report(console: Console, report: Report) -> None:
             console.print(f"- {printable(line)}", soft_wrap=True)
 
 
-def _table(rows: list[list[str]]) -> Table:
+def text_table(rows: list[list[str]]) -> Table:
+    """The first row holds the headings."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for heading in rows[0]:
         table.add_column(heading, overflow="fold")
@@ -45,7 +46,7 @@ def _table(rows: list[list[str]]) -> Table:
 
 
 def _offenders(report: Report) -> Table:
-    table = _table(wording.offender_table(report, _MOST_CHARACTERS))
+    table = text_table(wording.offender_table(report, _MOST_CHARACTERS))
     table.expand = table.show_lines = True
     table.box = box.HORIZONTALS
     for column in table.columns[1:]:

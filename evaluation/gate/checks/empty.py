@@ -3,10 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-
 from evaluation.gate.evidence import Evidence
-from evaluation.gate.finding import Finding, check_of, paired_rate
+from evaluation.gate.finding import Finding, check_of, paired_rate, worst_first
 from evaluation.statistics.paired import compare_to_limit
 from evaluation.statistics.verdict import Comparison
 from policies.outcome import UNANSWERED
@@ -32,7 +30,7 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
         limited = compare_to_limit(candidate, gate.max_empty_percent / 100, gate.confidence)
         about = "empty answers and refusals, whatever the incumbent's"
         check = check_of(evidence, "max_empty", about, limited, "percent")
-        yield Finding(check, limited, np.flatnonzero(candidate == 1)[::-1].tolist())
+        yield Finding(check, limited, worst_first(evidence, candidate == 1))
 
 
 def _guessing(comparison: Comparison | None) -> Iterator[str]:

@@ -149,6 +149,19 @@ def test_accepting_an_early_fail_resumes_scoring_until_the_rest_is_decided(site)
     assert settled(site, trial)
 
 
+def test_accepting_an_undecided_check_neither_stops_the_trial_nor_revives_old_evidence(site):
+    site.deploy(shadow=SHADOW, gate={"agree_on": "label"})
+    trial = site.trial([side()] * 30)
+    site.promote(accept=("agreement",), reason="rarely present")
+    site.trial()
+    assert not settled(site, trial)
+
+    site.clock += 14 * DAY
+
+    assert site.promote(accept=("agreement",), reason="rarely present").result == "refused"
+    assert settled(site, trial) and not is_open(site, trial)
+
+
 def test_accepting_every_check_is_no_way_round_force(site):
     promotion = site.promote(accept=("empty", "failure", "latency"), reason="all of them")
 
