@@ -30,18 +30,13 @@ def answer_texts(answer: Answer) -> JsonObject:
 
 
 def with_texts(answer: Answer, texts: JsonObject) -> Answer:
-    # By position, since the sanitizer may rewrite a key as well as a value.
-    _, text, refusal, calls, error = texts.values()
     return replace(
         answer,
-        text=text,
-        refusal=refusal,
-        tool_calls=tuple(
-            ToolCall(call_id, *function.values())
-            for call_id, _, function in (call.values() for call in calls)
-        ),
+        text=texts["content"],
+        refusal=texts["refusal"],
+        tool_calls=tuple(ToolCall(call["id"], **call["function"]) for call in texts["tool_calls"]),
         # The upstream's error object names the account and can quote the prompt.
-        failure=answer.failure and replace(answer.failure, message=error, detail=None),
+        failure=answer.failure and replace(answer.failure, message=texts["error"], detail=None),
     )
 
 

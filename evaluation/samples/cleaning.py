@@ -57,17 +57,18 @@ def _clean(record: RequestRecord, raw: RawSample, sanitizer: Sanitizer) -> Clean
     ids = (record.user, wire.user(sent), session, sent.get("safety_identifier"))
     # As one document, so that a value has the same stand-in in the request and in the answer.
     # The metadata goes along because the values that it labels may recur in the text.
-    request, said, pinned_model, _ = sanitizer.sanitize(
-        [body, said, raw.pinned_model, sent.get("metadata")], [*raw.redact, *_telling(ids)]
+    whole = {"request": body, "answer": said, "model": raw.pinned_model}
+    safe = sanitizer.sanitize(
+        whole | {"metadata": sent.get("metadata")}, [*raw.redact, *_telling(ids)]
     )
     fingerprints = {attempt.variant: attempt.fingerprint for attempt in record.attempts}
     exchange = Exchange(
         record.format,
-        request,
-        raw.answer and with_texts(raw.answer, said),
+        safe["request"],
+        raw.answer and with_texts(raw.answer, safe["answer"]),
         served_by=record.served_by,
         served_by_fingerprint=fingerprints.get(record.served_by or ""),
-        pinned_model=pinned_model,
+        pinned_model=safe["model"],
         lost_signed_reasoning=body != anonymous,
     )
     return CleanSample(

@@ -176,5 +176,5 @@ def _stop_if_blocked(
         stop = obstacle.stop
         running = trials.update().filter_by(id=trial_id, stopped_at=None)
         stopping = running.values(stopped_at=now, stop_cause=stop.cause, stop_fix=stop.fix)
-        if db.execute(stopping).rowcount:
-            log.warning("trial_stopped", trial=trial_id, fix=stop.fix)
+        if route := db.scalar(stopping.returning(trials.c.route)):
+            log.warning("trial_stopped", route=route, trial=trial_id, fix=stop.fix)

@@ -172,7 +172,8 @@ class Replayer:
             [reservation] = await self._meter.reserve([call])
             retries += 1
         answer = metered.reply.answer
-        return _Result(side, with_texts(answer, self._sanitizer.sanitize(answer_texts(answer))))
+        safe = self._sanitizer.sanitize({"answer": answer_texts(answer)})
+        return _Result(side, with_texts(answer, safe["answer"]))
 
     def _wait_before_retry_s(self, metered: Metered, retries: int) -> float | None:
         failure = metered.reply.answer.failure

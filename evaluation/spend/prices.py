@@ -94,7 +94,7 @@ def dearest_rates(listing: JsonObject) -> Rates | None:
     tables = [*bases, *(each for base in bases for each in objects(base.get("overrides")))]
     try:
         input_usd, output_usd, request_usd = (
-            max(_price(table.get(key) or 0) for table in tables for key in keys)
+            max(_price(table.get(key)) for table in tables for key in keys)
             for keys in (_INPUT_PRICES, _OUTPUT_PRICES, ("request",))
         )
     except (TypeError, ValueError):
@@ -120,6 +120,8 @@ def worst_case_usd(wire: WireFormat, body: JsonObject, output_limit: int, rates:
 
 
 def _price(listed: Any) -> float:
+    if listed is None:
+        return 0
     # Routers such as openrouter/auto list -1.
     if not 0 <= (price := float(listed)) < math.inf:
         raise ValueError(listed)
