@@ -58,6 +58,8 @@ class RequestRecord(Struct, array_like=True):
     # In the order started. A variant with an open breaker makes none.
     attempts: list[AttemptRecord]
     sample: RawSample | None = None
+    # It was chosen as a sample, but the way to the sanitizer was full.
+    sample_was_dropped: bool = False
 
 
 class Feedback(Struct, frozen=True):

@@ -5,6 +5,9 @@ import math
 from collections import deque
 from collections.abc import Iterable
 
+# By a variant's fingerprint, and whether the request is streamed.
+HedgeTimes = dict[tuple[str, bool], float]
+
 UNLEARNED_MS = 10_000.0
 # How far past T a hedge is put off when its budget is spent, and a rescue is waited for.
 PATIENCE = 3

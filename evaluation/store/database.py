@@ -86,6 +86,16 @@ def upsert(db: sa.Connection, table: sa.Table) -> sqlite.Insert | postgresql.Ins
     return sqlite.insert(table) if db.dialect.name == "sqlite" else postgresql.insert(table)
 
 
+def is_outage(error: Exception) -> bool:
+    """Whether the same work may succeed later: the store is locked, full or away."""
+    return isinstance(error, sa.exc.OperationalError | sa.exc.InterfaceError | sa.exc.TimeoutError)
+
+
+def store_problem(error: StoreError) -> str:
+    """The database's own first line. The rest can quote a row."""
+    return str(getattr(error, "orig", error)).partition("\n")[0]
+
+
 def _parsed(url: str) -> sa.URL:
     try:
         parsed = sa.make_url(url)

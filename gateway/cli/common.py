@@ -60,7 +60,7 @@ def print_json(value: Any, *, indent: int | None = 2) -> None:
 
 @contextmanager
 def open_store(project: "Project") -> Iterator["Store"]:
-    from evaluation.store.database import Store, StoreError
+    from evaluation.store.database import Store, StoreError, store_problem
     from gateway.telemetry.logs import configure_logs
 
     configure_logs()
@@ -69,7 +69,6 @@ def open_store(project: "Project") -> Iterator["Store"]:
         store.prepare()
         yield store
     except StoreError as error:
-        cause = str(getattr(error, "orig", error)).partition("\n")[0]
-        raise ConfigError(f"The store {store} cannot be used: {cause}") from None
+        raise ConfigError(f"The store {store} cannot be used: {store_problem(error)}") from None
     finally:
         store.close()

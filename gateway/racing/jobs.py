@@ -7,6 +7,7 @@ from types import TracebackType
 from typing import Any, Self
 
 import anyio
+import sniffio
 
 Job = Callable[[], Coroutine[Any, Any, None]]
 
@@ -15,6 +16,8 @@ class Jobs:
     """Leaving the block ends every job. `cancel` ends the block too."""
 
     def __init__(self) -> None:
+        # Timers run outside any task, where anyio could not otherwise tell which loop it is on.
+        sniffio.current_async_library_cvar.set("asyncio")
         self._loop = asyncio.get_running_loop()
         self.now = self._loop.time
         self._group = anyio.create_task_group()

@@ -28,7 +28,6 @@ class Race:
     def __init__(
         self,
         route: LiveRoute,
-        assigned: Variant,
         chain: list[Variant],
         prepare: Prepare,
         jobs: Jobs,
@@ -39,8 +38,8 @@ class Race:
         self.attempts: list[Attempt] = []
         self.hedge_was_put_off = False
         self._route = route
-        self._assigned = assigned
-        self._queue = chain
+        self._assigned = chain[0]
+        self._queue = list(chain)
         self._prepare = prepare
         self._jobs = jobs
         self._streamed = streamed
@@ -65,7 +64,7 @@ class Race:
         if self._hedge_after_ms is not None and self._queue:
             jobs.call_after(self._hedge_after_ms, self._hedge_is_due)
         with self._first_lane:
-            role = Role.FIRST if first.fingerprint == self._assigned.fingerprint else Role.FALLBACK
+            role = Role.FIRST if first is self._assigned else Role.FALLBACK
             await self._run_lane(first, role, in_first_lane=True)
         self._first_lane_ended = True
         if self._hedge_ended and not self._winner:

@@ -1,17 +1,13 @@
 """A route as one worker serves it: its settings, who serves, and what the worker has learned."""
 
-from collections.abc import Mapping
 from random import Random
 
 from policies.assignment import Blocks
 from policies.breaker import Breaker
-from policies.hedge import UNLEARNED_MS, WasteBudget
+from policies.hedge import UNLEARNED_MS, HedgeTimes, WasteBudget
 from policies.lineup import Lineup
 from policies.schema.route import Route
 from policies.variant import Variant
-
-# By a variant's fingerprint, and whether the request is streamed.
-HedgeTimes = Mapping[tuple[str, bool], float]
 
 
 class LiveRoute:

@@ -8,11 +8,12 @@ import msgspec
 from evaluation.records import Feedback
 from gateway.serving.caller import Caller, Reason, Rejection
 from gateway.serving.state import Serving
+from policies.schema.rollout import FEEDBACK_NAME
 
 
 class _Body(msgspec.Struct, forbid_unknown_fields=True):
     request_id: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{32}\Z")]
-    name: Annotated[str, msgspec.Meta(pattern=r"\A\w[\w .'-]{0,63}\Z")]
+    name: Annotated[str, msgspec.Meta(pattern=rf"\A{FEEDBACK_NAME.pattern}\Z")]
     value: bool
 
 

@@ -49,7 +49,8 @@ class RoutedRequest:
         self._streamed = body.get("stream") is True
         self._user = caller.header(b"x-understudy-user") or caller.wire.user(body)
         self._session = str(body.get("session_id") or "") or caller.header(b"x-session-id")
-        self._assigned = self._assign(body)
+        self._chain = self._choose_chain(body)
+        self._assigned = self._chain[0]
         asked = asked_model(body)
         pinned_model = route.written_primary.model if asked in ("", route.name) else asked
         self._request = Request(caller.wire, body, pinned_model, self._assigned.lab)
@@ -63,8 +64,7 @@ class RoutedRequest:
         caller.reply_headers.append((b"x-understudy-assigned", self._assigned.name.encode()))
         race = Race(
             self._route,
-            self._assigned,
-            self._chain(),
+            self._chain,
             self._prepare,
             jobs,
             streamed=self._streamed,
@@ -98,11 +98,12 @@ class RoutedRequest:
             return route.blocks.deal()
         return sticky(route.name, key, route.blocks.shares)
 
-    def _chain(self) -> list[Variant]:
+    def _choose_chain(self, body: JsonObject) -> list[Variant]:
+        request = Request(self._caller.wire, body)
         chain = [
             variant
-            for variant in self._route.lineup.chain(self._assigned)
-            if can_serve(self._request, self._upstreams[variant.upstream])
+            for variant in self._route.lineup.chain(self._assign(body))
+            if can_serve(request, self._upstreams[variant.upstream])
         ]
         if not chain:
             raise Rejection(

@@ -1,29 +1,19 @@
 """All that a worker needs to serve. It is handed over whole, so serving never reads the store."""
 
-from dataclasses import dataclass, field
 from random import Random
 from typing import Protocol
 
 from evaluation.records import Feedback, RequestRecord
-from gateway.racing.route import HedgeTimes, LiveRoute
+from gateway.racing.route import LiveRoute
 from gateway.serving.admission import Keys, Load
 from gateway.serving.caller import Reason, Rejection
+from gateway.serving.snapshot import Snapshot
 from gateway.settings import client_keys, upstream_key
 from gateway.telemetry import metrics
 from gateway.telemetry.flags import Flags
 from gateway.upstream import Upstreams
 from policies.documents import suggestion
-from policies.lineup import Lineup
-from policies.schema.policy import Policy
 from policies.variant import OPENROUTER
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    policy: Policy
-    # None until the ledger has been read once.
-    lineups: dict[str, Lineup] | None = None
-    hedge_times: dict[str, HedgeTimes] = field(default_factory=dict)
 
 
 class Reports(Protocol):
@@ -77,7 +67,7 @@ class Serving:
             raise Rejection(Reason.BAD_REQUEST, f"x-understudy-route names no route. {hint}")
         if (name := named or self._route_of_model.get(model)) is None:
             return None
-        if not self.is_ready:
+        if name not in self._routes:
             message = "The gateway has not yet read from its store who may serve this route."
             raise Rejection(Reason.NOT_READY, message)
         return self._routes[name]

@@ -4,6 +4,7 @@ import threading
 from typing import TYPE_CHECKING
 
 from gateway.settings import secret
+from policies.jsonio import JsonObject
 from policies.schema.policy import Policy
 from policies.schema.posthog import FlagAssignment, PostHogSettings, flag_value_text
 
@@ -50,6 +51,19 @@ class Flags:
             return None
         return assignment.variants.get(flag_value_text(result.variant or result.enabled))
 
+    def intended_shares(self, policy: Policy) -> dict[str, dict[str, float]]:
+        """By route and variant name, the percent of ids that each flag means to send there."""
+        loaded = self._client.feature_flags if self._client else None
+        flags = {flag["key"]: flag for flag in loaded or ()}
+        shares: dict[str, dict[str, float]] = {}
+        for name, route in policy.routes.items():
+            if loaded is not None and isinstance(assign := route.assign, FlagAssignment):
+                by_variant = shares[name] = dict.fromkeys(assign.variants.values(), 0.0)
+                for value, percent in _value_shares(flags.get(assign.posthog_flag)).items():
+                    if value in assign.variants:
+                        by_variant[assign.variants[value]] += percent
+        return shares
+
     def _reconnect(
         self, settings: PostHogSettings | None, keys: tuple[str, str | None] | None
     ) -> None:
@@ -63,3 +77,16 @@ class Flags:
             self._client.load_feature_flags()
         if earlier:
             earlier.shutdown()
+
+
+def _value_shares(flag: JsonObject | None) -> dict[str, float]:
+    if not flag:
+        return {}
+    filters = flag.get("filters") or {}
+    # We pass no person properties, so conditions on them never match.
+    groups = [group for group in filters.get("groups") or () if not group.get("properties")]
+    rollouts = [group.get("rollout_percentage") for group in groups if flag.get("active")]
+    enabled = max((100 if percent is None else percent for percent in rollouts), default=0)
+    variants = (filters.get("multivariate") or {}).get("variants") or ()
+    shares = {each["key"]: enabled * each["rollout_percentage"] / 100 for each in variants}
+    return (shares or {"true": enabled}) | {"false": 100 - enabled}

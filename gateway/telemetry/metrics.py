@@ -22,7 +22,7 @@ class _Family(Generic[MetricT]):
     """Remembers each series, since looking one up costs more than adding to it."""
 
     def __init__(self, metric: MetricT) -> None:
-        self.of = cache(metric.labels)
+        self.of = cache(lambda *labels: metric.labels(*labels) if labels else metric)
 
 
 def _counter(name: str, meaning: str, *labels: str) -> _Family[Counter]:
@@ -53,9 +53,10 @@ cost_usd = _counter(
     *("route", "variant", "purpose", "basis"),
 )
 samples = _counter("samples", "Sampled requests, kept or skipped with a reason", "route", "result")
-shadow_pairs = _counter("shadow_pairs", "Pairs scored", "route", "candidate")
+shadow_pairs = _counter("shadow_pairs", "Pairs scored", "route")
 dropped = _counter("dropped", "Items that a full queue turned away", "queue")
 policy_reloads = _counter("policy_reloads", "Policy changes, applied or refused", "result")
+chore_failures = _counter("store_failures", "Failed reads and writes of the store", "work")
 restarts = _counter("restarts", "Processes that died and were started again", "process")
 request_seconds = _seconds("request_duration", "A request's time to its last byte", "route")
 attempt_seconds = _seconds("attempt_duration", "A completed live attempt", "route", "variant")
@@ -64,6 +65,7 @@ first_output_seconds = _seconds(
 )
 shadow_seconds = _seconds("shadow_duration", "A completed replay", "route", "variant")
 breaker_open = _gauge("breaker_open", "1 while any worker's breaker is open", "route", "variant")
+policy_refused = _gauge("policy_refused", "1 while the policy on disk is not the one serving")
 
 
 def start_series(route: str, lineup: Lineup) -> None:
@@ -93,7 +95,13 @@ def count_request(record: RequestRecord) -> None:
 
 
 def count_spend(
-    route: str, variant: str, purpose: str, used: tuple[int, int], usd: float, *, is_estimate: bool
+    route: str,
+    variant: str,
+    purpose: str,
+    used: tuple[int, int],
+    usd: float,
+    *,
+    is_estimate: bool = False,
 ) -> None:
     tokens.of(route, variant, "input").inc(used[0])
     tokens.of(route, variant, "output").inc(used[1])

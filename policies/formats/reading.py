@@ -10,6 +10,7 @@ from policies.formats.draft import Draft
 _BLANK_LINE = re.compile(rb"\n\r?\n")
 # What the formats raise on JSON that is not shaped as they expect.
 _MISSHAPEN = (ValueError, AttributeError, KeyError, TypeError)
+_CUT = broken("The upstream's stream ended before the answer did")
 
 
 def too_large(what: str, limit_bytes: int) -> Failure:
@@ -48,27 +49,29 @@ class EventReader:
         pending = self._pending
         searched = max(0, len(pending) - 2)
         pending += chunk
-        start = 0
+        start, fit = 0, []
         for boundary in _BLANK_LINE.finditer(pending, searched):
-            self._read(bytes(pending[start : boundary.start()]))
+            event = bytes(pending[start : boundary.end()])
+            if self._read(event):
+                fit.append(event)
             if self._draft.failure:
-                return bytes(pending[:start])
+                return b"".join(fit)
             start = boundary.end()
-        whole_events = bytes(pending[:start])
         del pending[:start]
         if len(pending) > self._max_event_bytes:
             self._draft.failure = too_large("event", self._max_event_bytes)
-        return whole_events
+        return b"".join(fit)
 
     def end(self) -> bytes:
         """Takes the last event, which needs no blank line after it."""
         rest = bytes(self._pending)
-        self._read(rest)
+        is_fit = self._read(rest)
         if not self._draft.is_finished and not self._draft.failure:
-            self._draft.failure = broken("The upstream's stream ended before the answer did")
-        return b"" if self._draft.failure else rest
+            self._draft.failure = _CUT
+        return rest if is_fit and not self._draft.failure else b""
 
-    def _read(self, event: bytes) -> None:
+    def _read(self, event: bytes) -> bool:
+        """Whether it may be passed on."""
         draft = self._draft
         lines = [line[5:] for line in event.splitlines() if line.startswith(b"data:")]
         if len(event) > self._max_event_bytes:
@@ -77,7 +80,10 @@ class EventReader:
             # Some providers give no finish reason, but usage comes only after a whole answer.
             draft.is_finished |= bool(draft.usage and draft.usage.output_tokens > 1)
             if not draft.is_finished:
-                draft.failure = broken("The upstream's stream ended before the answer did")
+                draft.failure = _CUT
+            # OpenRouter gives it a name on Messages, where Anthropic's SDK then fails to parse it.
+            if event.startswith(b"event:"):
+                return False
         elif data:
             try:
                 decoded = jsonio.decode(data)
@@ -85,3 +91,4 @@ class EventReader:
                 self._wire.read_event(decoded, draft)
             except _MISSHAPEN:
                 draft.failure = broken("The upstream sent an event that cannot be read")
+        return not draft.failure

@@ -27,7 +27,7 @@ class Limits(Section):
 
 
 class Policy(Section):
-    routes: dict[Label, Route] = Field({}, description="Routes by name")
+    routes: dict[Label, Route] = Field(description="Routes by name")
     upstreams: dict[Label, Upstream] = Field(
         {}, validate_default=True, description="Servers by name. `openrouter` is always there"
     )

@@ -115,6 +115,11 @@ class Route(Section):
             return self.sample.percent
         return 100 if self.shadow else 0
 
+    @property
+    def hedge_percentile(self) -> int | None:
+        setting = str(self.hedge_after_ms)
+        return int(setting[1:]) if setting.startswith("p") else None
+
     def knows(self, name: str) -> bool:
         return name in self.variants or bool(_MODEL_ID.fullmatch(name))
 

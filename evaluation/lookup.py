@@ -1,0 +1,109 @@
+"""Looks a policy's variants up in their upstreams' catalogs, before a request has to find out."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from msgspec import Struct
+
+from evaluation.models import Models
+from evaluation.spend.prices import Prices, UnknownPrice
+from policies.documents import suggestion
+from policies.formats.base import mapping, objects
+from policies.jsonio import JsonObject
+from policies.schema.policy import Policy
+from policies.schema.route import Route
+from policies.strict_schema import strict_violations
+from policies.variant import Variant
+
+# OpenRouter's own fields, which no model lists.
+_NOT_THE_MODELS = {"provider", "service_tier", "plugins", "preset", "user", "session_id", "usage"}
+_LISTED_AS = {"max_completion_tokens": "max_tokens", "max_output_tokens": "max_tokens"}
+_ROUTING_SUFFIXES = (":nitro", ":floor", ":exacto", ":online")
+
+
+class Finding(Struct, frozen=True):
+    level: Literal["error", "warning", "note"]
+    route: str
+    variant: str
+    text: str
+
+
+def same_lab_fallbacks(policy: Policy) -> list[Finding]:
+    findings = []
+    for name, route in policy.routes.items():
+        primary, fallbacks = route.variant(route.primary), map(route.variant, route.fallback)
+        for fallback in fallbacks:
+            if (fallback.lab, fallback.upstream) == (primary.lab, primary.upstream):
+                text = (
+                    f"is a fallback from the primary's own lab ({primary.lab}), so the two tend "
+                    "to be slow or down together. Prefer another lab's model."
+                )
+                findings.append(Finding("warning", name, fallback.name, text))
+    return findings
+
+
+async def look_up(policy: Policy, models: Models) -> list[Finding]:
+    """Raises CatalogError."""
+    catalogs: dict[str, dict[str, JsonObject]] = {}
+    prices, findings = Prices(models), []
+    for route_name, route in policy.routes.items():
+        for name in dict.fromkeys([*(name for _, name in route.mentions()), *route.variants]):
+            variant = route.variant(name)
+            if variant.upstream not in catalogs:
+                listing = mapping(await models.catalog(variant.upstream, "/models"))
+                entries = objects(listing.get("data"))
+                catalogs[variant.upstream] = {str(each.get("id")): each for each in entries}
+            found = [
+                *_listing_problems(variant, catalogs[variant.upstream]),
+                *_schema_problems(variant),
+            ]
+            if not any(level == "error" for level, _ in found):
+                found.append(await _price(policy, route, variant, prices))
+            findings += [Finding(level, route_name, name, text) for level, text in found]
+    return findings
+
+
+_Found = tuple[Literal["error", "warning", "note"], str]
+
+
+def _listing_problems(variant: Variant, catalog: dict[str, JsonObject]) -> Iterator[_Found]:
+    model = variant.model.partition("@preset/")[0]
+    for suffix in _ROUTING_SUFFIXES:
+        model = model.removesuffix(suffix)
+    if not model or not catalog:
+        yield "warning", f"could not be looked up: upstream {variant.upstream} does not list it."
+        return
+    if model not in catalog:
+        hint = suggestion(model, catalog)
+        advice = hint if hint.startswith("Did") else "Check the id."
+        yield "error", f"is {model}, which upstream {variant.upstream} does not have. {advice}"
+        return
+    supported = catalog[model].get("supported_parameters")
+    if not isinstance(supported, list):
+        return
+    used = [key for key, value in variant.params.items() if value is not None]
+    used += ["response_format"] if variant.response_schema else []
+    is_required = mapping(variant.params.get("provider")).get("require_parameters")
+    for key in used:
+        if key not in _NOT_THE_MODELS and {key, _LISTED_AS.get(key)}.isdisjoint(supported):
+            if is_required:
+                yield "error", f"sets {key}, which {model} does not support. Remove it."
+            else:
+                yield "warning", f"sets {key}, which {model} does not support and would ignore."
+
+
+def _schema_problems(variant: Variant) -> Iterator[_Found]:
+    for violation in strict_violations(variant.response_schema) if variant.response_schema else ():
+        yield "error", f"has a response schema that strict mode rejects: {violation}"
+
+
+async def _price(policy: Policy, route: Route, variant: Variant, prices: Prices) -> _Found:
+    try:
+        rates = await prices.rates(policy.upstreams, variant.upstream, variant.model)
+    except UnknownPrice as unknown:
+        is_replayed = route.shadow and variant.name in (route.primary, *route.shadow.candidates)
+        return "error" if is_replayed else "warning", f"has no known price. {unknown.fix}"
+    return "note", (
+        f"costs up to ${rates.input_token_usd * 1e6:.4g} in and "
+        f"${rates.output_token_usd * 1e6:.4g} out per million tokens."
+    )

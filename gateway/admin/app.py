@@ -1,0 +1,21 @@
+"""The ASGI app on the admin port."""
+
+from litestar import Litestar, Response, get
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
+from prometheus_client.multiprocess import MultiProcessCollector
+
+from gateway.admin.gauges import StoreGauges
+
+
+def admin_app(gauges: StoreGauges) -> Litestar:
+    registry = CollectorRegistry()
+    MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
+    registry.register(gauges)
+
+    @get("/metrics", sync_to_thread=True)
+    def scrape() -> Response[bytes]:
+        return Response(
+            generate_latest(registry), headers={"content-type": CONTENT_TYPE_PLAIN_0_0_4}
+        )
+
+    return Litestar([scrape], openapi_config=None, logging_config=None)

@@ -1,0 +1,88 @@
+"""`understudy check`."""
+
+from typing import TYPE_CHECKING
+
+from gateway.cli.common import Exit, JsonOption, PolicyOption, open_store, print_json, printable
+from policies.errors import ConfigError
+
+if TYPE_CHECKING:
+    from evaluation.ledger.reconciling import Plan
+    from evaluation.lookup import Finding
+    from gateway.settings import Project
+
+
+def check(
+    *,
+    policy: PolicyOption = None,
+    plan: bool = False,
+    online: bool = False,
+    json: JsonOption = False,
+) -> Exit:
+    """Validate a policy.
+
+    Parameters
+    ----------
+    plan
+        Show what serving it would change, and which variants would be held.
+    online
+        Look its models up: ids, parameters, strict schemas and prices.
+    """
+    from evaluation.lookup import same_lab_fallbacks
+    from gateway.settings import load_project
+
+    project = load_project(policy)
+    findings = [*same_lab_fallbacks(project.policy), *(_look_up(project) if online else ())]
+    planned = _plan(project) if plan else None
+    is_valid = all(finding.level != "error" for finding in findings)
+    if json:
+        routes = list(project.policy.routes)
+        print_json({"valid": is_valid, "routes": routes, "findings": findings, "plan": planned})
+    else:
+        lines = [f"{f.level}: {f.route}: {f.variant} {f.text}" for f in findings]
+        lines += _plan_lines(planned) if planned else []
+        if is_valid:
+            routes = list(project.policy.routes) or ["none"]
+            lines.append(f"{project.policy_path} is valid. Routes: {', '.join(routes)}.")
+        print(printable("\n".join(lines)))
+    return Exit.PASSED if is_valid else Exit.BAD_USAGE
+
+
+def _look_up(project: "Project") -> "list[Finding]":
+    import anyio
+
+    from evaluation.lookup import look_up
+    from evaluation.models import CatalogError
+    from gateway.upstream import open_upstreams
+
+    async def run() -> "list[Finding]":
+        async with open_upstreams(project.policy) as upstreams:
+            return await look_up(project.policy, upstreams)
+
+    try:
+        return anyio.run(run)
+    except CatalogError as error:
+        raise ConfigError(f"{error}. Check its base_url, or leave out --online.") from None
+
+
+def _plan(project: "Project") -> "Plan":
+    from evaluation.ledger.reconciling import plan
+
+    with open_store(project) as store:
+        return plan(store, project.policy)
+
+
+def _plan_lines(planned: "Plan") -> list[str]:
+    lines = []
+    for route, standing in planned.standings.items():
+        lineup = standing.lineup
+        shares = ", ".join(f"{arm.variant.name} {arm.percent}%" for arm in lineup.shares())
+        lines.append(f"{route} would be served by {shares}")
+        if lineup.fallbacks:
+            lines.append(f"  fallback: {', '.join(each.name for each in lineup.fallbacks)}")
+        lines += [f"  held: {held.missing}" for held in standing.held]
+        lines += [
+            f"  {' '.join(filter(None, (change.kind, change.variant)))}: {change.why}"
+            for change in planned.changes
+            if change.route == route and change.kind != "held"
+        ]
+    return lines

@@ -1,0 +1,69 @@
+"""`understudy serve`."""
+
+import os
+import secrets
+from typing import Annotated
+
+from cyclopts import Parameter, validators
+
+from gateway.cli.common import PolicyOption
+from gateway.cli.running import run_until_stopped, shared_metrics
+
+
+def serve(
+    *,
+    policy: PolicyOption = None,
+    host: str = "127.0.0.1",
+    port: int = 8080,
+    admin_port: int = 9464,
+    workers: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=256))] = 1,
+    no_evaluator: bool = False,
+    drain_seconds: Annotated[float, Parameter(validator=validators.Number(gte=0))] = 300,
+) -> None:
+    """Run the gateway, its console and one evaluator.
+
+    Parameters
+    ----------
+    host
+        The address of both ports.
+    port
+        For applications. 0 picks a free one.
+    admin_port
+        For /metrics and the console.
+    workers
+        Serving processes. One is enough for most.
+    no_evaluator
+        Leave shadow scoring, alerts and rollouts to an `understudy evaluator` elsewhere.
+    drain_seconds
+        How long open requests may go on after SIGTERM.
+    """
+    with shared_metrics():
+        from evaluation.store.database import Store
+        from gateway.processes.http import listen, url_of
+        from gateway.processes.supervisor import ServeOptions, Supervisor
+        from gateway.readiness import check_environment
+        from gateway.settings import load_project
+
+        project = load_project(policy)
+        check_environment(project.policy)
+        store = Store(project.store_url)
+        given_token = os.environ.get("UNDERSTUDY_ADMIN_TOKEN", "").strip()
+        options = ServeOptions(
+            listen(host, port, "--port"),
+            listen(host, admin_port, "--admin-port"),
+            given_token or secrets.token_urlsafe(24),
+            workers,
+            has_evaluator=not no_evaluator,
+            drain_s=drain_seconds,
+        )
+        serving_url, admin_url = url_of(options.listener), url_of(options.admin_listener)
+
+        def announce() -> None:
+            print(f"Base URL  {serving_url}/api/v1")
+            print(f"Metrics   {admin_url}/metrics")
+            print(f"Routes    {', '.join(project.policy.routes) or 'none'}", flush=True)
+
+        async def main() -> None:
+            await Supervisor(project, store, options).run(announce)
+
+        run_until_stopped(main)

@@ -1,0 +1,1 @@
+"""The processes of `serve`, and what passes between them."""

@@ -1,0 +1,60 @@
+"""Messages between `serve` and a process that it started, over a socket that only they hold."""
+
+import asyncio
+import socket
+import sys
+from contextlib import suppress
+from typing import Self
+
+import msgspec
+
+from evaluation.records import Feedback, RequestRecord
+
+
+class Batch(msgspec.Struct):
+    """What a worker has to report."""
+
+    requests: list[RequestRecord] = []
+    feedback: list[Feedback] = []
+    # By route and variant name: the percent that its PostHog flag intends.
+    flag_shares: dict[str, dict[str, float]] = {}
+
+
+class Channel:
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._reader = reader
+        self._writer = writer
+
+    @classmethod
+    async def over(cls, end: socket.socket) -> Self:
+        return cls(*await asyncio.open_connection(sock=end, limit=2**20))
+
+    @classmethod
+    async def to_parent(cls) -> Self:
+        return await cls.over(inherited_socket(0))
+
+    @property
+    def unsent_bytes(self) -> int:
+        return 0 if self._writer.is_closing() else self._writer.transport.get_write_buffer_size()
+
+    def send(self, message: bytes) -> None:
+        """Never waits. A process that is gone is noticed by `receive`."""
+        if not self._writer.is_closing():
+            self._writer.writelines([len(message).to_bytes(8), message])
+
+    async def receive(self) -> bytes | None:
+        """None once the other process has gone."""
+        try:
+            return await self._reader.readexactly(int.from_bytes(await self._reader.readexactly(8)))
+        except (asyncio.IncompleteReadError, ConnectionError):
+            return None
+
+    async def close(self) -> None:
+        """Sends what is left first."""
+        self._writer.close()
+        with suppress(ConnectionError):
+            await self._writer.wait_closed()
+
+
+def inherited_socket(position: int) -> socket.socket:
+    return socket.socket(fileno=int(sys.argv[1 + position]))

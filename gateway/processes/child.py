@@ -1,0 +1,84 @@
+"""A process that `serve` keeps running. Each one exits by itself when its channel closes, so
+none outlives a `serve` that was killed."""
+
+import asyncio
+import socket
+import sys
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+
+import anyio
+import structlog
+from prometheus_client.multiprocess import mark_process_dead
+
+from gateway.processes.channel import Channel
+from gateway.telemetry import metrics
+
+log = structlog.get_logger()
+
+_STEADY_AFTER_S = 5
+_LONGEST_PAUSE_S = 10
+
+
+class Child:
+    def __init__(
+        self,
+        name: str,
+        converse: Callable[[Channel], Awaitable[None]],
+        sockets: Sequence[socket.socket] = (),
+    ) -> None:
+        """Runs `gateway.processes.NAME`. `converse` returns when that process is of no more use."""
+        self._name = name
+        self._converse = converse
+        self._sockets = sockets
+        self._process: asyncio.subprocess.Process | None = None
+        self._stop = anyio.Event()
+        self.stopped = anyio.Event()
+
+    async def run(self) -> None:
+        pause_s = 0.0
+        while not self._stop.is_set():
+            started = anyio.current_time()
+            code = await self._run_once()
+            if self._stop.is_set():
+                break
+            log.error("process_died", process=self._name, code=code)
+            metrics.restarts.of(self._name).inc()
+            was_steady = anyio.current_time() - started > _STEADY_AFTER_S
+            pause_s = 0 if was_steady else min(_LONGEST_PAUSE_S, pause_s * 2 or 0.1)
+            with anyio.move_on_after(pause_s):
+                await self._stop.wait()
+        self.stopped.set()
+
+    def stop(self) -> None:
+        self._stop.set()
+        if self._process:
+            with suppress(ProcessLookupError):
+                self._process.terminate()
+
+    async def _run_once(self) -> int | None:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            descriptors = [each.fileno() for each in (theirs, *self._sockets)]
+            # -P keeps an application's own `gateway` folder from standing in for ours. With a
+            # session of its own, it hears of Ctrl-C from us, in the order that loses nothing.
+            process = self._process = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-P", "-m", f"gateway.processes.{self._name}"),
+                *map(str, descriptors),
+                stdin=asyncio.subprocess.DEVNULL,
+                pass_fds=descriptors,
+                start_new_session=True,
+            )
+        log.info("process_started", process=self._name, pid=process.pid)
+        channel = await Channel.over(ours)
+        try:
+            if not self._stop.is_set():
+                await self._converse(channel)
+        finally:
+            with suppress(ProcessLookupError):
+                process.kill()
+            with anyio.move_on_after(5, shield=True):
+                await process.wait()
+                await channel.close()
+            mark_process_dead(process.pid)  # type: ignore[no-untyped-call]
+        return process.returncode

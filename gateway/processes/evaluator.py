@@ -1,0 +1,74 @@
+"""The evaluator: replays samples, detects spikes and walks rollouts, apart from serving."""
+
+import asyncio
+import pickle
+import signal
+from collections.abc import Callable
+
+import anyio
+
+from evaluation.gate.settling import is_settled
+from evaluation.shadow.evaluator import PairScored, run_shadow
+from evaluation.store.database import Store
+from evaluation.watch.loop import run_watch
+from gateway.processes.channel import Channel
+from gateway.processes.loop import run_loop
+from gateway.serving.snapshot import Snapshot
+from gateway.telemetry import metrics
+from gateway.telemetry.webhook import open_webhook
+from gateway.upstream import open_upstreams
+from policies.outcome import COMPLETED, Role
+from policies.schema.policy import Policy
+
+
+async def evaluate(store: Store, current_policy: Callable[[], Policy]) -> None:
+    """Runs until cancelled."""
+    async with (
+        open_upstreams(current_policy()) as upstreams,
+        open_webhook(current_policy) as notify,
+        anyio.create_task_group() as group,
+    ):
+
+        def policy_for_replays() -> Policy:
+            policy = current_policy()
+            upstreams.configure(policy)
+            return policy
+
+        group.start_soon(run_watch, store, current_policy, notify)
+        await run_shadow(store, upstreams, policy_for_replays, _count, is_settled=is_settled)
+
+
+def _count(scored: PairScored) -> None:
+    route = scored.route
+    metrics.shadow_pairs.of(route).inc(scored.pairs)
+    for replay in scored.replays:
+        variant, side = replay.variant, replay.side
+        metrics.attempts.of(route, variant, Role.SHADOW, side.outcome).inc()
+        if side.outcome in COMPLETED:
+            metrics.shadow_seconds.of(route, variant).observe(side.latency_ms / 1000)
+        used = side.input_tokens, side.output_tokens
+        metrics.count_spend(route, variant, "shadowing", used, side.cost_usd or 0)
+
+
+async def _work_for_serve() -> None:
+    channel = await Channel.to_parent()
+    latest: Snapshot | None = None
+
+    def current_policy() -> Policy:
+        assert latest
+        return latest.policy
+
+    async with anyio.create_task_group() as group:
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, group.cancel_scope.cancel)
+        while message := await channel.receive():
+            snapshot: Snapshot = pickle.loads(message)
+            if latest is None and snapshot.lineups is not None:
+                latest = snapshot
+                group.start_soon(evaluate, Store(snapshot.store_url), current_policy)
+            elif latest and snapshot.policy != latest.policy:
+                latest = snapshot
+        group.cancel_scope.cancel()
+
+
+if __name__ == "__main__":
+    run_loop(_work_for_serve)

@@ -1,0 +1,95 @@
+"""Follows the policy file and the ledger. While one cannot be read, its last state stands."""
+
+import socket
+import time
+
+import structlog
+
+from evaluation.ledger.reading import read_standings
+from evaluation.ledger.reconciling import reconcile
+from evaluation.store.database import Store
+from gateway.processes.policy_file import PolicyFile
+from gateway.settings import Project
+from gateway.telemetry import metrics
+from policies.errors import ConfigError
+from policies.ledger.standing import Standing
+from policies.lineup import Lineup
+from policies.schema.policy import Policy
+
+log = structlog.get_logger()
+
+POLL_EVERY_S = 0.25
+
+
+class Follower:
+    def __init__(self, project: Project, store: Store) -> None:
+        # Replaced together, since other threads read them. No lineups: not read yet.
+        self.current: tuple[Policy, dict[str, Lineup] | None] = (project.policy, None)
+        self.file = PolicyFile(project)
+        self._store = store
+        self._proposed: Policy | None = project.policy
+        self._refusal = ""
+        self._held: set[tuple[str, str]] = set()
+        for result in ("applied", "refused"):
+            metrics.policy_reloads.of(result)
+
+    @property
+    def policy(self) -> Policy:
+        return self.current[0]
+
+    @property
+    def has_read_ledger(self) -> bool:
+        return self.current[1] is not None
+
+    def poll(self) -> None:
+        """Blocks. Raises StoreError, and ConfigError only with no earlier policy to go on with."""
+        try:
+            if project := self.file.poll():
+                self._refusal = ""
+                self._proposed = project.policy
+        except ConfigError as error:
+            self._refuse(error)
+        if not self.has_read_ledger:
+            self._store.prepare()
+        policy = self._take_proposal() or self.policy
+        standings = read_standings(self._store, policy)
+        # A newer replica may have renamed a route. This one goes on as it was until its turn.
+        lineups = {name: each.lineup for name, each in standings.items()}
+        known = (self.current[1] or {}) | lineups
+        if self.has_read_ledger and policy != self.policy:
+            metrics.policy_reloads.of("applied").inc()
+            log.info("policy_reloaded")
+        self.current = policy, {name: known[name] for name in policy.routes if name in known}
+        self._proposed = None
+        metrics.policy_refused.of().set(bool(self._refusal))
+        self._log_held(standings)
+
+    def _take_proposal(self) -> Policy | None:
+        if self._proposed is None or (self.has_read_ledger and self._proposed == self.policy):
+            return None
+        try:
+            who = f"policy on {socket.gethostname()}"
+            reconcile(self._store, self._proposed, who=who, now=time.time())
+        except ConfigError as error:
+            if not self.has_read_ledger:
+                raise
+            self._refuse(error)
+            return None
+        return self._proposed
+
+    def _refuse(self, error: ConfigError) -> None:
+        if str(error) != self._refusal:
+            self._refusal = str(error)
+            metrics.policy_reloads.of("refused").inc()
+            log.error("policy_refused", problem=self._refusal)
+
+    def _log_held(self, standings: dict[str, Standing]) -> None:
+        held = {
+            (route, each.variant.fingerprint): each
+            for route, standing in standings.items()
+            for each in standing.held
+        }
+        for key in held.keys() - self._held:
+            name, missing = held[key].variant.name, held[key].missing
+            log.warning("variant_held", route=key[0], variant=name, missing=missing)
+        self._held = set(held)

@@ -1,0 +1,90 @@
+"""A process that serves requests. It knows the policy and the ledger only from snapshots, and
+reports in batches, so nothing that it does waits for the store."""
+
+import asyncio
+import gc
+import pickle
+import signal
+
+import anyio
+import msgspec
+
+from evaluation.records import Feedback, RequestRecord
+from gateway.processes.channel import Batch, Channel, inherited_socket
+from gateway.processes.http import Server
+from gateway.processes.loop import run_loop
+from gateway.serving.app import serving_app
+from gateway.serving.state import Serving
+from gateway.telemetry import metrics
+from gateway.upstream import open_upstreams
+
+_REPORT_EVERY_S = 0.1
+_MAX_UNSENT_BYTES = 64 * 2**20
+
+
+class Outbox:
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._batch = Batch()
+        self._sample_bytes = 0
+        self._flag_shares: dict[str, dict[str, float]] = {}
+
+    def add(self, report: RequestRecord | Feedback) -> None:
+        if isinstance(report, Feedback):
+            self._batch.feedback.append(report)
+            return
+        if report.sample:
+            if self._sample_bytes + self._channel.unsent_bytes > _MAX_UNSENT_BYTES / 2:
+                report.sample, report.sample_was_dropped = None, True
+            else:
+                self._sample_bytes += len(report.sample.body)
+        self._batch.requests.append(report)
+
+    def flush(self, flag_shares: dict[str, dict[str, float]]) -> None:
+        batch, self._batch, self._sample_bytes = self._batch, Batch(), 0
+        if self._channel.unsent_bytes > _MAX_UNSENT_BYTES:
+            metrics.dropped.of("reports").inc(len(batch.requests) + len(batch.feedback))
+            return
+        if flag_shares != self._flag_shares:
+            batch.flag_shares = self._flag_shares = flag_shares
+        if batch.requests or batch.feedback or batch.flag_shares:
+            self._channel.send(msgspec.msgpack.encode(batch))
+
+
+async def _work() -> None:
+    channel = await Channel.to_parent()
+    if (first := await channel.receive()) is None:
+        return
+    snapshot, outbox = pickle.loads(first), Outbox(channel)
+    async with open_upstreams(snapshot.policy) as upstreams, anyio.create_task_group() as group:
+        serving = Serving(snapshot, upstreams, outbox)
+        server = Server(serving_app(serving))
+
+        def drain() -> None:
+            server.should_exit = True
+
+        async def follow() -> None:
+            while message := await channel.receive():
+                serving.apply(pickle.loads(message))
+            drain()
+
+        async def report() -> None:
+            while True:
+                await anyio.sleep(_REPORT_EVERY_S)
+                outbox.flush(serving.flags.intended_shares(serving.policy))
+                serving.show_breakers()
+
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, drain)
+        group.start_soon(follow)
+        group.start_soon(report)
+        # What start-up made lives for ever, and need not be walked by each collection.
+        gc.freeze()
+        gc.set_threshold(20_000)
+        await server.serve([inherited_socket(1)])
+        group.cancel_scope.cancel()
+    outbox.flush({})
+    await channel.close()
+
+
+if __name__ == "__main__":
+    run_loop(_work)

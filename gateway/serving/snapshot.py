@@ -1,0 +1,16 @@
+"""What `serve` hands to its workers whenever any of it changes."""
+
+from dataclasses import dataclass, field
+
+from policies.hedge import HedgeTimes
+from policies.lineup import Lineup
+from policies.schema.policy import Policy
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    policy: Policy
+    store_url: str
+    # None until the ledger has been read once.
+    lineups: dict[str, Lineup] | None = None
+    hedge_times: dict[str, HedgeTimes] = field(default_factory=dict)
