@@ -2,10 +2,8 @@
 
 from collections.abc import Collection
 
-import sqlalchemy as sa
-
 from evaluation.ledger.storage import load_ledgers
-from evaluation.samples.tables import sample_counts
+from evaluation.samples.reading import SampleTotals, sample_totals
 from evaluation.statistics.verdict import Count
 from evaluation.status.figures import figures_of
 from evaluation.status.report import (
@@ -59,8 +57,6 @@ def _route_status(
     with store.read() as db:
         traffic = read_total(db, name, period, now)
         state, alerts = read_state(db, name), read_alerts(db, [name])
-        counts = sa.select(sample_counts.c.result, sample_counts.c.requests).filter_by(route=name)
-        samples = {row.result: row.requests for row in db.execute(counts)}
     state.follow(standing, route, now)
     guards = [_guard_status(guard, standing, route, state) for guard in standing.guards]
     rollout = None
@@ -85,7 +81,7 @@ def _route_status(
         total=figures_of(traffic.total()),
         variants=list_variants(store, name, ledger, standing, shares, traffic),
         candidates=list_candidates(store, name, route, standing, now),
-        samples=samples,
+        samples=sample_totals(store, name),
         shadow=shadow_spend(store, name, route, now),
         unwatched=traffic.unwatched,
     )
@@ -116,7 +112,7 @@ def _unseen(name: str) -> RouteStatus:
         total=figures_of(Tally()),
         variants=[],
         candidates=[],
-        samples={},
+        samples=SampleTotals(0, 0, {}),
         shadow=None,
         unwatched=0,
     )

@@ -4,6 +4,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from evaluation.samples.reading import SampleTotals
 from evaluation.shadow.trials import Buckets, Stop
 from evaluation.statistics.verdict import Count
 from evaluation.traffic.rollups import Period
@@ -165,8 +166,7 @@ class RouteStatus(Struct, frozen=True):
     total: Figures
     variants: list[VariantStatus]
     candidates: list[CandidateStatus]
-    # Sampled requests over the route's life: `kept`, or the reason why not.
-    samples: dict[str, int]
+    samples: SampleTotals
     shadow: ShadowSpend | None
     # Requests that no evaluator came for in time.
     unwatched: int

@@ -97,8 +97,10 @@ def spend_lines(route: RouteStatus) -> Iterator[str]:
 
 
 def sample_lines(route: RouteStatus) -> Iterator[str]:
-    if route.samples:
-        yield f"Samples: {_buckets_text(route.samples)}."
+    samples = route.samples
+    if samples.ever_kept or samples.skipped:
+        skipped = _skipped_text(samples.skipped)
+        yield f"Samples: {samples.stored:,} stored of {samples.ever_kept:,} ever kept{skipped}."
     for candidate in route.candidates:
         yield " ".join(_candidate_sentences(route.name, candidate))
     if route.unwatched:
@@ -124,7 +126,7 @@ def _candidate_sentences(route: str, candidate: CandidateStatus) -> Iterator[str
     if (samples := candidate.samples) is None:
         yield "its trial begins when an evaluator runs."
         return
-    skipped = f", skipped: {_buckets_text(samples.skipped)}" if samples.skipped else ""
+    skipped = _skipped_text(samples.skipped)
     yield f"{samples.scored:,} scored, {samples.waiting:,} waiting{skipped}."
     if stop := candidate.stop:
         yield f"Its trial has stopped. {stop.cause} {stop.fix}"
@@ -156,9 +158,10 @@ def _part_text(variant: VariantStatus) -> str:
     return f"{variant.part}, {_EVIDENCE[variant.evidence]}" if variant.evidence else variant.part
 
 
-def _buckets_text(counts: dict[str, int]) -> str:
+def _skipped_text(counts: dict[str, int]) -> str:
     ordered = sorted(counts.items(), key=lambda bucket: -bucket[1])
-    return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in ordered)
+    reasons = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in ordered)
+    return f", {sum(counts.values()):,} skipped ({reasons})" if counts else ""
 
 
 def _rate(count: Count) -> str:

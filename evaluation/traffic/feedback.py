@@ -64,7 +64,8 @@ def take_feedback(db: sa.Connection, route: str, now: float) -> list[Remark]:
         )
     return [
         Remark(row.name, row.value, row.at, row.served_by, row.served_by != row.assigned)
-        for row in fresh
+        # In the order of the requests, since people are quicker to complain than to approve.
+        for row in sorted(fresh, key=lambda row: row.at)
     ]
 
 

@@ -18,6 +18,8 @@ _RECENT_S = 30
 
 
 class FallbackLoad(Struct):
+    # The fingerprint of the primary that they stand in for. A new one starts afresh.
+    primary: str = ""
     firing: bool = False
     steep: float = 1.0
     slight: float = 1.0

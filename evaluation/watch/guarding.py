@@ -1,21 +1,19 @@
-"""Decides whether a guarded variant is to blame.
+"""Guards one new variant: turns each request into a yes or no for each check, and keeps the trip.
 
-The statistics say when it is worse than the incumbent has been. That is not yet blame: the provider
-may be down, or the questions harder, and then the incumbent does no better when it is asked to
-rescue. So beside each detector runs the evidence that the incumbent shares the trouble. A trip
-while that stands, or while the incumbent is failing, starts the detector again and only alerts.
+A trip that the incumbent shares, or one while it is failing, starts that check again and only
+alerts. Once the trouble is over, a variant that is still bad trips again within a few requests.
 """
 
 import math
 
 from msgspec import Struct, field
 
-from evaluation.statistics.cusum import weigh
 from evaluation.statistics.guard import Guard as Detector
 from evaluation.statistics.slowness import slow_limit_ms
 from evaluation.statistics.summaries import percentile
 from evaluation.traffic.feedback import Remark
 from evaluation.traffic.observation import Conduct, Observation
+from evaluation.watch.blame import Check, Finding
 from evaluation.watch.history import (
     EMPTY,
     FAILURE,
@@ -29,9 +27,6 @@ from evaluation.watch.history import (
 from policies.ledger.state import Guard
 from policies.schema.route import Route
 
-_SHARED_ODDS = 4.0
-_SHARED_EVIDENCE = 10.0
-_MOST_SHARED_EVIDENCE = 1000.0
 # With this much evidence against it, a variant waits at its step until the doubt is settled.
 _DOUBT_EVIDENCE = 30.0
 # A shared fault is over when both of these have passed without a trip.
@@ -48,38 +43,6 @@ class Trip(Struct, frozen=True):
     incumbent_bad: int
     incumbent_of: int
     margin_points: float
-
-
-class Check(Struct):
-    detector: Detector
-    shared: float = 1.0
-
-    @property
-    def is_shared(self) -> bool:
-        return self.shared >= _SHARED_EVIDENCE
-
-    @property
-    def is_in_doubt(self) -> bool:
-        detector = self.detector
-        return max(detector.slight, detector.mild, detector.steep) >= _DOUBT_EVIDENCE
-
-    def observe(self, bad: bool, incumbent_too: bool) -> bool:
-        # Whatever it would have said to the other requests, the incumbent was bad on these.
-        both = bad and incumbent_too
-        if both or self.shared > 1:
-            shared = weigh(self.shared, both, self.detector.tolerated_rate(), _SHARED_ODDS)
-            self.shared = min(shared, _MOST_SHARED_EVIDENCE)
-        return self.detector.observe_candidate(bad)
-
-    def restart(self) -> None:
-        old = self.detector
-        self.detector = Detector(
-            margin=old.margin,
-            assumed_rate=old.assumed_rate,
-            incumbent_bad=old.incumbent_bad,
-            incumbent_of=old.incumbent_of,
-            incumbent_recent_rate=old.incumbent_recent_rate,
-        )
 
 
 class Pace(Struct, frozen=True):
@@ -118,7 +81,8 @@ class Guarding(Struct):
 
     @property
     def may_advance(self) -> bool:
-        in_doubt = any(check.is_in_doubt for check in self.checks.values())
+        detectors = [check.detector for check in self.checks.values()]
+        in_doubt = any(max(it.slight, it.mild, it.steep) >= _DOUBT_EVIDENCE for it in detectors)
         return not (self.blamed or self.excused or in_doubt)
 
     def pace(self, streamed: bool) -> Pace:
@@ -143,9 +107,10 @@ class Guarding(Struct):
             check.detector.margin = margins[name] / 100
 
     def observe_incumbent(self, observation: Observation, incumbent: History) -> None:
+        in_outage = self.excused is not None or incumbent.is_down
         for name, bad in self._faults(observation.own, observation.streamed).items():
-            if name in self.checks and not (name == FAILURE and incumbent.is_down):
-                self.checks[name].detector.observe_incumbent(bad)
+            if check := self.checks.get(name):
+                check.observe_incumbent(bad, is_usual=not in_outage)
 
     def observe(self, observation: Observation, incumbent: History, is_repeat: bool) -> None:
         """A request assigned to the guarded variant."""
@@ -161,7 +126,7 @@ class Guarding(Struct):
             # Someone who asks again what no variant can answer adds no evidence.
             return
         for name, bad in faults.items():
-            self._weigh(name, bad, theirs.get(name, False), incumbent, observation.at)
+            self._weigh(name, bad, theirs.get(name), incumbent, observation.at)
         if not own.skipped:
             self._note_breaker(own, theirs, incumbent)
         if faults:
@@ -171,45 +136,42 @@ class Guarding(Struct):
         """Feedback on an answer of the guarded variant, or of the incumbent."""
         name = feedback_signal(remark.name)
         if remark.served_by != self.against:
-            self._weigh(name, is_complaint, False, incumbent, remark.at)
+            self._weigh(name, is_complaint, None, incumbent, remark.at)
         elif name in self.checks:
-            self.checks[name].detector.observe_incumbent(is_complaint)
+            self.checks[name].observe_incumbent(is_complaint, is_usual=True)
 
     def _faults(self, conduct: Conduct, streamed: bool, is_rescue: bool = False) -> dict[str, bool]:
         timing = timing_of(conduct)
-        if timing and is_rescue:
+        pace = self.pace(streamed)
+        slow = pace.is_slow(timing)
+        if timing and timing.lost and is_rescue:
             # A hedge that loses started late, so only its time can show that it was slow.
-            timing = Timing(timing.ms, lost=False)
-        slow = self.pace(streamed).is_slow(timing)
+            slow = timing.ms > pace.slow_after_ms or None
         faults = ((EMPTY, conduct.empty), (FAILURE, conduct.failed), (LATENCY, slow))
         return {name: bad for name, bad in faults if bad is not None}
 
-    def _weigh(self, name: str, bad: bool, theirs: bool, incumbent: History, at: float) -> None:
+    def _weigh(
+        self, name: str, bad: bool, rescue_bad: bool | None, incumbent: History, at: float
+    ) -> None:
         check = self.checks.get(name)
-        if self.blamed or check is None or not check.observe(bad, theirs):
+        if self.blamed or check is None:
             return
-        seen = check.detector
-        trip = Trip(
-            name,
-            seen.suspect_bad,
-            seen.suspect_of,
-            seen.incumbent_bad,
-            seen.incumbent_of,
-            round(seen.margin * 100, 6),
-        )
-        if check.is_shared or incumbent.is_failing or (name == FAILURE and theirs):
+        finding = check.observe(bad, rescue_bad, in_outage=self.excused is not None)
+        if finding is Finding.PASSED:
             check.restart()
-            self.excused, self.excused_at, self.calm_requests = trip, at, 0
-        else:
-            self.blamed = trip
+        elif finding and (finding is Finding.SHARED or incumbent.is_failing):
+            self.excused, self.excused_at, self.calm_requests = _trip(name, check), at, 0
+            check.restart()
+        # A request that nobody could answer may be the first of an outage.
+        elif finding is Finding.ITS_OWN and bad and not (name == FAILURE and rescue_bad):
+            self.blamed = _trip(name, check)
 
     def _note_breaker(self, own: Conduct, theirs: dict[str, bool], incumbent: History) -> None:
         """A breaker stays open after an outage has ended, for longer on some workers."""
         if own.lost_after_ms is not None:
             self.breaker_check = None if theirs.get(LATENCY) else LATENCY
         elif own.failed:
-            check = self.checks.get(FAILURE)
-            is_outage = theirs.get(FAILURE) or incumbent.is_down or (check and check.is_shared)
+            is_outage = theirs.get(FAILURE) or incumbent.is_down or self.excused
             self.breaker_check = None if is_outage else FAILURE
 
     def _count(self, at: float) -> None:
@@ -235,7 +197,15 @@ class Guarding(Struct):
                 # Most of the people who bother to reply may well complain.
                 detector.assumed_rate = 1
                 detector.incumbent_bad = usual.yes if settings.bad else usual.of - usual.yes
-        return Check(detector)
+        check = Check(detector)
+        check.note_usual()
+        return check
+
+
+def _trip(name: str, check: Check) -> Trip:
+    usual = check.detector
+    margin_points = round(usual.margin * 100, 6)
+    return Trip(name, check.bad, check.of, usual.incumbent_bad, usual.incumbent_of, margin_points)
 
 
 def _pace(known: Pace, timings: list[Timing], slow_after_ms: float | None) -> Pace:

@@ -62,6 +62,8 @@ class RouteState(Struct):
             if guarding.counted_from != rollout.step_began_at:
                 guarding.counted_from, guarding.requests = rollout.step_began_at, 0
         lineup = standing.lineup
+        if self.fallback_load.primary != lineup.primary.fingerprint:
+            self.fallback_load = FallbackLoad(lineup.primary.fingerprint)
         in_use = {arm.variant.fingerprint for arm in lineup.shares()}
         in_use |= {variant.fingerprint for variant in lineup.fallbacks}
         self.histories = {
@@ -78,6 +80,9 @@ class RouteState(Struct):
         percent = route.alerts.normal_empty_percent
         normal_empty_rate = None if percent is None else percent / 100
         fallbacks = {variant.fingerprint for variant in standing.lineup.fallbacks}
+        if standing.rollout:
+            # Its rescues are part of the watch, and the guard judges their number.
+            fallbacks.discard(standing.rollout.against.fingerprint)
         for observation in observations:
             assigned = observation.own.fingerprint
             for rescue in observation.rescuers:

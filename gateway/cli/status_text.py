@@ -7,7 +7,7 @@ from rich.console import Console
 from evaluation.status import wording
 from evaluation.status.report import RouteStatus, Status
 from gateway.cli.common import printable
-from gateway.cli.gate_terminal import _table
+from gateway.cli.gate_terminal import text_table
 
 
 def print_status(console: Console, status: Status) -> None:
@@ -30,7 +30,7 @@ def _print_route(console: Console, route: RouteStatus, status: Status) -> None:
     _say(console, wording.change_lines(route), "yellow")
     if route.variants:
         console.print()
-        console.print(_table(wording.variant_table(route)))
+        console.print(text_table(wording.variant_table(route)))
         console.print()
     _say(console, [*wording.spend_lines(route), *wording.sample_lines(route)])
     _say(console, filter(None, [route.next_step]))

@@ -1,0 +1,265 @@
+import pytest
+
+from evaluation.statistics.verdict import Count
+from evaluation.watch import passes
+from tests.support.traffic import NEW, OLD, SPARE, attempt, request
+from tests.support.watching import Scene
+
+SHORT = {"steps_percent": [10, 50, 100], "min_requests": 10, "watch_requests": 30}
+AT_ONCE = {"steps_percent": [100]}
+
+
+def promoted(store, *, usual_empty=0.02, terms=None, rollout=AT_ONCE, **route):
+    """NEW has been promoted over OLD, whose usual ways are known from 300 requests."""
+    scene = Scene(store, rollout=rollout, **route)
+    for variant in (OLD, NEW):
+        scene.behave(variant, empty=usual_empty)
+    scene.send(300, per_tick=300)
+    scene.promote(**terms or {})
+    return scene
+
+
+def rolled_back_for(scene):
+    scene.settle()
+    return [change.evidence["check"] for change in scene.changes("rolled_back")]
+
+
+def many(count, *attempts, **fields):
+    return [request(NEW, *attempts, **fields) for _ in range(count)]
+
+
+def test_a_good_variant_walks_every_step_and_then_the_watch(store):
+    scene = promoted(store, usual_empty=0, rollout=SHORT)
+
+    scene.send(220, per_tick=10)
+
+    assert [change.evidence["percent"] for change in scene.changes("stepped")] == [50, 100]
+    assert min(change.evidence["requests"] for change in scene.changes("stepped")) >= 10
+    assert scene.changes("watch_ended")[0].evidence["requests"] >= 30
+    assert (scene.status.primary, scene.status.rollout, scene.alerts) == (NEW.name, None, [])
+
+
+def test_after_its_watch_a_variant_only_alerts(sqlite_store):
+    scene = promoted(sqlite_store, rollout={**SHORT, **AT_ONCE})
+    scene.send(100, per_tick=20)
+
+    scene.behave(NEW, empty=1)
+    scene.send(40)
+
+    assert rolled_back_for(scene) == []
+    assert scene.alerts == [("empty_spike", NEW.name)]
+
+
+@pytest.mark.parametrize("usual_empty", [0.02, 0.24])
+def test_a_variant_that_goes_empty_is_rolled_back_within_20(sqlite_store, usual_empty):
+    scene = promoted(sqlite_store, usual_empty=usual_empty)
+    scene.behave(NEW, empty=1)
+
+    scene.send(22, per_tick=1)
+
+    assert sum(record.assigned == NEW.name for record in scene.sent) <= 20
+    assert rolled_back_for(scene) == ["empty"]
+    assert (scene.status.primary, scene.alerts) == (OLD.name, [("rolled_back", NEW.name)])
+    assert "lab/new was empty on" in scene.status.alerts[0].message
+
+
+def test_a_canary_is_rolled_back_at_its_first_step(store):
+    scene = promoted(store, usual_empty=0.24, rollout={"min_requests": 5})
+    scene.behave(NEW, empty=1)
+
+    scene.send(200, per_tick=10)
+
+    assert rolled_back_for(scene) == ["empty"]
+    # Five requests were enough for the step, but not while they looked so bad.
+    assert scene.changes("stepped") == []
+
+
+def test_a_forced_variant_is_guarded_with_no_history_at_all(sqlite_store):
+    scene = Scene(sqlite_store)
+    scene.promote(force=True)
+    scene.behave(NEW, empty=1)
+
+    scene.send(20)
+
+    assert rolled_back_for(scene) == ["empty"]
+
+
+@pytest.mark.parametrize(
+    ("attempts", "check"),
+    [
+        ([attempt(NEW, "refused")], "empty"),
+        ([attempt(NEW, "error"), attempt(OLD, "ok", "fallback")], "failure"),
+        ([attempt(NEW, "error"), attempt(NEW, "ok", "retry")], "failure"),
+        ([attempt(NEW, "error", cause="request"), attempt(OLD, "ok", "fallback")], "failure"),
+        ([attempt(NEW, "error", cause="account"), attempt(OLD, "ok", "fallback")], "failure"),
+        ([attempt(OLD, "ok", "fallback")], "failure"),
+        ([attempt(NEW, "ok", ms=900)], "latency"),
+        ([attempt(NEW, "lost", ms=300), attempt(OLD, "ok", "hedge")], "latency"),
+    ],
+)
+def test_faults_that_users_never_see_roll_it_back(sqlite_store, attempts, check):
+    scene = promoted(sqlite_store)
+
+    scene.report(many(15, *attempts))
+
+    assert rolled_back_for(scene) == [check]
+
+
+@pytest.mark.parametrize(
+    "attempts",
+    [
+        [attempt(NEW, "cancelled", ms=900)],
+        [attempt(it, "error", cause="request") for it in (NEW, OLD)],
+        [attempt(NEW, "error", cause="account")],
+        [attempt(it, "timeout") for it in (NEW, OLD)],
+        [attempt(it, "empty") for it in (NEW, OLD)],
+        [attempt(NEW, "ok", ms=2000), attempt(OLD, "lost", "hedge", ms=1700)],
+        [attempt(NEW, "lost", ms=2000), attempt(OLD, "ok", "hedge", ms=1700)],
+    ],
+)
+def test_what_is_not_its_fault_neither_rolls_it_back_nor_moves_it_on(sqlite_store, attempts):
+    scene = promoted(sqlite_store)
+
+    scene.report(many(200, *attempts))
+
+    assert rolled_back_for(scene) == []
+    assert scene.changes("watch_began") == []
+
+
+def test_an_early_hedge_that_beats_a_quick_attempt_does_not_make_it_slow(sqlite_store):
+    scene = promoted(sqlite_store)
+    beaten = [attempt(NEW, "lost", ms=80), attempt(OLD, "ok", "hedge", ms=60)]
+
+    scene.report([it for _ in range(50) for it in (request(NEW, *beaten), *many(1, attempt(NEW)))])
+
+    assert rolled_back_for(scene) == []
+
+
+def test_a_stream_is_judged_by_its_first_output_against_other_streams(sqlite_store):
+    scene = Scene(sqlite_store, rollout=AT_ONCE)
+    scene.report([request(OLD, attempt(OLD, ms=2000, first_ms=100)) for _ in range(100)])
+    scene.promote()
+
+    scene.report(many(40, attempt(NEW, ms=4000, first_ms=100)) + many(40, attempt(NEW, ms=2000)))
+    assert rolled_back_for(scene) == []
+    scene.report(many(15, attempt(NEW, ms=2000, first_ms=1000)))
+    assert rolled_back_for(scene) == ["latency"]
+
+
+@pytest.mark.parametrize("percent", [10, 100])
+@pytest.mark.parametrize("fault", ["error", "empty"])
+def test_an_outage_of_every_variant_blames_none_then_or_afterwards(sqlite_store, percent, fault):
+    steps = sorted({percent, 100})
+    scene = promoted(sqlite_store, rollout={"steps_percent": steps, "min_requests": 1000})
+    for chances in ({fault: 1}, {}):
+        for variant in (OLD, NEW):
+            scene.behave(variant, **chances)
+        scene.send(700, per_tick=700)
+        scene.settle()
+
+    assert rolled_back_for(scene) == []
+    assert scene.alerts == []
+
+
+def test_a_breaker_that_an_outage_left_open_is_not_held_against_it(sqlite_store):
+    scene = promoted(sqlite_store)
+    scene.report(many(8, attempt(NEW, "error"), attempt(OLD, "error", "fallback")))
+
+    scene.report(many(75, attempt(OLD, "ok", "fallback")))
+    assert rolled_back_for(scene) == []
+
+    scene.report(many(15, attempt(NEW, "error"), attempt(OLD, "ok", "fallback")) * 4)
+    assert rolled_back_for(scene) == ["failure"]
+
+
+def test_nothing_rolls_back_to_a_variant_that_is_failing(store):
+    scene = promoted(store, fallback=[SPARE.name])
+    scene.behave(OLD, error=1)
+    scene.behave(NEW, empty=1)
+
+    scene.send(30)
+    assert rolled_back_for(scene) == []
+    assert ("rollback_blocked", NEW.name) in scene.alerts
+
+    scene.behave(OLD)
+    scene.send(20)
+    assert rolled_back_for(scene) == ["empty"]
+    assert ("rollback_blocked", NEW.name) not in scene.alerts
+
+
+@pytest.mark.parametrize("fields", [{"user": "u1"}, {"body": 7}])
+def test_asking_again_what_nobody_can_answer_rolls_nothing_back(sqlite_store, fields):
+    scene = promoted(sqlite_store)
+
+    scene.report(many(30, attempt(NEW, "refused"), **fields))
+    assert rolled_back_for(scene) == []
+
+    scene.report(many(30, attempt(NEW, "empty"), attempt(OLD, "ok", "fallback"), **fields))
+    assert rolled_back_for(scene) == ["empty"]
+
+
+def test_an_accepted_check_does_not_roll_it_back(sqlite_store):
+    scene = promoted(sqlite_store, terms={"accept": ("latency",)})
+
+    scene.report(many(30, attempt(NEW, ms=900)))
+    scene.report(many(30, attempt(NEW, "lost", ms=900), attempt(OLD, "ok", "hedge")))
+    scene.report(many(30, attempt(OLD, "ok", "fallback")))
+
+    assert rolled_back_for(scene) == []
+
+
+@pytest.mark.parametrize(("empty", "ending"), [(1, "rolled_back"), (0, "watch_ended")])
+def test_a_newly_admitted_arm_has_the_same_guard(sqlite_store, empty, ending):
+    scene = promoted(sqlite_store, terms={"hold": True}, rollout=SHORT, split={NEW.name: 70})
+    scene.behave(NEW, empty=empty)
+    assert scene.status.guarded_arms[0].requests == Count(0, 30)
+
+    scene.send(100, per_tick=25)
+
+    assert [change.variant for change in scene.changes(ending)] == [NEW.name]
+    assert (scene.status.guarded_arms, len(scene.status.held)) == ([], empty)
+
+
+@pytest.mark.parametrize("bad", [True, False])
+@pytest.mark.parametrize(("complaints", "checks"), [(10, []), (45, ["feedback verdict"])])
+def test_feedback_guards_a_rollout(sqlite_store, bad, complaints, checks):
+    def reply(records, complaints):
+        scene.settle()
+        scene.random.shuffle(records)
+        scene.give_feedback(records[:complaints], "verdict", bad)
+        scene.give_feedback(records[complaints:50], "verdict", not bad)
+        scene.settle()
+
+    scene = Scene(sqlite_store, rollout={**AT_ONCE, "feedback": {"verdict": {"bad": bad}}})
+    scene.send(60)
+    reply(scene.sent[:], complaints=10)
+    scene.promote()
+    scene.send(60)
+    reply(scene.sent[60:], complaints)
+
+    assert rolled_back_for(scene) == checks
+
+
+def test_a_rollback_that_a_crash_prevented_is_made_by_the_next_evaluator(store, monkeypatch):
+    scene = promoted(store)
+    with monkeypatch.context() as crashed:
+        crashed.setattr(passes, "make_moves", lambda *_: False)
+        scene.behave(NEW, empty=1)
+        scene.send(20)
+        assert rolled_back_for(scene) == []
+
+    assert rolled_back_for(scene) == ["empty"]
+
+
+def test_a_second_rollout_starts_with_a_clean_slate(sqlite_store):
+    scene = promoted(sqlite_store)
+    scene.behave(NEW, empty=1)
+    scene.send(40)
+    scene.tick(after_s=3600)
+
+    scene.behave(NEW)
+    scene.promote()
+    scene.send(10)
+
+    assert rolled_back_for(scene) == ["empty"]
+    assert (scene.status.rollout.guard.requests, scene.alerts) == (Count(10, 50), [])

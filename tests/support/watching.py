@@ -1,0 +1,99 @@
+"""A route under the watch, in virtual time, with the records that a gateway would report."""
+
+from random import Random
+
+from evaluation.ledger.reading import history, read_standing
+from evaluation.ledger.reconciling import reconcile
+from evaluation.ledger.storage import amend
+from evaluation.records import Feedback
+from evaluation.status.reading import read_status
+from evaluation.traffic.recording import record_feedback, record_requests
+from evaluation.watch.loop import tick
+from policies.assignment import Blocks
+from policies.ledger import commands
+from policies.schema.policy import Policy
+from tests.support.traffic import NEW, NOON, OLD, attempt, request
+
+
+class Scene:
+    def __init__(self, store, *, now=NOON, seed=1, **route):
+        self.store, self.now, self.random = store, now, Random(seed)
+        # By name: the chance of each outcome other than `ok`, and the time that it takes.
+        self.models = {}
+        self.sent = []
+        self._blocks = None
+        self.deploy(**route)
+
+    def deploy(self, **route):
+        self.policy = Policy.model_validate({"routes": {"books": {"primary": OLD.name, **route}}})
+        self.route = self.policy.routes["books"]
+        reconcile(self.store, self.policy, who="test", now=self.now)
+
+    def promote(self, variant=NEW, **terms):
+        terms = commands.Terms(reason="it passed", **terms)
+
+        def move(ledger):
+            return commands.promote(ledger, "books", self.route, variant, terms, {}, self.now)
+
+        amend(self.store, "books", move, who="test", now=self.now)
+
+    def behave(self, variant, *, ms=100, **chances):
+        self.models[variant.name] = ms, chances
+
+    def send(self, count, *, per_tick=50, per_s=5, **fields):
+        """Requests assigned as the ledger says, with a pass of the watch after each batch."""
+        for start in range(0, count, per_tick):
+            lineup = self.standing.lineup
+            if not self._blocks or self._blocks.shares != lineup.shares():
+                self._blocks = Blocks(lineup.shares(), self.random)
+            size = min(per_tick, count - start)
+            self.report([self._race(lineup, fields) for _ in range(size)], per_s=per_s)
+
+    def report(self, records, *, per_s=5):
+        for record in records:
+            self.now += 1 / per_s
+            record.at = self.now
+        self.sent += records
+        record_requests(self.store, records)
+        self.tick()
+
+    def give_feedback(self, records, name, value):
+        items = [Feedback(record.id, name, value, self.now) for record in records]
+        record_feedback(self.store, items)
+
+    def tick(self, after_s=0):
+        self.now += after_s
+        while tick(self.store, self.policy, self.now):
+            pass
+
+    def settle(self):
+        self.tick(after_s=5)
+
+    @property
+    def standing(self):
+        return read_standing(self.store, "books", self.route)
+
+    @property
+    def status(self):
+        return read_status(self.store, self.policy, self.now).routes[0]
+
+    @property
+    def alerts(self):
+        return [(alert.kind, alert.variant) for alert in self.status.alerts]
+
+    def variant(self, variant):
+        return next(each for each in self.status.variants if each.name == variant.name)
+
+    def changes(self, kind):
+        return history(self.store, "books", kinds=[kind])
+
+    def _race(self, lineup, fields):
+        assigned, attempts = self._blocks.deal(), []
+        for variant in lineup.chain(assigned):
+            ms, chances = self.models.get(variant.name, (100, {}))
+            weights = [*chances.values(), 1 - sum(chances.values())]
+            (outcome,) = self.random.choices([*chances, "ok"], weights)
+            attempts.append(attempt(variant, outcome, "fallback" if attempts else "first", ms=ms))
+            if outcome == "ok" or (outcome == "empty" and not lineup.is_arm(variant)):
+                break
+        return request(assigned, *attempts, **fields)
