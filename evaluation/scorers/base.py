@@ -7,15 +7,13 @@ depends on the case alone, so that a model cannot leave the denominator by faili
 from abc import abstractmethod
 from collections.abc import Sequence
 from enum import StrEnum
-from functools import lru_cache
-from typing import Any, ClassVar, Protocol, Self
+from typing import Annotated, Any, ClassVar, Protocol, Self
 
-import jmespath
-from jmespath.exceptions import JMESPathError
 from msgspec import Struct
-from pydantic import Field, JsonValue, model_validator
+from pydantic import Field, JsonValue, PlainValidator, TypeAdapter, model_validator
 
-from evaluation.suites.cases import MISSING, Case, Record
+from evaluation.scorers.paths import is_true_of, search
+from evaluation.suites.cases import MISSING, Case, Record, yes_or_no
 from evaluation.suites.digests import given_keys
 from evaluation.suites.hooks import Hook
 from evaluation.suites.transcript import Transcript, values_in
@@ -24,8 +22,6 @@ from policies.jsonio import JsonObject
 from policies.outcome import Answer
 from policies.schema.fields import JmesPath
 from policies.variant import Variant
-
-_compiled = lru_cache(maxsize=256)(jmespath.compile)
 
 
 class Status(StrEnum):
@@ -71,10 +67,15 @@ class Services(Protocol):
         """The id of something that an answer names, by the suite's `resolver`."""
 
 
+def _always_or_when(typed: Any) -> bool | str:
+    always = yes_or_no(typed) if len(str(typed)) > 1 else None
+    return TypeAdapter(JmesPath).validate_python(typed) if always is None else always
+
+
 class Scorer(Section):
     type: str = Field(description="The kind of scorer")
     when: JmesPath | None = Field(None, description="A JMESPath that picks the cases it applies to")
-    critical: bool | JmesPath = Field(
+    critical: Annotated[bool | str, PlainValidator(_always_or_when)] = Field(
         False, description="Whether one miss fails the run: true, or a JMESPath on the case"
     )
     pass_at: float | None = Field(None, gt=0, le=1, description="The lowest score that passes")
@@ -106,12 +107,12 @@ class Scorer(Section):
         return {key: value for key, value in given_keys(self).items() if key not in limits}
 
     def applies(self, case: Case) -> bool:
-        return (not self.when or bool(search(self.when, case.fields))) and self.has_label(case)
+        return (not self.when or is_true_of(self.when, case)) and self.has_label(case)
 
     def is_critical(self, case: Case) -> bool:
         if isinstance(self.critical, bool):
             return self.critical
-        return bool(search(self.critical, case.fields))
+        return is_true_of(self.critical, case)
 
     def graded(self, value: float, note: str = "") -> Score:
         """For a score between 0 and 1."""
@@ -191,13 +192,6 @@ class ListLabelled(Labelled):
                 path, 'It could be one item or several. Write ["a", "b"], or set `separator`'
             )
         return bool(self.labels(case))
-
-
-def search(expression: str, document: Any) -> Any:
-    try:
-        return _compiled(expression).search(document)
-    except (JMESPathError, TypeError):
-        return None
 
 
 def shown(value: Any) -> str:

@@ -55,7 +55,8 @@ class _Phrases(FieldScorer, ListLabelled):
 
     def has_label(self, case: Case) -> bool:
         try:
-            self.present(case, "")
+            if self.regex:
+                self.present(case, "")
         except ValueError as error:
             record, path = self.source(case)
             raise record.mistake(path, str(error)) from None

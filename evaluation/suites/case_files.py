@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 from ruamel.yaml import YAML
 
-from evaluation.suites.cases import OWN_FIELDS, Case, Record, as_case, plain_name
+from evaluation.suites.cases import MAX_DEPTH, OWN_FIELDS, Case, Record, as_case, plain_name
 from evaluation.suites.spreadsheets import read_rows
 from policies import jsonio
 from policies.documents import parse_yaml, read_text
@@ -19,7 +19,6 @@ from policies.errors import ConfigError
 from policies.jsonio import JsonObject
 
 MAX_FILE_BYTES = 512 * 2**20
-MAX_CASE_DEPTH = 100
 
 _WRAPPER = re.compile(r'\{\s*"cases"\s*:\s*\[', re.IGNORECASE)
 _BETWEEN_VALUES = re.compile(r"(?:[\s,\x1a]+|(?:#|//)[^\n]*|/\*.*?\*/)*+", re.DOTALL)
@@ -68,8 +67,8 @@ def _check_shape(record: Record) -> None:
             f"{record.place()}: is {record.fields!r:.60}. It should have named fields, such as "
             '{"input": "..."}.'
         )
-    if jsonio.is_deeper_than(record.fields, MAX_CASE_DEPTH):
-        raise ConfigError(f"{record.place()}: is nested over {MAX_CASE_DEPTH} deep. Flatten it.")
+    if jsonio.is_deeper_than(record.fields, MAX_DEPTH):
+        raise ConfigError(f"{record.place()}: is nested over {MAX_DEPTH} deep. Flatten it.")
     if len(set(map(plain_name, record.fields))) < len(record.fields):
         [(name, _)] = Counter(map(plain_name, record.fields)).most_common(1)
         twins = " and ".join(key for key in record.fields if plain_name(key) == name)

@@ -1,6 +1,7 @@
 """One case of a suite: whatever fields its author has, read the same from every kind of file."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
@@ -19,6 +20,7 @@ class Missing(Enum):
 # Not None, which is a label of its own: "this ticket names no order".
 MISSING: Final = Missing.MISSING
 
+MAX_DEPTH = 100
 # The fields that mean something to every suite.
 OWN_FIELDS = (
     *("id", "tags", "answerable", "critical", "input", "messages", "request", "format"),
@@ -42,7 +44,7 @@ class Record:
 
     def get(self, path: str) -> Any:
         """The field at a dotted path. One that is left blank is as good as missing."""
-        value = _lookup(self.fields, _steps(path))
+        value = lookup(self.fields, _steps(path))
         is_blank = not value.strip() if isinstance(value, str) else value == {}
         return MISSING if is_blank else value
 
@@ -100,7 +102,7 @@ def as_case(record: Record, default_id: str) -> Case:
         record.place,
         record.is_untyped,
         id=default_id if given_id is MISSING or given_id is None else as_text(given_id).strip(),
-        tags=tuple(dict.fromkeys(map(as_text, record.items("tags", ",;|")))),
+        tags=tuple(dict.fromkeys(filter(None, map(plain_tag, record.items("tags", ",;|"))))),
         answerable=record.flag("answerable", True),
         critical=record.flag("critical", False),
     )
@@ -114,6 +116,11 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else jsonio.encode(value).decode()
 
 
+def plain_tag(tag: Any) -> str:
+    """`Billing` in one row and `billing.` in another are one tag."""
+    return unicodedata.normalize("NFKC", as_text(tag)).casefold().strip().rstrip(".")
+
+
 @lru_cache(maxsize=4096)
 def plain_name(name: str) -> str:
     """`Order ID`, `orderId` and `order_id` are one field."""
@@ -125,7 +132,7 @@ def _steps(path: str) -> tuple[str, ...]:
     return tuple(step.strip() for step in path.split("."))
 
 
-def _lookup(value: Any, steps: tuple[str, ...]) -> Any:
+def lookup(value: Any, steps: tuple[str, ...]) -> Any:
     for step in steps:
         if isinstance(value, list):
             value = {str(index): each for index, each in enumerate(value)}

@@ -96,9 +96,8 @@ async def play(
             added = [user_turn(message)]
         else:
             return replace(played, user_error=others.user_error)
-        so_far = [*wire.turns(request.body), *call.own_turns, *added]
-        request = replace(request, body=request.body | {wire.turns_key: so_far})
-        body = rendered(request, variant, session.equipment.upstreams)
+        # Not rendered again, which could take the model's own signed reasoning for another's.
+        body = body | {wire.turns_key: [*wire.turns(body), *call.own_turns, *added]}
 
 
 class _Others:

@@ -62,16 +62,16 @@ class Hook(Section):
 
     def definition(self) -> list[str]:
         """Changes when the files that it names do. What those import is not followed."""
-        names = list(self.command)
+        # A program at an absolute path is an interpreter, which differs between machines.
+        names = [word for at, word in enumerate(self.command) if at or not word.startswith("/")]
         if self.python:
             module = self.python.rpartition(":")[0]
             folders = module.replace(".", "/")
             names = [module, f"{folders}.py", f"{folders}/__init__.py"]
         sources = []
         for name in names:
-            # An absolute path is an interpreter, which differs between machines.
             with suppress(OSError, ValueError):
-                if not Path(name).is_absolute():
+                if (self.folder / name).is_file():
                     sources.append((self.folder / name).read_text(encoding="utf-8-sig"))
         return [str(self), *sources]
 

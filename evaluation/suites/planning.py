@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from evaluation.suites.cases import Case
+from evaluation.suites.cases import Case, plain_tag
 from evaluation.suites.report import Source
 from evaluation.suites.runner import Plan
 from evaluation.suites.suite import Suite, load_suite
@@ -125,6 +125,7 @@ def _variant(policy: Policy, route: Route | None, name: str) -> Variant:
 def _cases(suite: Suite, ids: Sequence[str], tags: Sequence[str]) -> list[Case]:
     if not (ids or tags):
         return suite.cases
+    tags = [plain_tag(tag) for tag in tags]
     all_tags = {tag for case in suite.cases for tag in case.tags}
     for kind, wanted, known in (("case", ids, suite.case_digests), ("tag", tags, all_tags)):
         if unknown := [name for name in wanted if name not in known]:

@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+import anyio
 import msgspec
 from pydantic import Field, model_validator
 
@@ -49,6 +50,9 @@ class ResolverSettings(Section):
                     f"{row.place()}: has the same {' and '.join(self.match)} as {first.place()} "
                     "but another id. Remove one, or match on a further field."
                 )
+        for field in self.match if rows else ():
+            if all(row.get(field) is MISSING for row in rows.values()):
+                raise ConfigError(f"{self.snapshot}: no row has {field}. Check resolver.match.")
         return {name: as_text(row.get("id")) for name, row in rows.items()}
 
     def essence(self, item: Any) -> Any:
@@ -74,6 +78,7 @@ class Resolver:
         self._hooks = hooks
         self._cached: dict[str, str | None] = {}
         self._has_news = False
+        self._asking = anyio.Lock(fast_acquire=True)
         if settings and settings.hook:
             self._path = cache_folder / f"ids-v1-{settings_digest(settings.hook)}.json"
             with suppress(OSError, ValueError):
@@ -90,12 +95,13 @@ class Resolver:
             return found
         item = settings.essence(item)
         key = jsonio.canonical(item).decode()
-        if key not in self._cached:
-            answer = await self._hooks.ask(settings.hook, {"item": item}, about)
-            if answer is not None and type(answer) not in (str, int):
-                raise wrong_answer(settings.hook, about, answer, "an id, or null if there is none")
-            self._cached[key] = None if answer is None else str(answer)
-            self._has_news = True
+        async with self._asking:
+            if key not in self._cached:
+                answer = await self._hooks.ask(settings.hook, {"item": item}, about)
+                if answer is not None and type(answer) not in (str, int):
+                    raise wrong_answer(settings.hook, about, answer, "an id, or null for none")
+                self._cached[key] = None if answer is None else str(answer)
+                self._has_news = True
         return self._cached[key]
 
     def save(self) -> None:

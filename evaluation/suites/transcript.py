@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from evaluation.suites.cases import MISSING, Case
+from evaluation.suites.cases import MAX_DEPTH, MISSING, Case
 from policies import jsonio
 from policies.classifier import answer_json
 from policies.formats.base import WireFormat
@@ -61,10 +61,8 @@ class Transcript:
 
 def arguments_of(call: ToolCall) -> Any:
     """Decoded where they are JSON."""
-    try:
-        return jsonio.decode(call.arguments.encode() or b"{}")
-    except ValueError:
-        return call.arguments
+    arguments = _document(call.arguments or "{}")
+    return call.arguments if arguments is MISSING else arguments
 
 
 def readable(text: str) -> str:
@@ -84,6 +82,8 @@ def values_in(document: Any) -> Iterator[str]:
 
 def _document(text: str) -> Any:
     try:
-        return answer_json(text)
+        document = answer_json(text)
     except ValueError:
         return MISSING
+    # A model that loops can nest without end, and comparing that would overflow the stack.
+    return MISSING if jsonio.is_deeper_than([document], MAX_DEPTH) else document
