@@ -24,7 +24,7 @@ from policies import jsonio
 _FORMAT, _VERSION = "understudy scorecard", 1
 
 
-class Standing(StrEnum):
+class SuiteStanding(StrEnum):
     PASSED = "passed"
     FAILED = "failed"
     MISSING = "missing"
@@ -32,7 +32,7 @@ class Standing(StrEnum):
 
 class Evidence(Struct, frozen=True):
     suite: str
-    standing: Standing
+    standing: SuiteStanding
     detail: str
     run_id: str | None = None
     started_at: float | None = None
@@ -57,14 +57,16 @@ def find_evidence(
         row = db.execute(query).first()
     if row is None:
         detail = "no complete live run on the suite's present cases, prompt and scoring"
-        return Evidence(suite.name, Standing.MISSING, detail)
+        return Evidence(suite.name, SuiteStanding.MISSING, detail)
     card = read_versioned(f"Run {row.run_id}", row.scores, _Scores, _FORMAT, _VERSION).scorecard
     checks = run_checks(card, suite.settings, baseline)
     verdict = combine(check.verdict for check in checks)
-    standing = {Verdict.PASS: Standing.PASSED, Verdict.FAIL: Standing.FAILED}.get(verdict)
+    standing = {Verdict.PASS: SuiteStanding.PASSED, Verdict.FAIL: SuiteStanding.FAILED}.get(verdict)
     deciding = [f"{check.name}: {check.detail}" for check in checks if check.verdict is verdict]
     detail = "; ".join(deciding[:1] if verdict is Verdict.PASS else deciding)
-    return Evidence(suite.name, standing or Standing.MISSING, detail, row.run_id, row.started_at)
+    return Evidence(
+        suite.name, standing or SuiteStanding.MISSING, detail, row.run_id, row.started_at
+    )
 
 
 def record_evidence(db: sa.Connection, report: Report, suite_digest: str) -> None:

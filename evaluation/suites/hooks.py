@@ -20,10 +20,10 @@ import anyio
 from pydantic import BeforeValidator, Field, model_validator
 
 from policies import jsonio
-from policies.documents import Section, mistake
+from policies.documents import Section, mistake, one_or_many
 from policies.errors import ConfigError
 from policies.jsonio import JsonObject
-from policies.schema.fields import Milliseconds, RelativePath
+from policies.schema.fields import Milliseconds, RelativePath, TextFileField
 
 MAX_LINE_BYTES = 64 * 2**20
 _EXIT_WAIT_S = 1
@@ -47,6 +47,9 @@ class Hook(Section):
         Path(), validate_default=True, description="Where it runs. By default, beside the suite"
     )
     interpreter: str | None = Field(None, description="The Python to run `python` with")
+    sources: Annotated[tuple[TextFileField, ...], BeforeValidator(one_or_many)] = Field(
+        (), description="Further files that its answers depend on, such as the ones it imports"
+    )
     timeout_ms: Milliseconds = Field(30_000, description="For one answer, start-up included")
 
     @model_validator(mode="after")
@@ -61,14 +64,14 @@ class Hook(Section):
         return self.python or shlex.join(self.command)
 
     def definition(self) -> list[str]:
-        """Changes when the files that it names do. What those import is not followed."""
+        """Changes when the files that it names do. Imports count only if listed in `sources`."""
         # A program at an absolute path is an interpreter, which differs between machines.
         names = [word for at, word in enumerate(self.command) if at or not word.startswith("/")]
         if self.python:
             module = self.python.rpartition(":")[0]
             folders = module.replace(".", "/")
             names = [module, f"{folders}.py", f"{folders}/__init__.py"]
-        sources = []
+        sources = [file.text for file in self.sources]
         for name in names:
             with suppress(OSError, ValueError):
                 if (self.folder / name).is_file():

@@ -40,15 +40,20 @@ def run_suite(
     /,
     *,
     model: Annotated[
-        tuple[str, ...], Parameter(help="A model id or a variant. Repeat it for a bake-off.")
+        tuple[str, ...],
+        Parameter(help="A model id or a variant. Repeat it for a bake-off.", show_default=False),
     ] = (),
     route: Annotated[
         str | None, Parameter(help="Run this route's primary and fallbacks, or its --model.")
     ] = None,
     max_cost: Annotated[float | None, Parameter(help="The most to spend, in US dollars.")] = None,
     trials: Annotated[int | None, Parameter(help="How often to run each case.")] = None,
-    case: Annotated[tuple[str, ...], Parameter(help="Run only this case. Repeatable.")] = (),
-    tag: Annotated[tuple[str, ...], Parameter(help="Run only this tag. Repeatable.")] = (),
+    case: Annotated[
+        tuple[str, ...], Parameter(help="Run only this case. Repeatable.", show_default=False)
+    ] = (),
+    tag: Annotated[
+        tuple[str, ...], Parameter(help="Run only this tag. Repeatable.", show_default=False)
+    ] = (),
     concurrency: Annotated[int, Parameter(help="Cases in progress at once.")] = 8,
     validate: Annotated[bool, Parameter(help="Check the suite, and call no model.")] = False,
     record: Annotated[Path | None, Parameter(help="Write the replies to this file.")] = None,

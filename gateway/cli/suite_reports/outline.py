@@ -70,12 +70,16 @@ def conclusion(report: Report) -> Line:
     against = f" against the baseline of {report.baseline_model}" if report.baseline_model else ""
     if report.verdict is Verdict.PASS:
         return Line(f"PASS{against}.", report.verdict)
+    if report.verdict is Verdict.INCONCLUSIVE:
+        unclear = (c for m in report.models for c in m.checks if c.verdict is report.verdict)
+        why = "; ".join(dict.fromkeys(f"{check.name}: {check.detail}" for check in unclear))
+        return Line(f"INCONCLUSIVE{against} on {why}.", report.verdict)
     causes = [
         f"{model.name} on {', '.join(c.name for c in model.checks if c.verdict is report.verdict)}"
         for model in report.models
         if model.verdict is report.verdict
     ]
-    return Line(f"{report.verdict.upper()}{against}: {'; '.join(causes)}.", report.verdict)
+    return Line(f"FAIL{against}: {'; '.join(causes)}.", report.verdict)
 
 
 def reasons(result: Result) -> list[tuple[str, str]]:

@@ -10,6 +10,11 @@ from pydantic import TypeAdapter
 from evaluation.scorers.comparing import normalized
 from evaluation.scorers.registry import SCORERS, AnyScorer
 from evaluation.suites.cases import MISSING, Record, as_case
+from evaluation.suites.conversation import ConversationSettings
+from evaluation.suites.hooks import Hook
+from evaluation.suites.requests import RequestSettings
+from evaluation.suites.resolver import ResolverSettings
+from evaluation.suites.suite import SuiteSettings, Thresholds
 from evaluation.suites.transcript import Transcript, Turn
 from policies.errors import ConfigError
 from policies.formats import CHAT
@@ -196,10 +201,19 @@ def test_normalizing_keeps_what_changes_the_meaning(pair):
     assert normalized(pair[0]) != normalized(pair[1])
 
 
-def test_the_reference_names_every_scorer_and_key():
+def test_the_reference_names_every_scorer_and_every_key():
     page = (Path(__file__).parents[3] / "docs" / "suite-reference.md").read_text()
     names = {name for kind, scorer in SCORERS.items() for name in (kind, *scorer.model_fields)}
-    assert [name for name in names if f"`{name}`" not in page] == []
+    sections = (
+        SuiteSettings,
+        RequestSettings,
+        ConversationSettings,
+        ResolverSettings,
+        Thresholds,
+        Hook,
+    )
+    names |= {name for section in sections for name in section.model_fields}
+    assert [name for name in names if not re.search(rf"`{name}[`.]", page)] == []
 
 
 @pytest.mark.parametrize(

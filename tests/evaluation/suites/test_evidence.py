@@ -68,6 +68,17 @@ def test_evidence_is_held_to_the_suite_as_it_stands(bench, sqlite_store, change,
     assert standing(sqlite_store) == then
 
 
+def test_an_edit_to_the_prompt_behind_a_hook_voids_the_evidence(bench, sqlite_store):
+    Path("hook.py").write_text("from prompts import build")
+    Path("prompts.py").write_text("def build(case): return case['input']")
+    bench.suite(request={"hook": {"python": "hook:build", "sources": "prompts.py"}})
+    bench.live()
+    assert standing(sqlite_store) == "passed"
+
+    Path("prompts.py").write_text("def build(case): return 'Be rude.'")
+    assert standing(sqlite_store) == "missing"
+
+
 def test_a_store_that_is_away_changes_no_verdict(bench, monkeypatch):
     Path("broken.db").write_text("not a database" * 100)
     monkeypatch.setenv("UNDERSTUDY_STORE", "sqlite:///broken.db")

@@ -82,9 +82,9 @@ def test_a_hook_that_misbehaves_is_named_before_any_call(bench, program, says):
 
 def test_a_hook_that_hangs_is_ended_with_its_children(bench):
     command = ["sh", "-c", "sleep 60 & echo $! > child; wait"]
-    bench.suite(request={"hook": {"command": command, "timeout_ms": 500}})
+    bench.suite(request={"hook": {"command": command, "timeout_ms": 900}})
 
-    assert "gave no answer for case c1 within 500 ms" in bench.live().err
+    assert "gave no answer for case c1 within 900 ms" in bench.live().err
 
     def has_ended():
         try:

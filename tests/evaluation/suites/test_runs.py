@@ -94,7 +94,9 @@ def test_a_scorer_that_could_check_nothing_is_an_error(bench, scorer, says):
 def test_scores_with_nothing_to_hold_them_to_are_no_pass(bench):
     bench.suite(thresholds={})
     bench.model(text="no")
-    assert bench.live().code == 4
+    ran = bench.live()
+    assert ran.code == 4
+    assert "INCONCLUSIVE on scores: nothing to hold them to. Use --save-baseline" in ran.out
     assert bench.live("--report-only").code == 0
     assert bench.report("--report-only")["verdict"] is None
 
