@@ -11,6 +11,8 @@ from evaluation.shadow.trials import Stop, Trial
 from policies.failure import Cause, Failure
 from policies.variant import Variant
 
+# A sample is not held through a longer `Retry-After`. It goes back to wait with the rest.
+_LONGEST_RETRY_WAIT_MS = 60_000
 _SAYS_SIGNATURE = re.compile(r"signature|thinking|thought|reasoning", re.IGNORECASE)
 _SAYS_SPENT = re.compile(r"limit exceeded|budget|credit", re.IGNORECASE)
 # The first that matches the upstream's message gives the fix.
@@ -61,6 +63,8 @@ def rule_on(
     unpaid = [(variant, failure) for variant, failure in sides if failure and is_unpaid(failure)]
     if unpaid:
         return _rule_on_account(*unpaid[0], stops_both=len(unpaid) == 2)
+    if any(failure and is_postponed(failure) for _, failure in sides):
+        return Ruling(WAITING, is_outage=True)
     rejected = [(variant, f) for variant, f in sides if f and _is_rejection(f)]
     if live.lost_signed_reasoning and any(_misses_signature(f) for _, f in rejected):
         return Ruling(SkipReason.SIGNED_REASONING)
@@ -79,6 +83,15 @@ def rule_on(
             return Ruling(SkipReason.OUTAGE)
         return Ruling(WAITING, is_outage=True)
     return Ruling(SCORED)
+
+
+def is_throttled(failure: Failure) -> bool:
+    """A 429, or the 402 that only asks for fewer calls at once."""
+    return failure.cause is Cause.TRANSIENT and failure.status < 500
+
+
+def is_postponed(failure: Failure) -> bool:
+    return is_throttled(failure) and (failure.retry_after_ms or 0) > _LONGEST_RETRY_WAIT_MS
 
 
 def is_unpaid(failure: Failure) -> bool:

@@ -5,6 +5,8 @@ from random import Random
 
 from msgspec import Struct
 
+_LONGEST_RETRY_AFTER_S = 3600
+
 
 class Timing(Struct, frozen=True):
     # How long a dead evaluator's samples wait before another takes them.
@@ -31,7 +33,8 @@ class Pace:
     def backoff_s(self, setbacks: int, retry_after_ms: float | None = None) -> float:
         timing = self._timing
         wait_s = min(timing.first_backoff_s * 2 ** min(setbacks, 20), timing.longest_backoff_s)
-        return max(wait_s * self._random.uniform(0.5, 1), (retry_after_ms or 0) / 1000)
+        asked_s = min((retry_after_ms or 0) / 1000, _LONGEST_RETRY_AFTER_S)
+        return max(wait_s * self._random.uniform(0.5, 1), asked_s)
 
     def slow_down(self, wait_s: float, now: float) -> None:
         self._window = 1

@@ -15,7 +15,7 @@ from evaluation.models import Models
 from evaluation.samples.answers import answer_texts, with_texts
 from evaluation.samples.sample import Exchange, SkipReason, decode_exchange
 from evaluation.sanitizer import Sanitizer
-from evaluation.shadow.blame import Obstacle, Ruling, is_unpaid, rule_on
+from evaluation.shadow.blame import Obstacle, Ruling, is_postponed, is_throttled, is_unpaid, rule_on
 from evaluation.shadow.leases import Job, Settlement
 from evaluation.shadow.pacing import Pace, Timing
 from evaluation.shadow.scoring import live_answer, score_side, win_limit_ms
@@ -62,7 +62,6 @@ class Replayer:
         self.route = route = policy.routes[route_name]
         assert route.shadow
         self.shadow = route.shadow
-        self._timing = timing
         self._random = Random()
         self.pace = Pace(timing, self._random)
         budget = DailyBudget(store, route_name, self.shadow.max_usd_per_day)
@@ -177,21 +176,20 @@ class Replayer:
 
     def _wait_before_retry_s(self, metered: Metered, retries: int) -> float | None:
         failure = metered.reply.answer.failure
-        is_throttled = failure and failure.cause is Cause.TRANSIENT and failure.status < 500
-        if not failure or not is_throttled or retries == _RETRIES_AFTER_429:
+        if not failure or not is_throttled(failure) or is_postponed(failure):
             return None
-        wait_s = self.pace.backoff_s(retries, failure.retry_after_ms)
-        # A limit that the upstream says will outlast our patience has persisted.
-        return wait_s if wait_s <= self._timing.longest_backoff_s else None
+        may_retry = retries < _RETRIES_AFTER_429
+        return self.pace.backoff_s(retries, failure.retry_after_ms) if may_retry else None
 
     def _adjust_pace(self, answers: list[Answer]) -> None:
         failures = [answer.failure for answer in answers if answer.failure]
         down = [each for each in failures if each.cause in (Cause.TRANSIENT, Cause.TIMEOUT)]
+        asked_ms = max((failure.retry_after_ms or 0 for failure in failures), default=0)
         if len(down) == len(answers) or any(map(is_unpaid, failures)):
-            asked_ms = max(failure.retry_after_ms or 0 for failure in failures)
-            self.pace.set_back(time.monotonic(), min(asked_ms, 3_600_000))
-        elif any(failure.status == 429 for failure in failures):
-            self.pace.slow_down(self._timing.first_backoff_s, time.monotonic())
+            self.pace.set_back(time.monotonic(), asked_ms)
+        elif any(map(is_throttled, failures)):
+            # The pause does not grow: the limit may be one candidate's, and the others wait too.
+            self.pace.slow_down(self.pace.backoff_s(0, asked_ms), time.monotonic())
         else:
             self.pace.succeeded()
 

@@ -140,7 +140,7 @@ class Lab:
         return trial and (trial.stop or not count_buckets(self.store, trial).waiting)
 
     @asynccontextmanager
-    async def evaluator(self, timing=QUICK):
+    async def evaluator(self):
         async def run(models):
             await run_shadow(
                 self.store,
@@ -148,7 +148,7 @@ class Lab:
                 lambda: self.policy,
                 self.scored.append,
                 is_settled=lambda *_: self.is_settled,
-                timing=timing,
+                timing=QUICK,
             )
 
         async with open_upstreams(self.policy) as models, anyio.create_task_group() as tasks:

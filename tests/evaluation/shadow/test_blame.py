@@ -3,7 +3,6 @@ import time
 import anyio
 import pytest
 
-from evaluation.shadow.pacing import Timing
 from evaluation.shadow.trials import Buckets, count_trials
 from policies.failure import read_failure
 from policies.outcome import Answer, Outcome
@@ -62,14 +61,24 @@ async def test_a_429_counts_only_if_it_persists(lab, refusals, outcome):
 async def test_nothing_is_sent_before_retry_after(lab):
     lab.upstream.set_model(NEW, {"script": [{"error": {"status": 429, "retry_after_s": 1}}]})
     lab.configure(shadow={"concurrency": 1})
-    lab.keep(questions(2))
 
-    async with lab.evaluator(Timing(poll_s=0.01)):
-        await until(lab.is_idle)
+    await lab.score(questions(2))
 
     refused, *later = lab.upstream.calls_to(NEW)
     assert min(call.started_at for call in later) - refused.started_at >= 1
     assert outcomes(lab) == [("ok", "ok")] * 2
+
+
+async def test_a_long_retry_after_pauses_the_route_and_blames_nobody(lab):
+    lab.upstream.set_model(NEW, {"error": {"status": 429, "retry_after_s": 120}})
+    lab.configure(shadow={"concurrency": 1})
+    lab.keep(questions(3))
+
+    async with lab.evaluator():
+        await until(lambda: lab.scored)
+        await anyio.sleep(0.2)
+
+    assert (lab.buckets(), len(lab.upstream.calls_to(NEW))) == (Buckets(0, 3, {}), 1)
 
 
 @pytest.mark.parametrize("behaviour", [{"error": 402}, error(403, "Key limit exceeded")])
