@@ -11,6 +11,7 @@ from time import time
 import aiohttp
 import anyio
 import httpx
+from anyio.lowlevel import checkpoint_if_cancelled
 from httpx_aiohttp import AiohttpTransport
 from msgspec.structs import replace
 
@@ -159,6 +160,8 @@ class Exchange:
             if self._events is None:
                 piece = await self._read_whole()
             elif (chunk := await anext(self._chunks, None)) is not None:
+                # anyio cannot cancel a task whose next chunk has always just arrived.
+                await checkpoint_if_cancelled()
                 piece = self._events.feed(chunk)
             else:
                 piece, self.has_ended = self._events.end(), True

@@ -5,6 +5,7 @@ from urllib.parse import unquote
 
 import anyio
 import structlog
+from anyio.lowlevel import checkpoint_if_cancelled
 
 from gateway.racing.jobs import Jobs
 from gateway.serving.caller import Caller, Reason, Rejection
@@ -89,6 +90,7 @@ async def _relay(serving: Serving, caller: Caller, method: str, target: str, bod
             return
         await caller.begin(response.status_code, returned, streamed=True)
         async for chunk in chunks:
+            await checkpoint_if_cancelled()
             await caller.write(chunk)
         await caller.finish()
     finally:

@@ -246,12 +246,13 @@ def test_a_key_that_an_error_echoes_reaches_no_caller_or_log(gateway, upstream, 
     assert not any(each in log for each in ("TESTONLY", CLIENT_KEY, "private question"))
 
 
-def test_a_reader_that_stops_slows_its_upstream_and_fills_no_memory(gateway, upstream):
+@pytest.mark.parametrize("model", ["alone", "a/first"], ids=["routed", "passed through"])
+def test_a_reader_that_stops_slows_its_upstream_and_fills_no_memory(gateway, upstream, model):
     upstream.set_model("a/first", {"text": "x" * 60_000_000, "piece_chars": 20_000})
     worker = psutil.Process(gateway.pids("worker")[0])
     before = worker.memory_info().rss
 
-    with send_raw(gateway, {"model": "alone", "stream": True}) as connection:
+    with send_raw(gateway, {"model": model, "stream": True}) as connection:
         assert connection.recv(100).startswith(b"HTTP/1.1 200")
         time.sleep(1.5)
         assert not upstream.since()[0].finished

@@ -1,0 +1,248 @@
+"""Running it: reloads, signals, several workers, processes that die, a store that is away."""
+
+import os
+import signal
+import sqlite3
+import subprocess
+import sys
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import httpx
+import psutil
+import pytest
+
+from tests.support.gateway import CLIENT_KEY, environment, serve, write_policy
+from tests.support.ports import free_port
+from tests.support.simulator import simulate, wait_until
+
+ROUTE = {"primary": "a/first", "fallback": ["b/second"]}
+
+
+def served_by(gateway, route="r", *text, **request):
+    return gateway.chat(route, *text, **request).headers.get("x-understudy-served-by")
+
+
+def test_an_edit_is_followed_and_a_bad_one_refused(tmp_path, upstream):
+    with serve(tmp_path, upstream, {"r": ROUTE}) as gateway:
+        policy = write_policy(tmp_path, upstream, {"r": ROUTE, "new": {"primary": "b/second"}})
+        wait_until(lambda: served_by(gateway, "new") == "b/second")
+
+        for count, bad in enumerate(["routes: {r: {primry: a/first}}", ""], start=1):
+            policy.write_text(bad)
+            wait_until(lambda count=count: len(gateway.logs("policy_refused")) == count)
+            assert served_by(gateway, "new") == "b/second"
+        assert "Did you mean primary?" in gateway.logs("policy_refused")[0]["problem"]
+        wait_until(lambda: gateway.metric("policy_refused") == 1)
+
+        write_policy(tmp_path, upstream, {"r": ROUTE})
+        gateway.process.send_signal(signal.SIGHUP)
+        wait_until(lambda: served_by(gateway, "new") is None)
+        assert gateway.metric("policy_refused") == 0
+        assert gateway.metric("policy_reloads_total", result="applied") == 2
+
+
+def test_an_edited_prompt_or_split_is_held_until_it_is_admitted(tmp_path, upstream):
+    prompt = tmp_path / "prompt.txt"
+    prompt.write_text("Be brief. {{system}}")
+    variants = {"main": {"model": "a/first", "system_prompt_file": "prompt.txt"}}
+    route = {"variants": variants, "primary": "main", "split": {"b/second": 70}}
+
+    with serve(tmp_path, upstream, {"r": route}) as gateway:
+        prompt.write_text("Be long.")
+        wait_until(lambda: gateway.metric("held", route="r") == 2)
+        assert {served_by(gateway) for _ in range(20)} == {"main"}
+        assert upstream.since()[-1].body["messages"][0]["content"] == "Be brief. "
+
+        write_policy(tmp_path, upstream, {"r": route | {"override": {"b/second": "tried it"}}})
+        wait_until(lambda: served_by(gateway) == "b/second")
+        assert {each["variant"] for each in gateway.logs("variant_held")} == {"main", "b/second"}
+
+
+def test_a_split_is_exact_and_a_tool_loop_stays_on_one_model(tmp_path, upstream):
+    route = {"primary": "a/first", "split": {"b/second": 70}, "override": {"b/second": "tried it"}}
+    tools = [{"type": "function", "function": {"name": "search"}}]
+
+    with serve(tmp_path, upstream, {"r": route, "sticky": route | {"assign": "user"}}) as gateway:
+        for _ in range(2):
+            assert Counter(served_by(gateway) for _ in range(100)) == {
+                "a/first": 30,
+                "b/second": 70,
+            }
+
+        for ask in (
+            lambda who, turn: served_by(gateway, "sticky", turn, user=who),
+            lambda who, turn: served_by(
+                gateway, "sticky", turn, headers={"x-understudy-user": who}
+            ),
+            lambda who, turn: served_by(gateway, "r", turn, tools=tools, session_id=who),
+            lambda who, turn: served_by(
+                gateway, "r", turn, tools=tools, headers={"x-session-id": who}
+            ),
+            lambda who, turn: served_by(
+                gateway,
+                tools=tools,
+                messages=[{"role": "user", "content": each} for each in (who, turn)],
+            ),
+        ):
+            seen = [{ask(f"u{who}", f"turn {turn}") for turn in range(3)} for who in range(15)]
+            assert all(len(models) == 1 for models in seen)
+            assert set().union(*seen) == {"a/first", "b/second"}
+
+
+def test_a_further_upstream_survives_an_outage_with_its_own_key_and_fields(tmp_path):
+    variants = {"local": {"model": "small", "upstream": "own", "params": {"top_k": 5}}}
+    routes = {"r": {"variants": variants, "primary": "a/first", "fallback": ["local"]}}
+    with simulate() as gone:
+        pass
+
+    with (
+        simulate(api_key="its-own-key") as own,
+        serve(
+            tmp_path,
+            gone,
+            routes,
+            upstreams={"own": {"base_url": own.base_url, "api_key_env": "OWN_KEY"}},
+            env={"OWN_KEY": "its-own-key"},
+        ) as gateway,
+    ):
+        extras = {"provider": {"sort": "price"}, "session_id": "s", "temperature": 0}
+        assert served_by(gateway, **extras, headers={"x-title": "App"}) == "local"
+        assert set(own.calls[0].body) == {"model", "messages", "temperature", "top_k"}
+        assert "x-title" not in own.calls[0].headers
+
+        assert gateway.chat("r", provider={"zdr": True}).status_code == 502
+        assert own.total_calls == 1
+
+
+def test_metrics_are_exact_across_workers_and_their_deaths(tmp_path, upstream):
+    def ask(_):
+        return served_by(gateway, headers={"connection": "close"})
+
+    with serve(tmp_path, upstream, {"r": ROUTE}, flags=["--workers", "2"]) as gateway:
+        with ThreadPoolExecutor(8) as threads:
+            assert set(threads.map(ask, range(100))) == {"a/first"}
+        wait_until(lambda: len(gateway.logs("request")) == 100)
+        assert [gateway.metric("requests_total", route="r") for _ in range(5)] == [100] * 5
+
+        for pid in gateway.pids("worker") + gateway.pids("evaluator"):
+            os.kill(pid, signal.SIGKILL)
+        wait_until(lambda: (len(gateway.pids("worker")), len(gateway.pids("evaluator"))) == (4, 2))
+        killed_at = time.time()
+
+        assert ask(0) == "a/first"
+        wait_until(lambda: gateway.metric("requests_total", route="r") == 101)
+        assert gateway.metric("restarts_total") == 3
+        wait_until(lambda: gateway.metric("evaluator_seen_timestamp_seconds") > killed_at, 30)
+
+
+def test_sigterm_drains_and_keeps_the_last_samples(tmp_path, upstream):
+    upstream.set_model("a/first", {"latency_ms": 1500, "text": "word " * 20, "piece_ms": 50})
+
+    with (
+        serve(tmp_path, upstream, {"r": ROUTE | {"sample": {"percent": 100}}}, flags=()) as gateway,
+        ThreadPoolExecutor() as threads,
+    ):
+        replies = [threads.submit(gateway.chat, "r", stream=stream) for stream in (False, True)]
+        wait_until(lambda: len(upstream.since()) == 2)
+        processes = gateway.processes()
+        gateway.process.terminate()
+
+        assert [reply.result().status_code for reply in replies] == [200, 200]
+        assert replies[1].result().text.endswith("[DONE]\n\n")
+        with pytest.raises(httpx.ConnectError):
+            httpx.get(f"{gateway.url}/readyz")
+        assert gateway.process.wait(30) == 0
+        assert not any(process.is_running() for process in processes)
+        assert len(gateway.run("samples", "export", "r").stdout.splitlines()) == 2
+
+
+def test_no_process_outlives_a_killed_serve(tmp_path, upstream):
+    with serve(
+        tmp_path, upstream, {"r": ROUTE | {"sample": {"percent": 100}}}, flags=()
+    ) as gateway:
+        gateway.chat("r")
+        wait_until(lambda: gateway.metric("samples_total", result="kept") == 1)
+        children = gateway.processes()[1:]
+        gateway.process.kill()
+
+        def is_gone(child):
+            try:
+                return child.status() == psutil.STATUS_ZOMBIE
+            except psutil.NoSuchProcess:
+                return True
+
+        assert len(children) == 3
+        wait_until(lambda: all(map(is_gone, children)), 20)
+
+
+def test_serving_goes_on_while_the_store_is_locked_and_loses_no_record(tmp_path, upstream):
+    with serve(tmp_path, upstream, {"r": ROUTE | {"sample": {"percent": 100}}}) as gateway:
+        with closing(sqlite3.connect(tmp_path / "understudy.db")) as db:
+            db.execute("BEGIN EXCLUSIVE")
+            assert [served_by(gateway, "r", f"Question {n}") for n in range(20)] == ["a/first"] * 20
+            assert gateway.metric("samples_total") == 0
+
+        wait_until(lambda: gateway.metric("samples_total", result="kept") == 20)
+
+
+def test_a_gateway_that_has_never_read_the_ledger_is_not_ready(tmp_path, upstream):
+    nowhere = f"postgresql://nobody:secret-word@127.0.0.1:{free_port()}/none"
+
+    with serve(tmp_path, upstream, {"r": ROUTE}, store=nowhere, ready=False) as gateway:
+        assert gateway.http.get(f"{gateway.url}/healthz").status_code == 200
+        assert gateway.http.get(f"{gateway.url}/readyz").status_code == 503
+        assert gateway.chat("r").status_code == 503
+        assert gateway.logs("store_unavailable")
+        assert "secret-word" not in gateway.log_path.read_text()
+
+
+def test_a_hedge_time_is_learned_per_kind_of_request_and_kept_across_restarts(tmp_path, upstream):
+    upstream.set_model("a/first", {"latency_ms": 30})
+    with serve(tmp_path, upstream, {"r": ROUTE}) as gateway:
+        for _ in range(55):
+            gateway.chat("r")
+
+    upstream.set_model("a/first", {"latency_ms": 2000})
+    with serve(tmp_path, upstream, {"r": ROUTE}) as gateway:
+        assert served_by(gateway) == "b/second"
+        assert served_by(gateway, stream=True) == "a/first"
+
+
+def test_an_open_breaker_shows_in_the_metrics(tmp_path, upstream):
+    upstream.set_model("a/first", {"error": 504})
+
+    with serve(tmp_path, upstream, {"r": ROUTE}) as gateway:
+        for _ in range(7):
+            gateway.chat("r")
+
+        wait_until(lambda: gateway.metric("breaker_open", variant="a/first") == 1)
+        assert gateway.metric("attempts_total", variant="a/first", outcome="timeout") == 5
+        assert gateway.metric("rescues_total") == 7
+        assert gateway.metric("cost_usd_total", basis="billed") == pytest.approx(
+            sum(call.cost_usd for call in upstream.since())
+        )
+
+
+@pytest.mark.parametrize("mistake", ["no key", "port in use", "newer store"])
+def test_serve_explains_what_stops_it_starting(tmp_path, upstream, sqlite_store, mistake):
+    write_policy(tmp_path, upstream, {"r": ROUTE})
+    env, port = environment(UNDERSTUDY_CLIENT_KEYS=CLIENT_KEY), 0
+    if mistake == "no key":
+        del env["OPENROUTER_API_KEY"]
+    elif mistake == "port in use":
+        port = httpx.URL(upstream.base_url).port
+    else:
+        with sqlite_store.write() as db:
+            db.exec_driver_sql("UPDATE understudy_version SET version_num = '9999'")
+    command = [sys.executable, "-m", "gateway", "serve", f"--port={port}", "--admin-port=0"]
+
+    done = subprocess.run(
+        command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=60
+    )
+
+    expected = {"no key": "OPENROUTER_API_KEY", "port in use": "--port", "newer store": "newer"}
+    assert (done.returncode, expected[mistake] in done.stderr) == (3, True)
+    assert "Traceback" not in done.stderr
