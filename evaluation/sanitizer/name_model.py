@@ -3,9 +3,8 @@
 import re
 from collections.abc import Iterator
 
-import torch
-from transformers import AutoModelForTokenClassification, AutoTokenizer
-from transformers.utils import logging
+import torch  # type: ignore[import-not-found, unused-ignore]
+import transformers  # type: ignore[import-not-found, unused-ignore]
 
 from evaluation.sanitizer.plaintext import is_spaced_letter
 from policies.errors import ConfigError
@@ -18,15 +17,19 @@ _OVERLAP_TOKENS = 32
 
 class NameModel:
     def __init__(self, name: str) -> None:
-        logging.disable_progress_bar()
+        transformers.logging.disable_progress_bar()
+        torch.set_num_threads(1)  # The other cores are for serving.
         try:
-            self._tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-            self._model = AutoModelForTokenClassification.from_pretrained(
+            self._tokenizer = transformers.AutoTokenizer.from_pretrained(
+                name, trust_remote_code=False
+            )
+            self._model = transformers.AutoModelForTokenClassification.from_pretrained(
                 name, trust_remote_code=False, use_safetensors=True
             )
         except (OSError, ValueError) as error:
+            cause = str(error).partition("\n")[0]
             raise ConfigError(
-                f"sample.name_model: {name!r} could not be loaded ({str(error).splitlines()[0]}). "
+                f"sample.name_model: {name!r} could not be loaded ({cause}). "
                 "Give a folder or a hub id with safetensors weights, such as openai/privacy-filter."
             ) from None
         labels = self._model.config.id2label

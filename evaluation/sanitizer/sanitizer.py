@@ -71,7 +71,10 @@ class Sanitizer:
         found = [*page.fields(self._fields), *detect(page.text), *page.matches(self._redact)]
         if self._model:
             found += page.predictions(self._model)
-        for finding in without_overlaps(f for f in found if not _is_within(kept, f.start, f.end)):
+        # A finding inside another still counts: its value may stand alone somewhere else.
+        for finding in found:
+            if _is_within(kept, finding.start, finding.end):
+                continue
             if finding.kind is Kind.NAME:
                 yield from words_of_name(page.text, finding.start, finding.end)
             else:

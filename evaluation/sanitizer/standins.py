@@ -42,12 +42,16 @@ class StandIns:
         self._taken = taken
         self._words = words
         self._issued: Counter[Kind] = Counter()
+        self._identities: dict[tuple[Kind, str], str] = {}
         self._chosen: dict[str, str] = {}
         self._used: set[str] = set()
 
     def replace(self, kind: Kind, value: str, written: str) -> str:
         """The stand-in for `value`, at a place where it is spelled `written`."""
-        key = identity(kind, value)
+        # A long value may be mentioned often, so its identity is worked out once.
+        if (kind, value) not in self._identities:
+            self._identities[kind, value] = identity(kind, value)
+        key = self._identities[kind, value]
         if key not in self._chosen:
             self._chosen[key] = self._next(kind, value)
         chosen = self._chosen[key]
@@ -122,7 +126,7 @@ def _grouped(number: str, *, like: str) -> str:
 
 def _same_layout(value: str, n: int) -> str:
     """123-45-6789 becomes 900-00-0001."""
-    layout = re.sub(r"[^\d ./-]", "X", value[:40])
+    layout = re.sub(r"[^0-9 ./-]", "X", value[:40])
     places = len(digits_of(layout))
     digits = "9" + str(n).zfill(places - 1)
     filling = iter(digits)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
+from evaluation.sanitizer.detectors.labels import is_role, words_of_label
 from evaluation.sanitizer.pieces import Leaf, Piece, Place, Record, join, split
 
 
@@ -108,7 +109,9 @@ class Outline:
             return value
         if key in _SCHEMA_KEYS:
             return self._read(value, _Zone.SCHEMA, None)
-        is_data = key in _DATA_KEYS or (key in ("input", "output") and isinstance(value, dict))
+        is_data = key in _DATA_KEYS or (
+            key in ("input", "output", "content") and isinstance(value, dict)
+        )
         return self._read(value, _Zone.DATA if is_data else _Zone.WIRE, place)
 
     def _schema_value(self, place: Place, value: Any) -> Any:
@@ -131,7 +134,7 @@ def _is_words(value: Any) -> bool:
 
 def _names_a_person(place: Place) -> bool:
     owner = place.record.place
-    return place.key == "name" and owner is not None and owner.key in ("user", "customer")
+    return place.key == "name" and owner is not None and is_role(words_of_label(owner.key))
 
 
 def _is_setting(place: Place) -> bool:

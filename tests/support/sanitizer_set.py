@@ -14,7 +14,7 @@ GROUPS = {
     "mention": "names in free text",
 }
 # Stand-ins hold these too, so seeing one says nothing about the original.
-IN_STAND_INS = re.compile(r"street|example|com|secret|202|555|192|900|0+")
+IN_STAND_INS = re.compile(r"street|example|com|secret|202|555|192|2001|4000|900|0+")
 
 
 @dataclass

@@ -16,11 +16,15 @@ _UNIT = (
     r"(?i:no\.? ?)?#?|#)(?:[A-Z]?-?[0-9]{1,5}(?:-[0-9]+)?[A-Za-z]?|[A-Z])\b"
 )
 _UNIT_BEFORE = re.compile(rf"\b{_UNIT},? \Z")
-_UNIT_AFTER = re.compile(rf"(?: (?:[NS][EW]|[NSEW]|North|South|East|West)\b)?(?:\.?,? {_UNIT})?")
+_UNIT_AFTER = re.compile(
+    rf"(?: (?:[NS][EW]|[NSEW]|North|South|East|West|Lower|Upper|Extension)\b)?(?:\.?,? {_UNIT})?"
+)
 _POSTCODE = re.compile(
     rf"\.?(?:[,\n -]{{1,3}}(?:{_CAPITAL}|in|de)){{0,6}}?[,\n -]{{1,3}}"
-    r"([A-Z]{1,2}[0-9][A-Z0-9]? ?[0-9][A-Z]{2}|[A-Z][0-9][A-Z] ?[0-9][A-Z][0-9]|[0-9]{4} ?[A-Z]{2}"
-    r"|[0-9]{4,5}-[0-9]{3,4}|[0-9]{2}-[0-9]{3}|[0-9]{3} [0-9]{2}|(?<=[A-Z]{2} )[0-9]{4}|(?!19|20[0-3])[0-9]{4}"
+    r"([A-Z]{1,2}[0-9][A-Z0-9]? ?[0-9][A-Z]{2}|[A-Z][0-9][A-Z] ?[0-9][A-Z][0-9]"
+    r"|[0-9]{4} ?[A-Z]{2}"
+    r"|[0-9]{4,5}-[0-9]{3,4}|[0-9]{2}-[0-9]{3}|[0-9]{3} [0-9]{2}|(?<=[A-Z]{2} )[0-9]{4}"
+    r"|(?!19|20[0-3])[0-9]{4}"
     r"|[0-9]{5,6})(?![\w-])"
 )
 
@@ -50,6 +54,7 @@ _NOT_A_STREET = re.compile(
     r"|cars?|people)\b",
     re.IGNORECASE,
 )
+_STREET_WORDS = ("e", "old", "new", "main", "first", "second", "third")
 _TYPE_FIRST_CUES = Cues(_TYPE_FIRST, "c/")
 _LINK = r"(?:de|del|della|dei|di|da|do|dos|das|du|des|la|le|les|los|las) |[dl]'"
 _NAME_AFTER = re.compile(
@@ -60,9 +65,14 @@ _NAME_AFTER = re.compile(
 _FRENCH_LOWER_CASE = re.compile(rf" (?:{_LINK}){{0,2}}[^\W\d_][\w'-]{{2,24}}")
 _HOUSE_BEFORE = re.compile(r"(?<![\w.,])[0-9]{1,4}(?: ?(?:bis|ter|[A-D]))?,? \Z")
 _TYPE_LAST_CUES = Cues(_TYPE_LAST, suffixes=True)
-_NAME_BEFORE = re.compile(rf"(?<![\w-])(?:{_CAPITAL} |[^\W\d_][\w-]{{2,30}})\Z")
+_NAME_BEFORE = re.compile(
+    rf"(?<![\w-])(?:(?:Van|Alte|Neue|Oude|Nieuwe|Grote|Große|Kleine|Sankt) )?"
+    rf"(?:{_CAPITAL} |[^\W\d_][\w-]{{2,30}})\Z"
+)
 _HOUSE_AFTER = re.compile(rf"\.? ?(?i:no[:.]? ?)?{_HOUSE}")
 _WHOLE_CUES = Cues(
+    r"(house|plot|villa|building|h\.? ?no\.?) (no\.? ?|#)?[0-9][0-9a-z/-]{0,6},? "
+    r"(street|road|lane|sector|block|phase) (no\.? ?|#)?[0-9][0-9a-z]{0,4}",
     r"(p\.? ?o\.? box|postfach|postbus|apartado|private bag) #?[0-9]{1,6}",
     r"\p{Han}{1,6}[0-9一二三四五六七八九]{1,2}丁目[0-9番地号-]{1,12}",
     r"[区市町]\p{Han}{1,6}[0-9]{1,2}-[0-9]{1,3}(-[0-9]{1,3})?",
@@ -70,7 +80,8 @@ _WHOLE_CUES = Cues(
     r"\p{Hangul}{2,8}[로길] ?[0-9]{1,4}(길 [0-9]{1,4}|-[0-9]{1,3})?\b",
 )
 _SPOKEN_CUES = Cues(
-    "(i|we) (live|reside|am living|are living) at|(my|our|home|new|delivery|shipping) address is",
+    "(live|lives|living|reside|resides|residing|staying|located|property|house|flat) at",
+    "(my|our|home|new|delivery|shipping) address is",
     "(ship|deliver|moved|send it)( it| this| them)? to|ich wohne (in der|am|im)",
 )
 _DESCRIBED = re.compile(
@@ -103,7 +114,8 @@ def _streets(text: str) -> Iterator[tuple[int, int]]:
     yield from _WHOLE_CUES.find(text)
     for _, end in _SPOKEN_CUES.find(text):
         described = _DESCRIBED.match(text, end + 1)
-        if described and not any(fold(word) in ORDINARY for word in described[0].split()[:2]):
+        words = described[0].replace(" The ", " ").split()[:2] if described else []
+        if described and not any(fold(word) in ORDINARY for word in words):
             yield described.span()
 
 
@@ -116,8 +128,8 @@ def _is_street(match: re.Match[str]) -> bool:
     is_capitalized = not any(word[0].islower() for word in words)
     if is_capitalized and match[0][match.end("name") - match.start()].isupper():
         return words[0].lower() not in ("the", "a", "on", "in", "at", "i")
-    is_prose = any(word.lower() in ORDINARY for word in words)
-    return len(words) <= 2 and not is_prose and (is_capitalized or bool(match["plain"]))
+    is_prose = any(word.lower() in ORDINARY and word not in _STREET_WORDS for word in words)
+    return len(words) <= 3 and not is_prose and (is_capitalized or bool(match["plain"]))
 
 
 def _type_first(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:

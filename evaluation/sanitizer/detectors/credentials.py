@@ -12,11 +12,11 @@ from evaluation.sanitizer.vocabulary import ORDINARY
 
 # In each, the secret is the group if there is one, else the whole match.
 _SHAPES = (
-    r"sk-(?:or|ant|proj|svcacct)-[\w-]{4,}",
+    r"(?:\bsk-(?:or|ant|proj|svcacct)|sk-or-v1)-[\w-]{4,}",
     r"\b(?:sk|pk|rk|xai|pplx|key|csk|nvapi|tvly|pa)-[\w-]*[A-Za-z0-9]{16}[\w-]*",
     r"\b(?:[srp]k_(?:live|test)|whsec|gh[pousr]|github_pat|hf|gsk|r8|npm|ph[cxs]|shp(?:at|ss|ca)"
     r"|dop_v1|lin_api|ntn|sbp|pcsk|lsv2_\w\w)_\w*[A-Za-z0-9]{14}\w*",
-    r"\b(?:glpat|xox[abeprs]|xapp|pypi|GOCSPX)-[\w-]{16,}",
+    r"\b(?:glpat|xox[abeprs]|xapp|GOCSPX)-[\w-]{16,}|\bpypi-Ag[\w-]{16,}",
     r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b|\bAIza[\w-]{30,}|\bya29\.[\w.-]{20,}|\b(?:AC|SK)[0-9a-f]{32}\b",
     r"\bSG\.[\w-]{16,}\.[\w-]{16,}|\b\d{8,10}:AA[\w-]{30,}|\$2[aby]\$\d\d\$[\w./]{53}",
     r"\beyJ[\w-]{8,}(?:\.[\w-]+){1,4}",
@@ -47,13 +47,19 @@ _URL_VALUE = re.compile(r"""[^\s\0"'`<>&#]{1,200}+""")
 # Only the start of a value is judged, so that a run of labels is not read over and over.
 _REST = re.compile(r"[\w+/=.~-]*+")
 _PLACEHOLDER = re.compile(
-    r"[<{\[].*[>}\]]|\$[{(].*|\$[A-Z_]+|%\w*%?|[*xX•.#_-]+|(?i:your|my|the)[_ -].*|[A-Z]+(?:_[A-Z]+)+"
+    r"[<{\[].*[>}\]]|\$[{(].*|\$[A-Z_]+|%\w+%|%s|[*xX•.#_-]+|(?i:your)[_ -].*"
+    r"|[A-Z]+(?:_[A-Z]+)+|(?:my|the)[_ -](?:api.key|password|secret|token)"
     r"|[\w-]*(?:\.\.\.|…|xxx|XXX|\*\*\*)"
 )
 _CODE = re.compile(r"[A-Za-z_][\w.]*[(\[].*|[a-z_]+(?:\.[A-Za-z_]+)+|[a-z]+(?:_[a-z]+)+|/.*|=.*")
 _NAMES_A_SECRET = re.compile(r"(?i)[a-z_]*(?:password|pass|pwd|token|secret|key)s?")
 _DESCRIBES = re.compile(
-    r"[a-z-]+(?:ed|ing|ly|ble|ive|ous|ent|ant|ful|less|al|ion|ters?)|long|strong"
+    r"[a-z-]+(?:ed|ing|ly|ble|ive|ous|ent|ant|ful|less|al|ion|ters?)"
+    r"|long|strong"
+)
+_IN_URL = re.compile(r"[?&][\w.-]+=\Z")
+_NO_VALUE = frozenset(
+    {"", "string", "str", "null", "none", "true", "false", "required", "optional", "redacted"}
 )
 _SENTENCE_END = re.compile(r"[.,;)]|[ \t]*+(?:[\r\n]|\Z)| and\b")
 
@@ -62,13 +68,15 @@ def find(text: str) -> Iterator[Finding]:
     for match in _SHAPE.finditer(text):
         start, end = match.span(match.lastindex or 0)
         secret = text[start:end].rstrip(".")
-        is_secret = match[0].startswith(":") or not match.lastindex or _looks_random(secret, 8)
-        if is_secret and not _PLACEHOLDER.fullmatch(secret):
+        is_certain = not match.lastindex or match[0].startswith((":", "mysql"))
+        is_token = _looks_random(secret, 8) or (match[0][1:6] == "earer" and len(secret) > 15)
+        if (is_certain or is_token) and not _PLACEHOLDER.fullmatch(secret):
             yield Finding(start, start + len(secret), Kind.SECRET)
     for start, end in _PASSWORD_CUES.find(text):
         if gap := _SPOKEN.match(text, end):
-            is_clear = bool(gap["verb"]) and text[start:end].lower() != "token"
-            if (found := read_secret(text, gap.end(), is_clear=is_clear, is_spoken=True)) or (not is_clear and (found := _unannounced(text, text[start:end], gap.end()))):
+            cue = text[start:end].lower()
+            found = read_secret(text, gap.end(), is_clear=cue != "token", is_spoken=True)
+            if found and (gap["verb"] or _needs_no_verb(cue, text[found.start : found.end])):
                 yield found
 
 
@@ -95,7 +103,7 @@ def read_secret(text: str, at: int, *, is_clear: bool, is_spoken: bool = False) 
     end = at + len(value)
     if len(value) > 190 and (rest := _REST.match(text, end)):
         return Finding(at, rest.end(), Kind.SECRET)
-    if not _looks_random(value, 20) and (
+    if not (is_spoken or _looks_random(value, 20)) and (
         _CODE.fullmatch(bare[0].rstrip(".,;)") if bare else "") or _NAMES_A_SECRET.fullmatch(value)
     ):
         return None
@@ -107,18 +115,10 @@ def read_secret(text: str, at: int, *, is_clear: bool, is_spoken: bool = False) 
     return Finding(at, end, Kind.SECRET)
 
 
-_IN_URL = re.compile(r"[?&][\w.-]+=\Z")
-_NO_VALUE = frozenset(
-    {"", "string", "str", "null", "none", "true", "false", "required", "optional", "redacted"}
-)
-
-
-def _unannounced(text: str, cue: str, at: int) -> Finding | None:
-    """With only a space after the cue, as in "password hunter2" or "PIN 4821"."""
-    found = read_secret(text, at, is_clear=True, is_spoken=True)
-    value = text[found.start : found.end] if found else ""
-    is_code = value.isdigit() and cue.lower().startswith(("pin", "otp", "passc", "verif", "door"))
-    return found if is_code or (cue.lower() != "token" and _looks_random(value, 6)) else None
+def _needs_no_verb(cue: str, value: str) -> bool:
+    """For "password hunter2" and "PIN 4821", with only a space after the cue."""
+    is_code = value.isdigit() and cue.startswith(("pin", "otp", "passc", "verif", "door"))
+    return is_code or _looks_random(value, 6)
 
 
 def _looks_random(value: str, min_length: int) -> bool:

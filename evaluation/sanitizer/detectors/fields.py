@@ -8,7 +8,7 @@ import re2
 from evaluation.sanitizer.detectors import addresses, detect
 from evaluation.sanitizer.detectors.credentials import is_secret
 from evaluation.sanitizer.detectors.cues import Cues
-from evaluation.sanitizer.detectors.forms import is_address
+from evaluation.sanitizer.detectors.forms import cue_of_role, is_address
 from evaluation.sanitizer.detectors.labels import Label, is_role, meaning_of, words_of_label
 from evaluation.sanitizer.detectors.names import Cue, read_name
 from evaluation.sanitizer.detectors.tables import cells
@@ -20,7 +20,19 @@ from evaluation.sanitizer.vocabulary import GIVEN_NAMES, ORDINARY, THINGS
 # Under these keys, a value takes its meaning from the key of the object around it.
 _PARTS = re.compile(r"value|number|text|raw|formatted|full|first|middle|last|given|family|line_?\d")
 _NAMING_KEYS = ("name", "key", "field", "label")
-_PERSONAL_KEYS = ("email", "phone", "age", "dob", "date_of_birth", "dateOfBirth", "gender", "ssn")
+_PERSONAL_KEYS = (
+    "email",
+    "phone",
+    "age",
+    "birthday",
+    "dob",
+    "date_of_birth",
+    "dateOfBirth",
+    "gender",
+    "ssn",
+)
+_THING_KEYS = ("author", "isbn", "genre", "director", "sku", "price", "population")
+_ALSO_THINGS = ("to", "from", "parent", "child", "agent", "worker", "driver", "shipping")
 _SCHEMA_KEYS = frozenset({"type", "format", "description", "title"})
 _ONLY_A_NAME = re.compile(rf"(?:(?:{LETTER}|[{UNSPACED}]){{1,30}}+[ .,'_-]{{0,2}}){{1,7}}")
 _ASSIGNED = re.compile(
@@ -105,22 +117,22 @@ def _label(place: Place) -> Label | None:
         label = meaning_of(outer.key)
         is_part = place.key not in ("value", "text")
         return label and Label(label.kind, label.is_clear or is_part)
-    if place.key == "name" and outer and is_role(words_of_label(outer.key)):
-        return Label(Kind.NAME)
+    is_name = _bare(place.key) in ("name", "displayname")
+    if is_name and outer and is_role(owner := words_of_label(outer.key)):
+        return Label(Kind.NAME, is_clear=owner[-1] not in _ALSO_THINGS)
     return meaning_of(place.key)
 
 
 def _name_cue(place: Place) -> Cue:
     """For `name`, which products have too, and for `customer`, which may hold an id."""
     outer = place.record.place
-    if place.key.lower() in ("to", "from"):
-        return Cue.FAINT
-    if is_role(words_of_label(place.key)):
-        return Cue.WEAK
+    if is_role(words := words_of_label(place.key)):
+        return cue_of_role(words)
     if outer and not THINGS.isdisjoint(words_of_label(outer.key)):
         return Cue.NONE
-    has_personal_keys = any(key in place.record.members for key in _PERSONAL_KEYS)
-    return Cue.LIKELY if has_personal_keys else Cue.FAINT
+    if any(key in place.record.members for key in _PERSONAL_KEYS):
+        return Cue.LIKELY
+    return Cue.NONE if any(key in place.record.members for key in _THING_KEYS) else Cue.FAINT
 
 
 def _fits(label: Label, value: str) -> bool:

@@ -5,19 +5,40 @@ from collections.abc import Iterator
 
 from evaluation.sanitizer.detectors import addresses, identifiers, phones
 from evaluation.sanitizer.detectors.credentials import read_secret
-from evaluation.sanitizer.detectors.labels import Label, meaning_of, words_of_label
+from evaluation.sanitizer.detectors.labels import Label, is_role, meaning_of, words_of_label
 from evaluation.sanitizer.detectors.names import Cue, read_name
 from evaluation.sanitizer.findings import Finding, Kind
-from evaluation.sanitizer.vocabulary import ROLES
 
-_SEPARATOR = re.compile(r"[:=>|](?!//|:)[>=]?\*{0,2}[ \t]{0,20}\*{0,2}", re.S)
+_SEPARATOR = re.compile(
+    r"(?:[:=>|\t](?!//|:)[>=]?|-(?<= -)(?= ))\*{0,2}[ \t]{0,20}\*{0,2}(?:\r?\n(?!\0))?"
+)
 # Matched against the reversed text before the separator.
 _LABEL = re.compile(r"""[ *"'.#\]]{0,4}(?:\)[^()\n]{1,20}\( ?)?([\w '-]{1,48})""")
 # A table's row pairs a label with a value only if it has two cells and is not the head.
 _LAST_CELL = re.compile(r"\|[^|\n]{1,120}+\| *+(?:\Z|\r?\n(?!\|? ?:?--))")
+# Flights and parcels have these too, and a user's turn often starts with capitals.
+_AMBIGUOUS_ROLES = (
+    "to",
+    "from",
+    "user",
+    "billing",
+    "shipping",
+    "profile",
+    "lead",
+    "parent",
+    "child",
+)
+# In a transcript these are followed by speech, and in a record often by a company or a program.
+_SPEAKERS = (
+    "customer", "agent", "caller", "client", "student", "teacher", "patient", "doctor", "driver",
+    "owner", "manager", "seller", "buyer", "sender", "receiver", "contact", "partner", "worker",
+    "courier", "attention", "signature", "member", "candidate", "reporter", "subscriber",
+)  # fmt: skip
 _QUOTE = re.compile(r"""\[?["']?""")
-_NEXT_NAME = re.compile(r", ?| (?:and|&) ")
-_LINE = re.compile(r"""[^\n\r\0"<|;]{5,120}?(?=[\n\r\0"<|;]|'[,}]|(?<=\w{4})\. |,? \w+:|\Z)""")
+_NEXT_NAME = re.compile(r", ?|/| (?:and|&) ")
+_LINE = re.compile(
+    r"""[^\n\r\0"<|;=({]{5,120}?(?=[\n\r\0"<|;]| \(|'[,}]|(?<=\w{4})\. |,? \w+:|\Z)"""
+)
 _POSTCODE = re.compile(r"[A-Z]{0,2}[0-9][0-9A-Z]{0,6}(?:[ -][0-9A-Z]{2,4}\b)?")
 _STREET_AND_NUMBER = re.compile(r"(?=.*[0-9])(?=.*[^\W\d]{3})(?:.* .*|.*[\u3040-\ud7af].*)", re.S)
 
@@ -30,10 +51,20 @@ def find(text: str) -> Iterator[Finding]:
             continue
         backwards = _LABEL.match(text[max(0, at - 72) : at][::-1])
         written = backwards[1][::-1] if backwards else ""
-        if label := meaning_of(written):
+        label = meaning_of(written)
+        # A dash or a line break follows far more headings than labels.
+        is_loose = text[at] in "-\t" or separator[0].endswith("\n")
+        if label and (not is_loose or (label.is_clear and label.kind is not Kind.SECRET)):
             for found in _values(text, separator.end(), label, written):
                 done = found.end
                 yield found
+
+
+def cue_of_role(words: list[str]) -> Cue:
+    """For a label that is a word for a person, with no "name" in it."""
+    if words[-1] in _AMBIGUOUS_ROLES and words[-2:-1] not in (["bill"], ["assigned"]):
+        return Cue.FAINT
+    return Cue.WEAK if words[-1] in _SPEAKERS else Cue.LIKELY
 
 
 def is_address(value: str) -> bool:
@@ -60,11 +91,12 @@ def _names(text: str, at: int, label: Label, written: str) -> Iterator[Finding]:
     words = words_of_label(written)
     if label.is_clear:
         # `first_name = models.CharField` and `last_name=last` are code.
-        is_code = "_" in written and text[at - 1] not in "\"'" and text[at : at + 1].islower()
+        is_bare = text[at - 1] not in "\"'" and text[at : at + 1].islower()
+        is_code = is_bare and ("_" in written or " = " in text[max(0, at - 3) : at])
         cue = Cue.FAINT if is_code else Cue.CLEAR
-    elif words[-1] in ("to", "from"):
-        cue = Cue.FAINT  # Flights have these too.
-    elif words[-1] in ROLES or len(words) > 1:
+    elif is_role(words):
+        cue = cue_of_role(words)
+    elif len(words) > 1:
         cue = Cue.WEAK
     else:
         cue = Cue.LIKELY if written.strip()[0].isupper() else Cue.FAINT
@@ -78,6 +110,8 @@ def _names(text: str, at: int, label: Label, written: str) -> Iterator[Finding]:
         gap = _NEXT_NAME.match(text, found.end)
         is_plural = words[-1].endswith("s")
         cue = Cue.LIKELY if is_surname or is_plural else Cue.FAINT
+        if gap and gap[0] == "/" and is_surname:
+            cue = Cue.CLEAR  # As on a boarding pass.
         found = gap and read_name(text, gap.end(), cue)
 
 

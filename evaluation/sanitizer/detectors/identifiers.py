@@ -56,14 +56,20 @@ _CHECKS = [(re.compile(layout, re.IGNORECASE), check) for layout, check in _LAYO
 _ID_CUES = Cues(
     "ssn|social( security| insurance)?( number| no| is)|social security|itin|nino|ni (number|no)",
     "national (id|insurance|identity|identification|registration)|passport|tax ?(payer )?id|tfn",
-    "tax (file )?number|driv(er'?s?|ing) licen[cs]e|(id|identity|resident|green) card|id (number|no)",
-    "(my|government|state|voter|emirates|citizen) id|nhs|medicare|(my )?sin( number| is|:)|pps(n)?",
-    "aadhaa?r|pan( card| number| no| is|:)|cpf|rg|dni|nie|nif|curp|rut|cuil|cuit|c[eé]dula|pesel|bsn",
-    "personnummer|f[oø]dselsnummer|cpr|henkilötunnus|steuer-?(id|identifikationsnummer|nummer)",
-    "(personal)?ausweis(nummer)?|reisepass|codice fiscale|s[eé]curit[eé] sociale|pas+aporte|passeport",
+    "tax (file )?number|driv(er'?s?|ing) licen[cs]e|(id|identity|resident|green) card",
+    "id (number|no)|(my|government|state|voter|emirates|citizen) id",
+    "nhs|medicare|(my )?sin( number| is|:)|pps(n)?",
+    "aadhaa?r|pan( card| number| no| is|:)|cpf|rg|dni|nie|nif|curp|rut|cuil|cuit|c[eé]dula",
+    "pesel|bsn|personnummer|f[oø]dselsnummer|cpr|henkilötunnus",
+    "steuer-?(id|identifikationsnummer|nummer)",
+    "(personal)?ausweis(nummer)?|reisepass|codice fiscale|s[eé]curit[eé] sociale",
+    "pas+aport[eo]|passeport",
     "nric|hkid|mykad|nik|ktp|cnic|nin|bvn|ird|oib|cnp|ahv|t\\.?c\\.? kimlik|rodné číslo|iqama",
+    "paspoort|paszport|pasaport|passnummer|carte d'identité|carta d'identità|dowód osobisty|cnh",
+    "(my|our) (ein|tin)|[et]in:|utr",
+    "personal (id|number|code)|licen[cs]e (number|no)|dl|rfc:|nss",
     "паспорт|снилс|инн|身份证|护照|マイナンバー|주민등록번호",
-    "iban|bank account|account (number|no)|routing( number)?|sort code|kontonummer|clabe",
+    "iban|acct|a/c|bank account|account (number|no)|routing( number)?|sort code|kontonummer|clabe",
 )
 ID = re.compile(
     r"(?<![0-9A-Za-z])(?:[A-Z]{1,6}[ -]?|[a-z]{1,5})?[0-9][0-9A-Za-z]{0,33}+"

@@ -16,8 +16,10 @@ _RELATIVES = (
 _GREETINGS = "hi|hello|hey|hiya|good (morning|afternoon|evening)|hola|hallo|bonjour|ciao|olá|oi"
 _OPENINGS = {
     Cue.CLEAR: Cues(
-        rf"(my|his|her|(my|our) ({_RELATIVES})'?s) ((full|first|last|legal|real|maiden) )?"
+        rf"(my|his|her|({_RELATIVES}|customer|guest|applicant)'?s?) "
+        "((full|first|last|legal|real|maiden) )?"
         r"(sur)?name( is|'s|s| was)|my name|(the )?name's|i am called|i'm called",
+        "name on (the|my) (account|card|booking|lease|order|reservation|policy) is",
         "me llamo|mi nombre es|je m'appelle|mon nom est|mein name ist|ich hei(ß|ss)e|mi chiamo",
         "il mio nome è|(o )?meu nome [ée]|me chamo|chamo-me|mijn naam is|ik heet|jag heter",
         "jeg heter|jeg hedder|mitt namn är|nimeni on|nazywam się|mam na imię|jmenuji se",
@@ -27,18 +29,26 @@ _OPENINGS = {
     ),
     Cue.LIKELY: Cues(
         "i'm|i am|call me|i go by|you can call me|myself|under the name( of)?|in the name of",
-        rf"({_GREETINGS})( there| all| team| everyone)?[,!.]* (this is|it'?s|im)|signed",
+        rf"({_GREETINGS})( there| all| team| everyone)?[,!. -]* "
+        "(this is|it'?s|im|soy|sou [oa]|sono|je suis|c'est|ich bin|hier ist)",
+        "signed( by)?|the undersigned|(people|friends|they) call me|sou [oa]|hier spricht",
+        "moi,? c'est",
+        "mi presento|aqui é [oa]|le habla|te escribe|sunt|jestem|jag är|nama aku|ako si",
         "you're speaking (to|with)|ik ben|mitt navn er",
     ),
     Cue.WEAK: Cues(
-        "this is|je suis|ich bin|hier ist|hier spricht|soy|sou [oa]|sono|on behalf of|dear",
+        "this is|je suis|ich bin|hier ist|soy|sono|on behalf of|dear|i,",
         "(booking|reservation|booked|registered) (is )?(under|for)",
     ),
-    Cue.FAINT: Cues(rf"it'?s|im|{_GREETINGS}|(my|our) ({_RELATIVES})( is)?"),
+    Cue.FAINT: Cues(
+        rf"it'?s|im|{_GREETINGS}|(my|our|the) ({_RELATIVES})( is)?|named|ask for|name is"
+    ),
 }
 _CLOSINGS = Cues(
     "regards|sincerely( yours)?|thanks( (again|a lot|so much|in advance))?|thank you|thx|cheers",
     "best( wishes)?|warmly|yours( truly| faithfully)?|respectfully|take care|love|cordially|br",
+    "stay safe|kindly|with (love|gratitude|appreciation)|much appreciated|see you( soon)?|hugs|ta",
+    "speak soon|have a (good|great|nice|lovely) (day|one|weekend)|blessings|in solidarity|xoxo",
     "gratefully|talk soon|rgds|tia|saludos( cordiales)?|un saludo|atentamente|gracias|merci",
     "cordialement|bien à vous|gr(ü|ue)(ß|ss)en?|gru(ß|ss)|mfg|lg|danke|saluti|grazie|obrigad[oa]",
     "atenciosamente|cumprimentos|abraços?|groet(en|jes)?|hälsningar|hilsen|mvh|pozdrawiam",
@@ -55,7 +65,10 @@ _SPEAKER = re.compile(
     rf"(?:(?<=[\n,.!] )|(?<=\n)|\A|(?<=[Hh]i )|(?<=[Hh]ey ))(?:{LETTER}{{2,20}}+ ?){{1,3}}\Z"
     r"|(?P<japanese>[\u3400-\u9fff\u30a1-\u30fc]{1,8})\Z"
 )
-_FROM_A_PLACE = re.compile(r",? (?:from|calling|speaking|here|again)\b")
+_SALUTATION_END = re.compile(r"[,:!\r\n]| and | - ")
+# Any short line that ends in a comma, or an empty one, may stand before a signature.
+_LAST_LINES = re.compile(r"\n(?:(?<=,\n)|(?<=,\r\n)|\r?\n)(?=[^\n\0]{2,40}\s{0,4}(?:\0|\Z))")
+_FROM_A_PLACE = re.compile(r",? (?:from|with|calling|speaking|here|again)\b")
 
 
 def find(text: str) -> Iterator[Finding]:
@@ -72,16 +85,17 @@ def _introduced(text: str) -> Iterator[Finding | None]:
             # "My Name Is Red" and "I Am Malala" are titles.
             if not gap or (opening.istitle() and " " in opening and opening.isascii()):
                 continue
-            if opening.lower() == "dear" and text[max(0, start - 2) : start].strip().isalpha():
-                continue
-            if opening.lower() == "this is":
+            if opening.lower() == "dear":
+                found = read_name(text, gap.end(), Cue.LIKELY)
+                yield found if found and _SALUTATION_END.match(text, found.end) else None
+            elif opening.lower() in ("this is", "it's"):
                 yield _caller(text, gap.end())
             elif opening.lower() != "my name" or ":" in gap[0]:
                 yield read_name(text, gap.end(), cue)
 
 
 def _caller(text: str, at: int) -> Finding | None:
-    """After "this is", which introduces things far more often than people."""
+    """After "this is" or "it's", which introduce things far more often than people."""
     found = read_name(text, at, Cue.LIKELY)
     if found and _FROM_A_PLACE.match(text, found.end):
         return found
@@ -98,6 +112,10 @@ def _signed(text: str) -> Iterator[Finding]:
             found = read_name(text, gap.end(), Cue.LIKELY if is_set_off else Cue.FAINT)
             if found and _SIGNATURE_END.match(text, found.end):
                 yield found
+    for line in _LAST_LINES.finditer(text):
+        found = read_name(text, line.end(), Cue.FAINT)
+        if found and _SIGNATURE_END.match(text, found.end):
+            yield found
     for dash in _DASH_SIGNATURE.finditer(text):
         is_list = "\n-" in text[max(0, dash.start() - 80) : max(0, dash.start() - 1)]
         found = None if is_list else read_name(text, dash.end(), Cue.FAINT)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from evaluation.sanitizer.findings import Kind
 from evaluation.sanitizer.plaintext import fold
-from evaluation.sanitizer.vocabulary import TECHNICAL, ROLES, THINGS
+from evaluation.sanitizer.vocabulary import ROLES, TECHNICAL, THINGS
 
 
 class Label(NamedTuple):

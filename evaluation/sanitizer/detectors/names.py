@@ -7,10 +7,13 @@ from enum import Enum, auto
 from evaluation.sanitizer.findings import Finding, Kind
 from evaluation.sanitizer.plaintext import LETTER, UNSPACED, fold
 from evaluation.sanitizer.vocabulary import (
-    PARTICLES, FAMOUS,
+    FAMILY_NAMES,
+    FAMOUS,
     GIVEN_NAMES,
     NAMES_THAT_ARE_WORDS,
     ORDINARY,
+    PARTICLES,
+    PLACES,
     THINGS,
 )
 
@@ -20,14 +23,14 @@ class Cue(Enum):
 
     CLEAR = auto()  # "my name is": any word that is not an everyday one, in any case.
     LIKELY = auto()  # "I'm": capitalized words, or a common given name.
-    WEAK = auto()  # "Customer:": a common given name, or a full name that ends the clause.
-    FAINT = auto()  # "Hi": a common given name.
+    WEAK = auto()  # "Customer:": a common name, or a full name that ends the clause.
+    FAINT = auto()  # "Hi": a common given or family name.
     NONE = auto()  # The `name` of a product or an author.
 
 
 _TITLES = (
     "mr mrs ms miss mx dr prof professor doctor sir dame rev sr sra srta herr frau mme mlle"
-    " monsieur madame señor señora dott jr"
+    " monsieur madame señor señora dott jr dra ing lic adv sgt capt lt col cpl fr rabbi pastor"
 )
 _TITLE_WORDS = frozenset(fold(_TITLES).split())
 _TITLE = re.compile(rf"(?:(?:{_TITLES.replace(' ', '|')})(?:\. ?| )){{0,2}}", re.IGNORECASE)
@@ -39,7 +42,9 @@ _UNSPACED_NAME = re.compile(
     r"|[\u3400-\u9fff]{1,4}+(?: [\u3400-\u9fff]{1,3}+)?(?![\u3400-\u9fff:])"
     r"|[\u3400-\u9fff]{2,3}"
 )
-_CLAUSE_END = re.compile(r""" *+(?:[\n\r,;|<("'*]|\.(?!\w)|- |\Z)""")
+_CLAUSE_END = re.compile(
+    r""" *+(?:[\n\r,;|<("'*]|\.(?!\w)|- |\Z|(?:and|y|und|et|e|from|aus|de) )"""
+)
 _MAX_WORDS = 6
 
 
@@ -103,6 +108,8 @@ def _read_words(text: str, start: int) -> tuple[list[str], int]:
 def _continues(words: list[str], word: str, following: str) -> bool:
     if words and following == ":":
         return False  # The next label on the line.
+    if len(word) == 1 and word.isupper():
+        return word not in "AIЯ"
     if fold(word) in ORDINARY:
         return bool(words) and words[0].istitle() and word in ("An", "Do", "He", "So", "To", "My")
     if not words or not words[0].islower():
@@ -122,6 +129,8 @@ def _is_person(words: list[str], cue: Cue, text: str, end: int) -> bool:
     ):
         return False
     if first.partition("-")[0] in GIVEN_NAMES:
+        return cue is Cue.LIKELY or len(words) > 1 or first not in PLACES
+    if len(words) > 1 and fold(words[-1]).rpartition("-")[2] in FAMILY_NAMES:
         return True
     if not words[0][0].isupper():
         return False

@@ -11,6 +11,7 @@ _ALNUM = rf"[^\W_{UNSPACED}]"
 _DOMAIN = re.compile(rf"@(?:(?:{_ALNUM}|-){{1,63}}+\.){{1,8}}(?P<top>[^\W\d_{UNSPACED}]{{2,24}})")
 # Matched against the reversed text before the @.
 _MAILBOX = re.compile(rf"(?:[^\W{UNSPACED}]|[+-]|[.'%](?=\w))++|\w++")
+_URL_PASSWORD = re.compile(r"""://[^\s:/@"']*+:[^\s/"']++\Z""")
 _FILE_TYPES = frozenset({"png", "jpg", "jpeg", "gif", "svg", "webp", "js", "css", "service"})
 _SPELLED_AT = re.compile(r"[\[({](?:at|AT|@)[\])}]| dot | DOT ")
 _DOT = r"(?: ?[\[({](?:dot|\.)[\])}] ?| dot )"
@@ -26,8 +27,9 @@ _IPV6 = re.compile(
 )
 _TWO_COLONS = re.compile(r":[0-9a-fA-F]{0,4}:")
 _VERSION = re.compile(
-    r"(?:\b(?:versions?|ver|v|release|build|firmware|section|clause|chapter|oid|driver|patch"
-    r"|(?:upgrad|updat|downgrad|bump)\w*(?: \w+)? (?:from|to)(?: [\d.]+ to)?)\b(?: is)?\W{0,5}|==)\Z",
+    r"(?:\b(?:[a-z]*versions?|ver|v|release|build|firmware|section|clause|chapter|oid|driver|patch"
+    r"|(?:upgrad|updat|downgrad|bump)\w*(?: \w+)? (?:from|to)(?: [\d.]+ to)?)"
+    r"\b(?: is)?\W{0,5}|==)\Z",
     re.IGNORECASE,
 )
 _PUBLIC_RESOLVERS = frozenset({"8.8.8.8", "8.8.4.4", "1.1.1.1", "1.0.0.1", "9.9.9.9"})
@@ -53,8 +55,11 @@ def _emails(text: str) -> Iterator[Finding]:
     for domain in _DOMAIN.finditer(text):
         at = domain.start()
         mailbox = _MAILBOX.match(text[max(0, at - 128) : at][::-1])
-        if mailbox and mailbox[0] != "tig" and domain["top"] not in _FILE_TYPES:
-            yield Finding(at - mailbox.end(), domain.end(), Kind.EMAIL)
+        is_in_url = _URL_PASSWORD.search(text, max(0, at - 128), at)
+        if mailbox and not is_in_url and domain["top"] not in _FILE_TYPES:
+            start = at - mailbox.end()
+            if text[start:at] != "git":
+                yield Finding(start, domain.end(), Kind.EMAIL)
 
 
 def _is_host(candidate: str) -> bool:

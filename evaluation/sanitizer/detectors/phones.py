@@ -15,7 +15,8 @@ NUMBER = re.compile(
     r"(?:(?:[ ./-]| [/-] |\) ?-?| ?\()?[0-9]){4,40}+"
 )
 _BEFORE = Cues(
-    "(tele|cell)?phones?|tel|ph|mob|mobile|cell|fax|landline|call(ed|ing|back)?|ring|dial|text|txt",
+    "(tele|cell)?phones?|tel|ph|mob|mobile|cell|fax|landline|call(s|ed|ing|back)?|ring|dial",
+    "text(s|ed|ing)?|txt|voicemail|message (me|us|him|her)|number (to|for)",
     "sms|whats ?app|viber|wechat|signal|telegram|reach(ed|able)?|contact|hotline|m-?pesa",
     "(my|his|her|our|new|home|work|best|direct) (number|no|num|line|#)|[tmp]:",
     "t[eé]l[eé]?(fono?|fone|foon|phone|fonnummer|fonu|fonum)?|tlf|tfno|m[oó]vil|cel(ular|lulare)?",
@@ -42,6 +43,7 @@ _QUANTITY = re.compile(
 )
 _NOT_A_PHONE = re.compile(
     r"(?:19|20)\d\d([./-])\d\d?\1\d\d?(?: \d.*)?|\d\d?([./-])\d\d?\2(?:19|20)?\d\d(?: .*)?"
+    r"|[0-8]\d{4}-\d{4}"
     r"|\(?(?:1[5-9]|20)\d\d(?: ?[/ -] ?(?:19|20)\d\d)+|\+?\d+\.\d+|\d{1,3}(?:[ .]000){2,}"
     r"|\d\d?\.\d\d ?- ?\d\d?\.\d\d|[012]\d[03]0 ?- ?[012]\d[03]0|[01 ]+|\d+(?: \d){4,}"
 )
@@ -97,7 +99,7 @@ def _is_phone(text: str, start: int, end: int) -> bool:
     if number.startswith(("+", "(+")) and (_international(number) or number.count(" ") > 3):
         return True
     before = text[max(0, start - _CUE_REACH) : start]
-    if NOT_PERSONAL.search(before):
+    if NOT_PERSONAL.search(before) or (before.endswith("=") and len(number) < 9):
         return False
     cue_ends = [cue_end for _, cue_end in _BEFORE.find(before)]
     if (cue_ends and not _NEW_SUBJECT.search(before, cue_ends[-1])) or _AFTER.match(text, end):

@@ -31,6 +31,8 @@ sanitize = Sanitizer().sanitize
         ("call 07700 900461", "wa.me/447700900461", "wa.me/44202-555-0100"),
         ("4539 1488 0343 6467", "ref 4539148803436467", "ref 4000 0000 0000 0010"),
         ("password: hunter2!x", "try hunter2!x.", "try example-secret-1."),
+        ('{"authorization": "Bearer 9fK2mQ8xL4pZ"}', "9fK2mQ8xL4pZ", "example-secret-2"),
+        ("pg://a:t0psecret@db.test", "pg://b:t0psecret@db.test", "pg://b:example-secret-1@db.test"),
         ("10.4.0.1", "10401 and 10.4.0.15x", "10401 and 192.0.2.2x"),
         ("PIN 4821", "48.21 or 148210 or 4821", "48.21 or 148210 or 9001"),
         ("ada@okafor.org", r"to\nada\u0040okafor.org\t", r"to\nperson1@example.com\t"),
