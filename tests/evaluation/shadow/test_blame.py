@@ -1,4 +1,5 @@
 import time
+from itertools import pairwise
 
 import anyio
 import pytest
@@ -6,7 +7,7 @@ import pytest
 from evaluation.shadow.trials import Buckets, count_trials
 from policies.failure import read_failure
 from policies.outcome import Answer, Outcome
-from tests.support.shadow import NEW, OLD, Lab, chat, questions, record, until
+from tests.support.shadow import NEW, OLD, QUICK, Lab, chat, questions, record, until
 from tests.support.simulator import simulate
 
 pytestmark = pytest.mark.anyio
@@ -89,7 +90,8 @@ async def test_no_credit_counts_against_nobody_and_one_sample_at_a_time_probes(l
     async with lab.evaluator():
         await until(lambda: len(lab.upstream.calls_to(NEW)) > 10)
         assert lab.buckets() == Buckets(0, 10, {})
-        assert len({call.raw_body for call in lab.upstream.calls_to(NEW)[4:]}) == 1
+        probes = [call.started_at for call in lab.upstream.calls_to(NEW)[4:]]
+        assert min(b - a for a, b in pairwise(probes)) >= QUICK.first_backoff_s / 2
         lab.upstream.set_model("*", {})
         await until(lab.is_idle)
 
