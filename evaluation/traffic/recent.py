@@ -34,6 +34,11 @@ def remember(db: sa.Connection, route: str, observations: Sequence[Observation])
         db.execute(upsert(db, recent_requests).on_conflict_do_nothing(), rows)
 
 
+def has_expired(db: sa.Connection, route: str, now: float) -> bool:
+    expired = sa.exists().where(_column.route == route, _column.at < now - KEEP_S)
+    return bool(db.scalar(sa.select(expired)))
+
+
 def forget(db: sa.Connection, route: str, kept: int, now: float) -> int:
     """Erases the oldest past the limits, given how many are `kept`. Returns how many went."""
     oldest = sa.select(_column.id).where(_column.route == route).order_by(_column.at)

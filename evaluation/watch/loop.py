@@ -1,5 +1,6 @@
 """Runs the watch for as long as the evaluator lives, through outages of the store."""
 
+import math
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -8,18 +9,20 @@ import anyio
 import structlog
 from anyio import to_thread
 
-from evaluation.store.database import Store, StoreError, store_problem
+from evaluation.store.database import Store, StoreError, is_outage, store_problem
 from evaluation.traffic.backlog import waiting_routes
 from evaluation.traffic.feedback import postpone_unmatched, routes_with_feedback
 from evaluation.watch import notices
 from evaluation.watch.heartbeat import beat
 from evaluation.watch.notices import Claim, Notice
-from evaluation.watch.passes import watch_route
+from evaluation.watch.passes import tidy_removed_routes, watch_route
 from policies.schema.policy import Policy
 
 Notify = Callable[[Notice], Awaitable[bool]]
 
 _TICK_S = 0.2
+# Even with a backlog, so that gateways get their turn at SQLite's one write lock.
+_CATCH_UP_S = 0.02
 # Routes without traffic are visited this often, for what the ledger and the clock have changed.
 _SWEEP_S = 1.0
 _AFTER_FAILURE_S = 1.0
@@ -31,17 +34,22 @@ async def run_watch(store: Store, current_policy: Callable[[], Policy], notify: 
     """`notify` returns False to be given the same notice again later."""
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(_deliver_for_ever, store, notify)
-        swept_at = -_SWEEP_S
+        swept_at, is_away = -math.inf, False
         while True:
             if sweep := time.monotonic() >= swept_at + _SWEEP_S:
                 swept_at = time.monotonic()
             try:
                 busy = await to_thread.run_sync(tick, store, current_policy(), time.time(), sweep)
             except StoreError as error:
-                log.warning("store_unavailable", work="watch", cause=store_problem(error))
+                if not is_away:
+                    log.error("store_unavailable", work="watch", cause=store_problem(error))
+                is_away = True
                 await anyio.sleep(_AFTER_FAILURE_S)
             else:
-                await anyio.sleep(0 if busy else _TICK_S)
+                if is_away:
+                    log.info("store_recovered", work="watch")
+                is_away = False
+                await anyio.sleep(_CATCH_UP_S if busy else _TICK_S)
 
 
 def tick(store: Store, policy: Policy, now: float, sweep: bool = True) -> bool:
@@ -57,9 +65,9 @@ def tick(store: Store, policy: Policy, now: float, sweep: bool = True) -> bool:
             # A second pass announces a move without waiting for the next sweep.
             if watch_route(store, name, route, now, name in with_feedback):
                 busy |= watch_route(store, name, route, now, has_feedback=False)
-        except StoreError:
-            raise
-        except Exception:
+        except Exception as error:
+            if is_outage(error):
+                raise
             # The other routes keep their guards, and the missing heartbeat raises the alarm.
             log.exception("watch_failed", route=name)
             all_watched = False
@@ -68,6 +76,7 @@ def tick(store: Store, policy: Policy, now: float, sweep: bool = True) -> bool:
             if unknown := postpone_unmatched(db, policy.routes, now):
                 log.info("feedback_dropped", reason="unknown_request", count=unknown)
             beat(db, now)
+        tidy_removed_routes(store, policy.routes, now)
     return busy
 
 

@@ -1,6 +1,8 @@
 """One pass of the watch over one route. Taking observations, counting them, and raising what they
 show are one transaction, so each counts once however many evaluators run or crash."""
 
+from collections.abc import Collection
+
 import sqlalchemy as sa
 import structlog
 
@@ -13,6 +15,7 @@ from evaluation.watch.alerts import ROLLBACK_SHOWN_S, AlertKind, due_alerts, rep
 from evaluation.watch.moves import make_moves
 from evaluation.watch.notices import Notice, enqueue
 from evaluation.watch.state import RouteState, lock_state, save_state
+from evaluation.watch.tables import watch_states
 from policies.ledger.changes import Kind
 from policies.ledger.standing import Standing, standing_of
 from policies.schema.route import Route
@@ -49,6 +52,19 @@ def watch_route(store: Store, name: str, route: Route, now: float, has_feedback:
             log.info("alert_cleared", **fields)
     moved = make_moves(store, name, route, standing, state, now)
     return moved or len(observations) >= backlog.FULL_TAKE
+
+
+def tidy_removed_routes(store: Store, routes: Collection[str], now: float) -> None:
+    """Their requests expire like any other's. Nothing else goes, since they may come back."""
+    with store.read() as db:
+        names = db.scalars(sa.select(watch_states.c.route)).all()
+        stale = [it for it in names if it not in routes and recent.has_expired(db, it, now)]
+    for name in stale:
+        with store.write() as db:
+            state = lock_state(db, name)
+            state.requests_kept -= recent.forget(db, name, state.requests_kept, now)
+            save_state(db, name, state)
+            backlog.trim(db, name, now)
 
 
 def _hear_feedback(

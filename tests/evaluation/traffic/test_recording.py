@@ -12,6 +12,7 @@ from evaluation.status.report import Spend
 from evaluation.traffic import backlog, recent, tables
 from evaluation.traffic.recording import record_requests
 from evaluation.traffic.rollups import Period, read_total
+from policies.schema.policy import Policy
 from tests.support.traffic import NEW, NOON, OLD, SPARE, attempt, request
 from tests.support.watching import Scene
 
@@ -144,12 +145,15 @@ def test_old_counts_are_erased_by_the_gateway_itself(store):
     assert rows(store, tables.backlog) == 1
 
 
-def test_request_rows_are_bounded_in_number_and_in_age(store, monkeypatch):
+@pytest.mark.parametrize("is_removed", [False, True])
+def test_request_rows_are_bounded_in_number_and_in_age(store, monkeypatch, is_removed):
     monkeypatch.setattr(recent, "MAX_PER_ROUTE", 30)
     scene = Scene(store)
     scene.send(100)
     scene.settle()
     assert rows(store, tables.recent_requests) == 30
 
+    if is_removed:
+        scene.policy = Policy.model_validate({"routes": {"films": {"primary": OLD.name}}})
     scene.tick(after_s=8 * DAY)
     assert rows(store, tables.recent_requests) == 0
