@@ -31,6 +31,7 @@ _POSTCODE = re.compile(
 # These say "street" even in lower case. The others are everyday words unless capitalized.
 _PLAIN_TYPES = "street|st|avenue|ave|road|rd|boulevard|blvd|lane|ln|crescent|terrace|parkway|pkwy"
 _OTHER_TYPES = (
+    "pde|cres|tce|ter|cl|gdns|esplanade|circuit|cct|trl|cove|wharf|"
     "drive|dr|court|ct|place|pl|way|close|circle|cir|square|sq|highway|hwy|trail|gardens|grove"
     "|mews|row|walk|parade|quay|loop|plaza|alley|hill|rise|green|heights|marg|nagar|broadway|pike"
 )
@@ -49,7 +50,7 @@ _NUMBER_FIRST = re.compile(
     rf"(?i:(?P<plain>{_PLAIN_TYPES})|{_OTHER_TYPES})\b(?!-)"
 )
 _NOT_A_STREET = re.compile(
-    r"\b(?:hard|flash|usb|ssd|[gt]b|disk|wheel|test|google|supreme|district|wall"
+    r"\b(?:hard|flash|usb|ssd|[gt]b|disk|wheel|test|google|supreme|tennis|food|district|wall"
     r"|sesame|milky|minutes?|mins?|hours?|miles?|km|days?|years?|blocks?|meters?|metres?|lane"
     r"|cars?|people)\b",
     re.IGNORECASE,

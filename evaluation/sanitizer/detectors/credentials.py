@@ -33,7 +33,8 @@ _SHAPES = (
 )
 _SHAPE = re2.compile("|".join(_SHAPES))
 _PASSWORD_CUES = Cues(
-    "pass(word|code|phrase)|passwd|pwd?|pin( code| number)?|otp|(verification|door|access) code",
+    "pass(word|code|phrase)|passwd|pwd?|pin( code| number)?|otp",
+    "(verification|door|access|2fa|mfa|one-time|login|auth|sms|backup|recovery|gate|alarm) code",
     "(api|secret|access|license)[ _-]?key|token|passwort|kennwort|contraseña|senha|mot de passe",
     "wachtwoord|hasło|пароль|密码|パスワード",
 )
@@ -57,6 +58,7 @@ _DESCRIBES = re.compile(
     r"[a-z-]+(?:ed|ing|ly|ble|ive|ous|ent|ant|ful|less|al|ion|ters?)"
     r"|long|strong"
 )
+_LIKE_A_PASSWORD = re.compile(r"(?=\S{6,40}\Z)(?=.*[a-z])(?=.*[0-9])(?=.*[A-Z!#$@*])[\w!#$@*]+")
 _IN_URL = re.compile(r"[?&][\w.-]+=\Z")
 _NO_VALUE = frozenset(
     {"", "string", "str", "null", "none", "true", "false", "required", "optional", "redacted"}
@@ -86,7 +88,7 @@ def is_secret(value: str, *, is_clear: bool) -> bool:
         return False
     if value.isdigit() and len(value) < 4:
         return False
-    return is_clear or _looks_random(value, 12)
+    return is_clear or _looks_random(value, 12) or bool(_LIKE_A_PASSWORD.fullmatch(value))
 
 
 def read_secret(text: str, at: int, *, is_clear: bool, is_spoken: bool = False) -> Finding | None:
@@ -117,7 +119,7 @@ def read_secret(text: str, at: int, *, is_clear: bool, is_spoken: bool = False) 
 
 def _needs_no_verb(cue: str, value: str) -> bool:
     """For "password hunter2" and "PIN 4821", with only a space after the cue."""
-    is_code = value.isdigit() and cue.startswith(("pin", "otp", "passc", "verif", "door"))
+    is_code = value.isdigit() and (cue.startswith(("pin", "otp")) or cue.endswith("code"))
     return is_code or _looks_random(value, 6)
 
 

@@ -109,7 +109,7 @@ def _cards(text: str) -> Iterator[Finding]:
         number = digits_of(text[start:end])
         is_valid = _ISSUED.fullmatch(number) and luhn.is_valid(number)
         # A mistyped number is still most of someone's card.
-        is_card = is_valid or any(_CARD_CUES.find(text[max(0, start - 30) : start]))
+        is_card = is_valid or any(_CARD_CUES.find(text[max(0, start - 30) : end + 30]))
         if is_card and not _is_explained(text, start):
             yield Finding(start, end, Kind.CARD)
         at = end if is_card else start + 4
