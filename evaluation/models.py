@@ -20,13 +20,26 @@ class Reply(Struct, frozen=True):
     body: bytes = b""
 
 
+class StreamLimits(Struct, frozen=True):
+    """From a stream's first output on, these take the place of the call's timeout."""
+
+    idle_ms: float
+    max_ms: float
+
+
 class CatalogError(Exception):
     """The upstream's catalog could not be read just now."""
 
 
 class Models(Protocol):
     async def call(
-        self, upstream: str, wire: WireFormat, body: JsonObject, *, timeout_ms: float
+        self,
+        upstream: str,
+        wire: WireFormat,
+        body: JsonObject,
+        *,
+        timeout_ms: float,
+        stream: StreamLimits | None = None,
     ) -> Reply:
         """One attempt, sent as given and read to its end. Failures are in `answer.failure`."""
 

@@ -1,8 +1,11 @@
 """Finds out at the start, and not on some later request, whether the environment fits a policy."""
 
+from importlib.util import find_spec
+
 from gateway.settings import upstream_key
 from gateway.telemetry.flags import posthog_keys
 from gateway.telemetry.webhook import check_webhooks
+from policies.errors import ConfigError
 from policies.schema.policy import Policy
 
 
@@ -12,3 +15,9 @@ def check_environment(policy: Policy) -> None:
         upstream_key(policy, name)
     posthog_keys(policy)
     check_webhooks(policy)
+    for name, route in policy.routes.items():
+        if route.sample.name_model and not (find_spec("torch") and find_spec("transformers")):
+            raise ConfigError(
+                f"routes.{name}.sample.name_model needs the `names` extra. "
+                "Install Understudy with [names], or remove the key."
+            )

@@ -1,6 +1,5 @@
 """The one place that calls upstreams. Keys go no further, and `httpx` errors become failures."""
 
-import asyncio
 import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -15,7 +14,7 @@ from anyio.lowlevel import checkpoint_if_cancelled
 from httpx_aiohttp import AiohttpTransport
 from msgspec.structs import replace
 
-from evaluation.models import CatalogError, Reply
+from evaluation.models import CatalogError, Reply, StreamLimits
 from gateway.settings import secret
 from policies import jsonio
 from policies.failure import Failure, broken, timed_out
@@ -79,22 +78,33 @@ class Upstreams:
         return await self._transport.handle_async_request(request)
 
     async def call(
-        self, upstream: str, wire: WireFormat, body: JsonObject, *, timeout_ms: float
+        self,
+        upstream: str,
+        wire: WireFormat,
+        body: JsonObject,
+        *,
+        timeout_ms: float,
+        stream: StreamLimits | None = None,
     ) -> Reply:
         exchange = self.exchange(self._policy.upstreams[upstream], wire, body)
-        clock = asyncio.get_running_loop().time
-        started, first_output_ms, piece = clock(), None, b""
+        started, first_output, piece = anyio.current_time(), None, b""
         try:
-            with anyio.move_on_after(timeout_ms / 1000):
+            with anyio.move_on_after(timeout_ms / 1000) as scope:
                 while not exchange.has_ended:
+                    events_before = exchange.events_seen
                     piece = await exchange.read()
-                    if first_output_ms is None and exchange.is_stream and exchange.draft.has_output:
-                        first_output_ms = (clock() - started) * 1000
+                    if exchange.events_seen > events_before and exchange.draft.has_output:
+                        now = anyio.current_time()
+                        first_output = first_output or now
+                        if stream:
+                            latest = first_output + stream.max_ms / 1000
+                            scope.deadline = min(now + stream.idle_ms / 1000, latest)
+            latency_ms = (anyio.current_time() - started) * 1000
             if not exchange.has_ended:
-                exchange.fail(timed_out(f"No answer within {timeout_ms:.0f} ms"))
+                exchange.fail(timed_out(f"No whole answer after {latency_ms:.0f} ms"))
         finally:
             await exchange.close()
-        latency_ms = (clock() - started) * 1000
+        first_output_ms = None if first_output is None else (first_output - started) * 1000
         whole = b"" if exchange.is_stream or exchange.draft.failure else piece
         return Reply(exchange.draft.answer(), exchange.status, latency_ms, first_output_ms, whole)
 

@@ -13,10 +13,10 @@ from policies.outcome import Answer, Outcome
 
 _OPENING_FENCE = re.compile(rb"\s*```[A-Za-z0-9]*")
 _OUTCOME_OF_CAUSE = {Cause.TIMEOUT: Outcome.TIMEOUT, Cause.CONTENT_POLICY: Outcome.REFUSED}
-# JMESPath that can only turn from empty to satisfied as more JSON arrives.
+# JMESPath whose result can only grow as more JSON arrives.
 _ONLY_GROWS = {
     *("field", "subexpression", "index_expression", "identity", "current", "pipe"),
-    *("projection", "value_projection", "flatten", "or_expression", "and_expression"),
+    *("projection", "value_projection", "flatten"),
 }
 
 
@@ -25,7 +25,7 @@ class Requirement:
 
     def __init__(self, expression: str) -> None:
         self._path = jmespath.compile(expression)
-        self.decidable_early = _only_grows(self._path.parsed)
+        self.decidable_early = _stays_true(self._path.parsed)
 
     def holds(self, document: Any) -> bool:
         try:
@@ -83,11 +83,18 @@ def _unfenced(text: bytes) -> bytes:
     return text[fence.end() :].rstrip().removesuffix(b"```") if fence else text
 
 
-def _only_grows(node: Any) -> bool:
-    if node["type"] == "index":
-        return bool(node["value"] >= 0)
+def _stays_true(node: Any) -> bool:
+    """Whether more JSON can never undo it. `status != 'none'`, for one, is true of `{`."""
+    if node["type"] in ("or_expression", "and_expression"):
+        return all(map(_stays_true, node["children"]))
     if node["type"] == "comparator" and node["value"] in ("gt", "gte"):
         left, right = node["children"]
         is_length = left["type"] == "function_expression" and left["value"] == "length"
         return is_length and right["type"] == "literal" and all(map(_only_grows, left["children"]))
+    return _only_grows(node)
+
+
+def _only_grows(node: Any) -> bool:
+    if node["type"] == "index":
+        return bool(node["value"] >= 0)
     return node["type"] in _ONLY_GROWS and all(map(_only_grows, node["children"]))

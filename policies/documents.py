@@ -159,8 +159,8 @@ def _line_of(node: Any, keys: KeyPath) -> int:
             node = node.value[key]
             line = node.start_mark.line
         elif isinstance(node, MappingNode):
-            for name, child in node.value:
-                if _plain_key(name.value) == _plain_key(key):
-                    node, line = child, name.start_mark.line
-                    break
+            alike = [pair for pair in node.value if _plain_key(pair[0].value) == _plain_key(key)]
+            if alike:
+                name, node = alike[-1]
+                line = name.start_mark.line
     return line + 1

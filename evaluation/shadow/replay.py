@@ -11,7 +11,7 @@ import anyio
 from msgspec import Struct
 from msgspec.structs import replace
 
-from evaluation.models import Models
+from evaluation.models import Models, StreamLimits
 from evaluation.samples.answers import answer_texts, with_texts
 from evaluation.samples.sample import Exchange, SkipReason, decode_exchange
 from evaluation.sanitizer import Sanitizer
@@ -35,8 +35,6 @@ from policies.schema.policy import Policy
 from policies.variant import Variant
 
 _RETRIES_AFTER_429 = 3
-# A stream is read in one piece here, so a silent one would be awaited for all of `stream_max_ms`.
-_LONGEST_STREAM_MS = 300_000
 
 
 class Replay(Struct, frozen=True):
@@ -157,11 +155,12 @@ class Replayer:
         replays: list[Replay],
     ) -> _Result:
         timeout_ms = win_limit_ms(self.route)
-        if exchange.streamed:
-            timeout_ms += min(self.route.stream_max_ms, _LONGEST_STREAM_MS)
+        stream = StreamLimits(self.route.stream_idle_ms, self.route.stream_max_ms)
         retries = 0
         while True:
-            metered = await self._meter.send(call, reservation, timeout_ms=timeout_ms)
+            metered = await self._meter.send(
+                call, reservation, timeout_ms=timeout_ms, stream=stream
+            )
             side = score_side(self.route, live_answer(exchange), call, metered)
             replays.append(Replay(variant.name, side))
             if (wait_s := self._wait_before_retry_s(metered, retries)) is None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import anyio
 from msgspec import Struct
 
-from evaluation.models import Models, Reply
+from evaluation.models import Models, Reply, StreamLimits
 from evaluation.spend.budget import Budget, CapReached, Reservation
 from evaluation.spend.prices import Prices, Rates, worst_case_usd
 from policies.formats.base import WireFormat, mapping
@@ -82,11 +82,16 @@ class Meter:
                 return reservations
 
     async def send(
-        self, call: PricedCall, reservation: Reservation, *, timeout_ms: float
+        self,
+        call: PricedCall,
+        reservation: Reservation,
+        *,
+        timeout_ms: float,
+        stream: StreamLimits | None = None,
     ) -> Metered:
         try:
             reply = await self._models.call(
-                call.upstream, call.wire, call.body, timeout_ms=timeout_ms
+                call.upstream, call.wire, call.body, timeout_ms=timeout_ms, stream=stream
             )
             cost_usd = _billed_usd(reply, call.rates)
             if cost_usd is not None:

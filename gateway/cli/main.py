@@ -1,5 +1,7 @@
 """The entry point. A command's module is imported only when it runs."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -50,6 +52,9 @@ def build_app() -> App:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Commands return an `Exit`, or nothing when they succeed."""
+    # Collecting what imports make, as they run and again on exit, is a fifth of a command's time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         return int(build_app()(arguments, exit_on_error=False) or Exit.PASSED)
     except CycloptsError:

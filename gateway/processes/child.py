@@ -32,6 +32,7 @@ class Child:
         self._converse = converse
         self._sockets = sockets
         self._process: asyncio.subprocess.Process | None = None
+        self._restarts = metrics.restarts.of(name)
         self._stop = anyio.Event()
         self.stopped = anyio.Event()
 
@@ -43,7 +44,7 @@ class Child:
             if self._stop.is_set():
                 break
             log.error("process_died", process=self._name, code=code)
-            metrics.restarts.of(self._name).inc()
+            self._restarts.inc()
             was_steady = anyio.current_time() - started > _STEADY_AFTER_S
             pause_s = 0 if was_steady else min(_LONGEST_PAUSE_S, pause_s * 2 or 0.1)
             with anyio.move_on_after(pause_s):

@@ -16,6 +16,7 @@ class Chore:
     def __init__(self, name: str, work: Callable[[], object]) -> None:
         self._name = name
         self._work = work
+        self._failures = metrics.chore_failures.of(name)
         self._is_failing = False
         self._one_at_a_time = anyio.Lock()
 
@@ -32,7 +33,7 @@ class Chore:
         except ConfigError:
             raise
         except Exception as error:
-            metrics.chore_failures.of(self._name).inc()
+            self._failures.inc()
             if not self._is_failing:
                 if isinstance(error, StoreError):
                     log.error("store_unavailable", work=self._name, cause=store_problem(error))

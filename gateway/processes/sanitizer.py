@@ -4,10 +4,15 @@ import os
 import pickle
 from functools import lru_cache
 
+import structlog
+
 from evaluation.samples.cleaning import clean
 from evaluation.sanitizer import Sanitizer
 from gateway.processes.channel import Channel
 from gateway.processes.loop import run_loop
+from policies.errors import ConfigError
+
+log = structlog.get_logger()
 
 # The settings come as plain values, which spares this process the policy's imports.
 _sanitizer = lru_cache(maxsize=32)(Sanitizer)
@@ -16,8 +21,15 @@ _sanitizer = lru_cache(maxsize=32)(Sanitizer)
 async def _work() -> None:
     channel = await Channel.to_parent()
     while message := await channel.receive():
-        jobs = pickle.loads(message)
-        channel.send(pickle.dumps([clean(record, _sanitizer(**rules)) for record, rules in jobs]))
+        try:
+            cleaned = [
+                clean(record, _sanitizer(**rules)) for record, rules in pickle.loads(message)
+            ]
+        except ConfigError as error:
+            # `serve` counts these samples as failed, and starts another helper after a pause.
+            log.error("sanitizer_unusable", problem=str(error))
+            return
+        channel.send(pickle.dumps(cleaned))
 
 
 if __name__ == "__main__":

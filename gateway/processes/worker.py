@@ -27,6 +27,7 @@ class Outbox:
         self._channel = channel
         self._batch = Batch()
         self._sample_bytes = 0
+        self._dropped = metrics.dropped.of("reports")
         self._flag_shares: dict[str, dict[str, float]] = {}
 
     def add(self, report: RequestRecord | Feedback) -> None:
@@ -43,7 +44,7 @@ class Outbox:
     def flush(self, flag_shares: dict[str, dict[str, float]]) -> None:
         batch, self._batch, self._sample_bytes = self._batch, Batch(), 0
         if self._channel.unsent_bytes > _MAX_UNSENT_BYTES:
-            metrics.dropped.of("reports").inc(len(batch.requests) + len(batch.feedback))
+            self._dropped.inc(len(batch.requests) + len(batch.feedback))
             return
         if flag_shares != self._flag_shares:
             batch.flag_shares = self._flag_shares = flag_shares

@@ -43,6 +43,8 @@ def serving_app(serving: Serving) -> Litestar:
             message = f"The gateway failed. Its log has this request as {caller.request_id}."
             await _reject(caller, Rejection(Reason.INTERNAL, message))
 
+    for reason in Reason:
+        metrics.rejected.of(reason)
     return Litestar([every_path], openapi_config=None, logging_config=None)
 
 

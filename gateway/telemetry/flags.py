@@ -74,7 +74,7 @@ class Flags:
             self._client = Posthog(
                 keys[0], host=settings.host, secret_key=keys[1], poll_interval=settings.poll_seconds
             )
-            self._client.load_feature_flags()
+            self._client.load_feature_flags()  # type: ignore[no-untyped-call]
         if earlier:
             earlier.shutdown()
 

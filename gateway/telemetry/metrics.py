@@ -3,12 +3,14 @@
 Label values come from the policy and from our own enums, never from a request.
 """
 
+from collections.abc import Callable
 from functools import cache
 from typing import Generic, TypeVar
 
 from prometheus_client import Counter, Gauge, Histogram
 
 from evaluation.records import AttemptRecord, RequestRecord
+from evaluation.samples.sample import SkipReason
 from policies.lineup import Lineup
 from policies.outcome import COMPLETED, Outcome, Role
 
@@ -22,7 +24,9 @@ class _Family(Generic[MetricT]):
     """Remembers each series, since looking one up costs more than adding to it."""
 
     def __init__(self, metric: MetricT) -> None:
-        self.of = cache(lambda *labels: metric.labels(*labels) if labels else metric)
+        self.of: Callable[..., MetricT] = cache(
+            lambda *labels: metric.labels(*labels) if labels else metric
+        )
 
 
 def _counter(name: str, meaning: str, *labels: str) -> _Family[Counter]:
@@ -71,6 +75,9 @@ policy_refused = _gauge("policy_refused", "1 while the policy on disk is not the
 def start_series(route: str, lineup: Lineup) -> None:
     """Prometheus sees no increase in a series that first appears at 1."""
     rescues.of(route)
+    request_seconds.of(route)
+    for reason in (SkipReason.QUEUE_FULL, SkipReason.SANITIZER_FAILED):
+        samples.of(route, reason)
     for result in _HEDGE_RESULTS:
         hedges.of(route, result)
     for outcome in Outcome:

@@ -246,3 +246,27 @@ def test_serve_explains_what_stops_it_starting(tmp_path, upstream, sqlite_store,
     expected = {"no key": "OPENROUTER_API_KEY", "port in use": "--port", "newer store": "newer"}
     assert (done.returncode, expected[mistake] in done.stderr) == (3, True)
     assert "Traceback" not in done.stderr
+
+
+def test_a_stalled_sanitizer_costs_samples_that_are_counted_and_never_a_request(tmp_path, upstream):
+    with serve(tmp_path, upstream, {"r": ROUTE | {"sample": {"percent": 100}}}) as gateway:
+        upstream.set_model("a/first", {"error": 400})
+        assert gateway.chat("r", headers={"x-understudy-fallback": "no"}).status_code == 400
+        wait_until(lambda: gateway.metric("samples_total", result="kept") == 1)
+        upstream.set_model("a/first", {})
+        (helper,) = gateway.pids("sanitizer")
+        main = gateway.processes()[0]
+        before = main.memory_info().rss
+
+        os.kill(helper, signal.SIGSTOP)
+        try:
+            for _ in range(100):
+                assert served_by(gateway, "r", "x" * 3 * 2**20) == "a/first"
+            wait_until(lambda: gateway.metric("samples_total", result="queue_full") >= 70)
+            assert main.memory_info().rss - before < 200 * 2**20
+        finally:
+            os.kill(helper, signal.SIGKILL)
+
+        gateway.chat("r")
+        wait_until(lambda: gateway.metric("samples_total") == 102, 30)
+        assert gateway.metric("samples_total", result="sanitizer_failed") == 1

@@ -1,0 +1,1 @@
+"""`understudy demo`: the book finder's story, with real traffic and simulated models."""
