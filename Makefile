@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint format soak simulate-gate
+.PHONY: install demo test lint format docs soak simulate-gate bench
 
 install: $(INSTALLED)
 
@@ -27,8 +27,14 @@ format: $(INSTALLED)
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
 
+docs: $(INSTALLED)
+	$(BIN)/python -m tests.support.reference
+
 soak: $(INSTALLED)
 	$(BIN)/python -m tests.bench.soak
 
 simulate-gate: $(INSTALLED)
 	$(BIN)/python -m tests.bench.simulate_gate
+
+bench: $(INSTALLED)
+	$(BIN)/python -m tests.bench

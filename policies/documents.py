@@ -114,13 +114,24 @@ def parse_yaml(path: Path, text: str) -> Any:
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1
         problem = str(error.problem).split(" with value ")[0]
-        fix = "Indent with spaces." if "\\t" in problem else "Check its indentation and quotes."
+        fix = _syntax_fix(text, problem)
         raise ConfigError(f"{path}:{line}: is not valid YAML: {problem}. {fix}") from None
     except (YAMLError, ValueError) as error:
         raise ConfigError(f"{path}: is not valid YAML: {error}") from None
     except RecursionError:
         raise ConfigError(f"{path}: is nested too deeply, or refers to itself.") from None
     return document
+
+
+def _syntax_fix(text: str, problem: str) -> str:
+    if "\\t" in problem:
+        return "Indent with spaces."
+    if "'`'" in problem and "```" in text:
+        return "Remove the ``` lines that were copied with it."
+    if (position := text.find("\N{NO-BREAK SPACE}")) >= 0:
+        line = text.count("\n", 0, position) + 1
+        return f"Line {line} has a no-break space. Type an ordinary one."
+    return "Check its indentation and quotes."
 
 
 def _values(value: Any) -> Iterator[Any]:

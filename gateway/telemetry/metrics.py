@@ -20,25 +20,26 @@ _HEDGE_RESULTS = ("won", "lost", "unused", "put_off")
 MetricT = TypeVar("MetricT", Counter, Gauge, Histogram)
 
 
-class _Family(Generic[MetricT]):
+class Family(Generic[MetricT]):
     """Remembers each series, since looking one up costs more than adding to it."""
 
     def __init__(self, metric: MetricT) -> None:
+        self.metric: MetricT = metric
         self.of: Callable[..., MetricT] = cache(
             lambda *labels: metric.labels(*labels) if labels else metric
         )
 
 
-def _counter(name: str, meaning: str, *labels: str) -> _Family[Counter]:
-    return _Family(Counter(f"understudy_{name}", meaning, labels))
+def _counter(name: str, meaning: str, *labels: str) -> Family[Counter]:
+    return Family(Counter(f"understudy_{name}", meaning, labels))
 
 
-def _seconds(name: str, meaning: str, *labels: str) -> _Family[Histogram]:
-    return _Family(Histogram(f"understudy_{name}_seconds", meaning, labels, buckets=_SECONDS))
+def _seconds(name: str, meaning: str, *labels: str) -> Family[Histogram]:
+    return Family(Histogram(f"understudy_{name}_seconds", meaning, labels, buckets=_SECONDS))
 
 
-def _gauge(name: str, meaning: str, *labels: str) -> _Family[Gauge]:
-    return _Family(Gauge(f"understudy_{name}", meaning, labels, multiprocess_mode="livemax"))
+def _gauge(name: str, meaning: str, *labels: str) -> Family[Gauge]:
+    return Family(Gauge(f"understudy_{name}", meaning, labels, multiprocess_mode="livemax"))
 
 
 requests = _counter("requests", "Requests, by what the caller got", "route", "outcome")

@@ -74,6 +74,8 @@ def test_a_mistake_gets_the_file_line_key_value_and_fix(understudy, policy, line
         ("", "routes is missing"),
         ("- a\n", "should be a mapping"),
         ("routes:\n\tbooks: {}\n", "Indent with spaces"),
+        (f"```yaml\n{ROUTE}```\n", "Remove the ``` lines"),
+        (ROUTE + "    match:\xa0[a/b]\n    split: {}\n", "Line 4 has a no-break space"),
         ("routes: &loop {books: *loop}\n", "refers to itself"),
         ("routes: " + "[" * 5000, "nested too deeply"),
         (ROUTE + "  more: {primary: a/b, match: books}\n", "already chooses route books"),
