@@ -53,6 +53,8 @@ def assess(
     buckets = trials.count_buckets(store, trial) if trial else None
     incumbent_usd, candidate_usd = _mean_costs_usd(evidence)
     pair_usd = None if incumbent_usd is None else incumbent_usd + (candidate_usd or 0)
+    if pair_usd is not None:
+        pair_usd += sum(finding.judging.pair_usd for finding in counted if finding.judging)
     needed = still_needed(evidence, counted, buckets.waiting if buckets else 0, pair_usd, now)
     offenders, offending_pairs = worst_pairs(evidence, findings, most_offenders)
     is_shadowed = evidence.candidate_variant.fingerprint in _shadowed(route, standing)
@@ -85,6 +87,7 @@ def assess(
         stop=stop,
         is_shadowed=is_shadowed,
         at_spend_cap=at_cap,
+        blocked=_blocked(counted),
     )
 
 
@@ -123,14 +126,21 @@ def _summary(evidence: Evidence, counted: list[Finding], conclusion: Conclusion,
     if conclusion.expires_at and conclusion.has_expired(now):
         when = utc_text(conclusion.expires_at)
         return f"Its {conclusion.verdict} expired on {when}, so it needs a new trial."
-    if not counted:
-        return "Every check is waived, which leaves no evidence. That takes --force."
+    if not any(finding.comparison for finding in counted):
+        return "Every check on pairs is waived, which leaves no evidence. That takes --force."
     if conclusion.verdict is Verdict.PASS:
         return "Every check is proven within its margin."
-    names = ", ".join(f.check.name for f in counted if f.check.verdict is conclusion.verdict)
+    deciding = [finding for finding in counted if finding.check.verdict is conclusion.verdict]
+    names = ", ".join(finding.check.name for finding in deciding)
     if conclusion.verdict is Verdict.FAIL:
-        return f"Proven outside the margin: {names}."
+        is_proof = all(finding.comparison for finding in deciding)
+        return f"{'Proven outside the margin' if is_proof else 'Failed'}: {names}."
     return f"Not yet proven: {names}." if evidence.pairs else "No pairs have been scored yet."
+
+
+def _blocked(counted: list[Finding]) -> tuple[str, ...]:
+    checks = (finding.check for finding in counted if not finding.comparison)
+    return tuple(check.name for check in checks if check.verdict is Verdict.INCONCLUSIVE)
 
 
 def _shadowed(route: Route, standing: Standing) -> set[str]:

@@ -32,7 +32,8 @@ def conclude(checks: Iterable[Check], accepted: Collection[str], gate: GateSetti
         if check.verdict is verdict and check.decided_at is not None
     ]
     if not times:
-        return Conclusion(verdict, None)
+        # A suite alone says nothing of live requests, and its pass would outlast a rollback.
+        return Conclusion(Verdict.INCONCLUSIVE if verdict is Verdict.PASS else verdict, None)
     decided_at = min(times) if verdict is Verdict.FAIL else max(times)
     return Conclusion(verdict, decided_at + gate.verdict_days * DAY_S)
 

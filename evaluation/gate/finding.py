@@ -9,22 +9,39 @@ from msgspec.structs import replace
 
 from evaluation.gate.evidence import Evidence, Mask
 from evaluation.gate.report import Check, Interval, Unit
+from evaluation.judges.judge import Judge
 from evaluation.statistics.betting import Floats
 from evaluation.statistics.paired import compare_rates
-from evaluation.statistics.verdict import Comparison
+from evaluation.statistics.verdict import Comparison, Verdict
 from policies.outcome import Outcome
+
+
+@dataclass(frozen=True)
+class Judging:
+    judge: Judge
+    # Pairs that have been replayed, and that it has yet to read.
+    backlog: int
+    pair_usd: float
 
 
 @dataclass(frozen=True)
 class Finding:
     check: Check
-    # None for a check that does not rest on pairs.
+    # None for a check that does not rest on pairs, or cannot use them yet.
     comparison: Comparison | None = None
     # Positions in `Evidence.pairs`, worst first.
     offenders: Sequence[int] = ()
     notes: tuple[str, ...] = ()
     # Whether it says if answers are right, which the report otherwise lists as not measured.
     measures_correctness: bool = False
+    # What it still leaves unmeasured.
+    gaps: tuple[str, ...] = ()
+    judging: Judging | None = None
+
+
+def undecidable(name: str, about: str, why: str) -> Finding:
+    """A check that waits for a person, not for pairs. `why` says what to do."""
+    return Finding(Check(name=name, verdict=Verdict.INCONCLUSIVE, about=about), notes=(why,))
 
 
 def paired_rate(

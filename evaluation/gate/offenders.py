@@ -6,6 +6,7 @@ from evaluation.gate.evidence import Evidence
 from evaluation.gate.finding import Finding
 from evaluation.gate.report import Offender, Replay
 from evaluation.gate.wording import shortened
+from evaluation.judges.marks import load_reasoning
 from evaluation.shadow.trials import PairText, Side, load_texts
 from evaluation.statistics.verdict import Verdict
 from policies import jsonio
@@ -29,6 +30,13 @@ def worst_pairs(
     worst = offending[np.argsort(-totals[offending], kind="stable")[:most]].tolist()
     sample_ids = [evidence.pairs[position].sample_id for position in worst]
     texts = load_texts(evidence.store, evidence.trial, sample_ids) if evidence.trial else {}
+    reasoning = {
+        finding.check.name: load_reasoning(
+            evidence.store, evidence.trial, finding.judging.judge.fingerprint, sample_ids
+        )
+        for finding in findings
+        if finding.judging and evidence.trial
+    }
 
     offenders = []
     for position in worst:
@@ -42,6 +50,11 @@ def worst_pairs(
                 _request_text(text) if text else None,
                 _replay(pair.incumbent, text.incumbent if text else None),
                 _replay(pair.candidate, text.candidate if text else None),
+                {
+                    name: shortened(said[pair.sample_id], _MOST_CHARACTERS)
+                    for name, said in reasoning.items()
+                    if pair.sample_id in said
+                },
             )
         )
     return offenders, len(offending)

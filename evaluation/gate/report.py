@@ -79,6 +79,8 @@ class Offender(Struct, frozen=True):
     request: str | None
     incumbent: Replay
     candidate: Replay
+    # What each judge said of it, by check name.
+    reasoning: dict[str, str] = {}
 
 
 class Report(Struct, frozen=True, kw_only=True):
@@ -110,6 +112,16 @@ class Report(Struct, frozen=True, kw_only=True):
     # Whether the policy has the evaluator score this candidate, and whether the cap holds it up.
     is_shadowed: bool
     at_spend_cap: bool
+    # Inconclusive checks that no further pair can decide. The notes say what to do about each.
+    blocked: tuple[str, ...] = ()
+
+    @property
+    def awaits_pairs(self) -> bool:
+        """Whether a check is left that further pairs could decide."""
+        left_out = {*self.accepted, *self.blocked}
+        counted = [check for check in self.checks if check.name not in left_out]
+        is_open = any(check.verdict is Verdict.INCONCLUSIVE for check in counted)
+        return is_open or not self.blocked
 
 
 class Grounds(Struct, frozen=True):

@@ -1,8 +1,10 @@
 """Tells the evaluator when a trial needs no more money, and ends those that no longer count."""
 
-from evaluation.gate.checks import run_checks
-from evaluation.gate.conclusion import conclude, predates_rollback
+from evaluation.gate.checks import run_pair_checks
+from evaluation.gate.conclusion import Conclusion, conclude, predates_rollback
 from evaluation.gate.evidence import Evidence
+from evaluation.gate.finding import Finding
+from evaluation.judges.judge import Judge
 from evaluation.ledger.reading import history, read_standing
 from evaluation.shadow.trials import Trial, end_trial, find_trial, load_pairs
 from evaluation.statistics.verdict import Verdict
@@ -11,26 +13,54 @@ from policies.ledger.changes import Kind
 from policies.ledger.settings import OUTPUT_LIMIT
 from policies.schema.route import Route
 
+# Replays wait for a judge that is further behind, or they would take all of the day's cap.
+_MOST_UNJUDGED_PAIRS = 20
+
 
 def is_settled(store: Store, route_name: str, route: Route, trial: Trial, now: float) -> bool:
-    """Also true of a trial that this call has ended. The next look for one then begins anew."""
+    """Whether it needs no replays just now.
+
+    Also true of a trial that this call has ended. The next look for one then begins anew.
+    """
     standing = read_standing(store, route_name, route)
     if standing and predates_rollback(trial, standing):
         _end(store, trial, now)
         return True
-    pairs = load_pairs(store, trial)
-    evidence = Evidence(store, route_name, route, trial.incumbent, trial.candidate, trial, pairs)
-    # More pairs can do nothing for a check that does not rest on pairs.
-    checks = [finding.check for finding in run_checks(evidence) if finding.comparison]
-    conclusions = [conclude(checks, (), route.gate)]
-    if conclusions[0].verdict is not Verdict.PASS:
-        conclusions.append(conclude(checks, _accepted(store, trial), route.gate))
+    evidence = _evidence(store, route_name, route, trial)
+    conclusions, open_findings = _review(evidence, trial)
     is_decided = all(each.verdict is not Verdict.INCONCLUSIVE for each in conclusions)
     has_expired = any(each.has_expired(now) for each in conclusions)
     if has_expired or (not is_decided and _outgrew_its_limit(evidence, trial)):
         _end(store, trial, now)
         return True
-    return is_decided
+    backlogs = (each.judging.backlog for each in open_findings if each.judging)
+    return is_decided or max(backlogs, default=0) > _MOST_UNJUDGED_PAIRS
+
+
+def judges_needed(store: Store, route_name: str, route: Route, trial: Trial) -> dict[str, Judge]:
+    """By check name: the calibrated judges on which the trial's verdict still hangs."""
+    _, open_findings = _review(_evidence(store, route_name, route, trial), trial)
+    return {each.check.name: each.judging.judge for each in open_findings if each.judging}
+
+
+def _evidence(store: Store, route_name: str, route: Route, trial: Trial) -> Evidence:
+    pairs = load_pairs(store, trial)
+    return Evidence(store, route_name, route, trial.incumbent, trial.candidate, trial, pairs)
+
+
+def _review(evidence: Evidence, trial: Trial) -> tuple[list[Conclusion], list[Finding]]:
+    """The conclusions that someone awaits, and the checks that keep one of them open."""
+    # More pairs can do nothing for a check that does not rest on pairs.
+    findings = [finding for finding in run_pair_checks(evidence) if finding.comparison]
+    checks, gate = [finding.check for finding in findings], evidence.route.gate
+    whole = conclude(checks, (), gate)
+    accepted = [] if whole.verdict is Verdict.PASS else _accepted(evidence.store, trial)
+    rest = conclude(checks, accepted, gate)
+    if Verdict.INCONCLUSIVE not in (whole.verdict, rest.verdict):
+        return [whole, rest], []
+    waived = accepted if rest.verdict is Verdict.INCONCLUSIVE else []
+    undecided = (each for each in findings if each.check.verdict is Verdict.INCONCLUSIVE)
+    return [whole, rest], [each for each in undecided if each.check.name not in waived]
 
 
 def _outgrew_its_limit(evidence: Evidence, trial: Trial) -> bool:

@@ -72,15 +72,21 @@ def offenders_heading(report: Report) -> str:
 
 def offender_table(report: Report, most_characters: int) -> list[list[str]]:
     """The first row holds the headings."""
-    return [["Sample", "Request", "Incumbent", "Candidate"]] + [
+    rows = [["Sample", "Request", "Incumbent", "Candidate", "Judges"]] + [
         [
             "\n".join([str(pair.sample_id), *pair.checks]),
             _ERASED if pair.request is None else shortened(pair.request, most_characters),
             _replay_text(pair.incumbent, most_characters),
             _replay_text(pair.candidate, most_characters),
+            "\n".join(
+                f"{name}\n{shortened(said, most_characters)}"
+                for name, said in pair.reasoning.items()
+            ),
         ]
         for pair in report.offenders
     ]
+    is_judged = any(pair.reasoning for pair in report.offenders)
+    return rows if is_judged else [row[:-1] for row in rows]
 
 
 def progress_lines(report: Report) -> list[str]:
@@ -91,12 +97,15 @@ def progress_lines(report: Report) -> list[str]:
         f"This route has had {_counted(report.trials, 'trial')}."
     ]
     is_decided = report.verdict is not Verdict.INCONCLUSIVE
+    is_over = report.stop or report.expires_at
     if report.needed:
         lines.append(needed_text(report.needed))
     elif is_decided and report.expires_at:
         lines.append(f"The verdict stands until {utc_text(report.expires_at)}.")
-    elif report.pairs and not (is_decided or report.stop or report.expires_at):
+    elif report.pairs and report.awaits_pairs and not (is_decided or is_over):
         lines.append("The pairs so far give no estimate of how many more are needed.")
+    if report.blocked and not is_decided:
+        lines.append(f"A pass also needs what the notes ask for: {', '.join(report.blocked)}.")
     return lines
 
 

@@ -1,4 +1,4 @@
-"""Erases samples with the answers that were replayed on them. Scores hold no text, and stay.
+"""Erases samples with their replays' answers and judges' reasoning. Scores hold no text, and stay.
 
 Deleting a row is not enough: its bytes live on in free pages and in the write-ahead log.
 """
@@ -6,6 +6,7 @@ Deleting a row is not enough: its bytes live on in free pages and in the write-a
 import sqlalchemy as sa
 from msgspec import Struct
 
+from evaluation.judges.tables import judge_reasoning
 from evaluation.samples.keeping import DAY_S
 from evaluation.samples.sample import SkipReason
 from evaluation.samples.tables import samples
@@ -39,7 +40,8 @@ def purge(
         _unlink_scores(store, store.keyed_hash(user))
     with store.read() as db:
         # Rewrites the tables, which drops the stale copies that moving rows leaves in live pages.
-        rewrite = "VACUUM" if store.is_sqlite else f"VACUUM FULL {samples}, {pair_answers}"
+        texts = f"{samples}, {pair_answers}, {judge_reasoning}"
+        rewrite = "VACUUM" if store.is_sqlite else f"VACUUM FULL {texts}"
         if not store.is_sqlite:
             db.execution_options(isolation_level="AUTOCOMMIT")
         db.exec_driver_sql(rewrite)

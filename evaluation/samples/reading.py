@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 from msgspec import Struct
 
-from evaluation.samples.sample import KEPT, decode_exchange
+from evaluation.samples.sample import KEPT, Exchange, decode_exchange
 from evaluation.samples.tables import sample_counts, samples
 from evaluation.store.database import Store
 from policies.jsonio import JsonObject
@@ -55,6 +55,25 @@ def iter_samples(
     user: str | None = None,
     newest_first: bool = False,
 ) -> Iterator[Sample]:
+    return map(_sample, _rows(store, route, now, outcome, user, newest_first))
+
+
+def iter_exchanges(
+    store: Store, route: str, now: float, *, outcome: Outcome | None, user: str | None
+) -> Iterator[tuple[str, Exchange, Outcome]]:
+    """Oldest first, each after the id of its request."""
+    for row in _rows(store, route, now, outcome, user, newest_first=False):
+        yield row.request_id, decode_exchange(row.exchange), Outcome(row.outcome)
+
+
+def _rows(
+    store: Store,
+    route: str | None,
+    now: float,
+    outcome: Outcome | None,
+    user: str | None,
+    newest_first: bool,
+) -> Iterator[sa.Row[Any]]:
     """In pages, so that a slow reader holds neither memory nor a transaction."""
     wanted = {"route": route, "outcome": outcome, "user_hash": user and store.keyed_hash(user)}
     query = (
@@ -68,7 +87,7 @@ def iter_samples(
     while True:
         with store.read() as db:
             rows = db.execute(page).all()
-        yield from map(_sample, rows)
+        yield from rows
         if len(rows) < _PAGE_SAMPLES:
             return
         last = rows[-1].id

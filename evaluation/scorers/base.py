@@ -97,6 +97,10 @@ class Scorer(Section):
         """The models that it calls, so that their keys and prices are checked first."""
         return ()
 
+    def distrust(self) -> str | None:
+        """Why its scores may be shown but decide nothing, and what to do about it."""
+        return None
+
     @property
     def is_measurement(self) -> bool:
         return False

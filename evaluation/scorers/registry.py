@@ -8,6 +8,7 @@ from evaluation.scorers.answering import Abstains, Answers
 from evaluation.scorers.base import Scorer
 from evaluation.scorers.custom import Custom
 from evaluation.scorers.identifiers import Cites, Verbatim
+from evaluation.scorers.judged import Judged
 from evaluation.scorers.matching import Equals, InRange, OneOf
 from evaluation.scorers.measures import Measure
 from evaluation.scorers.phrases import Contains, Forbids
@@ -29,6 +30,7 @@ SCORERS: dict[str, type[Scorer]] = {
     "ranking": Ranking,
     "answers": Answers,
     "abstains": Abstains,
+    "judge": Judged,
     "custom": Custom,
 }
 

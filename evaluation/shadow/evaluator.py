@@ -1,4 +1,4 @@
-"""The evaluator's shadow work: a loop for each route that has `shadow`, and samples' expiry."""
+"""The evaluator's shadow work: replays and judges for each route, and samples' expiry."""
 
 import time
 from collections.abc import Callable
@@ -6,6 +6,8 @@ from collections.abc import Callable
 import anyio
 import structlog
 
+from evaluation.judges.loop import JudgeLoop
+from evaluation.judges.pairs import PairJudging
 from evaluation.models import Models
 from evaluation.samples.erasing import expire
 from evaluation.shadow.pacing import Timing
@@ -32,6 +34,7 @@ async def run_shadow(
 ) -> None:
     """Runs until cancelled, then stores what it has finished and gives back the rest."""
     loops: dict[str, RouteLoop] = {}
+    judges: dict[str, JudgeLoop] = {}
     known = Policy(routes={})
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(_expire_samples, store, current_policy, timing)
@@ -44,10 +47,15 @@ async def run_shadow(
                 if route and route.shadow:
                     if name not in loops:
                         loops[name] = RouteLoop(store, name, on_pair, is_settled, timing)
+                        judges[name] = JudgeLoop(store, name, on_pair, timing)
                         tasks.start_soon(loops[name].run)
+                        tasks.start_soon(judges[name].run)
                     loops[name].configure(Replayer(store, models, policy, name, timing))
+                    judging = PairJudging(store, models, policy, name, timing)
+                    judges[name].configure(judging if route.gate.judges else None)
                 elif name in loops:
                     loops[name].configure(None)
+                    judges[name].configure(None)
             known = policy
             await anyio.sleep(timing.poll_s)
 

@@ -6,6 +6,8 @@ from random import Random
 from msgspec import Struct
 
 _LONGEST_RETRY_AFTER_S = 3600
+# Reviewing a long trial takes a while, and may have one part in this many of the time.
+_REVIEW_SHARE = 20
 
 
 class Timing(Struct, frozen=True):
@@ -15,6 +17,9 @@ class Timing(Struct, frozen=True):
     expire_every_s: float = 10
     first_backoff_s: float = 0.5
     longest_backoff_s: float = 60
+
+    def next_review_at(self, began: float, ended: float) -> float:
+        return began + max(4 * self.poll_s, _REVIEW_SHARE * (ended - began))
 
 
 class Pace:

@@ -29,9 +29,13 @@ from evaluation.store.database import Store
 from policies.failure import Cause
 from policies.formats import FORMATS
 from policies.formats.base import mapping
+from policies.jsonio import JsonObject
 from policies.outcome import Answer
 from policies.rendering import Request, can_serve, render
 from policies.schema.policy import Policy
+from policies.schema.route import Route
+from policies.schema.sampling import ShadowSettings
+from policies.schema.upstream import Upstream
 from policies.variant import Variant
 
 _RETRIES_AFTER_429 = 3
@@ -66,12 +70,7 @@ class Replayer:
         self._meter = Meter(
             models, policy.upstreams, budget, max_output_tokens=self.shadow.max_output_tokens
         )
-        # No name model: the request that an answer could take names from has been through it.
-        self._sanitizer = Sanitizer(
-            redact_keys=route.sample.redact_keys,
-            redact_patterns=route.sample.redact_patterns,
-            keep_patterns=route.sample.keep_patterns,
-        )
+        self._sanitizer = answer_sanitizer(route)
 
     async def replay(self, job: Job, replays: list[Replay]) -> list[Settlement]:
         """Adds each call to `replays`. Raises CapReached, CatalogError or StoreError."""
@@ -113,9 +112,7 @@ class Replayer:
         upstream = self.policy.upstreams[variant.upstream]
         if not can_serve(request, upstream):
             return Ruling(SkipReason.CANNOT_SERVE)
-        body = render(request, variant, upstream)
-        if upstream.is_openrouter and self.shadow.data_collection == "deny":
-            body = body | {"provider": mapping(body.get("provider")) | {"data_collection": "deny"}}
+        body = replay_body(request, variant, upstream, self.shadow)
         try:
             return await self._meter.price(variant.upstream, request.wire, body)
         except UnknownPrice as unknown:
@@ -191,6 +188,25 @@ class Replayer:
             self.pace.slow_down(self.pace.backoff_s(0, asked_ms), time.monotonic())
         else:
             self.pace.succeeded()
+
+
+def answer_sanitizer(route: Route) -> Sanitizer:
+    # No name model: the request that an answer could take names from has been through it.
+    return Sanitizer(
+        redact_keys=route.sample.redact_keys,
+        redact_patterns=route.sample.redact_patterns,
+        keep_patterns=route.sample.keep_patterns,
+    )
+
+
+def replay_body(
+    request: Request, variant: Variant, upstream: Upstream, shadow: ShadowSettings
+) -> JsonObject:
+    """For any call that carries a sample's text."""
+    body = render(request, variant, upstream)
+    if upstream.is_openrouter and shadow.data_collection == "deny":
+        return body | {"provider": mapping(body.get("provider")) | {"data_collection": "deny"}}
+    return body
 
 
 def _settlement(

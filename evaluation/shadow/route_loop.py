@@ -36,8 +36,6 @@ IsSettled = Callable[[Store, str, Route, Trial, float], bool]
 
 # As many samples are claimed ahead as were replayed in this long, so slow models hoard none.
 _LOOK_AHEAD_S = 0.2
-# Judging a long trial takes a while, and may have one part in this many of the time.
-_REVIEW_SHARE = 20
 
 
 class PairScored(Struct, frozen=True):
@@ -45,7 +43,7 @@ class PairScored(Struct, frozen=True):
 
     route: str
     replays: tuple[Replay, ...]
-    # How many pairs they added to trials: none where the fault was ours.
+    # How many pairs they added to trials: none where the fault was ours, or the calls a judge's.
     pairs: int
 
 
@@ -143,9 +141,8 @@ class RouteLoop:
         if replayer is self._replayer:
             if running != self._running:
                 self._put_back_ready()
-            took_s = time.monotonic() - began
             self._running = running
-            self._review_at = began + max(4 * self._timing.poll_s, _REVIEW_SHARE * took_s)
+            self._review_at = self._timing.next_review_at(began, time.monotonic())
 
     def _trials_to_run(self, route: Route) -> list[Trial]:
         store, name, now = self._store, self._name, time.time()

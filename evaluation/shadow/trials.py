@@ -144,18 +144,19 @@ def end_trial(store: Store, route: str, candidate_fingerprint: str, now: float) 
 
 def load_pairs(store: Store, trial: Trial) -> list[Pair]:
     """In the order sampled. A later call returns the same list, perhaps with more at its end."""
+    query = sa.select(pairs.c.scores).where(is_shown(trial)).order_by(pairs.c.position)
+    with store.read() as db:
+        return list(map(_decode_pair, db.scalars(query).all()))
+
+
+def is_shown(trial: Trial) -> sa.ColumnElement[bool]:
+    """True of the trial's scored pairs, up to the first that is still waiting."""
     of_trial = pairs.c.trial_id == trial.id
     first_waiting = sa.select(sa.func.min(pairs.c.position)).where(
         of_trial, pairs.c.state == WAITING
     )
     end = sa.func.coalesce(first_waiting.correlate(None).scalar_subquery(), 2**62)
-    query = (
-        sa.select(pairs.c.scores)
-        .where(of_trial, pairs.c.state == SCORED, pairs.c.position < end)
-        .order_by(pairs.c.position)
-    )
-    with store.read() as db:
-        return list(map(_decode_pair, db.scalars(query).all()))
+    return of_trial & (pairs.c.state == SCORED) & (pairs.c.position < end)
 
 
 def load_texts(store: Store, trial: Trial, sample_ids: Iterable[int]) -> dict[int, PairText]:

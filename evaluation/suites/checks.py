@@ -30,7 +30,8 @@ def run_checks(card: Scorecard, settings: SuiteSettings, baseline: Baseline | No
     if card.empty.of:
         checks.append(_at_most("empty", card.empty, limits.max_empty_percent, Verdict.FAIL))
     checks += _completeness_checks(card, limits)
-    return [*checks, *_latency_check(card, limits, baseline), _critical_check(card)]
+    checks += [*_latency_check(card, limits, baseline), _critical_check(card)]
+    return _without_untrusted(checks, settings)
 
 
 def unfit_for_baseline(card: Scorecard, limits: Thresholds) -> str | None:
@@ -43,6 +44,18 @@ def counted(rate: Rate) -> str:
     if rate.percent is None:
         return "n/a"
     return f"{round(rate.count, 1):.10g}/{rate.of} ({_percent(rate.percent)})"
+
+
+def _without_untrusted(checks: list[Check], settings: SuiteSettings) -> list[Check]:
+    """A judge that is not calibrated can neither pass a model nor fail one."""
+    doubts = {name: why for name, scorer in settings.scorers.items() if (why := scorer.distrust())}
+    if not doubts:
+        return checks
+    swayed = {"passed", "critical", *(f"score:{name}" for name in doubts)}
+    return [
+        *(check for check in checks if check.name not in swayed),
+        *(Check(f"judge:{name}", Verdict.INCONCLUSIVE, why) for name, why in doubts.items()),
+    ]
 
 
 def _completeness_checks(card: Scorecard, limits: Thresholds) -> Iterator[Check]:

@@ -27,11 +27,13 @@ def check(
     online
         Look its models up: ids, parameters, strict schemas and prices.
     """
+    from evaluation.gate.files import gate_file_problems
     from evaluation.lookup import same_lab_fallbacks
     from gateway.settings import load_project
 
     project = load_project(policy)
     findings = [*same_lab_fallbacks(project.policy), *(_look_up(project) if online else ())]
+    findings += gate_file_problems(project.policy)
     planned = _plan(project) if plan else None
     is_valid = all(finding.level != "error" for finding in findings)
     if json:

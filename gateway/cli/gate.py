@@ -73,7 +73,8 @@ def exit_for(report: "Report") -> Exit:
 
 
 def _awaited(look: Callable[[], "Report"], timeout_s: float | None) -> "Report":
-    """Also returns when no verdict can come: the trial has stopped, or nothing is scoring it."""
+    """Also returns when no verdict can come: the trial has stopped, nothing is scoring it, or all
+    that is missing is a suite's run or a judge's calibration."""
     from evaluation.gate.wording import progress_lines
 
     deadline = time.monotonic() + (float("inf") if timeout_s is None else timeout_s)
@@ -81,7 +82,7 @@ def _awaited(look: Callable[[], "Report"], timeout_s: float | None) -> "Report":
     while True:
         report = look()
         is_open = exit_for(report) is Exit.NOT_ENOUGH_EVIDENCE and report.is_shadowed
-        if not is_open or (left_s := deadline - time.monotonic()) <= 0:
+        if not (is_open and report.awaits_pairs) or (left_s := deadline - time.monotonic()) <= 0:
             return report
         news = [note for note in report.notes if note not in shown_notes]
         if report.pairs != shown_pairs:

@@ -1,14 +1,13 @@
 """The gate's report as Markdown, for a CI summary or a pull request. Stored text stays text."""
 
 import html
-import re
 
 from evaluation.gate import wording
 from evaluation.gate.report import Report
+from gateway.cli import markdown
 from gateway.cli.common import printable
 
 _MOST_CHARACTERS = 600
-_CODE_OR_MARKUP = re.compile(r"(?P<code>(?<!`)`[\w .:/-]+`(?!`))|[\\`*_\[\]<>|&~$]")
 
 
 def as_markdown(report: Report) -> str:
@@ -29,8 +28,7 @@ def as_markdown(report: Report) -> str:
 
 
 def _text(text: str) -> str:
-    one_line = " ".join(printable(text).split())
-    return _CODE_OR_MARKUP.sub(lambda found: found["code"] or f"\\{found[0]}", one_line)
+    return markdown.escaped(text, keep_code=True)
 
 
 def _bullets(lines: list[str]) -> str:
@@ -38,8 +36,7 @@ def _bullets(lines: list[str]) -> str:
 
 
 def _table(rows: list[list[str]]) -> str:
-    headings, *body = (f"| {' | '.join(map(_text, row))} |" for row in rows)
-    return "\n".join([headings, "|---" * len(rows[0]) + "|", *body])
+    return markdown.table(rows[0], rows[1:])
 
 
 def _offenders(report: Report) -> str:

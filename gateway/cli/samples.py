@@ -12,7 +12,13 @@ from cyclopts import App, Parameter, validators
 from rich.table import Table
 
 from evaluation.samples import erasing
-from evaluation.samples.reading import Sample, find_sample, iter_samples, sample_totals
+from evaluation.samples.reading import (
+    Sample,
+    find_sample,
+    iter_exchanges,
+    iter_samples,
+    sample_totals,
+)
 from evaluation.store.database import Store
 from gateway.cli.common import (
     JsonOption,
@@ -105,14 +111,21 @@ def export(
     *,
     outcome: OutcomeOption = None,
     user: UserOption = None,
+    as_cases: Annotated[bool, Parameter(help="Print a suite's cases, ready to label.")] = False,
     policy: PolicyOption = None,
 ) -> None:
     """Print a route's samples as JSON Lines, oldest first, each with `request` and `answer`."""
     project = load_project(policy)
     with open_store(project) as store:
         _check_route(project, store, route)
-        for sample in iter_samples(store, route, time.time(), outcome=outcome, user=user):
-            _print_sample(sample, indent=None)
+        if as_cases:
+            from evaluation.suites.sample_cases import case_from_sample
+
+            for each in iter_exchanges(store, route, time.time(), outcome=outcome, user=user):
+                print_json(case_from_sample(*each), indent=None)
+        else:
+            for sample in iter_samples(store, route, time.time(), outcome=outcome, user=user):
+                _print_sample(sample, indent=None)
 
 
 @samples.command

@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeRemainingColumn
 from rich.progress import Progress as ProgressBar
 
+from evaluation.scorers.judged import Judged
 from evaluation.statistics.verdict import Verdict
 from evaluation.suites.baseline import Baseline, as_baseline, load_baseline
 from evaluation.suites.baseline import save_baseline as write_baseline
@@ -32,7 +33,7 @@ from gateway.settings import Project, load_project, policy_path, upstream_key
 from policies.errors import ConfigError
 from policies.schema.policy import Policy
 
-_EXITS = {Verdict.FAIL: Exit.REGRESSED, Verdict.INCONCLUSIVE: Exit.NOT_ENOUGH_EVIDENCE}
+EXITS = {Verdict.FAIL: Exit.REGRESSED, Verdict.INCONCLUSIVE: Exit.NOT_ENOUGH_EVIDENCE}
 
 
 def run_suite(
@@ -69,7 +70,7 @@ def run_suite(
     json: JsonOption = False,
     policy: PolicyOption = None,
 ) -> Exit:
-    project = _optional_project(policy)
+    project = optional_project(policy)
     settings = project.policy if project else Policy(routes={})
     choices = Choices(
         models=model,
@@ -104,10 +105,10 @@ def run_suite(
     if report.stopped:
         return Exit.SPEND_CAP
     fine = Exit.NOT_ENOUGH_EVIDENCE if save_baseline and not baseline else Exit.PASSED
-    return _EXITS.get(report.verdict or Verdict.PASS, fine)
+    return EXITS.get(report.verdict or Verdict.PASS, fine)
 
 
-def _optional_project(given: Path | None) -> Project | None:
+def optional_project(given: Path | None) -> Project | None:
     """A policy that was named must exist. The default one need not."""
     path = policy_path(given)
     is_named = given is not None or path != Path("understudy.yaml")
@@ -137,6 +138,8 @@ def _validate(plan: Plan, *, as_json: bool) -> Exit:
         print(printable(f"{suite.path} is valid: {len(plan.cases):,} cases."))
         for name, count in applies.items():
             print(f"  {name} applies to {count:,}")
+    for doubt in filter(None, (scorer.distrust() for scorer in suite.settings.scorers.values())):
+        _note(doubt)
     return Exit.PASSED
 
 
@@ -145,6 +148,9 @@ def _check_runnable(plan: Plan, policy: Policy, record: Path | None) -> None:
         raise ConfigError("No model is named. Add --model or --route, or `models` to the suite.")
     if plan.source is Source.LIVE and plan.max_cost_usd is None:
         raise ConfigError("A live run needs a limit. Add --max-cost, such as --max-cost 1 for $1.")
+    for scorer in plan.suite.settings.scorers.values():
+        if isinstance(scorer, Judged) and plan.live_variants:
+            scorer.file.check_upstream(policy.upstreams)
     for variant in plan.live_variants:
         upstream_key(policy, variant.upstream)
     if record:

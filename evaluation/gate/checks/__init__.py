@@ -4,12 +4,16 @@ A check yields nothing where the policy does not ask for it. Where it is asked f
 evidence, it yields an inconclusive finding.
 """
 
-from evaluation.gate.checks import agreement, cost, empty, failure, latency
+from evaluation.gate.checks import agreement, cost, empty, failure, judges, latency, suites
 from evaluation.gate.evidence import Evidence
 from evaluation.gate.finding import Finding
 
-_CHECKS = (empty, failure, latency, agreement, cost)
+_ON_PAIRS = (empty, failure, latency, agreement, cost, judges)
 
 
 def run_checks(evidence: Evidence) -> list[Finding]:
-    return [finding for check in _CHECKS for finding in check.findings(evidence)]
+    return [*run_pair_checks(evidence), *suites.findings(evidence)]
+
+
+def run_pair_checks(evidence: Evidence) -> list[Finding]:
+    return [finding for check in _ON_PAIRS for finding in check.findings(evidence)]

@@ -1,5 +1,7 @@
 """The report on a terminal."""
 
+from collections.abc import Iterable
+
 from rich.padding import Padding
 from rich.table import Table as RichTable
 from rich.text import Text
@@ -7,15 +9,19 @@ from rich.text import Text
 from evaluation.statistics.verdict import Verdict
 from evaluation.suites.report import Report
 from gateway.cli.common import printable, terminal
-from gateway.cli.suite_reports.outline import Heading, Line, Miss, Table, conclusion, outline
+from gateway.cli.suite_reports.outline import Block, Heading, Line, Miss, Table, conclusion, outline
 
 _STYLES = {Verdict.PASS: "green", Verdict.FAIL: "red", Verdict.INCONCLUSIVE: "yellow", None: ""}
 
 
 def print_report(report: Report) -> None:
+    print_blocks([*outline(report), conclusion(report)])
+
+
+def print_blocks(blocks: Iterable[Block]) -> None:
     console = terminal()
     previous = None
-    for block in (*outline(report), conclusion(report)):
+    for block in blocks:
         if previous and (isinstance(block, Heading) or isinstance(previous, Table)):
             console.print()
         match block:

@@ -1,0 +1,45 @@
+"""Reads the judges and suites that a policy's gates name, so that `check` finds a bad one early.
+
+Loading a policy does not read them: a replica must be able to serve without these files.
+"""
+
+from collections.abc import Iterator
+
+from evaluation.lookup import Finding
+from policies.errors import ConfigError
+from policies.schema.gate import GateFile
+from policies.schema.policy import Policy
+from policies.schema.route import Route
+
+
+def gate_file_problems(policy: Policy) -> Iterator[Finding]:
+    for name, route in policy.routes.items():
+        gate = route.gate
+        for kind, files, read in (("judge", gate.judges, _judge), ("suite", gate.suites, _suite)):
+            for file in files:
+                check = f"{kind}:{file.name}"
+                try:
+                    warnings = read(policy, route, file)
+                except ConfigError as error:
+                    yield Finding("error", name, check, f"cannot be used. {error}")
+                else:
+                    for warning in filter(None, warnings):
+                        yield Finding("warning", name, check, f"cannot decide yet. {warning}")
+
+
+def _judge(policy: Policy, route: Route, file: GateFile) -> list[str | None]:
+    from evaluation.judges.judge import load_judge
+    from evaluation.judges.trust import distrust
+
+    judge = load_judge(file.path)
+    judge.check_upstream(policy.upstreams)
+    return [distrust(judge)]
+
+
+def _suite(policy: Policy, route: Route, file: GateFile) -> list[str | None]:
+    from evaluation.suites.baseline import load_baseline
+    from evaluation.suites.suite import load_suite
+
+    suite = load_suite(file.path, route.answer.requires)
+    load_baseline(suite)
+    return [scorer.distrust() for scorer in suite.settings.scorers.values()]

@@ -1,0 +1,1 @@
+"""Models that grade answers, and the calibration that earns them a say."""
