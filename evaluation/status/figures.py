@@ -25,15 +25,21 @@ class Series(Struct, frozen=True):
     variants: list[VariantSeries]
 
 
-def read_series(store: Store, route: str, period: Period, now: float) -> Series:
+def read_series(
+    store: Store, route: str, period: Period, now: float, buckets_per_point: int = 1
+) -> Series:
+    """A quiet route needs wider points, and quantiles cannot be pooled afterwards."""
     with store.read() as db:
         found = read_rollups(db, route, period, now)
-    starts = list(period.starts(now))
-    buckets = [found.get(start, Rollup()) for start in starts]
+    span_s = period.span_s * buckets_per_point
+    pooled = {start - start % span_s: Rollup() for start in period.starts(now)}
+    for start, rollup in found.items():
+        pooled[start - start % span_s].add(rollup)
+    buckets = pooled.values()
     names = {key: it.name for bucket in buckets for key, it in bucket.variants.items() if it.name}
     return Series(
-        period.span_s,
-        starts,
+        span_s,
+        list(pooled),
         [figures_of(bucket.total()) if bucket.variants else None for bucket in buckets],
         [
             VariantSeries(name, key, [_point(bucket.variants.get(key)) for bucket in buckets])

@@ -60,6 +60,10 @@ def serve(
 
         def announce() -> None:
             print(f"Base URL  {serving_url}/api/v1")
+            if given_token:
+                print(f"Console   {admin_url}/  (sign in with UNDERSTUDY_ADMIN_TOKEN)")
+            else:
+                print(f"Console   {admin_url}/#token={options.admin_token}")
             print(f"Metrics   {admin_url}/metrics")
             print(f"Routes    {', '.join(project.policy.routes) or 'none'}", flush=True)
 

@@ -14,6 +14,7 @@ from anyio.abc import TaskGroup
 
 from evaluation.store.database import Store
 from gateway.admin.app import admin_app
+from gateway.admin.console.handlers import Console
 from gateway.admin.gauges import StoreGauges
 from gateway.processes.channel import Batch, Channel
 from gateway.processes.child import Child
@@ -48,7 +49,8 @@ class Supervisor:
         self._follower = Follower(project, store)
         self._recorder = Recorder(store, lambda: self._follower.policy)
         self._gauges = StoreGauges(store, lambda: self._follower.policy)
-        self._admin = Server(admin_app(self._gauges))
+        console = Console(store, lambda: self._follower.policy, options.admin_token)
+        self._admin = Server(admin_app(self._gauges, console.router()))
         self._snapshot = Snapshot(project.policy, project.store_url)
         self._channels: set[Channel] = set()
         self._has_snapshot = anyio.Event()

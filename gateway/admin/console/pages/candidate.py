@@ -1,0 +1,42 @@
+"""The gate's verdict on one candidate, with its evidence."""
+
+from evaluation.gate.assessing import assess
+from evaluation.gate.report import Report
+from evaluation.ledger.reading import read_standing
+from evaluation.shadow.trials import answer_rule, find_trial
+from evaluation.status.report import Projection
+from evaluation.status.shadowing import project_month
+from gateway.admin.console.intervals import place
+from gateway.admin.console.visit import Page, Visit
+
+MOST_PAIRS = 1000
+_FIRST_PAIRS = 10
+
+
+def show(visit: Visit) -> Page:
+    shown = visit.number("pairs", _FIRST_PAIRS, MOST_PAIRS)
+    report = report_on(visit, shown)
+    has_more = shown < min(report.offending_pairs, MOST_PAIRS)
+    return Page(
+        "candidate",
+        {
+            "report": report,
+            "place": place,
+            "monthly": _monthly(visit, report),
+            "more_pairs": min(shown * 5, MOST_PAIRS) if has_more else None,
+        },
+    )
+
+
+def report_on(visit: Visit, most_pairs: int) -> Report:
+    store, name = visit.store, visit.field("candidate")
+    return assess(store, visit.policy, visit.route, name, now=visit.now, most_offenders=most_pairs)
+
+
+def _monthly(visit: Visit, report: Report) -> Projection | None:
+    route = visit.policy.routes[report.route]
+    if not (report.pairs and (standing := read_standing(visit.store, report.route, route))):
+        return None
+    variants = standing.incumbent, route.variant(visit.field("candidate"))
+    trial = find_trial(visit.store, report.route, *variants, answer_rule(route))
+    return project_month(visit.store, trial, visit.now) if trial else None

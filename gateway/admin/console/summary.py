@@ -1,0 +1,50 @@
+"""What the overview and a route's own page both show of a route."""
+
+from dataclasses import dataclass
+
+from evaluation.ledger.reading import history
+from evaluation.status.figures import Series
+from evaluation.status.report import RouteStatus, Status
+from gateway.admin.console import answers
+from gateway.admin.console.answers import Answer, Candidate
+from gateway.admin.console.colours import LETS_IN, assign_colours
+from gateway.admin.console.visit import Visit
+from policies.errors import ConfigError
+
+
+@dataclass(frozen=True)
+class Summary:
+    route: RouteStatus
+    health: Answer
+    switch: Answer
+    candidates: list[Candidate]
+    # By fingerprint.
+    colours: dict[str, int]
+
+
+def summarize(visit: Visit, status: Status, route: RouteStatus, last_hour: Series) -> Summary:
+    names = [it.name for it in route.candidates] + [it.name for it in route.held]
+    candidates = [_candidate(visit, route, name) for name in dict.fromkeys(names)]
+    let_in = [change.fingerprint for change in history(visit.store, route.name, kinds=LETS_IN)]
+    return Summary(
+        route,
+        answers.health(status, route, last_hour),
+        answers.switch(route, candidates),
+        candidates,
+        assign_colours([variant.fingerprint for variant in route.variants], let_in),
+    )
+
+
+def _candidate(visit: Visit, route: RouteStatus, name: str) -> Candidate:
+    # The gate brings NumPy, which a gateway with no candidates never needs.
+    from evaluation.gate.assessing import assess
+
+    monthly = next((each.monthly for each in route.candidates if each.name == name), None)
+    is_rolling_out = route.rollout is not None and route.rollout.guard.variant == name
+    try:
+        report = assess(
+            visit.store, visit.policy, route.name, name, now=visit.now, most_offenders=0
+        )
+    except ConfigError as error:
+        return Candidate(name, None, str(error), monthly, is_rolling_out)
+    return Candidate(name, report, "", monthly, is_rolling_out)
