@@ -80,7 +80,7 @@ def measure(name, options):
         session = Session(Path(scratch), options.quick, not options.no_peers, options.profile)
         try:
             yield from ROWS[name](session)
-        except BenchError as error:
+        except (BenchError, AssertionError) as error:
             yield Figure("Failed", " ".join(str(error).replace("|", "/").split()), is_met=False)
 
 

@@ -46,11 +46,10 @@ class Run:
         return self.cpu_s.total() / self.answers * 1e6
 
 
-def run_load(target, load, seconds, *, settles=True):
+def run_load(target, load, seconds):
     before = cpu_s(target.process)
     lines = _wrk(target, load, seconds)
-    if settles:
-        settle(target.process)
+    settle(target.process)
     threads = [json.loads(line) for line in lines if line.startswith("{")]
     started, answers = (sum(each[key] for each in threads) for key in ("started", "answers"))
     if not answers or answers != started:

@@ -185,8 +185,8 @@ def tail(session):
             portkey = targets.pop()
             targets.append(with_portkey_fallback(portkey, upstream, 600))
             at_hedge = with_portkey_fallback(portkey, upstream, hedge_ms)
-            targets.append(replace(at_hedge, name=f"Portkey timing out at {hedge_ms:.0f} ms:"))
-            run_load(at_hedge, load, 1)
+            targets.append(replace(at_hedge, name=f"Portkey timing out at T = {hedge_ms:.0f} ms:"))
+            run_load(at_hedge, load, portkey.least_warm_up_s)
         runs, calls = {each.name: [] for each in targets}, {each.name: 0 for each in targets}
         for _, target in product(range(session.rounds), targets):
             before = upstream.total_calls
@@ -217,8 +217,8 @@ def _learn_hedge_ms(ours, load):
 def idle(session):
     with canned_upstream(session.scratch) as upstream, session.ours(upstream) as ours:
         # The sanitizer starts with the first sample.
-        while not ours.gateway.metric("samples_total", result="kept"):
-            run_load(ours, Load(callers=1), 0.2)
+        run_load(ours, Load(callers=4), 2)
+        wait_until(lambda: ours.gateway.metric("samples_total", result="kept"))
         used = {role: each.memory_full_info() for role, each in family(ours.process).items()}
     resident_mb = {role: each.rss / 1e6 for role, each in used.items()}
     yield bounded("`serve` idle, all its processes", sum(resident_mb.values()), _MB, under=300)
@@ -238,7 +238,7 @@ def evaluator(session):
         policy = json.loads(path.read_text())
         policy["routes"]["books"] |= SHADOWING
         path.write_text(json.dumps(policy))
-        wait_until(lambda: time.sleep(0.1) or gateway.metric("shadow_pairs_total"), 30)
+        wait_until(lambda: gateway.metric("shadow_pairs_total"), 30)
         began, first = time.monotonic(), gateway.metric("shadow_pairs_total")
         pairs, elapsed_s = first, 0
         while pairs < 0.7 * samples and elapsed_s < session.seconds(15):

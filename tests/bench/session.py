@@ -1,5 +1,6 @@
 """What every row shares: the options of this run, the way gateways take turns, and a result."""
 
+import re
 import signal
 import statistics
 import subprocess
@@ -53,7 +54,7 @@ class Session:
     def take_turns(self, targets, load, seconds, *, warm_s=2):
         """Each target's runs, by name. They alternate, so that a slow spell falls on all alike."""
         for target in targets if warm_s else ():
-            run_load(target, load, self.seconds(warm_s))
+            run_load(target, load, max(self.seconds(warm_s), target.least_warm_up_s))
         runs = {target.name: [] for target in targets}
         for _ in range(self.rounds):
             for target in targets:
@@ -67,7 +68,8 @@ class Session:
             yield
             return
         kind = f"{load.wire}-{'streamed' if load.streamed else 'plain'}"
-        name = f"{target.model.replace('/', '-')}-{kind}-{load.size_bytes}B-{load.callers}.txt"
+        words = f"{target.name} {target.model} {kind} {load.size_bytes}B {load.callers} callers"
+        name = re.sub(r"\W", "-", words.lower()) + ".txt"
         self.profile_folder.mkdir(parents=True, exist_ok=True)
         command = ["py-spy", "record", "--nonblocking", "--format=raw", "--rate=250"]
         command += [f"--pid={family(target.process)['worker'].pid}"]

@@ -33,8 +33,8 @@ _EARLY_ROUND = 2
 _GROWTH_MB = 10
 # Longer than the store waits for a lock, so that writes really fail.
 _LOCKED_S = 12
-# Idle upstream connections are closed after 30 to 60 s.
-_POOL_EMPTIES_S = 75
+# The last replays end, and then idle upstream connections are closed after 30 to 60 s.
+_POOL_EMPTIES_S = 90
 
 
 class Usage(NamedTuple):
@@ -44,19 +44,19 @@ class Usage(NamedTuple):
     other_descriptors: int
 
 
-def routes(hedge_after_ms=250):
+def routes(hedge_after_ms=250, candidates=(callers.CANDIDATE,)):
     route = {
         "primary": callers.PRIMARY,
         "fallback": [callers.FALLBACK],
         "hedge_after_ms": hedge_after_ms,
-        "deadline_ms": 30_000,
+        "deadline_ms": 10_000,
         "stream_idle_ms": 2000,
         "stream_max_ms": 4000,
         # A long cooldown would spare the primary its share of the traffic.
         "breaker": {"cooldown_ms": 100},
         "answer": {"requires": "recommendations", "on_empty": "fallback"},
         "sample": {"percent": 5},
-        "shadow": SHADOWING["shadow"] | {"candidates": [callers.CANDIDATE]},
+        "shadow": SHADOWING["shadow"] | {"candidates": candidates, "concurrency": 16},
         "gate": SHADOWING["gate"],
     }
     early, whole = callers.ROUTES
@@ -91,8 +91,11 @@ class Soak:
                 time.sleep(_LOCKED_S)
         self._reload({"broken": {"primary": number}}, "refused", number)
         for _ in range(2):
-            self.reloads += 1
-            self._reload(routes(250 + self.reloads), "applied", self.reloads)
+            self.apply(routes(251 + self.reloads))
+
+    def apply(self, new_routes):
+        self.reloads += 1
+        self._reload(new_routes, "applied", self.reloads)
 
     def _reload(self, new_routes, result, count):
         write_policy(self.gateway.folder, self.upstream, new_routes)
@@ -181,6 +184,7 @@ def run(soak, requests):
             for role, each in checkpoints[-1].items()
         )
         print(f"{time.monotonic() - began:4.0f} s, {soak.tally.sent:,} sent: {used}", flush=True)
+    soak.apply(routes(candidates=()))
     _wait(lambda: not any(each.upstream_sockets for each in soak.usage().values()), _POOL_EMPTIES_S)
     return [
         *growth_checks(checkpoints[_EARLY_ROUND - 1], checkpoints[-1], soak.usage()),

@@ -64,6 +64,7 @@ class Target:
     model: str = PRIMARY
     headers: dict = field(default_factory=lambda: {"authorization": f"Bearer {CLIENT_KEY}"})
     gateway: Gateway | None = None
+    least_warm_up_s: float = 0
 
 
 def installed(peer):
@@ -111,7 +112,8 @@ def _portkey(folder, upstream):
     script = installed(PORTKEY) / "node_modules/@portkey-ai/gateway/build/start-server.js"
     command = ["node", "--import", _LOOPBACK_ONLY, script, f"--port={port}", "--headless"]
     with server(command, port, folder, _environment(NODE_ENV="production")) as process:
-        target = Target(PORTKEY, f"http://127.0.0.1:{port}/v1", process)
+        # Node's compiler needs thousands of requests, and halves their cost.
+        target = Target(PORTKEY, f"http://127.0.0.1:{port}/v1", process, least_warm_up_s=7)
         routing = {"x-portkey-provider": "openai", "x-portkey-custom-host": upstream.base_url}
         yield replace(target, headers=target.headers | routing)
 
