@@ -115,6 +115,8 @@ class Lab:
         self.store, self.upstream = store, upstream
         self.scored = []
         self.is_settled = False
+        # The gate's own `is_settled`, for a test that wants it.
+        self.settling = None
         self.configure(**settings)
 
     def configure(self, **settings):
@@ -147,7 +149,7 @@ class Lab:
                 models,
                 lambda: self.policy,
                 self.scored.append,
-                is_settled=lambda *_: self.is_settled,
+                is_settled=self.settling or (lambda *_: self.is_settled),
                 timing=QUICK,
             )
 

@@ -58,7 +58,8 @@ def _find(evidence: Evidence, judge: Judge, name: str, about: str) -> Finding:
     both_ways = [answered, answered | _in(marks, State.FORFEIT)]
     comparison = max((_compare(differences, each, gate) for each in both_ways), key=_badness)
     if errors.sum() > error_limit * len(errors):
-        comparison = replace(comparison, verdict=Verdict.INCONCLUSIVE, decided_at=None)
+        unknown = dict.fromkeys(("decided_at", "leaning", "pairs_needed"))
+        comparison = replace(comparison, verdict=Verdict.INCONCLUSIVE, **unknown)
     backlog = len(evidence.pairs) - len(marks)
     notes = [_errors_note(name, marks, errors, gate)] if errors.any() else []
     if backlog and comparison.verdict is Verdict.INCONCLUSIVE:

@@ -1,0 +1,1 @@
+from tests.support.suites import bench  # noqa: F401
