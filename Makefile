@@ -1,17 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PIP_INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+RUNNABLE := .venv/.runnable
 INSTALLED := .venv/.installed
 
 .PHONY: install demo test lint format docs soak simulate-gate bench
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml constraints.txt
+$(RUNNABLE): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,postgres]'
+	$(PIP_INSTALL) .
 	touch $@
 
-demo: $(INSTALLED)
+$(INSTALLED): $(RUNNABLE)
+	$(PIP_INSTALL) '.[dev,postgres]'
+	touch $@
+
+demo: $(RUNNABLE)
 	$(BIN)/understudy demo
 
 test: $(INSTALLED)

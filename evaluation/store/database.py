@@ -25,6 +25,14 @@ from policies.errors import ConfigError
 StoreError = sa.exc.SQLAlchemyError
 
 _LOCK_WAIT_S = 10
+# A host that vanishes without a reset would otherwise hold a query for a quarter of an hour.
+_POSTGRES_TIMEOUTS = {
+    "connect_timeout": 5,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 20_000,
+}
 
 
 class Store:
@@ -131,7 +139,7 @@ def _sqlite_engine(url: sa.URL) -> sa.Engine:
 
 def _postgres_engine(url: sa.URL) -> sa.Engine:
     try:
-        return _engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 5})
+        return _engine(url, pool_pre_ping=True, connect_args=_POSTGRES_TIMEOUTS)
     except ImportError:
         raise ConfigError(
             "A PostgreSQL store needs the `postgres` extra. Install Understudy with [postgres]."
