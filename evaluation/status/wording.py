@@ -65,7 +65,7 @@ def variant_table(route: RouteStatus) -> list[list[str]]:
     """A column for each variant. The first row holds the headings. Blank rows are left out."""
     variants = route.variants
     rows = [
-        ["", *(_heading(variant, variants) for variant in variants)],
+        ["", *(variant_heading(variant, variants) for variant in variants)],
         ["Role", *map(_part_text, variants)],
     ]
     for label, of_share in _SHARE_ROWS.items():
@@ -149,7 +149,7 @@ def _progress_text(guard: GuardStatus, stage: str) -> str:
     return text
 
 
-def _heading(variant: VariantStatus, variants: list[VariantStatus]) -> str:
+def variant_heading(variant: VariantStatus, variants: list[VariantStatus]) -> str:
     has_twin = sum(other.name == variant.name for other in variants) > 1
     return f"{variant.name} ({variant.fingerprint[:8]})" if has_twin else variant.name
 

@@ -21,6 +21,7 @@ _RECENT_LIMITS: dict[str, tuple[Callable[[Figures], Count], float]] = {
     "failed": (lambda figures: figures.users_failed, 0.05),
     "came back empty": (lambda figures: figures.users_empty, 0.5),
 }
+_FEWEST_TO_BE_SURE = 3
 _ALERT_TITLES = {
     AlertKind.EMPTY_SPIKE: "Empty answers are spiking",
     AlertKind.FALLBACKS_SERVING: "Fallbacks are carrying the traffic",
@@ -60,14 +61,19 @@ def health(status: Status, route: RouteStatus, last_hour: Series) -> Answer:
         return Answer(tone, headline, detail, route.name)
 
     minutes = [figures for figures in reversed(last_hour.total) if figures]
+    doubt = None
     for what, (count_of, limit) in _RECENT_LIMITS.items():
         recent = _latest(map(count_of, minutes))
         if wilson_interval(recent.count, recent.of)[0] > limit:
             detail = f"Of the latest requests, {count_text(recent)} {what} after every rescue."
-            return answer(Tone.BAD, "Users are not getting answers", detail)
+            if recent.count >= _FEWEST_TO_BE_SURE:
+                return answer(Tone.BAD, "Users are not getting answers", detail)
+            doubt = answer(Tone.WARN, "Too few requests to be sure", detail)
     for alert in route.alerts:
         if alert.kind is not AlertKind.ROLLED_BACK:
             return answer(Tone.BAD, _ALERT_TITLES.get(alert.kind, "An alert"), alert.message)
+    if doubt:
+        return doubt
     if route.next_step:
         return answer(Tone.IDLE, "No traffic", route.next_step)
     if not status.evaluator.is_running:
@@ -76,7 +82,7 @@ def health(status: Status, route: RouteStatus, last_hour: Series) -> Answer:
         return answer(Tone.IDLE, "Quiet", "No alerts, and no requests in the last hour.")
     failed = _pooled(figures.users_failed for figures in minutes)
     headline = "Healthy, after a rollback" if route.alerts else "Healthy"
-    detail = f"In the last hour, requests that failed for users: {count_text(failed)}."
+    detail = f"In the last hour, {failed.count:,} of {failed.of:,} requests failed for users."
     return answer(Tone.GOOD, headline, detail)
 
 

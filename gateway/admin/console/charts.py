@@ -1,21 +1,23 @@
 """A route's charts, ready to draw. A point of seven requests would swing wildly and mean nothing,
 so points widen until they hold enough, and each rate carries its interval."""
 
+from collections import defaultdict
 from collections.abc import Callable
+from statistics import fmean
 from typing import Literal
 
 from msgspec import Struct
 
 from evaluation.gate.wording import count_text
-from evaluation.statistics.summaries import wilson_interval
+from evaluation.statistics.summaries import percentile, wilson_interval
 from evaluation.statistics.verdict import Count
 from evaluation.status.figures import Series
 from evaluation.status.report import Figures, Latency, RouteStatus, Spend
-from evaluation.status.wording import spend_text
+from evaluation.status.wording import spend_text, variant_heading
 from evaluation.traffic.rollups import Period
 from gateway.admin.console.units import ms_text, rate_text
 
-_ENOUGH_REQUESTS = 50
+_ENOUGH_REQUESTS = 200
 _BUCKETS_PER_POINT = {Period.HOUR: (1, 2, 5), Period.DAY: (1, 2, 4, 8), Period.MONTH: (1, 2, 4)}
 _FEWEST_POINTS = 12
 # With fewer, the p95 is just the slowest.
@@ -57,46 +59,46 @@ class _Measure(Struct, frozen=True):
     title: str
     about: str
     unit: Unit
+    scale: str
     point: Callable[[Figures], Point | None]
     total: Callable[[Figures], str]
-    scale: str = ""
 
 
 def buckets_per_point(series: Series, period: Period) -> int:
-    counts = [figures.requests for figures in series.total if figures]
-    choices = _BUCKETS_PER_POINT[period]
+    """Enough for the variant with the least traffic, as long as enough points are left."""
+    counts = [[it.requests for it in each.points if it and it.requests] for each in series.variants]
+    thinnest = min((fmean(each) for each in counts if each), default=0)
     # Traffic that has only just begun must not fold into a single point.
-    fitting = [
-        each for each in choices if each * _FEWEST_POINTS <= len(series.total) - _quiet(series)
-    ]
-    for choice in fitting:
-        if choice * sum(counts) >= _ENOUGH_REQUESTS * len(counts):
-            return choice
-    return max(fitting, default=1)
+    most = (len(series.starts) - _quiet(series)) // _FEWEST_POINTS
+    choices = [each for each in _BUCKETS_PER_POINT[period] if each <= most] or [1]
+    return next((each for each in choices if each * thinnest >= _ENOUGH_REQUESTS), choices[-1])
 
 
 def draw(route: RouteStatus, series: Series, colours: dict[str, int]) -> list[Chart]:
     first = max(0, min(_quiet(series), len(series.starts) - _FEWEST_POINTS))
     found = {variant.fingerprint: variant.points[first:] for variant in series.variants}
-    names = [variant.name for variant in route.variants]
     lines: dict[str, list[Line]] = {key: [] for key in _MEASURES}
-    tops = {measure.scale: 0.0 for measure in _MEASURES.values()}
+    tops: defaultdict[str, float] = defaultdict(float)
     for variant in route.variants:
-        key, name = variant.fingerprint, variant.name
-        name += f" ({key[:8]})" if names.count(name) > 1 else ""
-        for chart, measure in _MEASURES.items():
-            points = [measure.point(each) if each else None for each in found.get(key, ())]
-            if values := [point.value for point in points if point]:
-                lines[chart].append(
-                    Line(name, colours[key], measure.total(variant.figures), points)
-                )
-                if measure.scale:
-                    tops[measure.scale] = max(tops[measure.scale], *values)
+        name, colour = variant_heading(variant, route.variants), colours[variant.fingerprint]
+        for key, measure in _MEASURES.items():
+            figures = found.get(variant.fingerprint, ())
+            points = [measure.point(it) if it else None for it in figures]
+            if drawn := [point for point in points if point]:
+                lines[key].append(Line(name, colour, measure.total(variant.figures), points))
+                tops[measure.scale] = max(tops[measure.scale], _reach(drawn, measure.unit))
     starts = series.starts[first:]
     return [
         Chart(key, it.title, it.about, it.unit, series.span_s, starts, lines[key], tops[it.scale])
         for key, it in _MEASURES.items()
     ]
+
+
+def _reach(points: list[Point], unit: Unit) -> float:
+    """The interval of one lone request nears 100%, and showing it all would flatten the rest."""
+    highs = [point.high or 0 for point in points]
+    band = percentile(highs, 75) if unit == "percent" else max(highs)
+    return max(band or 0, *(point.value for point in points))
 
 
 def _quiet(series: Series) -> int:
@@ -111,7 +113,7 @@ def _rate(title: str, about: str, scale: str, count_of: Callable[[Figures], Coun
         low, high = (round(100 * end, 3) for end in wilson_interval(count.count, count.of))
         return Point(round(100 * count.count / count.of, 4), count_text(count), low, high)
 
-    return _Measure(title, about, "percent", point, lambda it: rate_text(count_of(it)), scale)
+    return _Measure(title, about, "percent", scale, point, lambda it: rate_text(count_of(it)))
 
 
 def _latency(latency: Latency | None) -> Point | None:
@@ -147,18 +149,22 @@ _MEASURES = {
         "Latency, own",
         "The median, shaded up to p95",
         "ms",
+        "latency",
         lambda it: _latency(it.latency),
         lambda it: ms_text(it.latency.p50_ms) if it.latency else "-",
     ),
-    "hedged": _rate("Hedged", "Requests on which a second variant raced", "", lambda it: it.hedged),
+    "hedged": _rate(
+        "Hedged", "Requests on which a second variant raced", "hedged", lambda it: it.hedged
+    ),
     "requests": _Measure(
         "Requests",
         "By the variant assigned",
         "count",
+        "requests",
         lambda it: Point(it.requests, f"{it.requests:,}") if it.requests else None,
         lambda it: f"{it.requests:,}",
     ),
     "spend": _Measure(
-        "Spend", "On serving and hedging", "usd", _spent, lambda it: spend_text(_spend(it))
+        "Spend", "On serving and hedging", "usd", "spend", _spent, lambda it: spend_text(_spend(it))
     ),
 }

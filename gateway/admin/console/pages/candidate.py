@@ -8,6 +8,7 @@ from evaluation.status.report import Projection
 from evaluation.status.shadowing import project_month
 from gateway.admin.console.intervals import place
 from gateway.admin.console.visit import Page, Visit
+from policies.ledger.standing import Standing
 
 MOST_PAIRS = 1000
 _FIRST_PAIRS = 10
@@ -16,13 +17,17 @@ _FIRST_PAIRS = 10
 def show(visit: Visit) -> Page:
     shown = visit.number("pairs", _FIRST_PAIRS, MOST_PAIRS)
     report = report_on(visit, shown)
+    standing = read_standing(visit.store, report.route, visit.policy.routes[report.route])
+    rollout = standing and standing.rollout
+    is_rolling_out = rollout and rollout.variant.fingerprint == report.candidate.fingerprint
     has_more = shown < min(report.offending_pairs, MOST_PAIRS)
     return Page(
         "candidate",
         {
             "report": report,
             "place": place,
-            "monthly": _monthly(visit, report),
+            "rollout": rollout if is_rolling_out else None,
+            "monthly": standing and _monthly(visit, report, standing),
             "more_pairs": min(shown * 5, MOST_PAIRS) if has_more else None,
         },
     )
@@ -33,10 +38,8 @@ def report_on(visit: Visit, most_pairs: int) -> Report:
     return assess(store, visit.policy, visit.route, name, now=visit.now, most_offenders=most_pairs)
 
 
-def _monthly(visit: Visit, report: Report) -> Projection | None:
+def _monthly(visit: Visit, report: Report, standing: Standing) -> Projection | None:
     route = visit.policy.routes[report.route]
-    if not (report.pairs and (standing := read_standing(visit.store, report.route, route))):
-        return None
     variants = standing.incumbent, route.variant(visit.field("candidate"))
     trial = find_trial(visit.store, report.route, *variants, answer_rule(route))
     return project_month(visit.store, trial, visit.now) if trial else None

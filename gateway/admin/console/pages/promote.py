@@ -4,6 +4,7 @@ from http import HTTPStatus
 
 from evaluation.gate import promoting
 from evaluation.gate.assessing import candidate_named
+from evaluation.ledger.reconciling import plan
 from gateway.admin.console.pages.candidate import report_on
 from gateway.admin.console.visit import Page, Redirect, Visit, url
 from policies.errors import ConfigError
@@ -13,7 +14,9 @@ from policies.ledger.commands import Terms
 def show(visit: Visit, refusal: str = "") -> Page:
     route, report = visit.policy.routes[visit.route], report_on(visit, 0)
     # A variant that the policy wants as an arm needs admitting, and not the primary's place.
-    is_arm = report.candidate.name in route.split
+    held = plan(visit.store, visit.policy, only=report.route).standings[report.route].held
+    places = {it.asked_in for it in held if it.variant.fingerprint == report.candidate.fingerprint}
+    is_arm = bool(places) and "primary" not in places
     return Page(
         "promote",
         {

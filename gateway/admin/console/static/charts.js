@@ -9,8 +9,8 @@ const trim = (value) => String(Number(value.toPrecision(4)));
 const TICKS = {
   percent: (value) => `${trim(value)}%`,
   ms: (value) => (value < 1000 ? `${trim(value)} ms` : `${trim(value / 1000)} s`),
-  count: (value) => value.toLocaleString("en", { notation: "compact" }),
-  usd: (value) => `$${trim(value)}`,
+  count: (value) => value.toLocaleString("en", { notation: "compact", maximumFractionDigits: 2 }),
+  usd: (value) => `$${/^\d+\.\d$/.test(trim(value)) ? value.toFixed(2) : trim(value)}`,
 };
 const DAY = { month: "short", day: "numeric", timeZone: "UTC" };
 
@@ -55,10 +55,7 @@ function asLines(chart) {
     series: [2 * index + 1, 2 * index + 2],
     fill: colour + token("--band-opacity"),
   }));
-  // One request's interval reaches nearly to 100%, and would flatten everything else.
-  const scaled = chart.unit === "ms" ? [...edges, ...lines] : lines;
-  const top = Math.max(...scaled.flatMap(([values]) => values));
-  return { columns: [...edges, ...lines], bands, top };
+  return { columns: [...edges, ...lines], bands, top: chart.top };
 }
 
 function readout(chart, index) {
@@ -78,7 +75,7 @@ function readout(chart, index) {
 function build(host) {
   const chart = JSON.parse(host.dataset.chart);
   const { columns, bands, top } = isStacked(chart) ? asBars(chart) : asLines(chart);
-  const wanted = Math.max(top, chart.top, LEAST_TOP[chart.unit]) * 1.15;
+  const wanted = Math.max(top, LEAST_TOP[chart.unit]) * 1.1;
   const ceiling = chart.unit === "percent" ? Math.min(wanted, 100) : wanted;
   const font = `11px ${token("--font")}`;
   const axis = { stroke: token("--soft"), font, ticks: { show: false } };
@@ -111,8 +108,9 @@ function build(host) {
         ...axis,
         size: 56,
         space: 34,
+        filter: (_, ticks) => ticks.map((at) => (chart.unit === "count" && at % 1 ? null : at)),
         grid: { stroke: token("--line"), width: 1 },
-        values: (_, ticks) => ticks.map(TICKS[chart.unit]),
+        values: (_, ticks) => ticks.map((at) => (at === null ? "" : TICKS[chart.unit](at))),
       },
     ],
     series: [{}, ...columns.map(([, series]) => ({ ...series }))],

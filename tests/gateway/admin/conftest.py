@@ -1,0 +1,61 @@
+import html
+import re
+import time
+
+import pytest
+from litestar import Litestar
+from litestar.testing import TestClient
+
+from evaluation.ledger.reading import history
+from evaluation.ledger.reconciling import reconcile
+from gateway.admin.console.handlers import Console
+from tests.support.gateway import ADMIN_TOKEN
+from tests.support.trials import SHADOW, policy_of
+
+
+class Site:
+    """The console in this process, with a client that has signed in."""
+
+    def __init__(self, store):
+        self.store = store
+        self.deploy(shadow=SHADOW)
+        self.http = self.replica()
+        self.http.post("/sign-in", data={"token": ADMIN_TOKEN})
+
+    def deploy(self, **books):
+        self.policy = policy_of(**books)
+        reconcile(self.store, self.policy, who="test", now=time.time() - 60)
+
+    def replica(self, token=ADMIN_TOKEN):
+        router = Console(self.store, lambda: self.policy, token).router()
+        client = TestClient(Litestar([router], openapi_config=None, logging_config=None))
+        client.follow_redirects = False
+        return client
+
+    def text(self, path, status=200, **query):
+        """What a reader would see."""
+        response = self.http.get(path, params=query)
+        assert response.status_code == status, response.text
+        return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", response.text)).split())
+
+    def form(self, path, **query):
+        """The fields that a browser would send, untouched."""
+        inputs = re.findall(r"<input [^>]*>", self.http.get(path, params=query).text)
+        sent = [tag for tag in inputs if "hidden" in tag or "checked" in tag]
+        found = [re.search(r'name="(.*?)" value="(.*?)"', tag).groups() for tag in sent]
+        return {name: html.unescape(value) for name, value in found}
+
+    @property
+    def kinds(self):
+        return [change.kind for change in history(self.store)]
+
+
+@pytest.fixture
+def site(sqlite_store):
+    return Site(sqlite_store)
+
+
+@pytest.fixture
+def either_site(store):
+    """Runs the test once on each database."""
+    return Site(store)

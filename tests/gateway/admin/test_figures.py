@@ -1,0 +1,137 @@
+"""The answers and charts, at 650 requests a day and at high volume."""
+
+import random
+
+import pytest
+
+from evaluation.gate.report import Interval
+from evaluation.statistics.verdict import Count
+from evaluation.status.figures import read_series
+from evaluation.status.reading import read_status
+from evaluation.traffic.recording import record_requests
+from evaluation.traffic.rollups import Period
+from gateway.admin.console.answers import health, overall_health
+from gateway.admin.console.colours import COLOURS, assign_colours
+from gateway.admin.console.intervals import place
+from gateway.admin.console.pages import route
+from gateway.admin.console.units import rate_text
+from gateway.admin.console.visit import Visit
+from tests.support.traffic import NEW, OLD, attempt, request
+from tests.support.watching import Scene
+
+QUIET_PER_S = 650 / 86_400
+
+
+@pytest.fixture
+def scene(sqlite_store):
+    return Scene(sqlite_store)
+
+
+def health_of(scene):
+    status = read_status(scene.store, scene.policy, scene.now)
+    last_hour = read_series(scene.store, "books", Period.HOUR, scene.now)
+    return health(status, status.routes[0], last_hour)
+
+
+def charts_of(scene, period=""):
+    fields = {"route": ["books"], "period": [period]}
+    page = route.show(Visit(scene.store, scene.policy, scene.now, fields, "test"))
+    return {chart.key: chart for chart in page.values["charts"]}
+
+
+def test_healthy_needs_traffic_and_an_evaluator(scene):
+    assert health_of(scene).headline == "No traffic"
+    record_requests(scene.store, [request(OLD, attempt(OLD), at=scene.now)])
+    assert health_of(scene).headline == "Nothing is watching"
+    scene.tick()
+    assert health_of(scene).headline == "Healthy"
+    scene.tick(after_s=7200)
+    assert health_of(scene).headline == "Quiet"
+
+
+@pytest.mark.parametrize(("per_s", "failures"), [(QUIET_PER_S, 5), (5, 60)])
+def test_failure_is_unhealthy_though_no_alert_watches_it(scene, per_s, failures):
+    scene.behave(OLD, empty=0.24)
+    scene.send(600, per_s=per_s)
+    healthy = health_of(scene)
+    assert healthy.tone == "good"
+
+    scene.behave(OLD, error=1)
+    scene.send(failures, per_s=per_s)
+    failing = health_of(scene)
+    assert (failing.headline, scene.alerts) == ("Users are not getting answers", [])
+    assert overall_health([healthy, failing]) == failing
+
+    scene.behave(OLD)
+    scene.send(400, per_s=per_s)
+    assert health_of(scene).tone == "good"
+
+
+def test_one_failed_request_is_neither_health_nor_an_outage(scene):
+    scene.behave(OLD, error=1)
+    scene.send(1)
+    assert health_of(scene).tone == "warn"
+
+
+def test_a_spike_that_rescues_hide_is_shown(scene):
+    scene.deploy(split={NEW.name: 50}, override={NEW.name: "tried"}, rollout={"watch_requests": 50})
+    scene.send(600)
+    scene.behave(NEW, empty=0.9)
+    scene.send(200)
+    assert health_of(scene).headline == "Empty answers are spiking"
+
+    charts = charts_of(scene)
+    own, seen = charts["empty"], charts["users-empty"]
+    assert own.lines[1].points[-1].value > 50 and seen.lines[1].points[-1].value == 0
+    assert own.top == seen.top
+    # Under three minutes of traffic: by the minute, and not squeezed against the right edge.
+    assert (own.span_s, len(own.starts)) == (60, 12)
+
+
+def test_a_quiet_route_gets_wide_points_that_add_up_and_keep_their_gaps(scene):
+    scene.behave(OLD, empty=0.24)
+    scene.send(315, per_s=QUIET_PER_S)
+    scene.tick(after_s=5 * 3600)
+    scene.send(200, per_s=QUIET_PER_S)
+
+    charts = charts_of(scene)
+    assert charts["requests"].span_s == 7200
+    assert sum(point.value for point in charts["requests"].lines[0].points if point) == 515
+    points = charts["empty"].lines[0].points
+    assert None in points[1:-1]
+    assert all(it.low < it.value < it.high for it in points[1:-1] if it)
+    # Five minutes hold two or three requests, which have no p95.
+    assert not any(it and it.high for it in charts_of(scene, "hour")["latency"].lines[0].points)
+
+
+def test_a_busy_route_keeps_its_finest_points(scene):
+    scene.send(6000, per_tick=1000, per_s=4)
+    assert charts_of(scene, "hour")["requests"].span_s == 60
+
+
+def test_a_variant_keeps_its_colour_as_others_come_and_go():
+    before = assign_colours(["old", "spare"], ["old"])
+    after = assign_colours(["new", "old", "spare"], ["old", "gone", "new"])
+    assert before.items() < after.items()
+
+    draw, names = random.Random(1), [f"v{number}" for number in range(30)]
+    for _ in range(200):
+        shown = draw.sample(names, draw.randint(1, COLOURS))
+        assert len(set(assign_colours(shown, draw.choices(names, k=20)).values())) == len(shown)
+
+
+def test_an_interval_is_drawn_on_its_true_side_of_the_margin():
+    draw = random.Random(1)
+    for _ in range(200):
+        low, estimate, high = sorted(draw.uniform(-1, 1) for _ in range(3))
+        margin = draw.uniform(0.01, 0.5)
+        at = place(Interval(draw.choice(["points", "percent"]), margin, estimate, low, high))
+        assert 0 < at.bounds[0] <= at.estimate <= at.bounds[1] < 100 and 0 < at.margin < 100
+        assert [end < at.margin for end in at.bounds] == [low < margin, high < margin]
+    assert place(Interval("points", 0.05, None, -1, 1)).bounds is None
+
+
+def test_a_rate_is_never_rounded_to_none_or_all():
+    counts = [(0, 0), (0, 9), (1, 10**6), (1, 8), (10**6 - 1, 10**6), (9, 9)]
+    texts = [rate_text(Count(*count)) for count in counts]
+    assert texts == ["-", "0%", "<0.1%", "12.5%", ">99.9%", "100%"]

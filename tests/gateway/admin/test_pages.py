@@ -1,0 +1,181 @@
+"""What the pages say, and what their forms do to the ledger."""
+
+import json
+import subprocess
+import sys
+import time
+
+import pytest
+from msgspec.structs import replace
+
+from evaluation.gate import assessing
+from evaluation.gate.report import Check
+from evaluation.ledger.reading import history, read_standing
+from evaluation.samples.erasing import purge
+from evaluation.statistics.verdict import Verdict
+from evaluation.store.database import Store
+from gateway.admin.console.handlers import PAGES
+from policies.outcome import Outcome
+from tests.support.suites import FIXTURES
+from tests.support.trials import NEW, OLD, OTHER, SHADOW, add_trial, mixed, side
+
+BOOKS = {"route": "books"}
+CANDIDATE = BOOKS | {"candidate": NEW}
+HOSTILE = '<script>alert("x")</script> \u202e'
+
+
+def failing_trial(site, text="a question"):
+    sides = mixed(200, 2, side(Outcome.EMPTY))
+    add_trial(site.store, site.policy, sides, at=time.time(), text=text)
+
+
+def shares(site):
+    standing = read_standing(site.store, "books", site.policy.routes["books"])
+    return {arm.variant.name: arm.percent for arm in standing.lineup.shares()}
+
+
+def test_an_empty_page_says_what_to_do(site):
+    assert 'Send one through the gateway with "model": "books"' in site.text("/")
+    assert "No charts yet" in site.text("/route", **BOOKS)
+    assert "needs an evaluator" in site.text("/candidate", **CANDIDATE)
+    assert "Nothing to roll back" in site.text("/rollback", **BOOKS)
+    assert "understudy eval" in site.text("/runs")
+    site.policy = site.policy.model_copy(update={"routes": {}})
+    assert "Add your first route" in site.text("/")
+
+
+def test_a_pass_is_promoted_and_rolled_back_once_each(either_site):
+    site = either_site
+    add_trial(site.store, site.policy, at=time.time())
+    assert f"Yes, to {NEW}" in site.text("/")
+
+    form = site.form("/promote", **CANDIDATE) | {"reason": "cheaper\0"}
+    done = site.http.post("/promote", data=form, follow_redirects=True)
+    assert "On the record" in done.text and "Switching now, at 10%" in done.text
+    site.http.post("/promote", data=form)
+    assert shares(site) == {OLD: 90, NEW: 10}
+    assert "Rolling out, at 10%" in site.text("/candidate", **CANDIDATE)
+
+    form = site.form("/rollback", **BOOKS)
+    assert [site.http.post("/rollback", data=form).status_code for _ in range(2)] == [303, 409]
+    assert shares(site) == {OLD: 100}
+    assert site.kinds == ["adopted", "promoted", "rolled_back"]
+    assert history(site.store)[-1].who.startswith("console from ")
+    assert "Gate: pass, on 200 pairs." in site.text("/history", **BOOKS)
+
+
+def test_a_fail_is_refused_until_it_is_waived_with_a_reason(site):
+    failing_trial(site)
+    assert f"No: {NEW} failed" in site.text("/route", **BOOKS)
+    form = site.form("/promote", **CANDIDATE)
+
+    refused = site.http.post("/promote", data=form | {"reason": "keep <this>"})
+    assert refused.status_code == 409 and 'value="keep &lt;this&gt;"' in refused.text
+    assert site.http.post("/promote", data=form | {"accept": "empty"}).status_code == 409
+    assert site.kinds == ["adopted", "refused"]
+
+    site.http.post("/promote", data=form | {"accept": "empty", "reason": "it abstains rightly"})
+    assert shares(site) == {OLD: 90, NEW: 10}
+
+
+def test_a_held_arm_is_admitted_to_its_own_share(site):
+    site.deploy(split={NEW: 30}, shadow=SHADOW)
+    add_trial(site.store, site.policy, at=time.time())
+    assert "Held in split" in site.text("/")
+    site.http.post("/promote", data=site.form("/promote", **CANDIDATE))
+    assert shares(site) == {OLD: 70, NEW: 30}
+
+
+def test_a_confirmation_does_not_cover_a_variant_edited_since(site):
+    site.deploy(variants={"mini": {"model": NEW}})
+    form = site.form("/promote", route="books", candidate="mini")
+    site.deploy(variants={"mini": {"model": OTHER}})
+    reply = site.http.post("/promote", data=form | {"force": "yes", "reason": "at once"})
+    assert reply.status_code == 409 and shares(site) == {OLD: 100}
+
+
+def test_a_rollback_must_name_its_variant(site):
+    site.deploy(split={NEW: 30, OTHER: 10}, override={NEW: "tried", OTHER: "tried"})
+    form = site.form("/rollback", **BOOKS)
+    assert site.http.post("/rollback", data=form | {"fingerprint": ""}).status_code == 409
+    other = site.policy.routes["books"].variant(OTHER).fingerprint
+    site.http.post("/rollback", data=form | {"fingerprint": other})
+    assert shares(site) == {OLD: 70, NEW: 30}
+
+
+def test_pairs_stay_text_and_export_as_cases_until_purged(either_site):
+    site = either_site
+    failing_trial(site, HOSTILE)
+    page = site.http.get("/candidate", params=CANDIDATE).text
+    assert "<script>alert" not in page and "\u202e" not in page
+    assert "(10 of 100)" in page and "(50 of 100)" in site.text("/candidate", **CANDIDATE, pairs=50)
+
+    export = site.http.get("/cases", params=CANDIDATE)
+    assert export.headers["content-disposition"].startswith("attachment")
+    cases = [json.loads(line) for line in export.text.splitlines()]
+    assert [case["input"] for case in cases] == [HOSTILE] * 100
+    assert f"Sample {cases[0]['id']}<" in page
+
+    purge(site.store, route="books", user=None, before=None)
+    assert "No longer kept" in site.text("/candidate", **CANDIDATE)
+    assert "still has its text" in site.text("/cases", 404, **CANDIDATE)
+
+
+def test_a_check_of_any_kind_is_drawn(site, monkeypatch):
+    def with_another_check(*arguments, **keywords):
+        report = assessing.assess(*arguments, **keywords)
+        check = Check(name="suite:books", verdict=Verdict.FAIL, about="its latest run")
+        judged = [replace(it, reasoning={"judge:taste": "It is curt."}) for it in report.offenders]
+        return replace(report, checks=[*report.checks, check], offenders=judged)
+
+    monkeypatch.setattr("gateway.admin.console.pages.candidate.assess", with_another_check)
+    site.deploy(shadow=SHADOW, gate={"max_cost_ratio": 2, "max_empty_percent": 10})
+    failing_trial(site)
+    text = site.text("/candidate", **CANDIDATE)
+    assert "suite:books Fail its latest run" in text and "judge:taste It is curt." in text
+    assert "Estimate 1.00 x" in text and "Candidate 100 of 200 (50.0%)" in text
+
+
+def test_saved_runs(site, understudy, tmp_path):
+    (tmp_path / "understudy.yaml").write_text("routes: {}")
+    books = FIXTURES / "books"
+    ran = understudy(
+        *("eval", books / "suite.yaml", "--json", "--policy", "understudy.yaml"),
+        *("--replay", books / "recordings" / "regressed.jsonl"),
+    )
+    assert "Fail books replay thrift/quiet passed 14 of 16" in site.text("/runs")
+    text = site.text("/run", id=json.loads(ran.out)["run_id"])
+    assert "FAIL against the baseline of acme/steady: thrift/quiet on empty." in text
+    assert text.index("Models") < text.index("Scores") < text.index("Misses of thrift/quiet")
+
+
+def test_long_history_comes_in_parts(site):
+    for number in range(52):
+        site.deploy(deadline_ms=10_000 + number)
+    assert "Adopted" not in (first := site.text("/history")) and "Show older" in first
+    assert "Adopted" in (whole := site.text("/history", limit=250)) and "Show older" not in whole
+
+
+@pytest.mark.parametrize("junk", ["", "\0", "../..", "9" * 5000, "٣", "a/" + HOSTILE])
+def test_a_bad_address_is_explained(either_site, junk):
+    fields = dict.fromkeys(["candidate", "period", "pairs", "limit", "id", "suite"], junk)
+    for path in PAGES:
+        for route in ("books", junk):
+            reply = either_site.http.get(path, params=fields | {"route": route})
+            assert reply.status_code in (200, 404, 409), path
+            assert "<script>alert" not in reply.text
+
+
+def test_a_store_that_cannot_be_read_is_explained(site, tmp_path):
+    site.store = Store(f"sqlite:///{tmp_path}/never-prepared.db")
+    replica = site.replica()
+    replica.cookies = site.http.cookies
+    reply = replica.get("/")
+    assert reply.status_code == 503 and "Serving goes on" in reply.text
+    site.store.close()
+
+
+def test_an_idle_gateway_has_loaded_no_page():
+    heavy = "{'numpy', 'jinja2', 'evaluation.gate.assessing', 'evaluation.suites.report'}"
+    code = f"import sys, gateway.processes.supervisor; print({heavy} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
