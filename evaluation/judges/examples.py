@@ -16,7 +16,7 @@ _FIELDS = ("answer", "reference", "label", "why")
 _GRADES = {"pass": 1.0, "true": 1.0, "yes": 1.0, "fail": 0.0, "false": 0.0, "no": 0.0}
 _RESULTS = {"win": 1.0, "tie": 0.5, "loss": 0.0}
 # Between 0 and 1, a comma can only be a decimal one.
-_NUMBER = re.compile(r"([0-9]*[.,]?[0-9]+(?:e[-+]?[0-9]+)?)\s*(%?)")
+_NUMBER = re.compile(r"((?:\d*[.,])?\d+(?:e[-+]?\d+)?)\s*(%?)")
 
 
 class Example(Struct, frozen=True):

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from random import Random
 
 import anyio
 from msgspec.structs import replace
@@ -13,43 +12,24 @@ from evaluation.judges.judge import CALL_TIMEOUT_MS, Judge
 from evaluation.judges.marks import Mark, State
 from evaluation.judges.material import ASSISTANT, Subject, request_parts, turn_parts
 from evaluation.judges.verdicts import Judgement, questions, read_judgement
-from evaluation.models import CatalogError, Models
+from evaluation.models import CatalogError
 from evaluation.shadow.blame import is_throttled, is_unpaid
-from evaluation.shadow.pacing import Pace, Timing
-from evaluation.shadow.replay import answer_sanitizer, replay_body
+from evaluation.shadow.caller import RouteCaller
 from evaluation.shadow.trials import Pair, PairText
 from evaluation.spend.budget import CapReached
-from evaluation.spend.daily import DailyBudget
-from evaluation.spend.meter import Meter, Metered
+from evaluation.spend.meter import Metered
 from evaluation.spend.prices import UnknownPrice
-from evaluation.store.database import Store
 from policies.failure import Cause, Failure
 from policies.formats import CHAT, FORMATS
 from policies.jsonio import JsonObject
 from policies.outcome import Answer, Outcome
 from policies.rendering import Request, can_serve, privacy_limits
-from policies.schema.policy import Policy
 
 # A pair that waited for ever would hold up all behind it.
 _MAX_OUTAGES = 5
 
 
-class PairJudging:
-    """For one route, under one version of the policy."""
-
-    def __init__(
-        self, store: Store, models: Models, policy: Policy, route_name: str, timing: Timing
-    ) -> None:
-        self.policy = policy
-        self.route = route = policy.routes[route_name]
-        assert route.shadow
-        self.shadow = route.shadow
-        self.pace = Pace(timing, Random())
-        budget = DailyBudget(store, route_name, self.shadow.max_usd_per_day)
-        limit = self.shadow.max_output_tokens
-        self._meter = Meter(models, policy.upstreams, budget, max_output_tokens=limit)
-        self._sanitizer = answer_sanitizer(route)
-
+class PairJudging(RouteCaller):
     async def mark(self, judge: Judge, claim: Claim, made: list[Metered]) -> Marked:
         """Adds each call to `made`. Raises StoreError."""
         if not (text := claim.text):
@@ -57,7 +37,7 @@ class PairJudging:
         if not (upstream := self.policy.upstreams.get(judge.variant.upstream)):
             problem = f"Its upstream {judge.variant.upstream} is not in the policy. Add it."
             return self._postponed(claim, problem)
-        limits = {"provider": privacy_limits(text.request)}
+        limits = {"provider": _privacy_limits(text.request)}
         if not can_serve(Request(CHAT, limits), upstream):
             return Marked(claim, Mark(State.CANNOT_SERVE))
         if mark := _without_a_call(claim.pair):
@@ -65,7 +45,7 @@ class PairJudging:
         subjects = _subjects(judge, text)
         asked = [question for subject in subjects for question in questions(judge, subject)]
         requests = [Request(CHAT, each | limits, judge.variant.model) for each in asked]
-        bodies = [replay_body(each, judge.variant, upstream, self.shadow) for each in requests]
+        bodies = [self._body(each, judge.variant) for each in requests]
         try:
             replies = await self._send(judge.variant.upstream, bodies)
         except (CapReached, UnknownPrice, CatalogError) as error:
@@ -116,6 +96,13 @@ class PairJudging:
         mark, reasoning = _compared(verdicts)
         # A judge can write a real address that no sample held.
         return Marked(claim, mark, self._sanitizer.sanitize({"content": reasoning})["content"])
+
+
+def _privacy_limits(request: JsonObject) -> JsonObject:
+    # A preset's limits are known only to OpenRouter, and it would bring its prompt along.
+    has_preset = request.get("preset") or "@preset/" in str(request.get("model"))
+    assumed = {"zdr": True, "data_collection": "deny"} if has_preset else {}
+    return assumed | privacy_limits(request)
 
 
 def _without_a_call(pair: Pair) -> Mark | None:

@@ -18,7 +18,8 @@ from policies.outcome import Answer
 
 _MOST_CHARACTERS = 4000
 _PREFERENCES = {"a": 1.0, "tie": 0.5, "b": 0.0}
-_LAYOUT = re.compile(r"\\+[nrt]|[\s\\]")
+# Spacing and JSON's escapes, which a copy need not share with its source.
+_LAYOUT = re.compile(r"\\+[nrt]?|\s+")
 
 
 class Judgement(Struct, frozen=True):

@@ -5,37 +5,27 @@ reused: it had the raw text and a warm cache, and the hedge cut its worst cases 
 """
 
 import time
-from random import Random
 
 import anyio
 from msgspec import Struct
 from msgspec.structs import replace
 
-from evaluation.models import Models, StreamLimits
+from evaluation.models import StreamLimits
 from evaluation.samples.answers import answer_texts, with_texts
 from evaluation.samples.sample import Exchange, SkipReason, decode_exchange
-from evaluation.sanitizer import Sanitizer
 from evaluation.shadow.blame import Obstacle, Ruling, is_postponed, is_throttled, is_unpaid, rule_on
+from evaluation.shadow.caller import RouteCaller
 from evaluation.shadow.leases import Job, Settlement
-from evaluation.shadow.pacing import Pace, Timing
 from evaluation.shadow.scoring import live_answer, score_side, win_limit_ms
 from evaluation.shadow.tables import SCORED, WAITING
 from evaluation.shadow.trials import Pair, Side, Stop, Trial
 from evaluation.spend.budget import Reservation
-from evaluation.spend.daily import DailyBudget
-from evaluation.spend.meter import Meter, Metered, PricedCall
+from evaluation.spend.meter import Metered, PricedCall
 from evaluation.spend.prices import UnknownPrice
-from evaluation.store.database import Store
 from policies.failure import Cause
 from policies.formats import FORMATS
-from policies.formats.base import mapping
-from policies.jsonio import JsonObject
 from policies.outcome import Answer
-from policies.rendering import Request, can_serve, render
-from policies.schema.policy import Policy
-from policies.schema.route import Route
-from policies.schema.sampling import ShadowSettings
-from policies.schema.upstream import Upstream
+from policies.rendering import Request, can_serve
 from policies.variant import Variant
 
 _RETRIES_AFTER_429 = 3
@@ -54,24 +44,7 @@ class _Result(Struct, frozen=True):
     answer: Answer
 
 
-class Replayer:
-    """For one route, under one version of the policy."""
-
-    def __init__(
-        self, store: Store, models: Models, policy: Policy, route_name: str, timing: Timing
-    ) -> None:
-        self.policy = policy
-        self.route = route = policy.routes[route_name]
-        assert route.shadow
-        self.shadow = route.shadow
-        self._random = Random()
-        self.pace = Pace(timing, self._random)
-        budget = DailyBudget(store, route_name, self.shadow.max_usd_per_day)
-        self._meter = Meter(
-            models, policy.upstreams, budget, max_output_tokens=self.shadow.max_output_tokens
-        )
-        self._sanitizer = answer_sanitizer(route)
-
+class Replayer(RouteCaller):
     async def replay(self, job: Job, replays: list[Replay]) -> list[Settlement]:
         """Adds each call to `replays`. Raises CapReached, CatalogError or StoreError."""
         exchange = decode_exchange(job.exchange)
@@ -112,7 +85,7 @@ class Replayer:
         upstream = self.policy.upstreams[variant.upstream]
         if not can_serve(request, upstream):
             return Ruling(SkipReason.CANNOT_SERVE)
-        body = replay_body(request, variant, upstream, self.shadow)
+        body = self._body(request, variant)
         try:
             return await self._meter.price(variant.upstream, request.wire, body)
         except UnknownPrice as unknown:
@@ -188,25 +161,6 @@ class Replayer:
             self.pace.slow_down(self.pace.backoff_s(0, asked_ms), time.monotonic())
         else:
             self.pace.succeeded()
-
-
-def answer_sanitizer(route: Route) -> Sanitizer:
-    # No name model: the request that an answer could take names from has been through it.
-    return Sanitizer(
-        redact_keys=route.sample.redact_keys,
-        redact_patterns=route.sample.redact_patterns,
-        keep_patterns=route.sample.keep_patterns,
-    )
-
-
-def replay_body(
-    request: Request, variant: Variant, upstream: Upstream, shadow: ShadowSettings
-) -> JsonObject:
-    """For any call that carries a sample's text."""
-    body = render(request, variant, upstream)
-    if upstream.is_openrouter and shadow.data_collection == "deny":
-        return body | {"provider": mapping(body.get("provider")) | {"data_collection": "deny"}}
-    return body
 
 
 def _settlement(

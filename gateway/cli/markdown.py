@@ -8,7 +8,7 @@ from gateway.cli.common import printable
 # Our own messages put commands in backticks, and nothing inside a code span is markup.
 _CODE = r"(?<![`\\])`[\w .:/-]+`(?!`)"
 # The last two would start a link that has no brackets.
-_MARKUP = r"[\\`*_\[\]<>|~&#$@]|^[-+=]|(?<=\d)[.)](?= )|:(?=//)|(?<=www)\."
+_MARKUP = r"[\\`*_\[\]<>|~&#$@]|^[-+](?!\d)|(?<=\d)[.)](?= |$)|:(?=//)|(?<=www)\."
 _CODE_OR_MARKUP = re.compile(f"(?P<code>{_CODE})|{_MARKUP}", re.IGNORECASE)
 
 

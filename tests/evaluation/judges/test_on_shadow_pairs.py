@@ -155,7 +155,8 @@ async def test_a_judge_on_an_upstream_that_the_caller_rules_out_is_not_shown_the
     local = {"base_url": upstream.base_url, "prices": price}
     court = Court(sqlite_store, upstream, path, upstreams={"local": local})
 
-    marks = await court.judge([record(chat("Private", provider={"zdr": True})), record("Public")])
+    private = [chat("Private", provider={"zdr": True}), chat("Private too", preset="support")]
+    marks = await court.judge([*map(record, private), record("Public")])
 
-    assert marks == [("cannot_serve", None), ("judged", 1)]
+    assert marks == [("cannot_serve", None), ("cannot_serve", None), ("judged", 1)]
     assert not any(b"Private" in call.raw_body for call in court.sent())

@@ -1,0 +1,46 @@
+"""What binds every call that carries a sample's text: the cap, the pace and the privacy limits."""
+
+from random import Random
+
+from evaluation.models import Models
+from evaluation.sanitizer import Sanitizer
+from evaluation.shadow.pacing import Pace, Timing
+from evaluation.spend.daily import DailyBudget
+from evaluation.spend.meter import Meter
+from evaluation.store.database import Store
+from policies.formats.base import mapping
+from policies.jsonio import JsonObject
+from policies.rendering import Request, render
+from policies.schema.policy import Policy
+from policies.variant import Variant
+
+
+class RouteCaller:
+    """For one route, under one version of the policy."""
+
+    def __init__(
+        self, store: Store, models: Models, policy: Policy, route_name: str, timing: Timing
+    ) -> None:
+        self.policy = policy
+        self.route = route = policy.routes[route_name]
+        assert route.shadow
+        self.shadow = route.shadow
+        self._random = Random()
+        self.pace = Pace(timing, self._random)
+        budget = DailyBudget(store, route_name, self.shadow.max_usd_per_day)
+        self._meter = Meter(
+            models, policy.upstreams, budget, max_output_tokens=self.shadow.max_output_tokens
+        )
+        # No name model: the request that an answer could take names from has been through it.
+        self._sanitizer = Sanitizer(
+            redact_keys=route.sample.redact_keys,
+            redact_patterns=route.sample.redact_patterns,
+            keep_patterns=route.sample.keep_patterns,
+        )
+
+    def _body(self, request: Request, variant: Variant) -> JsonObject:
+        upstream = self.policy.upstreams[variant.upstream]
+        body = render(request, variant, upstream)
+        if upstream.is_openrouter and self.shadow.data_collection == "deny":
+            return body | {"provider": mapping(body.get("provider")) | {"data_collection": "deny"}}
+        return body
