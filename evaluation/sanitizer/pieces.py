@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 # Past this many levels of JSON in a string in JSON, the rest is searched as plain text.
 _MAX_NESTING = 8
-_START = re.compile(r'[\[{]\s*+["\[{]|\[(?=\s*+-?\d)|\A(?="(?:[^"\\\n]|\\.)*+"\Z)')
+_START = re.compile(r'\{\s*+["\[{]|\[\s*+(?:["\[{]|-?\d)|"(?<=\A")(?:[^"\\\n]|\\.)*+"\Z')
 _TOKEN = re.compile(
     r'[\s,:]*+(?:"(?P<string>(?:[^"\\\n]|\\.)*+)(?:(?P<closed>")(?P<colon>\s*+:)?|\\?\Z)'
     r"|(?P<number>-?\d++(?:\.\d++)?(?:[eE][-+]?\d++)?)(?=\s*+(?:[,\]}]|\Z))"

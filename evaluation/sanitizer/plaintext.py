@@ -12,13 +12,18 @@ UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _MARKS = "\u0300-\u036f\u064b-\u065f\u0900-\u0963\u0981-\u0dff\u0e31-\u0e4e"
 LETTER = rf"(?:[^\W\d_{UNSPACED}]|[{_MARKS}])"
 
+_INVISIBLE = (
+    "\u00ad\u200b\u200c\u200d\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2060\u2066\u2067\u2068"
+    "\u2069\ufeff"
+)
+# Each alternative starts with a plain character, which lets `re` skip ahead to one.
 _DISGUISE = re.compile(
-    r"\\++(?:u(?P<high>[dD][89abAB][0-9a-fA-F]{2})\\++u(?P<low>[dD][c-fC-F][0-9a-fA-F]{2})"
+    r"\\\\*+(?:u(?P<high>[dD][89abAB][0-9a-fA-F]{2})\\++u(?P<low>[dD][c-fC-F][0-9a-fA-F]{2})"
     r"|u(?P<code>[0-9a-fA-F]{4})|(?P<escaped>[nrtbf\"'/]))?"
     r"|:(?P<windows_path>\\{1,2}(?:Users|Documents)[\w\\]*+)"
     r"|%(?P<percent>[0-7][0-9A-Fa-f]|[C-Fc-f][0-9A-Fa-f](?:%[89ABab][0-9A-Fa-f]){1,3})"
     r"|&(?P<entity>#\d{2,6}|#x[0-9A-Fa-f]{2,5}|amp|quot|apos|lt|gt|nbsp|commat);"
-    r"|[\u00ad\u200b-\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]"
+    f"|{'|'.join(_INVISIBLE)}"
 )
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "b": " ", "f": " "}
 _LOOKALIKES = {
@@ -30,13 +35,13 @@ _LOOKALIKES = {
     **{ord(quote): '"' for quote in "\u201c\u201d"},
     **{ord(mark): "" for mark in "\u00ad\u200b\u200c\u200d\u2060\ufeff"},
 }
-_SURROGATE = re.compile("[\ud800-\udfff]")
+_UNUSUAL = re.compile(f"[{re.escape(''.join(map(chr, _LOOKALIKES)))}\ud800-\udfff]")
 
 
 def _normal(text: str) -> str:
     if text.isascii() and "\0" not in text:
         return text
-    return _SURROGATE.sub("\ufffd", text.translate(_LOOKALIKES))
+    return _UNUSUAL.sub(lambda match: _LOOKALIKES.get(ord(match[0]), "\ufffd"), text)
 
 
 def _meaning(match: re.Match[str]) -> str:

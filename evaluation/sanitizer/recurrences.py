@@ -6,7 +6,7 @@ An Aho-Corasick automaton runs over words and single digits and steps over separ
 
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -27,6 +27,8 @@ _UNMISTAKABLE_CHARS = 9
 _EMBEDDED_CHARS = 6
 # How many values that end at one place are tried, longest first. It keeps the pass linear.
 _MAX_TRIES = 8
+# So few that the openings of any number of values fit in one RE2 pattern.
+_OPENING_CHARS = 3
 
 
 class Value(NamedTuple):
@@ -50,7 +52,11 @@ def recurrences(
     root = _automaton(spellings)
     state = root
     starts: list[int] = []
-    for token in _TOKEN.finditer(text):
+
+    def is_midway() -> bool:
+        return state is not root
+
+    for token in _tokens(text, root, is_midway):
         word = fold(token[0])
         while word not in state.onward and state.fallback:
             state = state.fallback
@@ -61,6 +67,23 @@ def recurrences(
                 found := _longest(state, text, starts, token.end())
             ):
                 yield found
+
+
+def _tokens(text: str, root: _State, is_midway: Callable[[], bool]) -> Iterator[re.Match[str]]:
+    """Passes over the words at which no value can start, which is nearly all of them."""
+    # A byte for each character. One that may fold to anything becomes a question mark.
+    flat = text.encode("ascii", "replace")
+    openings = {word[:_OPENING_CHARS] for word in root.onward if word.isascii()} | {"?"}
+    worth_reading = any_case(f"([a-z]*({'|'.join(map(re2.escape, openings))}) ?)+")
+    done = 0
+    while done < len(text) and (stretch := worth_reading.search(flat, done)):
+        start, end = stretch.span()
+        done = len(text)
+        for token in _TOKEN.finditer(text, start):
+            yield token
+            if token.end() >= end and not is_midway():
+                done = token.end()
+                break
 
 
 def embedded(text: str, declared: list[Value]) -> Iterator[tuple[int, int, Value]]:

@@ -13,11 +13,12 @@ _CAPITAL = r"[^\W\d_a-z][\w'.-]{0,30}+"
 _HOUSE = r"[0-9]{1,5}(?:[A-Za-z]| [A-D]\b)?(?:[/-][0-9]{1,4}[A-Za-z]?){0,2}(?![\w%]|[.,:][0-9])"
 _UNIT = (
     r"(?:(?i:apt|apartment|suite|ste|unit|flat|floor|piso|apto|depto|кв|house|plot|blk|block)\.? ?"
-    r"(?i:no\.? ?)?#?|#)(?:[A-Z]?-?[0-9]{1,5}(?:-[0-9]+)?[A-Za-z]?|[A-Z])\b"
+    r"(?i:no\.? ?)?#?|#)(?:[A-Z]?-?[0-9]{1,5}(?:[/-][0-9]{1,5})?[A-Za-z]?|[A-Z])\b"
 )
-_UNIT_BEFORE = re.compile(rf"\b{_UNIT},? \Z")
+_UNIT_BEFORE = re.compile(rf"\b(?:{_UNIT},?|Unit|Flat|Blk|No\.) \Z")
 _UNIT_AFTER = re.compile(
-    rf"(?: (?:[NS][EW]|[NSEW]|North|South|East|West|Lower|Upper|Extension)\b)?(?:\.?,? {_UNIT})?"
+    rf"(?: (?:[NS][EW]|[NSEW]|North|South|East|West|Lower|Upper|Extension)\b| [0-9]{{1,2}}(?= #))?"
+    rf"(?:\.?,? {_UNIT}){{0,2}}"
 )
 _POSTCODE = re.compile(
     rf"\.?(?:[,\n -]{{1,3}}(?:{_CAPITAL}|in|de)){{0,6}}?[,\n -]{{1,3}}"

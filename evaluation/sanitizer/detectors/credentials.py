@@ -16,41 +16,74 @@ _SHAPES = (
     r"\b(?:sk|pk|rk|xai|pplx|key|csk|nvapi|tvly|pa)-[\w-]*[A-Za-z0-9]{16}[\w-]*",
     r"\b(?:[srp]k_(?:live|test)|whsec|gh[pousr]|github_pat|hf|gsk|r8|npm|ph[cxs]|shp(?:at|ss|ca)"
     r"|dop_v1|lin_api|ntn|sbp|pcsk|lsv2_\w\w)_\w*[A-Za-z0-9]{14}\w*",
+    r"\b[A-Za-z]{2,12}[_-](?:live|test|prod|pat|sk|secret|key|api|token)[_-]([\w-]{16,})",
+    r"\b(?:secret|dckr_pat|dapi|sntry[su]|glsa|figd|hvs|sq0(?:atp|csp)|PMAK|NRAK|ATATT|EAA|dp\.pt)"
+    r"[_.-]?[\w-]*[A-Za-z0-9]{24}[\w=-]*|\bAGE-SECRET-KEY-\w+|\b1//0[\w-]{20,}",
+    r"\b[MNO][\w-]{23,25}\.[\w-]{6}\.[\w-]{27,}|\$(?:argon2i?d?|apr1|[156y])\$[\w$=,+./]{20,}",
     r"\b(?:glpat|xox[abeprs]|xapp|GOCSPX)-[\w-]{16,}|\bpypi-Ag[\w-]{16,}",
     r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b|\bAIza[\w-]{30,}|\bya29\.[\w.-]{20,}|\b(?:AC|SK)[0-9a-f]{32}\b",
-    r"\bSG\.[\w-]{16,}\.[\w-]{16,}|\b\d{8,10}:AA[\w-]{30,}|\$2[aby]\$\d\d\$[\w./]{53}",
+    r"\bSG\.[\w-]{16,}\.[\w-]{16,}|\d{8,10}:AA[\w-]{30,}|\$2[aby]\$\d\d\$[\w./]{53}",
     r"\beyJ[\w-]{8,}(?:\.[\w-]+){1,4}",
     # A key that is cut short ends where its lines of base64 do.
     r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?:\s+(?:Proc-Type|DEK-Info|Version|Comment):.*)*"
     r"(?:\s*[A-Za-z0-9+/=]{16,})*(?:(?:\s*[A-Za-z0-9+/=]{1,15}){0,2}\s*-----END [A-Z ]*-----)?",
-    r"://[^\s:/@\x00\"']*:([^\s/\x00\"']+)@",
+    r"://([A-Za-z0-9]{20,})@",
     r"(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/([\w/-]{16,})",
     r"/(?:reset|verify|confirm|invite|magic|activate|token|unsubscribe)[a-z_-]*/([\w-]{16,})",
     r"[?&](?:code|ticket)=([\w.~+/-]{16,})",
     r"\b(?:[Bb]earer|Basic|Authorization: [Tt]oken) ([\w.~+/=-]{8,})",
     r" (?:-u|--user) ['\"]?[\w.@-]+:([^\s'\"\x00]+)",
-    r"\bmysql [^\n\x00]{0,60}? -p([^\s\x00]+)",
+    r"(?i:\b(?:creds|credentials|log ?in)(?: are| is|:)+) [\w.@-]+ ?[/:] ?([^\s\x00]+)",
+)
+# What stands in the group is a secret however plain it looks.
+_PLACES = (
+    r"://[^\s:/@\x00\"']*:([^\s/\x00\"']+)@",
+    r"\b(?:mysql\w*|mariadb) (?:[^\n\x00]{0,60}? )?-p['\"]?([^\s'\"\x00]+)",
+    r"\b(?:sshpass -p|redis-cli (?:[^\n\x00]{0,60}? )?-a|docker login (?:[^\n\x00]{0,60}? )?-p)"
+    r" ['\"]?([^\s'\"\x00]+)",
+    r" --(?:password|passwd|pass) ['\"]?([^\s'\"\x00-][^\s'\"\x00]{4,})",
+    r"(?i:\bidentified (?:with \w+ )?by|\b(?:with|login|encrypted) password) '([^'\n\x00]+)'",
+    r"(?i:(?:\bauth ?= ?|basicauth|\.login|credentials?)\()[^,()\n\x00]{1,80}, ?"
+    r"['\"]([^'\"\n\x00]+)['\"]\)",
+    r"(?i:\b(?:user(?:name)?|login)(?: is|:)? [^\s\x00]+[\s,/|]+(?:and )?(?:pass|p)(?: is|:)) "
+    r"([^\s\x00]+)",
 )
 _SHAPE = re2.compile("|".join(_SHAPES))
+_PLACE = re2.compile("|".join(_PLACES))
+_LOCKS = "door|gate|alarm|garage|lock ?box|key ?(safe|box|pad)|(pad)?lock|safe|buzzer"
+_UNCLEAR_CUES = ("token", "secret", "pass")
 _PASSWORD_CUES = Cues(
-    "pass(word|code|phrase)|passwd|pwd?|pin( code| number)?|otp",
-    "(verification|door|access|2fa|mfa|one-time|login|auth|sms|backup|recovery|gate|alarm) code",
-    "(api|secret|access|license)[ _-]?key|token|passwort|kennwort|contraseña|senha|mot de passe",
-    "wachtwoord|hasło|пароль|密码|パスワード",
+    "pass ?(word|code|phrase)|pas+wo?rd|passwd|pswd?|pwd?|p/w|pin( code| number)?|otp",
+    f"(verification|access|2fa|mfa|one-time|login|auth|sms|backup|recovery|entry|{_LOCKS}) code",
+    f"(code|combination|combo) (for|to|on) (the|my|our) ([a-z]+ )?({_LOCKS})",
+    f"({_LOCKS}) (combination|combo)",
+    "(api|secret|access|license|product|wi-?fi|wpa2?|network|private)[ _-]?key|client[ _-]secret",
+    "passwort|kennwort|contraseña|clave|senha|mot de passe|mdp|digicode|wachtwoord|hasło|heslo",
+    "lösenord(et)?|passord|adgangskode|salasana|jelszó|parola|şifrem?|kata sandi|mật khẩu",
+    "пароль|密码|验证码|パスワード|暗証番号|비밀번호[는가]?|كلمة (المرور|السر)",
+    "(set|smtp|db|admin|user|new|old|root)password|my key",
+    *_UNCLEAR_CUES,
 )
+_COOKIE_HEADERS = Cues("cookie:")
+_COOKIE = re.compile(r""";? ?[\w.-]{1,64}+=([^\s\0;:"']*+)""")
+_WORD_LIST_CUES = Cues("(seed|recovery|secret|mnemonic) (phrase|words)|mnemonic")
+_WORD_LIST = re.compile(r"""(?: is| are)?[:= \n"']{1,5}((?:[a-z]{3,8} ){11,23}[a-z]{3,8})\b""")
 _SPOKEN = re.compile(
     r"(?P<verb>(?: (?:for|to|on|of) [^\s\0]{1,30}(?: [^\s\0]{1,20}){0,2}?)?"
-    r" (?:is|was|to|ist|lautet|es|est|é|è)(?: now| still)?:? |'s |[是为は] ?)| "
+    r" (?:is|was|to|ist|lautet|es|est|é|è)(?: now| still)?(?::?\n{1,2}|:? )|'s |[是为は] ?)"
+    r"""|(?P<pair>"?,?\s{1,12}"?value"?[:=] ?)"""
+    r"""|(?:["'], ?(?=["'])|["']?\]? ?(?:\(|={2,3} ?)(?=["']))| |:?\r?\n"""
 )
 _QUOTED = re.compile(r"""(["'`])([^\n\0]{1,200}?)\1(?!\w)""")
 _BARE = re.compile(r"""[^\s\0"'`<\u3000-\u9fff]{1,200}+""")
+_PHRASE = re.compile(r"([a-z]{3,12})(?: [a-z]{3,12}){2,7}(?=[\r\n]|\Z)")
 _URL_VALUE = re.compile(r"""[^\s\0"'`<>&#]{1,200}+""")
 # Only the start of a value is judged, so that a run of labels is not read over and over.
 _REST = re.compile(r"[\w+/=.~-]*+")
 _PLACEHOLDER = re.compile(
     r"[<{\[].*[>}\]]|\$[{(].*|\$[A-Z_]+|%\w+%|%s|[*xX•.#_-]+|(?i:your)[_ -].*"
     r"|[A-Z]+(?:_[A-Z]+)+|(?:my|the)[_ -](?:api.key|password|secret|token)"
-    r"|[\w-]*(?:\.\.\.|…|xxx|XXX|\*\*\*)"
+    r"|(?:string|optional|required)[ ,|].*|[\w-]*(?:\.\.\.|…|xxx|XXX|\*\*\*)"
 )
 _CODE = re.compile(r"[A-Za-z_][\w.]*[(\[].*|[a-z_]+(?:\.[A-Za-z_]+)+|[a-z]+(?:_[a-z]+)+|/.*|=.*")
 _NAMES_A_SECRET = re.compile(r"(?i)[a-z_]*(?:password|pass|pwd|token|secret|key)s?")
@@ -59,26 +92,54 @@ _DESCRIBES = re.compile(
     r"|long|strong"
 )
 _LIKE_A_PASSWORD = re.compile(r"(?=\S{6,40}\Z)(?=.*[a-z])(?=.*[0-9])(?=.*[A-Z!#$@*])[\w!#$@*]+")
+_WORD_AND_DIGITS = re.compile(r"(?=.*[^\W\d_]{4})(?=.*[0-9]{2})[^\s/]{7,40}")
+_CODE_DIGITS = re.compile(r"[#*]?[0-9-]+[#*]?")
+_OPENS_A_LOCK = re.compile("^p|otp|code|comb|[码号호]")
 _IN_URL = re.compile(r"[?&][\w.-]+=\Z")
 _NO_VALUE = frozenset(
     {"", "string", "str", "null", "none", "true", "false", "required", "optional", "redacted"}
 )
-_SENTENCE_END = re.compile(r"[.,;)]|[ \t]*+(?:[\r\n]|\Z)| and\b")
+_SENTENCE_END = re.compile(
+    r"[.,;)]|[ \t]*+(?:[\r\n]|\Z)| (?:and|but|if|so|or|btw|thanks|please|pls|why|in case)\b"
+)
 
 
 def find(text: str) -> Iterator[Finding]:
     for match in _SHAPE.finditer(text):
         start, end = match.span(match.lastindex or 0)
         secret = text[start:end].rstrip(".")
-        is_certain = not match.lastindex or match[0].startswith((":", "mysql"))
         is_token = _looks_random(secret, 8) or (match[0][1:6] == "earer" and len(secret) > 15)
-        if (is_certain or is_token) and not _PLACEHOLDER.fullmatch(secret):
+        if (is_token or not match.lastindex) and not _PLACEHOLDER.fullmatch(secret):
             yield Finding(start, start + len(secret), Kind.SECRET)
+    for match in _PLACE.finditer(text):
+        if not _PLACEHOLDER.fullmatch(match[match.lastindex][:200]):
+            yield Finding(*match.span(match.lastindex), Kind.SECRET)
+    for _, end in _COOKIE_HEADERS.find(text):
+        yield from _cookies(text, end)
+    for _, end in _WORD_LIST_CUES.find(text):
+        words = _WORD_LIST.match(text, end)
+        if words and {"the", "and", "for", "are"}.isdisjoint(words[1].split()):
+            yield Finding(*words.span(1), Kind.SECRET)
+    yield from _announced(text)
+
+
+def _cookies(text: str, at: int) -> Iterator[Finding]:
+    while cookie := _COOKIE.match(text, at):
+        at = cookie.end()
+        if _looks_random(cookie[1], 12):
+            yield Finding(*cookie.span(1), Kind.SECRET)
+
+
+def _announced(text: str) -> Iterator[Finding]:
     for start, end in _PASSWORD_CUES.find(text):
-        if gap := _SPOKEN.match(text, end):
-            cue = text[start:end].lower()
-            found = read_secret(text, gap.end(), is_clear=cue != "token", is_spoken=True)
-            if found and (gap["verb"] or _needs_no_verb(cue, text[found.start : found.end])):
+        gap = _SPOKEN.match(text, end)
+        cue = text[start:end].lower()
+        found = gap and read_secret(
+            text, gap.end(), is_clear=cue not in _UNCLEAR_CUES, is_spoken=True
+        )
+        if gap and found:
+            value = text[found.start : found.end]
+            if gap["verb"] or gap["pair"] or _needs_no_verb(cue, value):
                 yield found
 
 
@@ -96,6 +157,9 @@ def read_secret(text: str, at: int, *, is_clear: bool, is_spoken: bool = False) 
     if quoted := _QUOTED.match(text, at):
         is_found = is_secret(quoted[2], is_clear=is_clear) and not quoted[2].startswith((" ", ")"))
         return Finding(*quoted.span(2), Kind.SECRET) if is_found else None
+    phrase = _PHRASE.match(text, at) if is_clear and not is_spoken else None
+    if phrase and ORDINARY.isdisjoint(phrase[0].split()) and not _DESCRIBES.fullmatch(phrase[1]):
+        return Finding(*phrase.span(), Kind.SECRET)
     at += text[at : at + 1] in ("'", '"')
     is_in_url = _IN_URL.search(text, max(0, at - 40), at)
     bare = (_URL_VALUE if is_in_url else _BARE).match(text, at)
@@ -119,8 +183,10 @@ def read_secret(text: str, at: int, *, is_clear: bool, is_spoken: bool = False) 
 
 def _needs_no_verb(cue: str, value: str) -> bool:
     """For "password hunter2" and "PIN 4821", with only a space after the cue."""
-    is_code = value.isdigit() and (cue.startswith(("pin", "otp")) or cue.endswith("code"))
-    return is_code or _looks_random(value, 6)
+    if _CODE_DIGITS.fullmatch(value):
+        return bool(_OPENS_A_LOCK.search(cue))
+    is_mixed = _WORD_AND_DIGITS.fullmatch(value) or _LIKE_A_PASSWORD.fullmatch(value)
+    return bool(is_mixed) or _looks_random(value, 6)
 
 
 def _looks_random(value: str, min_length: int) -> bool:

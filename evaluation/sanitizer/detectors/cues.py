@@ -7,6 +7,8 @@ import re2
 
 from evaluation.sanitizer.plaintext import is_spaced_letter
 
+_EDGE = r"(?:\b|[^a-z]|^|$)"
+
 
 def any_case(pattern: str) -> Any:
     """An RE2 pattern that ignores case, prefers the longest match and has no groups."""
@@ -22,12 +24,21 @@ class Cues:
     """Alternatives in RE2 syntax, matched in any case, as whole words unless `suffixes`."""
 
     def __init__(self, *alternatives: str, suffixes: bool = False) -> None:
-        self._pattern = any_case("|".join(alternatives))
+        cue = "|".join(alternatives)
+        self._pattern = any_case(cue)
+        # Most matches of a short cue are inside words, and RE2 passes over those far more quickly.
+        self._place = any_case(rf"{'' if suffixes else _EDGE}(?:{cue}){_EDGE}")
         self._suffixes = suffixes
 
     def find(self, text: str) -> Iterator[tuple[int, int]]:
-        for match in self._pattern.finditer(text):
-            start, end = match.span()
+        # Given a `str`, RE2 would encode all of it again for each search.
+        encoded = text.encode()
+        done = end = 0
+        while place := self._place.search(encoded, done):
+            first, last = self._pattern.search(encoded, place.start()).span()
+            start = end + len(encoded[done:first].decode())
+            end = start + len(encoded[first:last].decode())
+            done = last
             # RE2's own \b knows only ASCII.
             if not (_splits_word(text, end) or (_splits_word(text, start) and not self._suffixes)):
                 yield start, end

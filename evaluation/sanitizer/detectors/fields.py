@@ -10,16 +10,18 @@ from evaluation.sanitizer.detectors.credentials import is_secret
 from evaluation.sanitizer.detectors.cues import Cues
 from evaluation.sanitizer.detectors.forms import cue_of_role, is_address
 from evaluation.sanitizer.detectors.labels import Label, is_role, meaning_of, words_of_label
-from evaluation.sanitizer.detectors.names import Cue, read_name
+from evaluation.sanitizer.detectors.names import Cue, is_famous, read_name
 from evaluation.sanitizer.detectors.tables import cells
 from evaluation.sanitizer.findings import Finding, Kind
 from evaluation.sanitizer.pieces import Place
 from evaluation.sanitizer.plaintext import LETTER, UNSPACED, digits_of, fold
-from evaluation.sanitizer.vocabulary import GIVEN_NAMES, ORDINARY, THINGS
+from evaluation.sanitizer.vocabulary import GIVEN_NAMES, NAMES_THAT_ARE_WORDS, ORDINARY, THINGS
 
 # Under these keys, a value takes its meaning from the key of the object around it.
 _PARTS = re.compile(r"value|number|text|raw|formatted|full|first|middle|last|given|family|line_?\d")
 _NAMING_KEYS = ("name", "key", "field", "label")
+_NAME_KEYS = ("first_name", "firstName", "last_name", "lastName")
+_PUBLIC_ROLES = ("author", "character")
 _PERSONAL_KEYS = (
     "email",
     "phone",
@@ -38,6 +40,8 @@ _ONLY_A_NAME = re.compile(rf"(?:(?:{LETTER}|[{UNSPACED}]){{1,30}}+[ .,'_-]{{0,2}
 _ASSIGNED = re.compile(
     r"""["'*]{0,2} ?[:=]\*{0,2} ?(?:"([^"\n\0]*+)|'([^'\n\0]*+)|([^\n\0,;&{}\[\]"=:]++))"""
 )
+# A prompt's template says what belongs in a field.
+_DESCRIBES_AN_ADDRESS = re.compile(r"(?i)<|string\b|(?:the |full )*+(?:street|address)\b")
 _MAX_DEPTH = 32
 
 
@@ -117,6 +121,9 @@ def _label(place: Place) -> Label | None:
         label = meaning_of(outer.key)
         is_part = place.key not in ("value", "text")
         return label and Label(label.kind, label.is_clear or is_part)
+    is_public = place.key in _NAME_KEYS and outer and outer.key.removesuffix("s") in _PUBLIC_ROLES
+    if is_public and is_famous(" ".join(members[key] for key in _NAME_KEYS if key in members)):
+        return None
     is_name = _bare(place.key) in ("name", "displayname")
     if is_name and outer and is_role(owner := words_of_label(outer.key)):
         return Label(Kind.NAME, is_clear=owner[-1] not in _ALSO_THINGS)
@@ -140,12 +147,13 @@ def _fits(label: Label, value: str) -> bool:
     match label.kind:
         case Kind.NAME:
             words = re.split("[ _]", fold(value))
-            return words[0] in GIVEN_NAMES or not all(word in ORDINARY for word in words)
+            is_known = words[0] in GIVEN_NAMES or words[0] in NAMES_THAT_ARE_WORDS
+            return is_known or not all(word in ORDINARY for word in words)
         case Kind.SECRET:
             return is_secret(value, is_clear=label.is_clear)
         case Kind.ADDRESS:
             is_street = label.is_clear and " " in value and not any(addresses.find(value))
-            return is_street or is_address(value)
+            return (is_street and not _DESCRIBES_AN_ADDRESS.match(value)) or is_address(value)
         case Kind.PHONE:
             return len(value) <= 40 and len(digits_of(value)) >= 6
     return len(value) <= 40 and len(digits_of(value)) >= (2 if label.kind is Kind.POSTCODE else 3)

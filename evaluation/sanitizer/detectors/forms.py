@@ -34,6 +34,9 @@ _SPEAKERS = (
     "owner", "manager", "seller", "buyer", "sender", "receiver", "contact", "partner", "worker",
     "courier", "attention", "signature", "member", "candidate", "reporter", "subscriber",
 )  # fmt: skip
+_LABEL_OF_A_THING = re.compile(
+    r"[^\0]{1,80}?\b(?:sku|isbn|author|version|brand|genre):", re.IGNORECASE
+)
 _QUOTE = re.compile(r"""\[?["']?""")
 _NEXT_NAME = re.compile(r", ?|/| (?:and|&) ")
 _LINE = re.compile(
@@ -98,6 +101,8 @@ def _names(text: str, at: int, label: Label, written: str) -> Iterator[Finding]:
         cue = cue_of_role(words)
     elif len(words) > 1:
         cue = Cue.WEAK
+    elif _LABEL_OF_A_THING.match(text, at):
+        cue = Cue.FAINT
     else:
         cue = Cue.LIKELY if written.strip()[0].isupper() else Cue.FAINT
     found = read_name(text, at, cue)

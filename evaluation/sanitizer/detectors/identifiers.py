@@ -17,7 +17,7 @@ from evaluation.sanitizer.plaintext import digits_of
 
 _CARD = re.compile(
     r"[2-6](?<![0-9A-Za-z][2-6])(?<![0-9]\.[2-6])[0-9]{3}"
-    r"(?:[0-9]{9,15}|(?P<gap>[ .-]|  | - )"
+    r"(?:[0-9]{9,15}|[0-9]{4} [0-9]{8}|(?P<gap>[ ./_\n-]|  | - )"
     r"(?:[0-9]{4}(?P=gap)[0-9]{4}(?P=gap)[0-9]{4}(?P<extra>(?P=gap)[0-9]{3})?"
     r"|[0-9]{6}(?P=gap)[0-9]{4,5}))(?![0-9])"
 )
@@ -40,6 +40,7 @@ _LAYOUTS: dict[str, _Check] = {
     r"\d{8}-?[A-Z]": dni.is_valid,  # Spain
     r"[XYZ]-?\d{7}-?[A-Z]": nie.is_valid,
     r"[A-Z]{6}\d\d[A-Z]\d\d[A-Z]\d{3}[A-Z]": bool,  # Italy
+    r"[12] \d\d [01]\d \d[\dAB] \d{3} \d{3} \d\d": bool,
     r"[12] ?\d\d ?\d\d ?\d[\dAB] ?\d{3} ?\d{3} ?\d\d": nir.is_valid,  # France
     r"756\.\d{4}\.\d{4}\.\d\d|\d\d\.\d\d\.\d\d-\d{3}\.\d\d": bool,  # Switzerland, Belgium
     rf"(?:19|20)?{_DATE}-\d{{4}}": lambda number: luhn.is_valid(digits_of(number)[-10:]),  # Sweden
@@ -48,6 +49,7 @@ _LAYOUTS: dict[str, _Check] = {
     r"[A-Z]{3}P[A-Z]\d{4}[A-Z]": bool,
     rf"[1-8]\d{{5}}(?:19|20){_DATE}\d{{3}}[\dX]": mod_11_2.is_valid,  # China
     rf"{_DATE}-(?:[1-4]\d{{6}}|\d\d-\d{{4}})": bool,  # South Korea, Malaysia
+    r"\d-\d{4}-\d{5}-\d\d-\d|\d{3}-\d{3}-\d{3} \d\d": bool,  # Thailand, Russia
     r"[STFG]\d{7}[A-Z]": bool,  # Singapore
     r"\d{5}-\d{7}-\d|784-\d{4}-\d{7}-\d": bool,  # Pakistan, the Emirates
 }
@@ -68,6 +70,14 @@ _ID_CUES = Cues(
     "paspoort|paszport|pasaport|passnummer|carte d'identité|carta d'identità|dowód osobisty|cnh",
     "(my|our) (ein|tin)|[et]in:|utr",
     "personal (id|number|code)|licen[cs]e (number|no)|dl|rfc:|nss",
+    "sécu|insee|(sozial|renten)?versicherungsnummer|sv-?(nr|nummer)|rijksregisternummer|nip|egn",
+    "jmbg|amka|afm|cccd|cmnd|npwp|kra pin|philhealth|sss|umid|ine|kimlik|nuit|ghana card|cnpj",
+    "seguridad social|seguro social|contribuinte|tessera sanitaria|isikukood|asmens kodas|hetu",
+    "medicaid|mrn|medical record|health card|ohip|alien (registration )?number|a-number|brp",
+    "(residence|work) permit|ss ?#|ss no|my ni|my pan|my ic|ic (number|no)|nid|civil id|qid",
+    "תעודת זהות|رقم الهوية|الرقم القومي|บัตรประชาชน|आधार|іпн",
+    "bsb|(checking|savings) account|account ?#|acc (number|no)|numéro de compte|rib|cbu",
+    "número de cuenta|rekening|konto",
     "паспорт|снилс|инн|身份证|护照|マイナンバー|주민등록번호",
     "iban|acct|a/c|bank account|account (number|no)|routing( number)?|sort code|kontonummer|clabe",
 )

@@ -28,6 +28,8 @@ _OPENINGS = {
         "我叫|我的名字[是叫]|私の名前は|[제내] 이름은",
     ),
     Cue.LIKELY: Cues(
+        "(first|last|family|given|middle|full) name|surname",
+        "(account|lease|order|policy|tenancy|table)( is|'s| should be| was)? under",
         "i'm|i am|call me|i go by|you can call me|myself|under the name( of)?|in the name of",
         rf"({_GREETINGS})( there| all| team| everyone)?[,!. -]* "
         "(this is|it'?s|im|soy|sou [oa]|sono|je suis|c'est|ich bin|hier ist)",
@@ -41,7 +43,8 @@ _OPENINGS = {
         "(booking|reservation|booked|registered) (is )?(under|for)",
     ),
     Cue.FAINT: Cues(
-        rf"it'?s|im|{_GREETINGS}|(my|our|the) ({_RELATIVES})( is)?|named|ask for|name is"
+        rf"it'?s|im|{_GREETINGS}|(my|our|the) ({_RELATIVES})( is)?|named|ask for|name is",
+        "tenant|resident|patient|customer|client|guest|applicant|caller|passenger|employee",
     ),
 }
 _CLOSINGS = Cues(
@@ -55,10 +58,14 @@ _CLOSINGS = Cues(
     "saygılarımla|с уважением",
 )
 _AFTER_OPENING = re.compile(r"[ ,:]{0,3}[\"'*]{0,2}")
-_AFTER_CLOSING = re.compile(r"(?P<mark>[,!.]{0,3}) {0,2}(?P<line>[\r\n]{1,6} {0,8})?(?:[-—~]+ ?)?")
+_AFTER_CLOSING = re.compile(
+    r"(?P<mark>[,!.]{0,3}) {0,2}(?P<line>[\r\n]{1,6} {0,8})?(?:[-—~]{1,3} ?)?"
+)
 _SIGNATURE_END = re.compile(r" *+(?:[\r\n,|(<]|[.!]? *+(?:[\r\n]|\Z)|- |xx?\b|\+?\d)")
 _DASH_SIGNATURE = re.compile(
-    r"[-—~](?<=[\n.!?] .|.\n.)(?<!\"..)-? ?(?=[^\n]{2,40}(?:\n\0|\Z))", re.S
+    r"[-—~](?<=[\n.!?] .|.\n.)(?<!\"..)-? ?(?=[^\n]{2,40}(?:\n\0|\Z|\n+Sent from))"
+    r"|-(?<=\n-)- ?\n",
+    re.S,
 )
 _SPEAKER_CUES = Cues(" here| speaking|と申します|といいます")
 _SPEAKER = re.compile(
@@ -68,11 +75,14 @@ _SPEAKER = re.compile(
 _SALUTATION_END = re.compile(r"[,:!\r\n]| and | - ")
 # Any short line that ends in a comma, or an empty one, may stand before a signature.
 _LAST_LINES = re.compile(r"\n(?:(?<=,\n)|(?<=,\r\n)|\r?\n)(?=[^\n\0]{2,40}\s{0,4}(?:\0|\Z))")
+_BEFORE_A_TITLE = re.compile(r"""(?:["'*_]|[a-z](?<!Hi|lo|ey) )\Z""")
+_MAILBOX = re.compile(r"<(?<=[^\W\d] <|\" <)[\w.+-]{1,64}+@")
+_DISPLAY_NAME = re.compile(rf"(?<![\w'-])(?:(?![a-z]){LETTER}[\w'.-]{{0,24}}+\"? ){{1,4}}\Z")
 _FROM_A_PLACE = re.compile(r",? (?:from|with|calling|speaking|here|again)\b")
 
 
 def find(text: str) -> Iterator[Finding]:
-    for found in (*_introduced(text), *_signed(text), *_speaking(text)):
+    for found in (*_introduced(text), *_signed(text), *_speaking(text), *_mailing(text)):
         if found and not is_famous(text[found.start : found.end]):
             yield found
 
@@ -82,16 +92,25 @@ def _introduced(text: str) -> Iterator[Finding | None]:
         for start, end in openings.find(text):
             opening = text[start:end]
             gap = _AFTER_OPENING.match(text, end)
-            # "My Name Is Red" and "I Am Malala" are titles.
-            if not gap or (opening.istitle() and " " in opening and opening.isascii()):
+            if not gap:
                 continue
-            if opening.lower() == "dear":
+            if opening.istitle() and " " in opening and opening.isascii():
+                yield _unless_a_title(text, start, gap.end())
+            elif opening.lower() == "dear":
                 found = read_name(text, gap.end(), Cue.LIKELY)
                 yield found if found and _SALUTATION_END.match(text, found.end) else None
             elif opening.lower() in ("this is", "it's"):
                 yield _caller(text, gap.end())
             elif opening.lower() != "my name" or ":" in gap[0]:
                 yield read_name(text, gap.end(), cue)
+
+
+def _unless_a_title(text: str, start: int, at: int) -> Finding | None:
+    """Tells "My Name Is Lucy Barton", the book, from someone who capitalizes every word."""
+    if _BEFORE_A_TITLE.search(text, max(0, start - 3), start):
+        return None
+    found = read_name(text, at, Cue.FAINT)
+    return None if found and text.startswith(" by ", found.end) else found
 
 
 def _caller(text: str, at: int) -> Finding | None:
@@ -106,7 +125,7 @@ def _signed(text: str) -> Iterator[Finding]:
     for start, end in _CLOSINGS.find(text):
         gap = _AFTER_CLOSING.match(text, end)
         if gap and gap[0]:
-            is_set_off = gap["mark"] == "," or gap["line"]
+            is_set_off = gap["mark"] == "," or gap["line"] or gap[0].startswith((" -", " —"))
             if not is_set_off and text[start:end].lower() in ("love", "best"):
                 continue
             found = read_name(text, gap.end(), Cue.LIKELY if is_set_off else Cue.FAINT)
@@ -118,9 +137,17 @@ def _signed(text: str) -> Iterator[Finding]:
             yield found
     for dash in _DASH_SIGNATURE.finditer(text):
         is_list = "\n-" in text[max(0, dash.start() - 80) : max(0, dash.start() - 1)]
-        found = None if is_list else read_name(text, dash.end(), Cue.FAINT)
+        cue = Cue.WEAK if dash[0].endswith("\n") else Cue.FAINT
+        found = None if is_list else read_name(text, dash.end(), cue)
         if found and _SIGNATURE_END.match(text, found.end):
             yield found
+
+
+def _mailing(text: str) -> Iterator[Finding | None]:
+    """The name that stands before an address in angle brackets."""
+    for mailbox in _MAILBOX.finditer(text):
+        if shown := _DISPLAY_NAME.search(text, max(0, mailbox.start() - 80), mailbox.start()):
+            yield read_name(text, shown.start(), Cue.WEAK)
 
 
 def _speaking(text: str) -> Iterator[Finding | None]:

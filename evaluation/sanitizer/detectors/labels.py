@@ -23,28 +23,34 @@ _CLEAR = {
     " sobrenome nomecompleto voornaam achternaam nazwisko imie adsoyad фио имя фамилия 姓名 氏名"
     " お名前 名前 联系人 收件人 이름 성명 الاسم",
     Kind.PHONE: "phone telephone tel mobile cell cellphone mob fax whatsapp msisdn landline"
-    " contactnumber contactno callbacknumber telefon telefono telefone telefoon celular movil"
-    " telefonnummer телефон 电话 手机 電話 電話番号 전화번호",
+    " contactnumber contactno callback callbacknumber telefon telefono telefone telefoon celular"
+    " movil telefonnummer телефон 电话 手机 電話 電話番号 전화번호",
     Kind.CARD: "cardnumber cardno ccnumber ccnum creditcard debitcard cvv cvc securitycode",
-    Kind.ID: "ssn socialsecurity nationalid nationalinsurance nino passport taxid taxpayerid"
-    " driverslicense driverlicense drivinglicence driverslicence idnumber idcard governmentid"
-    " aadhaar cpf dni nie curp pesel bsn personnummer nric codicefiscale nhsnumber iban"
-    " bankaccount accountnumber routingnumber sortcode",
+    Kind.ID: "ssn socialsecurity nationalid nationalinsurance socialinsurance licensenumber"
+    " licencenumber nino passport taxid taxpayerid driverslicense driverlicense drivinglicence"
+    " driverslicence idnumber idcard governmentid aadhaar cpf dni nie curp pesel bsn personnummer"
+    " nric codicefiscale nhsnumber iban taxnumber medicare medicalrecordnumber mrn documentnumber"
+    " identitynumber bsb clabe bankaccount accountnumber routingnumber sortcode",
     Kind.SECRET: "password passwd passphrase passcode pwd apikey apisecret secretkey clientsecret"
     " accesskey privatekey accesstoken refreshtoken authtoken apitoken idtoken bearertoken"
     " sessiontoken authorizationtoken accountkey signingkey encryptionkey licensekey otp pincode"
-    " pin dbpass smtppass mailpass adminpass userpass"
-    " verificationcode recoverycode seedphrase recoveryphrase securityanswer passwordhash passwort"
-    " kennwort contrasena senha motdepasse wachtwoord пароль 密码 パスワード 비밀번호",
+    " pin pw dbpass smtppass mailpass adminpass userpass doorcode gatecode entrycode accesscode"
+    " alarmcode lockboxcode keysafecode backupcode psk mnemonic webhooksecret appsecret jwtsecret"
+    " signingsecret consumersecret totpsecret sifre losenord salasana passord adgangskode heslo"
+    " jelszo katasandi matkhau verificationcode recoverycode seedphrase recoveryphrase"
+    " securityanswer passwordhash passwort kennwort contrasena senha motdepasse wachtwoord пароль"
+    " 密码 パスワード 비밀번호",
     Kind.ADDRESS: "street streetaddress addressline streetname homeaddress shippingaddress"
-    " billingaddress deliveryaddress mailingaddress postaladdress strasse anschrift",
+    " billingaddress deliveryaddress mailingaddress postaladdress strasse anschrift lieferadresse"
+    " rechnungsadresse domicilio alamat",
     Kind.POSTCODE: "postcode postalcode zipcode zip plz",
 }
 _UNCLEAR = {
     Kind.NAME: "name nom nombre nome naam namn navn",
-    Kind.SECRET: "secret token pass pw auth authorization credential credentials cookie"
-    " session sessionid key signature sig",
-    Kind.ADDRESS: "address addr adresse direccion indirizzo endereco adres адрес 地址 住所 주소",
+    Kind.SECRET: "secret token pass auth authorization credential credentials cookie session"
+    " sessionid sessid phpsessid jsessionid sid csrftoken jwt bearer key signature sig",
+    Kind.ADDRESS: "address addr adresse direccion indirizzo endereco adres adress osoite адрес"
+    " 地址 住所 주소",
 }
 _LABELS = {
     fold(ending): Label(kind, table is _CLEAR)

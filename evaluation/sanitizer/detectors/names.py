@@ -53,7 +53,7 @@ def read_name(text: str, at: int, cue: Cue) -> Finding | None:
         return Finding(*unspaced.span(), Kind.NAME)
     title = _TITLE.match(text, at)
     start = title.end() if title else at
-    words, end = _read_words(text, start)
+    words, end = _read_words(text, start, cue)
     if not words:
         return None
     if start > at and cue is Cue.WEAK:
@@ -82,7 +82,7 @@ def is_famous(name: str) -> bool:
     return fold(name) in FAMOUS
 
 
-def _read_words(text: str, start: int) -> tuple[list[str], int]:
+def _read_words(text: str, start: int, cue: Cue) -> tuple[list[str], int]:
     words: list[str] = []
     end = at = start
     for _ in range(_MAX_WORDS):
@@ -92,7 +92,7 @@ def _read_words(text: str, start: int) -> tuple[list[str], int]:
         word, at = match[0].removesuffix("'s"), match.end()
         is_initial = len(word) == 1 and word.isupper() and text[at : at + 1] == "."
         if not (words and word in PARTICLES):
-            if not is_initial and not _continues(words, word, text[at : at + 1]):
+            if not is_initial and not _continues(words, word, text[at : at + 1], cue):
                 break
             words.append(word)
             end = match.start() + len(word)
@@ -105,12 +105,17 @@ def _read_words(text: str, start: int) -> tuple[list[str], int]:
     return words, end
 
 
-def _continues(words: list[str], word: str, following: str) -> bool:
+def _continues(words: list[str], word: str, following: str, cue: Cue) -> bool:
     if words and following == ":":
         return False  # The next label on the line.
     if len(word) == 1 and word.isupper():
         return word not in "AIЯ"
-    if fold(word) in ORDINARY:
+    folded = fold(word)
+    if folded in ORDINARY:
+        if folded in NAMES_THAT_ARE_WORDS:
+            return word.istitle() and (bool(words) or cue is Cue.CLEAR or folded in GIVEN_NAMES)
+        if folded in GIVEN_NAMES:
+            return word.istitle() or not words
         return bool(words) and words[0].istitle() and word in ("An", "Do", "He", "So", "To", "My")
     if not words or not words[0].islower():
         is_capital = not word[0].islower() or word.startswith(("al-", "el-", "d'"))

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from ipaddress import ip_address
 
+from evaluation.sanitizer.detectors.cues import any_case
 from evaluation.sanitizer.findings import Finding, Kind
 from evaluation.sanitizer.plaintext import UNSPACED
 
@@ -13,11 +14,16 @@ _DOMAIN = re.compile(rf"@(?:(?:{_ALNUM}|-){{1,63}}+\.){{1,8}}(?P<top>[^\W\d_{UNS
 _MAILBOX = re.compile(rf"(?:[^\W{UNSPACED}]|[+-]|[.'%](?=\w))++|\w++")
 _URL_PASSWORD = re.compile(r"""://[^\s:/@"']*+:[^\s/"']++\Z""")
 _FILE_TYPES = frozenset({"png", "jpg", "jpeg", "gif", "svg", "webp", "js", "css", "service"})
-_SPELLED_AT = re.compile(r"[\[({](?:at|AT|@)[\])}]| dot | DOT ")
+# After these, a mailbox is recognized however loosely it was typed.
+_PROVIDER = "(?:gmail|googlemail|hotmail|outlook|yahoo|icloud|protonmail|aol|gmx)"
+_SPELLED_AT = any_case(rf"[\[({{](at|@)[\])}}]| dot | @|@ |(@| at ){_PROVIDER}")
 _DOT = r"(?: ?[\[({](?:dot|\.)[\])}] ?| dot )"
 _SPELLED = re.compile(
     rf"(?<![\w.+-])[\w.+-]{{1,64}}+(?:{_DOT}[\w-]{{1,30}}+){{0,3}}"
     rf"(?: ?[\[({{](?:at|@)[\])}}] ?(?:[\w-]{{1,40}}+(?:\.|{_DOT})){{1,4}}[a-z]{{2,10}}"
+    rf"|(?: @ |@ )(?:[\w-]{{2,40}}+\.){{1,3}}(?:com|org|net|edu|uk|de|fr)"
+    rf"|(?:@|(?<=[0-9]) ?(?:@|at ) ?| @(?={_PROVIDER}\.)){_PROVIDER}"
+    r"(?:,com|(?:\.[a-z]{2,3}){1,2})?"
     rf"| at (?:[\w-]{{1,40}}+{_DOT}){{1,3}}(?:com|org|net|edu|gov|io|[a-z]{{2}}))\b",
     re.IGNORECASE,
 )

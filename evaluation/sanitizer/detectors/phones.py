@@ -23,6 +23,8 @@ _BEFORE = Cues(
     "ll[aá]m(a|ar|ame|enme)|lig(ue|ar|a)|portable|joindre|joignable|appele[rz]|rappele[rz]|handy",
     "(handy|ruf)nummer|erreich(en|bar)|anrufen|chiama(mi|re)|bel|mobiel|mobil|zadzwoń|hubungi|hp",
     "(mi|meu|mon|mio) n[uú]m[eé]ro|m(eine|ijn|itt) nummer|numaram|тел(ефон)?|звоните",
+    "wa\\.me|zalo|wa|whats|zap|sđt|điện thoại|puh(elin)?|ring mig|zelle|facetime",
+    "(this|that|other|good) number|get (me|us) (on|at)",
     "мой номер|для связи",
     "电话|手机|電話|携帯|전화|연락처|휴대폰|هاتف|رقمي|جوال|फ़?ोन",
 )

@@ -16,7 +16,7 @@ TARGETS = {
 
 @pytest.fixture(scope="module")
 def result():
-    texts = read_texts("tuning") + read_texts("fresh")
+    texts = read_texts("tuning") + read_texts("free_text")
     assert len(set(texts)) >= 300
     return score(Sanitizer(), texts)
 
