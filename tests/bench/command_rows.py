@@ -8,12 +8,14 @@ import statistics
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from itertools import cycle, islice
 from pathlib import Path
 
 import httpx
 
 from evaluation.suites.suite import load_suite
+from gateway.admin.console.handlers import PAGES
 from tests.bench.processes import GATEWAY_CORE, BenchError, on_core, settle
 from tests.bench.session import Figure, bounded
 from tests.bench.stores import CANDIDATE, copy_of_store
@@ -23,9 +25,10 @@ from tests.support.suites import FIXTURES
 _S = "{:.2f} s"
 _UNDERSTUDY = Path(sys.executable).with_name("understudy")
 _GATE = f"gate books {CANDIDATE} --report-only"
+_REPLAY = ("eval", "suite.yaml", "--replay", "recording.jsonl")
 _COMMANDS = ("status", "status --last month", _GATE, "history", "samples list", "check")
 _UNDER_A_SECOND = ("status", "gate", "/")
-_MOST_PAGES = 40
+_LINKS_PER_PAGE = 6
 
 
 def store(session):
@@ -38,10 +41,15 @@ def store(session):
         yield Figure(
             figure.work, ours, "", *target, values={"big": big_s, "small": small.get(work)}
         )
+    if unreached := [page for page in PAGES if page not in big]:
+        yield Figure("Pages that no link led to, and so were not timed", ", ".join(unreached))
 
 
 def _time_everything(session, requests):
     folder = copy_of_store(session.scratch / f"store-{requests}", requests, requests // 10)
+    # One saved run, for the console to show.
+    suite = _enlarged_suite(folder / "triage", requests // 100)
+    _command_s(1, suite, *_REPLAY, "--save-baseline", "--policy", "../understudy.yaml")
     times_s = {line: _command_s(session.rounds, folder, *line.split()) for line in _COMMANDS}
     with on_core(GATEWAY_CORE):
         gateway = Gateway(folder, ["--no-evaluator"], {})
@@ -53,32 +61,33 @@ def _time_everything(session, requests):
 
 
 def _pages_s(admin_url, rounds):
-    """Follows the console's links, and gives the slowest load of each kind of page, since the
-    quicker ones may have come from a cache."""
-    times_s, waiting = {}, ["/", "/metrics"]
+    """Follows the console's links, and gives each page's slowest load, since the quicker ones may
+    have come from a cache."""
+    times_s, waiting, seen = defaultdict(list), ["/", "/metrics"], set()
     headers = {"authorization": f"Bearer {ADMIN_TOKEN}"}
     with httpx.Client(base_url=admin_url, headers=headers, timeout=60) as client:
-        while waiting and len(times_s) < _MOST_PAGES:
-            path = waiting.pop(0)
-            if (kind := re.sub(r"(?<=[/=])[0-9a-f]*[0-9][0-9a-f]*\b", "N", path)) in times_s:
+        while waiting:
+            link = waiting.pop(0)
+            page = link.partition("?")[0]
+            if link in seen or len(times_s[page]) >= _LINKS_PER_PAGE * rounds:
                 continue
-            replies = [client.get(path) for _ in range(rounds)]
+            seen.add(link)
+            replies = [client.get(link) for _ in range(rounds)]
             if wrong := [each.status_code for each in replies if each.status_code != 200]:
-                raise BenchError(f"the console answered {wrong[0]} for {path}")
-            times_s[kind] = max(each.elapsed.total_seconds() for each in replies)
+                raise BenchError(f"the console answered {wrong[0]} for {link}")
+            times_s[page] += [each.elapsed.total_seconds() for each in replies]
             waiting += map(html.unescape, re.findall(r'<a [^>]*href="(/[^"#]*)', replies[0].text))
-    return times_s
+    return {page: max(each) for page, each in times_s.items()}
 
 
 def replay(session):
     cases = 500 if session.is_quick else 10_000
     folder = _enlarged_suite(session.scratch / "triage", cases)
-    command = ["eval", "suite.yaml", "--replay", "recording.jsonl"]
-    _command_s(1, folder, *command, "--save-baseline")
-    took_s = _command_s(session.rounds, folder, *command)
+    _command_s(1, folder, *_REPLAY, "--save-baseline")
+    took_s = _command_s(session.rounds, folder, *_REPLAY)
     yield bounded(f"`eval --replay`, {cases:,} cases", took_s, _S, under=10)
     reports = ["--json", "--markdown", "report.md", "--junit", "report.xml"]
-    yield bounded("… with every report", _command_s(1, folder, *command, *reports), _S, under=10)
+    yield bounded("… with every report", _command_s(1, folder, *_REPLAY, *reports), _S, under=10)
 
 
 def _enlarged_suite(folder, count):

@@ -93,7 +93,7 @@ def callers(session):
         canned_upstream(session.scratch, delay_s=1) as upstream,
         session.gateways(upstream, NGINX, PORTKEY) as targets,
     ):
-        runs = session.take_turns(targets, Load(callers=1000), 10)
+        runs = session.take_turns(targets, Load(callers=1000), 8)
     work = "1,000 callers, 1 s upstream"
     rates, times_ms = medians(runs, lambda run: run.per_s), medians(runs, lambda run: run.p99_ms)
     needs = {NGINX: lambda us, peer: us >= 0.9 * peer}
@@ -123,7 +123,8 @@ def large(session):
         session.gateways(upstream, NGINX, PORTKEY, LITELLM) as targets,
     ):
         for label, size_bytes in (("100 KB", 10**5), ("1 MB", 10**6)):
-            runs = session.take_turns(targets, Load(callers=8, size_bytes=size_bytes), 2, warm_s=1)
+            load = Load(callers=8, size_bytes=size_bytes)
+            runs = session.take_turns(targets, load, 2, warm_s=0 if ours_ms else 1)
             # One sampled request can cost as much as a whole run, and a median would hide it.
             costs_ms = {
                 name: sum(run.cpu_s.total() for run in each)
@@ -190,7 +191,7 @@ def tail(session):
         runs, calls = {each.name: [] for each in targets}, {each.name: 0 for each in targets}
         for _, target in product(range(session.rounds), targets):
             before = upstream.total_calls
-            runs[target.name].append(run_load(target, load, session.seconds(6)))
+            runs[target.name].append(run_load(target, load, session.seconds(5)))
             calls[target.name] += upstream.total_calls - before
     yield compared(
         "Slow primary with 3% stalls, p99",

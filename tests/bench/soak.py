@@ -68,7 +68,7 @@ class Soak:
         self.gateway, self.upstream = gateway, upstream
         self.main = gateway.processes()[0]
         self.tally, self.draw = callers.Tally(), Random(1)
-        self.reloads = 0
+        self.reloads = self.pairs_at_kill = 0
 
     async def run_round(self, number, until_sent):
         async def caller(client):
@@ -83,8 +83,6 @@ class Soak:
             )
 
     def _disturb(self, number):
-        if number == 1:
-            family(self.main)["evaluator"].kill()
         if number in (2, 4):
             with closing(sqlite3.connect(self.gateway.folder / "understudy.db", timeout=30)) as db:
                 db.execute("BEGIN EXCLUSIVE")
@@ -92,6 +90,10 @@ class Soak:
         self._reload({"broken": {"primary": number}}, "refused", number)
         for _ in range(2):
             self.apply(routes(251 + self.reloads))
+        if number == 1:
+            _wait(lambda: self.gateway.metric("shadow_pairs_total"), 15)
+            self.pairs_at_kill = self.gateway.metric("shadow_pairs_total")
+            family(self.main)["evaluator"].kill()
 
     def apply(self, new_routes):
         self.reloads += 1
@@ -160,7 +162,7 @@ def count_checks(soak):
     ):
         yield name, counted, seen, seen
     yield "store_failures_total, from the lock", metric("store_failures_total"), 1, None
-    yield "shadow_pairs_total", metric("shadow_pairs_total"), 1, tally.sent
+    yield "Pairs scored after the kill", metric("shadow_pairs_total") - soak.pairs_at_kill, 1, None
 
 
 def growth_checks(early, last, drained):

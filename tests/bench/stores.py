@@ -6,6 +6,7 @@ import random
 import shutil
 import sys
 import time
+from contextlib import redirect_stdout
 from pathlib import Path
 
 from evaluation import store as store_package
@@ -39,7 +40,9 @@ def copy_of_store(folder, requests, pairs):
         print(f"Building a store of {requests:,} requests in {cached}", file=sys.stderr)
         shutil.rmtree(cached, ignore_errors=True)
         cached.mkdir(parents=True)
-        _build(cached, requests, pairs)
+        # The watch logs to standard output, where the table goes.
+        with redirect_stdout(sys.stderr):
+            _build(cached, requests, pairs)
         stamp.touch()
     return shutil.copytree(cached, folder)
 
