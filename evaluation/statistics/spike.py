@@ -12,12 +12,15 @@ from enum import StrEnum
 from msgspec import Struct, field
 
 from evaluation.statistics.cusum import weigh
+from evaluation.statistics.stragglers import Stragglers
 from evaluation.statistics.summaries import wilson_interval
 
 _MILD_ODDS = 3.0
 _STEEP_ODDS = 25.0
 _FIRE_EVIDENCE = 60_000.0
 _CLEAR_EVIDENCE = 10_000.0
+# A burst within this many times the normal is no spike, whatever its tail looks like.
+_LEAST_RISE = 1.3
 # Recovery is judged against the spike's own odds, but a fall from total to bad is not one.
 _MOST_RECOVERY_ODDS = 10.0
 # Past this volume the evidence asked for grows with it. Otherwise a false alert in 100,000
@@ -62,6 +65,7 @@ class SpikeDetector(Struct):
     recovery: float = 1.0
     requests_per_day: float = 0.0
     last_at: float = 0.0
+    stragglers: Stragglers = field(default_factory=Stragglers)
     # The requests and users whose latest answer was empty, oldest first.
     empty_requests: dict[str, None] = {}
     empty_users: dict[str, None] = {}
@@ -90,15 +94,19 @@ class SpikeDetector(Struct):
             return None
         self.suspect.empty += empty
         self.suspect.of += 1
+        self.stragglers.observe(empty, at)
         rate = max(self.learned_rate if normal_rate is None else normal_rate, _LEAST_RATE)
         return self._seek_recovery(empty, rate) if self.firing else self._seek_spike(empty, rate)
 
     def _seek_spike(self, empty: bool, rate: float) -> Change | None:
         self.mild = weigh(self.mild, empty, rate, _MILD_ODDS)
         self.steep = weigh(self.steep, empty, rate, _STEEP_ODDS)
+        is_proven = empty and self._suffices(max(self.mild, self.steep) / _FIRE_EVIDENCE)
+        if is_proven and self.stragglers.explain(_LEAST_RISE * rate):
+            self.mild = self.steep = 1.0
         if self.mild == self.steep == 1.0:
             self._learn()
-        elif empty and self._suffices(max(self.mild, self.steep) / _FIRE_EVIDENCE):
+        elif is_proven:
             self.firing = True
             # A lull in this fault may clear the alert, and what follows must not be learned.
             if self.learned.of >= _LEAST_LEARNED:

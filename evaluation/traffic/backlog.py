@@ -10,6 +10,7 @@ from operator import attrgetter
 
 import msgspec
 import sqlalchemy as sa
+from msgspec.structs import replace
 
 from evaluation.traffic.observation import Observation
 from evaluation.traffic.tables import backlog
@@ -21,6 +22,7 @@ _KEEP_S = 86_400
 _SLOT_S = 0.25
 # One take, so that an evaluator that is catching up holds no lock for long.
 FULL_TAKE = 2000
+_FULL_PEEK = 300
 
 _decode = msgspec.msgpack.Decoder(list[Observation]).decode
 
@@ -47,22 +49,46 @@ def waiting_routes(db: sa.Connection) -> set[str]:
 
 def take(db: sa.Connection, route: str, arrived_by: float) -> list[Observation]:
     """Removes what it returns. A cursor would miss rows that PostgreSQL commits out of order."""
+    if not (ids := _oldest(db, route, arrived_by, FULL_TAKE)):
+        return []
+    taken = backlog.delete().where(backlog.c.id.in_(ids)).returning(backlog.c.observations)
+    return _in_order(db.scalars(taken))
+
+
+def peek(db: sa.Connection, route: str, arrived_by: float) -> list[Observation]:
+    """The next few that `take` would give."""
+    ids = _oldest(db, route, arrived_by, _FULL_PEEK)
+    return _in_order(db.scalars(sa.select(backlog.c.observations).where(backlog.c.id.in_(ids))))
+
+
+def forget_person(db: sa.Connection, route: str, person: str) -> None:
+    rows = sa.select(backlog.c.id, backlog.c.observations).where(backlog.c.route == route)
+    for row in [row for row in db.execute(rows) if person.encode() in row.observations]:
+        unlinked = msgspec.msgpack.encode(
+            [
+                replace(each, person=None) if each.person == person else each
+                for each in _decode(row.observations)
+            ]
+        )
+        db.execute(backlog.update().where(backlog.c.id == row.id).values(observations=unlinked))
+
+
+def _oldest(db: sa.Connection, route: str, arrived_by: float, enough: int) -> list[int]:
     ids, total = [], 0
     for row in db.execute(
         sa.select(backlog.c.id, backlog.c.size)
         .where(backlog.c.route == route, backlog.c.last_at <= arrived_by)
         .order_by(backlog.c.last_at)
-        .limit(FULL_TAKE)
+        .limit(enough)
     ).all():
-        if total < FULL_TAKE:
+        if total < enough:
             ids.append(row.id)
             total += row.size
-    if not ids:
-        return []
-    taken = db.scalars(
-        backlog.delete().where(backlog.c.id.in_(ids)).returning(backlog.c.observations)
-    )
-    return sorted((each for row in taken for each in _decode(row)), key=attrgetter("at"))
+    return ids
+
+
+def _in_order(rows: Iterable[bytes]) -> list[Observation]:
+    return sorted((each for row in rows for each in _decode(row)), key=attrgetter("at"))
 
 
 def trim(db: sa.Connection, route: str, now: float) -> int:

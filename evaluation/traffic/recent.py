@@ -49,6 +49,10 @@ def forget(db: sa.Connection, route: str, kept: int, now: float) -> int:
     return db.execute(recent_requests.delete().where(_column.id.in_(oldest))).rowcount
 
 
+def forget_person(db: sa.Connection, route: str, person: str) -> None:
+    db.execute(recent_requests.update().filter_by(route=route, person=person).values(person=None))
+
+
 def count_assigned(db: sa.Connection, route: str, since: float) -> dict[str, tuple[int, int]]:
     """Requests and distinct people by fingerprint, among the latest requests."""
     latest = (

@@ -1,8 +1,12 @@
 """Tells a new variant's fault from one that the incumbent shares.
 
 A detector says that a variant is worse than the incumbent has been. But the provider may be down,
-or the questions harder. So the incumbent's work over the same stretch is weighed, on its own
-requests and as a rescuer: does it look as it always did, or like the new variant?
+or the questions harder. So two stories are each fitted, as well as they can be, to the work of both
+over the same stretch, and the better one is taken once it is far enough ahead:
+
+    its own   The incumbent is bad no more often than usual. All of that may fall on the requests
+              that it rescues, since those are the hard ones.
+    shared    The incumbent is bad at least as often as the new variant, in either role.
 """
 
 import math
@@ -11,22 +15,23 @@ from enum import Enum, auto
 from msgspec import Struct, field
 
 from evaluation.statistics.guard import Guard as Detector
+from evaluation.statistics.stragglers import Stragglers
 
-_LOG_EVIDENCE = math.log(50)
+_LOG_ITS_OWN = math.log(400)
+_LOG_SHARED = math.log(20)
 # After this many bad outcomes the likelier story is taken.
-_PATIENCE = 60
+_PATIENCE = 150
+# A variant that is bad nearly every time gets less patience.
+_GROSS_RATE, _GROSS_PATIENCE = 0.9, 13
 # No story is certain, or one outcome could refute it.
-_LEAST_RATE, _MOST_RATE = 0.005, 0.9
-_MOST_USUAL_RATE = 0.7
-# The incumbent's outcomes fade past this many, so that its recovery shows.
-_MEMORY = 60
+_LEAST_RATE = 0.005
 
 
 class Finding(Enum):
     ITS_OWN = auto()
     SHARED = auto()
     UNCLEAR = auto()
-    # While that was unclear, the variant came back within its margin.
+    # The variant turned out to be within its margin.
     PASSED = auto()
 
 
@@ -34,53 +39,55 @@ class _Outcomes(Struct, array_like=True):
     bad: float = 0
     of: float = 0
 
+    @property
+    def rate(self) -> float:
+        return self.bad / self.of if self.of else 0
+
     def add(self, bad: bool) -> None:
-        if self.of >= _MEMORY:
-            self.bad -= self.bad / self.of
-            self.of -= 1
         self.bad += bad
         self.of += 1
 
-    def log_odds(self, rate: float, other_rate: float) -> float:
-        """That `rate`, and not `other_rate`, is behind them."""
-        good = self.of - self.bad
-        return self.bad * math.log(rate / other_rate) + good * math.log(
-            (1 - rate) / (1 - other_rate)
-        )
+    def misfit(self, rate: float) -> float:
+        """The log-likelihood that is lost by taking `rate` in place of their own."""
+        sides = ((self.bad, rate), (self.of - self.bad, 1 - rate))
+        return sum(n * math.log(n / self.of / chance) for n, chance in sides if n > 0)
 
 
 class Check(Struct):
     """One signal of one guard. The counts cover the stretch that is under suspicion."""
 
     detector: Detector
+    # The incumbent's word is waited for while it is heard once in this many bad outcomes.
+    heard_every: int = 2
     # The detector's idea of the incumbent's rate follows it up in a shared fault. This does not.
     usual_rate: float = 1.0
     bad: int = 0
     of: int = 0
-    # The rest go on through an outage. The stretch before a trip overstates the variant's rate.
-    own: _Outcomes = field(default_factory=_Outcomes)
     incumbent_own: _Outcomes = field(default_factory=_Outcomes)
     # On the requests where the new variant was bad.
     incumbent_rescues: _Outcomes = field(default_factory=_Outcomes)
+    stragglers: Stragglers = field(default_factory=Stragglers)
 
     def observe_incumbent(self, bad: bool, is_usual: bool) -> None:
         self.incumbent_own.add(bad)
         if is_usual:
             self.detector.observe_incumbent(bad)
 
-    def observe(self, bad: bool, rescue_bad: bool | None, in_outage: bool) -> Finding | None:
-        """None until the detector has tripped. What an outage has shown is kept while it lasts."""
-        if not self.of and bad and not in_outage:
-            self.own, self.incumbent_own = _Outcomes(), _Outcomes()
-            self.incumbent_rescues = _Outcomes()
-            self.note_usual()
-        self.own.add(bad)
+    def observe(
+        self, bad: bool, rescue_bad: bool | None, at: float, in_outage: bool
+    ) -> Finding | None:
+        """None until the detector has tripped."""
+        self.stragglers.observe(bad, at)
+        if not self.of and bad:
+            self.incumbent_own, self.incumbent_rescues = _Outcomes(), _Outcomes()
+            if not in_outage:
+                self.note_usual()
         self.bad += bad
         self.of += 1
         if bad and rescue_bad is not None:
             self.incumbent_rescues.add(rescue_bad)
         if self.detector.observe_candidate(bad):
-            return self._finding()
+            return self._finding(in_outage)
         if not self.detector.suspect_of:
             self.bad = self.of = 0
         return None
@@ -100,19 +107,35 @@ class Check(Struct):
             incumbent_recent_rate=old.incumbent_recent_rate,
         )
 
-    def _finding(self) -> Finding:
-        usual, tolerated = self.usual_rate, self.detector.tolerated_rate()
-        if self.bad <= tolerated * self.of:
+    def _finding(self, in_outage: bool) -> Finding:
+        tolerated = self.detector.tolerated_rate()
+        if self.bad <= tolerated * self.of or self.stragglers.explain(tolerated):
             return Finding.PASSED
-        rate = max(self.own.bad / self.own.of, tolerated)
-        shared = min(rate, _MOST_RATE)
-        log_odds = self.incumbent_own.log_odds(min(usual, shared), shared)
-        # At worst, all the requests that the incumbent finds hard are among those that it rescues.
-        usual_rescue = min(usual / rate, _MOST_USUAL_RATE)
-        # Where that is much like `rate`, only trouble on the very same requests can be told apart.
-        shared_rescue = shared if shared > 2 * usual_rescue else _MOST_RATE
-        log_odds += self.incumbent_rescues.log_odds(usual_rescue, shared_rescue)
-        is_heard = self.incumbent_own.of + self.incumbent_rescues.of >= self.bad / 2
-        if is_heard and self.bad < _PATIENCE and abs(log_odds) < _LOG_EVIDENCE:
+        log_odds = self._misfit_if_shared() - self._misfit_if_its_own()
+        # A long outage trips the detector again and again, and each time is a chance to be wrong.
+        caution = 2 if in_outage else 1
+        heard = self.incumbent_own.of + self.incumbent_rescues.of
+        if self.bad >= caution * self.heard_every * (heard + 1):
+            return Finding.ITS_OWN if log_odds >= 0 else Finding.SHARED
+        is_gross = self.bad >= max(_GROSS_PATIENCE, _GROSS_RATE * self.of) and not in_outage
+        if log_odds >= (0 if is_gross else caution * _LOG_ITS_OWN):
+            return Finding.ITS_OWN
+        if log_odds > -_LOG_SHARED and self.bad < _PATIENCE:
             return Finding.UNCLEAR
-        return Finding.ITS_OWN if log_odds >= 0 else Finding.SHARED
+        return Finding.ITS_OWN if log_odds >= 0 and not in_outage else Finding.SHARED
+
+    def _misfit_if_its_own(self) -> float:
+        rescues = self.incumbent_rescues
+        # Out of all the requests that the rescues stand for, as if it were good on the others.
+        at_least = _Outcomes(rescues.bad, rescues.of * self.of / self.bad)
+        usual = self.usual_rate
+        return sum(it.misfit(usual) for it in (self.incumbent_own, at_least) if it.rate > usual)
+
+    def _misfit_if_shared(self) -> float:
+        """Where the incumbent looks the better, the best fit gives the two one rate."""
+        pooled, alike = _Outcomes(self.bad, self.of), [_Outcomes(self.bad, self.of)]
+        for theirs in sorted((self.incumbent_own, self.incumbent_rescues), key=lambda it: it.rate):
+            if theirs.rate < pooled.rate:
+                pooled = _Outcomes(pooled.bad + theirs.bad, pooled.of + theirs.of)
+                alike.append(theirs)
+        return sum(it.misfit(pooled.rate) for it in alike)

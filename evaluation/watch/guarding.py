@@ -32,6 +32,8 @@ _DOUBT_EVIDENCE = 30.0
 # A shared fault is over when both of these have passed without a trip.
 _CALM_REQUESTS = 50
 _CALM_S = 60
+# An error is retried first, so in a partial outage only some of the failures reach the incumbent.
+_FAILURES_PER_RESCUE = 15
 
 
 class Trip(Struct, frozen=True):
@@ -106,6 +108,12 @@ class Guarding(Struct):
         for name, check in self.checks.items():
             check.detector.margin = margins[name] / 100
 
+    def allow_for_open_requests(self) -> None:
+        """If half of the good answers are still to come, the odds of a bad one look doubled."""
+        for check in self.checks.values():
+            rate = check.detector.tolerated_rate()
+            check.detector.margin += 2 * rate / (1 + rate) - rate
+
     def observe_incumbent(self, observation: Observation, incumbent: History) -> None:
         in_outage = self.excused is not None or incumbent.is_down
         for name, bad in self._faults(observation.own, observation.streamed).items():
@@ -156,12 +164,14 @@ class Guarding(Struct):
         check = self.checks.get(name)
         if self.blamed or check is None:
             return
-        finding = check.observe(bad, rescue_bad, in_outage=self.excused is not None)
+        finding = check.observe(bad, rescue_bad, at, in_outage=self.excused is not None)
         if finding is Finding.PASSED:
             check.restart()
         elif finding and (finding is Finding.SHARED or incumbent.is_failing):
             self.excused, self.excused_at, self.calm_requests = _trip(name, check), at, 0
             check.restart()
+        elif finding is Finding.UNCLEAR:
+            self.calm_requests = 0
         # A request that nobody could answer may be the first of an outage.
         elif finding is Finding.ITS_OWN and bad and not (name == FAILURE and rescue_bad):
             self.blamed = _trip(name, check)
@@ -197,7 +207,7 @@ class Guarding(Struct):
                 # Most of the people who bother to reply may well complain.
                 detector.assumed_rate = 1
                 detector.incumbent_bad = usual.yes if settings.bad else usual.of - usual.yes
-        check = Check(detector)
+        check = Check(detector, _FAILURES_PER_RESCUE) if name == FAILURE else Check(detector)
         check.note_usual()
         return check
 

@@ -6,7 +6,7 @@ from collections.abc import Collection
 import sqlalchemy as sa
 import structlog
 
-from evaluation.ledger.reading import history
+from evaluation.ledger.reading import history, names_of
 from evaluation.ledger.storage import load_ledgers
 from evaluation.store.database import Store
 from evaluation.traffic import backlog, recent, rollups
@@ -14,7 +14,7 @@ from evaluation.traffic.feedback import count_feedback, take_feedback
 from evaluation.watch.alerts import ROLLBACK_SHOWN_S, AlertKind, due_alerts, replace_alerts
 from evaluation.watch.moves import make_moves
 from evaluation.watch.notices import Notice, enqueue
-from evaluation.watch.state import RouteState, lock_state, save_state
+from evaluation.watch.state import RouteState, inherit_state, lock_state, save_state
 from evaluation.watch.tables import watch_states
 from policies.ledger.changes import Kind
 from policies.ledger.standing import Standing, standing_of
@@ -33,10 +33,15 @@ def watch_route(store: Store, name: str, route: Route, now: float, has_feedback:
         ledger = load_ledgers(db, [name]).get(name)
         if ledger is None:
             return False
+        if not state.last_at:
+            state = inherit_state(db, state, names_of(store, name) - {name})
         standing = standing_of(ledger, name, route)
         state.follow(standing, route, now)
         observations = backlog.take(db, name, arrived_by=now - state.settle_s)
         state.absorb(observations, standing, route)
+        if state.guardings:
+            young = backlog.peek(db, name, arrived_by=now - state.halfway_s)
+            state.look_ahead(young, standing, route)
         recent.remember(db, name, observations)
         if has_feedback:
             _hear_feedback(db, name, route, state, now)

@@ -1,10 +1,11 @@
 """All that the watch knows of one route, and how traffic changes it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import msgspec
 import sqlalchemy as sa
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from evaluation.statistics.spike import SpikeDetector
 from evaluation.statistics.summaries import percentile
@@ -38,13 +39,20 @@ class RouteState(Struct):
     feedback_names: dict[str, float] = field(default_factory=dict)
     # Of the latest requests that were served.
     latencies_ms: list[float] = field(default_factory=list)
+    # Of those that the assigned variant answered.
+    answered_ms: list[float] = field(default_factory=list)
     # Its rows in `recent_requests`, which would be slow to count.
     requests_kept: int = 0
 
     @property
     def settle_s(self) -> float:
         """How long after a moment nearly all the requests that arrived by then are reported."""
-        return min((percentile(self.latencies_ms, 95) or 0) / 1000 + _REPORT_LAG_S, _MOST_SETTLE_S)
+        return _reported_after_s(self.latencies_ms, 95)
+
+    @property
+    def halfway_s(self) -> float:
+        """The same for half of the good answers."""
+        return _reported_after_s(self.answered_ms, 50)
 
     def history(self, fingerprint: str) -> History:
         return self.histories.get(fingerprint) or self.histories.setdefault(fingerprint, History())
@@ -94,8 +102,31 @@ class RouteState(Struct):
                 by_fallback = served_by != assigned and served_by in fallbacks
                 self.fallback_load.observe(by_fallback, observation.at)
                 self.latencies_ms.append(observation.latency_ms)
-        del self.latencies_ms[:-_LATENCIES]
+            if observation.own.empty is False and not observation.own.failed:
+                self.answered_ms.append(observation.latency_ms)
+        del self.latencies_ms[:-_LATENCIES], self.answered_ms[:-_LATENCIES]
         self.requests_kept += len(observations)
+
+    def look_ahead(self, young: Sequence[Observation], standing: Standing, route: Route) -> None:
+        """Lets a gross fault trip on requests that are past `halfway_s` and not yet settled.
+
+        They are counted on a copy, and here only when their turn comes.
+        """
+        if not any(each.own.fingerprint in self.guardings for each in young):
+            return
+        ahead = _decode(msgspec.msgpack.encode(self))
+        for guarding in ahead.guardings.values():
+            guarding.allow_for_open_requests()
+        ahead.absorb(young, standing, route)
+        for fingerprint, guarding in self.guardings.items():
+            if not guarding.blamed and (trip := ahead.guardings[fingerprint].blamed):
+                margin = guarding.checks[trip.check].detector.margin
+                guarding.blamed = replace(trip, margin_points=round(margin * 100, 6))
+
+    @property
+    def last_at(self) -> float:
+        """When its latest request arrived, or 0."""
+        return max((history.last_at for history in self.histories.values()), default=0)
 
     def hear(self, remark: Remark, route: Route) -> bool:
         """False if its name is one too many. Those in the policy always have room."""
@@ -133,6 +164,10 @@ class RouteState(Struct):
         return Guarding(guard.against.fingerprint, guard.since, counted_from=guard.since)
 
 
+def _reported_after_s(latencies_ms: list[float], percent: int) -> float:
+    return min((percentile(latencies_ms, percent) or 0) / 1000 + _REPORT_LAG_S, _MOST_SETTLE_S)
+
+
 _decode = msgspec.msgpack.Decoder(RouteState).decode
 _STATE = sa.select(watch_states.c.state).where(watch_states.c.route == sa.bindparam("route"))
 
@@ -140,6 +175,12 @@ _STATE = sa.select(watch_states.c.state).where(watch_states.c.route == sa.bindpa
 def read_state(db: sa.Connection, route: str) -> RouteState:
     stored = db.scalar(_STATE, {"route": route})
     return _decode(stored) if stored else RouteState()
+
+
+def inherit_state(db: sa.Connection, own: RouteState, earlier_names: Iterable[str]) -> RouteState:
+    """A renamed route keeps what was usual, and its guards' counts."""
+    latest = max([own, *(read_state(db, it) for it in earlier_names)], key=lambda it: it.last_at)
+    return replace(latest, requests_kept=own.requests_kept)
 
 
 def lock_state(db: sa.Connection, route: str) -> RouteState:

@@ -22,20 +22,25 @@ class Scene:
         self.models = {}
         self.sent = []
         self._blocks = None
+        self.name = "books"
         self.deploy(**route)
 
     def deploy(self, **route):
-        self.policy = Policy.model_validate({"routes": {"books": {"primary": OLD.name, **route}}})
-        self.route = self.policy.routes["books"]
+        self.policy = Policy.model_validate({"routes": {self.name: {"primary": OLD.name, **route}}})
+        self.route = self.policy.routes[self.name]
         reconcile(self.store, self.policy, who="test", now=self.now)
+
+    def rename(self, name):
+        old_name, self.name = self.name, name
+        self.deploy(match=[old_name], rollout=self.route.rollout)
 
     def promote(self, variant=NEW, **terms):
         terms = commands.Terms(reason="it passed", **terms)
 
         def move(ledger):
-            return commands.promote(ledger, "books", self.route, variant, terms, {}, self.now)
+            return commands.promote(ledger, self.name, self.route, variant, terms, {}, self.now)
 
-        amend(self.store, "books", move, who="test", now=self.now)
+        amend(self.store, self.name, move, who="test", now=self.now)
 
     def behave(self, variant, *, ms=100, **chances):
         self.models[variant.name] = ms, chances
@@ -52,7 +57,7 @@ class Scene:
     def report(self, records, *, per_s=5):
         for record in records:
             self.now += 1 / per_s
-            record.at = self.now
+            record.at, record.route = self.now, self.name
         self.sent += records
         record_requests(self.store, records)
         self.tick()
@@ -71,7 +76,7 @@ class Scene:
 
     @property
     def standing(self):
-        return read_standing(self.store, "books", self.route)
+        return read_standing(self.store, self.name, self.route)
 
     @property
     def status(self):
@@ -85,7 +90,7 @@ class Scene:
         return next(each for each in self.status.variants if each.name == variant.name)
 
     def changes(self, kind):
-        return history(self.store, "books", kinds=[kind])
+        return history(self.store, self.name, kinds=[kind])
 
     def _race(self, lineup, fields):
         assigned, attempts = self._blocks.deal(), []

@@ -1,6 +1,7 @@
 import pytest
 
 from evaluation.statistics.verdict import Count
+from evaluation.traffic.recording import record_requests
 from evaluation.watch import passes
 from tests.support.traffic import NEW, OLD, SPARE, attempt, request
 from tests.support.watching import Scene
@@ -61,6 +62,46 @@ def test_a_variant_that_goes_empty_is_rolled_back_within_20(sqlite_store, usual_
     assert rolled_back_for(scene) == ["empty"]
     assert (scene.status.primary, scene.alerts) == (OLD.name, [("rolled_back", NEW.name)])
     assert "lab/new was empty on" in scene.status.alerts[0].message
+
+
+def test_a_gross_fault_does_not_wait_for_the_slowest_requests(sqlite_store):
+    scene = Scene(sqlite_store, rollout=AT_ONCE)
+    scene.report([request(OLD, attempt(OLD, ms=ms)) for ms in [7000] * 270 + [30_000] * 30])
+    scene.tick(after_s=60)
+    scene.promote()
+    scene.report(many(15, attempt(NEW, "empty"), attempt(OLD, "ok", "fallback")))
+
+    assert rolled_back_for(scene) == []
+    assert rolled_back_for(scene) == ["empty"]
+    assert scene.changes("rolled_back")[0].evidence["margin_points"] == 5
+
+
+@pytest.mark.parametrize("is_fault", [False, True])
+def test_the_rescued_tail_of_a_burst_is_judged_with_the_rest_of_it(sqlite_store, is_fault):
+    scene = promoted(sqlite_store, usual_empty=0.24)
+    rescued = [attempt(NEW, "empty"), attempt(OLD, "ok", "fallback")]
+    tail = many(60, *rescued, at=scene.now + 0.1)
+
+    scene.report(many(200, *(rescued if is_fault else [attempt(NEW)])), per_s=200)
+    scene.settle()
+    record_requests(sqlite_store, tail)
+
+    assert rolled_back_for(scene) == ["empty"] * is_fault
+    assert scene.alerts == [("rolled_back", NEW.name)] * is_fault
+
+
+def test_a_renamed_route_keeps_its_guard_and_what_was_usual(store):
+    scene = promoted(store)
+    scene.send(20)
+    scene.settle()
+
+    scene.rename("search")
+    scene.settle()
+    assert scene.status.rollout.guard.requests == Count(20, 50)
+    scene.behave(NEW, empty=1)
+    scene.send(8)
+
+    assert rolled_back_for(scene) == ["empty"]
 
 
 def test_a_canary_is_rolled_back_at_its_first_step(store):

@@ -1,0 +1,23 @@
+"""Erases a user's keyed hash from what is kept of live traffic. Their requests still count."""
+
+import sqlalchemy as sa
+
+from evaluation.store.database import Store
+from evaluation.traffic import backlog, recent
+from evaluation.watch.state import lock_state, save_state
+from evaluation.watch.tables import watch_states
+
+
+def forget_user(store: Store, user_hash: str) -> None:
+    """On every route, removed ones too."""
+    with store.read() as db:
+        routes = backlog.waiting_routes(db) | set(db.scalars(sa.select(watch_states.c.route)))
+    for route in routes:
+        with store.write() as db:
+            # Under this lock no evaluator moves the hash from one of these places to the next.
+            state = lock_state(db, route)
+            backlog.forget_person(db, route, user_hash)
+            recent.forget_person(db, route, user_hash)
+            for history in state.histories.values():
+                history.spike.empty_users.pop(user_hash, None)
+            save_state(db, route, state)
