@@ -1,5 +1,5 @@
-"""What a gateway reports about each routed request. One record feeds the log, the metrics, the
-store and PostHog."""
+"""What a gateway reports about each routed request. One record feeds the metrics, the store and
+PostHog."""
 
 from msgspec import Struct
 
@@ -55,7 +55,7 @@ class RequestRecord(Struct, array_like=True):
     user: str | None
     # Equal for repeats of one request.
     body_checksum: int
-    # In the order started. A variant with an open breaker makes none.
+    # In the order started, and never none. A variant with an open breaker may make none.
     attempts: list[AttemptRecord]
     sample: RawSample | None = None
     # It was chosen as a sample, but the way to the sanitizer was full.

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager, suppress
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
 from time import time
+from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import anyio
@@ -33,6 +34,7 @@ NETWORK_ERRORS = (httpx.HTTPError, aiohttp.ClientError, aiohttp.http.HttpProcess
 _JSON = (b"content-type", b"application/json")
 _EXTENSIONS = {"timeout": {"connect": 10.0}}
 _CATALOG_TIMEOUT_S = 30
+_LAST_CHUNK_S = 0.1
 
 _parsed_url = lru_cache(maxsize=256)(httpx.URL)
 
@@ -173,6 +175,8 @@ class Exchange:
                 # anyio cannot cancel a task whose next chunk has always just arrived.
                 await checkpoint_if_cancelled()
                 piece = self._events.feed(chunk)
+                # SDKs hang up at [DONE], before the HTTP body has ended.
+                self.has_ended = self._events.saw_done
             else:
                 piece, self.has_ended = self._events.end(), True
         except NETWORK_ERRORS as error:
@@ -196,7 +200,14 @@ class Exchange:
 
     async def close(self) -> None:
         response, self._response = self._response, None
-        if response is not None:
+        if response is None:
+            return
+        try:
+            if self._events and self._events.saw_done:
+                # Only a body read to its end leaves the connection fit for another attempt.
+                with anyio.move_on_after(_LAST_CHUNK_S, shield=True), suppress(*NETWORK_ERRORS):
+                    await anext(self._chunks, None)
+        finally:
             await close_response(response)
 
     async def _start(self) -> None:
@@ -224,11 +235,13 @@ class Exchange:
 
     def _explain(self, failure: Failure) -> None:
         self.has_ended = True
-        said = self._upstreams.without_keys(jsonio.encode([failure.message, failure.detail]))
-        message, detail = jsonio.decode(said)
+        said = self._upstreams.without_keys(
+            jsonio.encode([failure.message, failure.detail, failure.beside])
+        )
+        message, detail, beside = jsonio.decode(said)
         wait_ms = _retry_after_ms(dict(self.headers))
         self.draft.failure = replace(
-            failure, message=message, detail=detail, retry_after_ms=wait_ms
+            failure, message=message, detail=detail, beside=beside, retry_after_ms=wait_ms
         )
 
 
@@ -261,11 +274,30 @@ def _retry_after_ms(headers: dict[bytes, bytes]) -> float | None:
     return None
 
 
+class _Connections(httpx.AsyncBaseTransport):
+    """Goes through the proxy that the environment names, as the applications' own SDKs do."""
+
+    def __init__(self) -> None:
+        self._by_origin: dict[tuple[str, str], AiohttpTransport] = {}
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        origin = request.url.scheme, request.url.host
+        if (transport := self._by_origin.get(origin)) is None:
+            proxy = None if proxy_bypass(origin[1]) else getproxies().get(origin[0])
+            # `limits.in_flight` bounds connections. A bound here would queue them unseen.
+            limits = httpx.Limits(max_connections=None, keepalive_expiry=30)
+            transport = AiohttpTransport(limits=limits, proxy=httpx.Proxy(proxy) if proxy else None)
+            self._by_origin[origin] = transport
+        return await transport.handle_async_request(request)
+
+    async def aclose(self) -> None:
+        for transport in self._by_origin.values():
+            await transport.aclose()
+
+
 @asynccontextmanager
 async def open_upstreams(policy: Policy) -> AsyncIterator[Upstreams]:
-    # `limits.in_flight` bounds connections. The transport's own bound would queue them unseen.
-    limits = httpx.Limits(max_connections=None, keepalive_expiry=30)
-    transport = AiohttpTransport(limits=limits)
+    transport = _Connections()
     try:
         yield Upstreams(policy, transport)
     finally:

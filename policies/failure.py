@@ -25,6 +25,8 @@ class Failure(Struct, frozen=True, omit_defaults=True):
     retry_after_ms: float | None = None
     # The upstream's own error object. It can quote the prompt, so it goes only to the caller.
     detail: JsonObject | None = None
+    # What stood beside that object and tells the caller more of the error.
+    beside: JsonObject = {}
 
 
 _STATUS_OF_TYPE = {
@@ -54,7 +56,7 @@ _STATUS_OF_TYPE = {
     "overloaded": 503,
     "timeout": 504,
 }
-_SAYS_TIMEOUT = re.compile(r"timed?[ -]?out", re.IGNORECASE)
+_SAYS_TIMEOUT = re.compile(r"\btimed?[ -]?out\b", re.IGNORECASE)
 _SAYS_UNKNOWN_MODEL = re.compile(r"not a valid model", re.IGNORECASE)
 # A 404 also means "no endpoint fits what this caller asked for", which is no fault of the model.
 _SAYS_NO_FIT = re.compile(r"policy|support|parameter|provider|matching|price", re.IGNORECASE)
@@ -84,7 +86,11 @@ def read_failure(holder: JsonObject, http_status: int = 200) -> Failure:
     types = [name.removesuffix("_error") for name in names if isinstance(name, str)]
     status = http_status if http_status >= 400 else _status_inside(error.get("code"), types)
     message = str(error.get("message") or f"The upstream failed with status {status}")
-    return Failure(_cause(status, types, metadata, message), status, message, detail=error)
+    beside: JsonObject = {
+        key: holder[key] for key in ("error_type", "openrouter_metadata") if key in holder
+    }
+    cause = _cause(status, types, metadata, message)
+    return Failure(cause, status, message, detail=error, beside=beside)
 
 
 def _status_inside(code: Any, types: list[str]) -> int:

@@ -26,6 +26,8 @@ class Timings:
         self.recent_ms = deque(recent_ms, maxlen=_WINDOW)
 
     def add(self, ready_ms: float | None) -> None:
+        if ready_ms is not None and self._has_become_slower(ready_ms):
+            self.recent_ms.clear()
         # An outage must not push out the answers from which the median is known.
         if ready_ms is not None or self.recent_ms.count(None) < _WINDOW // 2:
             self.recent_ms.append(ready_ms)
@@ -38,6 +40,14 @@ class Timings:
         at_percentile = completed[rank] if rank < len(completed) else math.inf
         # Uncapped, it would climb to the deadline once enough attempts stall.
         return max(_FLOOR_MS, min(at_percentile, 3 * completed[len(completed) // 2]))
+
+    def _has_become_slower(self, ready_ms: float) -> bool:
+        """A run of lost races that ends in an answer later than any hedge would have allowed."""
+        recent = self.recent_ms
+        if len(recent) < _ANSWERS_TO_LEARN or any(recent[-n] is not None for n in (1, 2, 3)):
+            return False
+        is_learned = len(recent) - recent.count(None) >= _ANSWERS_TO_LEARN
+        return is_learned and ready_ms > self.hedge_after_ms(100)
 
 
 class WasteBudget:

@@ -4,6 +4,7 @@ Nothing that the caller wrote for one model may defeat another, and nothing that
 may loosen the caller's privacy limits.
 """
 
+from functools import partial
 from typing import Any
 
 from msgspec import Struct
@@ -15,6 +16,11 @@ from policies.schema.upstream import Upstream
 from policies.variant import Variant
 
 _CHOOSES_THE_MODEL = ("models", "fallbacks", "route")
+# Without one of these, a server would be answering a different question.
+_PART_OF_THE_QUESTION = (
+    *("previous_response_id", "conversation", "prompt", "plugins", "web_search_options"),
+    *("mcp_servers", "container"),
+)
 _PROVIDER_PINS = ("order", "only", "allow_fallbacks", "quantizations", "max_price")
 _PRIVACY_LIMITS = {"zdr": True, "data_collection": "deny", "tee": True}
 _OUTPUT_LIMIT_KEYS = {key for wire in FORMATS.values() for key in wire.output_limit_keys}
@@ -23,7 +29,7 @@ _REASONING_KEYS = {"reasoning", "reasoning_effort"}
 _SIGNERS = {
     "anthropic": ("anthropic", "toolu_"),
     "google": ("google", "tool_"),
-    "openai": ("openai", "azure-openai", "call_"),
+    "openai": ("openai", "azure-openai"),
     "x-ai": ("xai",),
 }
 
@@ -45,6 +51,9 @@ def can_serve(request: Request, upstream: Upstream) -> bool:
         request.wire.name in upstream.formats
         and all(limit in upstream.honours for limit in privacy_limits(request.body))
         and not _preset(request.body)
+        and all(
+            key in upstream.extra_fields for key in _PART_OF_THE_QUESTION if request.body.get(key)
+        )
     )
 
 
@@ -70,9 +79,7 @@ def render(request: Request, variant: Variant, upstream: Upstream) -> JsonObject
         body = wire.with_system_prompt(body, variant.system_prompt)
     if variant.response_schema is not None:
         body = wire.with_response_schema(body, variant.response_schema)
-    body = wire.without_signed_reasoning(
-        body, lambda origin: (_signer(origin) or request.home_lab) not in (None, variant.lab)
-    )
+    body = wire.without_signed_reasoning(body, partial(_is_foreign, variant, request.home_lab))
     if upstream.is_openrouter:
         return body
     understood = wire.standard_fields.union(upstream.extra_fields, variant.params)
@@ -107,5 +114,13 @@ def _with_params(wire: WireFormat, body: JsonObject, params: JsonObject) -> Json
     return body
 
 
-def _signer(origin: Any) -> str | None:
-    return next((lab for lab, starts in _SIGNERS.items() if str(origin).startswith(starts)), None)
+def _is_foreign(variant: Variant, home_lab: str | None, origin: Any) -> bool:
+    """A model needs its own reasoning back in a tool loop, so a mere guess removes nothing."""
+    label = str(origin)
+    if signer := next((lab for lab, starts in _SIGNERS.items() if label.startswith(starts)), None):
+        hides_its_lab = variant.lab in (variant.upstream, "@preset")
+        return signer != variant.lab and not (hides_its_lab and variant.lab == home_lab)
+    # Many labs begin their ids with `call_`, but Anthropic never does.
+    if variant.lab == "anthropic" and label.startswith("call_"):
+        return True
+    return home_lab not in (None, variant.lab)

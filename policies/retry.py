@@ -6,6 +6,8 @@ from policies.failure import Cause, Failure
 
 _BACKOFF_MS = 100, 300
 _PATIENCE_WITHOUT_HEDGE_MS = 2000
+# With nothing else to try. Past this, the caller is better off being told than kept waiting.
+_LONGEST_WAIT_MS = 60_000
 
 
 class Retry(StrEnum):
@@ -38,6 +40,8 @@ def decide_retry(
     if already_retried:
         return Retry.NO_ALREADY_RETRIED
     patience_ms = _PATIENCE_WITHOUT_HEDGE_MS if hedge_after_ms is None else hedge_after_ms
-    if wait_ms >= time_left_ms or (variants_remain and wait_ms > patience_ms):
+    if wait_ms >= min(time_left_ms, _LONGEST_WAIT_MS) or (
+        variants_remain and wait_ms > patience_ms
+    ):
         return Retry.NO_TOO_FAR_OFF
     return Retry.YES

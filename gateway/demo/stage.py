@@ -109,6 +109,7 @@ def open_stage() -> Iterator[Stage]:
         (folder / "understudy.yaml").write_text(json.dumps(policy | {"routes": {ROUTE: _SETTINGS}}))
         # The user's own key and store must stay out of it.
         env = {name: value for name, value in os.environ.items() if "UNDERSTUDY_" not in name}
+        env |= {"no_proxy": "127.0.0.1"}
         env |= {"OPENROUTER_API_KEY": key, "UNDERSTUDY_POLICY": str(folder / "understudy.yaml")}
         with _serving(folder, env) as banner:
             base_url = re.findall(r"http://\S+", banner)[0]

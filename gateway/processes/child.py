@@ -75,6 +75,9 @@ class Child:
         try:
             if not self._stop.is_set():
                 await self._converse(channel)
+                # One that is on its way out may still have to say why.
+                with anyio.move_on_after(1):
+                    await process.wait()
         finally:
             with suppress(ProcessLookupError):
                 process.kill()

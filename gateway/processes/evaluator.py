@@ -12,7 +12,7 @@ from evaluation.shadow.evaluator import PairScored, run_shadow
 from evaluation.store.database import Store
 from evaluation.watch.loop import run_watch
 from gateway.processes.channel import Channel
-from gateway.processes.loop import run_loop
+from gateway.processes.loop import run_child
 from gateway.serving.snapshot import Snapshot
 from gateway.telemetry import metrics
 from gateway.telemetry.webhook import open_webhook
@@ -71,4 +71,4 @@ async def _work_for_serve() -> None:
 
 
 if __name__ == "__main__":
-    run_loop(_work_for_serve)
+    run_child(_work_for_serve)

@@ -8,7 +8,7 @@ from evaluation.store.database import Store
 from evaluation.store.hedge_timings import TimingKey, load_timings, save_timings
 from policies.failure import Cause
 from policies.hedge import HedgeTimes, Timings
-from policies.outcome import Outcome, Role
+from policies.outcome import Outcome
 from policies.schema.policy import Policy
 
 
@@ -24,11 +24,10 @@ class HedgeLearner:
         with self._lock:
             for record in records:
                 # Later attempts are seen only when they are quick, which would flatter them.
-                first = record.attempts[0] if record.attempts else None
-                if first is None or first.role is Role.HEDGE:
-                    continue
+                first = record.attempts[0]
                 never_ready = first.outcome is Outcome.LOST or first.cause is Cause.TIMEOUT
-                if first.ready_ms is not None or never_ready:
+                # Empty answers come early, and would bring the hedge forward for good ones.
+                if first.outcome is Outcome.OK or never_ready:
                     key = record.route, first.fingerprint, record.streamed
                     self._timings[key].add(first.ready_ms and round(first.ready_ms))
                     self._unsaved.add(key)

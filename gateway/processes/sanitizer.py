@@ -9,7 +9,7 @@ import structlog
 from evaluation.samples.cleaning import clean
 from evaluation.sanitizer import Sanitizer
 from gateway.processes.channel import Channel
-from gateway.processes.loop import run_loop
+from gateway.processes.loop import run_child
 from policies.errors import ConfigError
 
 log = structlog.get_logger()
@@ -34,4 +34,4 @@ async def _work() -> None:
 
 if __name__ == "__main__":
     os.nice(10)
-    run_loop(_work)
+    run_child(_work)

@@ -8,15 +8,18 @@ import signal
 
 import anyio
 import msgspec
+import structlog
 
 from evaluation.records import Feedback, RequestRecord
 from gateway.processes.channel import Batch, Channel, inherited_socket
 from gateway.processes.http import Server
-from gateway.processes.loop import run_loop
+from gateway.processes.loop import run_child
 from gateway.serving.app import serving_app
 from gateway.serving.state import Serving
 from gateway.telemetry import metrics
 from gateway.upstream import open_upstreams
+
+log = structlog.get_logger()
 
 _REPORT_EVERY_S = 0.1
 _MAX_UNSENT_BYTES = 64 * 2**20
@@ -49,7 +52,12 @@ class Outbox:
         if flag_shares != self._flag_shares:
             batch.flag_shares = self._flag_shares = flag_shares
         if batch.requests or batch.feedback or batch.flag_shares:
-            self._channel.send(msgspec.msgpack.encode(batch))
+            try:
+                self._channel.send(msgspec.msgpack.encode(batch))
+            except Exception:
+                # One odd record must not end every request that this worker has open.
+                log.exception("reports_dropped")
+                self._dropped.inc(len(batch.requests) + len(batch.feedback))
 
 
 async def _work() -> None:
@@ -88,4 +96,4 @@ async def _work() -> None:
 
 
 if __name__ == "__main__":
-    run_loop(_work)
+    run_child(_work)

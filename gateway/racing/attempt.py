@@ -8,6 +8,7 @@ from gateway.upstream import Exchange
 from policies.classifier import PartialCheck, classify
 from policies.failure import Cause, Failure
 from policies.outcome import COMPLETED, Answer, Outcome, Role
+from policies.retry import Retry
 from policies.variant import Variant
 
 
@@ -20,15 +21,16 @@ class Attempt:
         exchange: Exchange,
         *,
         wants_json: bool,
-        had_head_start: bool,
+        in_first_lane: bool,
         now: Callable[[], float],
     ) -> None:
         self.variant = variant
         self.role = role
         self.exchange = exchange
-        self.had_head_start = had_head_start
+        self.in_first_lane = in_first_lane
         self._held = bytearray()
         self.outcome: Outcome | None = None
+        self.retry: Retry | None = None
         self.answer = Answer()
         self.latency_ms = 0.0
         self.first_output_ms: float | None = None
@@ -75,18 +77,21 @@ class Attempt:
         held, self._held = self._held, bytearray()
         return bytes(held)
 
-    async def end(self, cut_as: Outcome | None = None) -> None:
+    async def end(self, cut_as: Outcome | None = None, *, was_overtaken: bool = False) -> None:
         """Books the outcome, once, and closes the connection."""
         if self.outcome is not None:
             return
         self.answer = self.exchange.draft.answer()
+        if cut_as is Outcome.CANCELLED and self.exchange.draft.is_finished:
+            # Many callers stop reading at the finish reason. They had their answer.
+            cut_as = None
         self.outcome = cut_as or classify(
             self.answer, wants_json=self._wants_json, requires=self._route.requires
         )
         self.latency_ms = self._elapsed_ms()
         if self.ready_ms is None and self.outcome in COMPLETED:
             self.ready_ms = self.latency_ms
-        if self.had_head_start or self.outcome is not Outcome.LOST:
+        if was_overtaken or self.outcome is not Outcome.LOST:
             self._route.breaker(self.variant).record(self.outcome, self.cause, self._now())
         elif self.role is Role.HEDGE:
             self._route.budget.charge()
@@ -101,7 +106,7 @@ class Attempt:
             "outcome": self.outcome,
             "status": status,
             "ms": round(self.latency_ms),
-        }
+        } | ({"retry": self.retry} if self.retry else {})
 
     def _can_commit(self, partial: PartialCheck | None) -> bool:
         draft, mode = self.exchange.draft, self._route.settings.stream_commit

@@ -38,7 +38,7 @@ class Race:
         self.attempts: list[Attempt] = []
         self.hedge_was_put_off = False
         self._route = route
-        self._assigned = chain[0]
+        self._chain = chain
         self._queue = list(chain)
         self._prepare = prepare
         self._jobs = jobs
@@ -47,6 +47,7 @@ class Race:
         self._deadline = jobs.now() + route.settings.deadline_ms / 1000
         self._hedge_after_ms: float | None = None
         self._first_lane = anyio.CancelScope()
+        self._first_variant_ended = False
         self._first_lane_ended = False
         self._hedge_lane: anyio.CancelScope | None = None
         self._hedge_ended: anyio.Event | None = None
@@ -54,23 +55,27 @@ class Race:
         # Once the race is over: the outcome of attempts that it cut short.
         self._cut_as: Outcome | None = None
 
-    async def run(self) -> Attempt | Failure:
-        """The attempt to deliver, which is still open if it is a stream, or else the error."""
+    async def run(self) -> Attempt:
+        """The attempt to deliver: an answer, a stream that is still open, or else a failure."""
         route, jobs = self._route, self._jobs
         route.budget.earn()
         first = self._take() or self._queue.pop(0)
         self._hedge_after_ms = route.hedge_after_ms(first, self._streamed)
         jobs.call_after(route.settings.deadline_ms, lambda: self._stop(Outcome.TIMEOUT))
         if self._hedge_after_ms is not None and self._queue:
-            jobs.call_after(self._hedge_after_ms, self._hedge_is_due)
+            # A variant that has only become slower than T could never show it.
+            is_patient = route.breaker(first).probe_is_patient and route.settings.hedge_percentile
+            jobs.call_after(
+                self._hedge_after_ms * (PATIENCE if is_patient else 1), self._hedge_is_due
+            )
         with self._first_lane:
-            role = Role.FIRST if first is self._assigned else Role.FALLBACK
+            role = Role.FIRST if first is self._chain[0] else Role.FALLBACK
             await self._run_lane(first, role, in_first_lane=True)
         self._first_lane_ended = True
         if self._hedge_ended and not self._winner:
             await self._hedge_ended.wait()
         self._cut_as = self._cut_as or Outcome.LOST
-        return self._winner or self._best_completed() or self._final_failure()
+        return self._winner or self._best_completed() or self._most_telling_failure()
 
     def _take(self) -> Variant | None:
         """The next variant that its breaker admits."""
@@ -111,11 +116,15 @@ class Race:
             if (wait_ms := self._retry_wait_ms(attempt)) is not None:
                 await anyio.sleep(wait_ms / 1000)
                 role = Role.RETRY
-            elif self._queue and not self._cut_as:
-                # The last variants standing are tried whatever their breakers say.
-                variant, role = self._take() or self._queue.pop(0), Role.FALLBACK
-            else:
+                continue
+            if self._cut_as:
                 return
+            self._first_variant_ended |= in_first_lane
+            self._limit_the_wait_for_a_rescue()
+            if not self._queue:
+                return
+            # The last variants standing are tried whatever their breakers say.
+            variant, role = self._take() or self._queue.pop(0), Role.FALLBACK
 
     async def _attempt(self, variant: Variant, role: Role, in_first_lane: bool) -> Attempt:
         exchange, wants_json = self._prepare(variant)
@@ -125,7 +134,7 @@ class Race:
             role,
             exchange,
             wants_json=wants_json,
-            had_head_start=in_first_lane,
+            in_first_lane=in_first_lane,
             now=self._jobs.now,
         )
         self.attempts.append(attempt)
@@ -150,7 +159,8 @@ class Race:
             attempt.exchange.fail(self._out_of_time())
             await attempt.end()
         else:
-            await attempt.end(self._cut_as or Outcome.CANCELLED)
+            was_overtaken = attempt.in_first_lane and self._winner is not None
+            await attempt.end(self._cut_as or Outcome.CANCELLED, was_overtaken=was_overtaken)
 
     def _weigh(self, attempt: Attempt) -> None:
         """Decides what an attempt that has ended or committed means for the race."""
@@ -166,13 +176,18 @@ class Race:
             self._queue.clear()
         elif attempt.cause is Cause.ACCOUNT:
             self._queue[:] = [v for v in self._queue if v.upstream != attempt.variant.upstream]
-        # The first attempt is no rescue: a hedge's bad answer must not cut its time short.
-        if self._hedge_after_ms and self.attempts[0].outcome and self._best_completed():
-            self._jobs.call_after(PATIENCE * self._hedge_after_ms, lambda: self._stop(Outcome.LOST))
         return None
 
+    def _limit_the_wait_for_a_rescue(self) -> None:
+        # The first variant is no rescuer: a hedge's bad answer must not cut its time short.
+        if self._hedge_after_ms and self._first_variant_ended and self._best_completed():
+            # A quick variant's learned time says nothing of how long a slower one needs.
+            times_ms = [self._route.hedge_after_ms(each, self._streamed) for each in self._chain]
+            longest_ms = max(filter(None, times_ms))
+            self._jobs.call_after(PATIENCE * longest_ms, lambda: self._stop(Outcome.LOST))
+
     def _leads(self, attempt: Attempt) -> bool:
-        return attempt.had_head_start or self._first_lane_ended
+        return attempt.in_first_lane or self._first_lane_ended
 
     def _empty_would_win(self, attempt: Attempt) -> bool:
         is_primary = attempt.variant.fingerprint == self._route.lineup.primary.fingerprint
@@ -188,7 +203,7 @@ class Race:
         if not attempt.failure:
             return None
         wait_ms = backoff_ms(attempt.failure, self._route.random.random())
-        decision = decide_retry(
+        attempt.retry = decide_retry(
             attempt.failure,
             already_retried=attempt.role is Role.RETRY,
             wait_ms=wait_ms,
@@ -196,11 +211,11 @@ class Race:
             variants_remain=bool(self._queue),
             time_left_ms=(self._deadline - self._jobs.now()) * 1000,
         )
-        return wait_ms if decision is Retry.YES else None
+        return wait_ms if attempt.retry is Retry.YES else None
 
     def _win(self, attempt: Attempt) -> None:
         self._winner, self._cut_as = attempt, Outcome.LOST
-        if other_lane := self._hedge_lane if attempt.had_head_start else self._first_lane:
+        if other_lane := self._hedge_lane if attempt.in_first_lane else self._first_lane:
             other_lane.cancel()
 
     def _stop(self, cut_as: Outcome) -> None:
@@ -214,12 +229,9 @@ class Race:
         completed = [attempt for attempt in self.attempts if attempt.outcome in COMPLETED]
         return min(completed, key=lambda attempt: not self._stands(attempt), default=None)
 
-    def _final_failure(self) -> Failure:
-        failures = [attempt.failure for attempt in self.attempts if attempt.failure]
-        if timeout := next((each for each in failures if each.cause is Cause.TIMEOUT), None):
-            # The one timeout status that no SDK sends again.
-            return Failure(Cause.TIMEOUT, 408, timeout.message, detail=timeout.detail)
-        return failures[0]
+    def _most_telling_failure(self) -> Attempt:
+        failed = [attempt for attempt in self.attempts if attempt.failure]
+        return min(failed, key=lambda attempt: attempt.cause is not Cause.TIMEOUT)
 
     def _out_of_time(self) -> Failure:
         return timed_out(f"No answer within deadline_ms ({self._route.settings.deadline_ms})")

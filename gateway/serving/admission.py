@@ -1,5 +1,6 @@
 """Turns away, quickly and before any upstream is called, what has no key or is past a limit."""
 
+import asyncio
 import hashlib
 import hmac
 from collections.abc import Iterable
@@ -8,6 +9,8 @@ from gateway.serving.caller import Caller, Reason, Rejection
 from policies import jsonio
 from policies.jsonio import JsonObject
 from policies.schema.policy import Limits
+
+_UPLOAD_IDLE_S = 60
 
 
 class Keys:
@@ -62,7 +65,12 @@ class Admitted:
         self._check_size(int(caller.headers.get(b"content-length", 0)))
         chunks, more = [], True
         while more:
-            chunk, more = await caller.read_chunk()
+            try:
+                async with asyncio.timeout(_UPLOAD_IDLE_S):
+                    chunk, more = await caller.read_chunk()
+            except TimeoutError:
+                message = f"No more of the request's body came for {_UPLOAD_IDLE_S} s."
+                raise Rejection(Reason.TOO_SLOW, message) from None
             chunks.append(chunk)
             self._body_bytes += len(chunk)
             self._load.body_bytes += len(chunk)

@@ -37,6 +37,7 @@ class Reason(StrEnum):
     BAD_REQUEST = "bad_request"
     NOT_FOUND = "not_found"
     TOO_LARGE = "too_large"
+    TOO_SLOW = "too_slow"
     OVERLOADED = "overloaded"
     NOT_READY = "not_ready"
     INTERNAL = "internal"
@@ -47,6 +48,7 @@ _STATUS = {
     Reason.BAD_REQUEST: 400,
     Reason.NOT_FOUND: 404,
     Reason.TOO_LARGE: 413,
+    Reason.TOO_SLOW: 408,
     Reason.OVERLOADED: 503,
     Reason.NOT_READY: 503,
     Reason.INTERNAL: 500,
@@ -135,7 +137,9 @@ class Caller:
         await self.begin(status, upstream_headers, streamed=False)
         await self.finish(body)
 
-    async def fail(self, failure: Failure, *, may_retry: bool = False) -> None:
+    async def fail(
+        self, failure: Failure, upstream_headers: Headers = (), *, may_retry: bool = False
+    ) -> None:
         """Ends the reply with an error, in whatever way is still open."""
         self._is_waiting = False
         if self._is_answered:
@@ -145,9 +149,8 @@ class Caller:
             return
         # Our attempts are the whole budget. An SDK's retries on top would multiply them.
         self.reply_headers.append((b"x-should-retry", b"true" if may_retry else b"false"))
-        if failure.retry_after_ms is not None:
-            self.reply_headers.append((b"retry-after", b"%d" % -(-failure.retry_after_ms // 1000)))
-        await self.answer(failure.status, [_JSON], jsonio.encode(self.wire.error_object(failure)))
+        headers = [_JSON, *(pair for pair in upstream_headers if pair[0] != b"content-type")]
+        await self.answer(failure.status, headers, jsonio.encode(self.wire.error_object(failure)))
 
     async def _start(self, status: int, headers: Headers, *, streamed: bool) -> None:
         self.status, self._is_stream = status, streamed

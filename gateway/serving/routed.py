@@ -5,6 +5,7 @@ import zlib
 
 import anyio
 import structlog
+from msgspec.structs import replace
 
 from evaluation.records import RawSample, RequestRecord
 from gateway.racing.attempt import Attempt
@@ -19,9 +20,9 @@ from gateway.serving.state import Serving
 from gateway.telemetry import metrics
 from gateway.upstream import Exchange
 from policies.assignment import conversation_key, sticky
-from policies.failure import Cause, Failure
+from policies.failure import Cause
 from policies.jsonio import JsonObject
-from policies.outcome import Answer, Outcome
+from policies.outcome import Outcome
 from policies.rendering import Request, can_serve, render
 from policies.schema.posthog import FlagAssignment
 from policies.variant import Variant
@@ -30,7 +31,7 @@ log = structlog.get_logger()
 
 # OpenRouter's Python SDK sends a request again after 5 s without a byte.
 _IMPATIENT_CLIENT = b"speakeasy-sdk/python"
-_IMPATIENT_KEEP_ALIVE_MS = 2000
+_IMPATIENT_KEEP_ALIVE_MS = 3500
 _LAST_WORD_S = 5
 _NO = ("no", "false", "0", "off")
 
@@ -45,6 +46,7 @@ class RoutedRequest:
         # A reload in mid-request must not take an upstream from under it.
         self._upstreams = serving.policy.upstreams
         self._raw = raw
+        self._served_by: str | None = None
         self._arrived_at = time.time()
         self._streamed = body.get("stream") is True
         self._user = caller.header(b"x-understudy-user") or caller.wire.user(body)
@@ -71,7 +73,7 @@ class RoutedRequest:
             max_held_bytes=self._serving.upstreams.max_reply_bytes,
         )
         started = jobs.now()
-        result: Attempt | Failure | None = None
+        result: Attempt | None = None
         try:
             async with jobs:
                 caller.cancel_on_leaving(jobs)
@@ -109,7 +111,7 @@ class RoutedRequest:
             raise Rejection(
                 Reason.BAD_REQUEST,
                 f"No variant of route {self._route.name} has an upstream that speaks "
-                f"{self._caller.wire.path} and honours this request's privacy limits or preset.",
+                f"{self._caller.wire.path} and can honour the request's privacy limits and plugins.",
             )
         return chain[:1] if self._says_no(b"x-understudy-fallback") else chain
 
@@ -129,13 +131,15 @@ class RoutedRequest:
     def _says_no(self, header: bytes) -> bool:
         return (value := self._caller.header(header)) is not None and value.lower() in _NO
 
-    async def _deliver(self, result: Attempt | Failure, jobs: Jobs) -> None:
+    async def _deliver(self, result: Attempt, jobs: Jobs) -> None:
         caller = self._caller
-        if isinstance(result, Failure):
-            return await caller.fail(result)
-        caller.reply_headers.append((b"x-understudy-served-by", result.variant.name.encode()))
-        if result.failure:
-            return await caller.fail(result.failure)
+        if result.outcome not in (Outcome.ERROR, Outcome.TIMEOUT):
+            self._served_by = result.variant.name
+            caller.reply_headers.append((b"x-understudy-served-by", self._served_by.encode()))
+        if failure := result.failure:
+            # 408 is the one timeout status that no SDK sends again.
+            status = 408 if failure.cause is Cause.TIMEOUT else failure.status
+            return await caller.fail(replace(failure, status=status), result.exchange.headers)
         if not result.exchange.is_stream:
             return await caller.answer(200, result.exchange.headers, result.take_held())
         await caller.begin(200, result.exchange.headers, streamed=True)
@@ -145,9 +149,9 @@ class RoutedRequest:
             await (caller.fail(result.failure) if result.failure else caller.finish())
         return None
 
-    def _report(self, race: Race, result: Attempt | Failure | None, latency_ms: float) -> None:
+    def _report(self, race: Race, result: Attempt | None, latency_ms: float) -> None:
         route, caller = self._route, self._caller
-        outcome, answer = _what_the_caller_got(result)
+        outcome = (result and result.outcome) or Outcome.CANCELLED
         record = RequestRecord(
             caller.request_id,
             self._arrived_at,
@@ -156,13 +160,13 @@ class RoutedRequest:
             self._streamed,
             self._assigned.name,
             self._assigned.fingerprint,
-            result.variant.name if isinstance(result, Attempt) else None,
+            self._served_by,
             outcome,
             latency_ms,
             self._user,
             zlib.crc32(self._raw),
             book_attempts(route, race.attempts),
-            self._sample(answer) if self._is_sampled else None,
+            self._sample(result) if self._is_sampled else None,
         )
         metrics.count_request(record)
         if race.hedge_was_put_off:
@@ -183,7 +187,11 @@ class RoutedRequest:
             attempts=[attempt.summary() for attempt in race.attempts],
         )
 
-    def _sample(self, answer: Answer | None) -> RawSample:
+    def _sample(self, result: Attempt | None) -> RawSample:
+        answer = result.answer if result and result.outcome is not Outcome.CANCELLED else None
+        if answer and answer.failure:
+            # The upstream's error object names the account, and can hold any JSON at all.
+            answer = replace(answer, failure=replace(answer.failure, detail=None, beside={}))
         lines = [v for name, v in self._caller.raw_headers if name == b"x-understudy-redact"]
         return RawSample(
             self._raw, answer, values_to_redact(lines), self._session, self._request.pinned_model
@@ -196,12 +204,3 @@ def asked_model(body: JsonObject) -> str:
     if not model and isinstance(models, list) and models:
         model = models[0]
     return model.partition("@preset/")[0] if isinstance(model, str) else ""
-
-
-def _what_the_caller_got(result: Attempt | Failure | None) -> tuple[Outcome, Answer | None]:
-    if isinstance(result, Failure):
-        outcome = Outcome.TIMEOUT if result.cause is Cause.TIMEOUT else Outcome.ERROR
-        return outcome, Answer(failure=result)
-    if result is None or result.outcome in (None, Outcome.CANCELLED):
-        return Outcome.CANCELLED, None
-    return result.outcome, result.answer

@@ -63,7 +63,9 @@ class WireFormat(ABC):
 
     def error_object(self, failure: Failure) -> JsonObject:
         detail = failure.detail or {}
-        return {"error": {**detail, "code": failure.status, "message": failure.message}}
+        return {
+            "error": {**detail, "code": failure.status, "message": failure.message}
+        } | failure.beside
 
     def with_standard_turns(self, body: JsonObject) -> JsonObject:
         """Removes OpenRouter's additions from the conversation."""

@@ -16,7 +16,13 @@ from policies.formats.base import (
 from policies.formats.draft import Draft
 from policies.jsonio import JsonObject
 
-_STANDARD_TURN_KEYS = ("role", "content", "name", "tool_calls", "tool_call_id", "refusal", "audio")
+_OPENROUTERS_TURN_KEYS = (
+    "reasoning",
+    "reasoning_details",
+    "annotations",
+    "images",
+    "cache_control",
+)
 
 
 class Chat(WireFormat):
@@ -30,6 +36,7 @@ class Chat(WireFormat):
             *("stop", "seed", "max_tokens", "max_completion_tokens", "response_format", "tools"),
             *("tool_choice", "parallel_tool_calls", "frequency_penalty", "presence_penalty"),
             *("logit_bias", "logprobs", "top_logprobs", "reasoning_effort", "user"),
+            *("modalities", "audio", "verbosity", "functions", "function_call"),
         }
     )
 
@@ -100,6 +107,8 @@ def _read_message(message: JsonObject, draft: Draft) -> None:
         arguments = function.get("arguments") or function.get("input")
         slot = call.get("index", position)
         draft.add_tool_call(slot, call.get("id"), function.get("name"), arguments)
+    if legacy := message.get("function_call"):
+        draft.add_tool_call("legacy", None, legacy.get("name"), legacy.get("arguments"))
     if message.get("images") or message.get("audio"):
         draft.has_media = True
     if message.get("reasoning") or message.get("reasoning_details"):
@@ -122,7 +131,7 @@ def _without_signed(turn: JsonObject, is_foreign: IsForeign) -> JsonObject:
 
 
 def _standard_turn(turn: JsonObject) -> JsonObject:
-    standard = {key: value for key, value in turn.items() if key in _STANDARD_TURN_KEYS}
+    standard = {key: value for key, value in turn.items() if key not in _OPENROUTERS_TURN_KEYS}
     if parts := objects(turn.get("content")):
         standard["content"] = [{k: v for k, v in p.items() if k != "cache_control"} for p in parts]
     return standard

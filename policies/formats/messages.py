@@ -91,7 +91,7 @@ class Messages(WireFormat):
         general = "api_error" if failure.status >= 500 else "invalid_request_error"
         kind = _ERROR_TYPES.get(failure.status, general)
         error = {"type": kind, **(failure.detail or {}), "message": failure.message}
-        return {"type": "error", "error": error}
+        return {"type": "error", "error": error} | failure.beside
 
     def error_event(self, failure: Failure) -> bytes:
         return sse_event(self.error_object(failure), b"error")
@@ -109,6 +109,9 @@ def _read_block(slot: object, block: JsonObject, draft: Draft, arguments: str) -
 
 def _read_ending(reason: str | None, usage: Any, draft: Draft) -> None:
     draft.add_usage(usage, "input_tokens", "output_tokens")
+    if reason == "pause_turn":
+        # Like a tool call, it is a step that the caller sends back, and not the answer.
+        draft.add_tool_call(reason, None, reason, "{}")
     if reason:
         draft.finish(hit_output_limit=reason == "max_tokens", filtered=reason == "refusal")
 

@@ -44,6 +44,8 @@ class EventReader:
         self._pending = bytearray()
         # Comments and pings keep a connection open, but are no sign that the model is working.
         self.events_seen = 0
+        self.saw_done = False
+        self._ended_on_usage = False
 
     def feed(self, chunk: bytes) -> bytes:
         pending = self._pending
@@ -77,8 +79,9 @@ class EventReader:
         if len(event) > self._max_event_bytes:
             draft.failure = too_large("event", self._max_event_bytes)
         elif (data := b"\n".join(lines).strip()) == b"[DONE]":
-            # Some providers give no finish reason, but usage comes only after a whole answer.
-            draft.is_finished |= bool(draft.usage and draft.usage.output_tokens > 1)
+            self.saw_done = True
+            # Some providers give no finish reason, but usage comes last, after a whole answer.
+            draft.is_finished |= self._ended_on_usage
             if not draft.is_finished:
                 draft.failure = _CUT
             # OpenRouter gives it a name on Messages, where Anthropic's SDK then fails to parse it.
@@ -86,9 +89,10 @@ class EventReader:
                 return False
         elif data:
             try:
-                decoded = jsonio.decode(data)
+                decoded, earlier_usage = jsonio.decode(data), draft.usage
                 self.events_seen += decoded.get("type") != "ping"
                 self._wire.read_event(decoded, draft)
+                self._ended_on_usage = draft.usage is not earlier_usage
             except _MISSHAPEN:
                 draft.failure = broken("The upstream sent an event that cannot be read")
         return not draft.failure

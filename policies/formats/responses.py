@@ -16,7 +16,7 @@ from policies.formats.base import (
 from policies.formats.draft import Draft
 from policies.jsonio import JsonObject
 
-_CALLS = ("function_call", "custom_tool_call")
+_CALLS = ("function_call", "custom_tool_call", "mcp_approval_request")
 _CALL_DELTAS = ("response.function_call_arguments.delta", "response.custom_tool_call_input.delta")
 _REASONING_DELTAS = ("response.reasoning_text.delta", "response.reasoning_summary_text.delta")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.done")
@@ -51,7 +51,10 @@ class Responses(WireFormat):
             draft.has_reasoning = True
         elif kind == "response.refusal.delta":
             draft.add_refusal(event["delta"])
-        elif kind == "response.output_item.added" and event["item"].get("type") in _CALLS:
+        elif kind == "response.output_item.added" and event["item"].get("type") in (
+            *_CALLS,
+            "message",
+        ):
             _read_item(event.get("output_index"), event["item"], draft)
         elif kind == "response.image_generation_call.partial_image":
             draft.has_media = True
@@ -109,6 +112,9 @@ def _read_output(response: JsonObject, draft: Draft) -> None:
 def _read_item(slot: object, item: JsonObject, draft: Draft) -> None:
     kind = item.get("type")
     if kind == "message":
+        if item.get("phase") == "final_answer":
+            # What came before was commentary, which is no part of the answer's JSON.
+            draft.text.clear()
         for part in item.get("content") or ():
             draft.add_text(part.get("text"))
             draft.add_refusal(part.get("refusal"))

@@ -250,7 +250,9 @@ def test_serve_explains_what_stops_it_starting(tmp_path, upstream, sqlite_store,
 
 def test_a_stalled_sanitizer_costs_samples_that_are_counted_and_never_a_request(tmp_path, upstream):
     with serve(tmp_path, upstream, {"r": ROUTE | {"sample": {"percent": 100}}}) as gateway:
-        upstream.set_model("a/first", {"error": 400})
+        # More than a record could carry.
+        error = '{"error": {"code": 400, "metadata": {"seed": 18446744073709551616}}}'
+        upstream.set_model("a/first", {"raw": {"status": 400, "body": error}})
         assert gateway.chat("r", headers={"x-understudy-fallback": "no"}).status_code == 400
         wait_until(lambda: gateway.metric("samples_total", result="kept") == 1)
         upstream.set_model("a/first", {})

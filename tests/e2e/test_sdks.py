@@ -14,7 +14,7 @@ import pytest
 
 from tests.support.gateway import CLIENT_KEY, UPSTREAM_KEY, serve
 from tests.support.programs import require
-from tests.support.simulator import simulate
+from tests.support.simulator import simulate, wait_until
 
 HELLO = [{"role": "user", "content": "Hello"}]
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}}
@@ -182,3 +182,21 @@ def test_a_slow_answer_and_a_timeout_each_reach_the_primary_once(tmp_path, clien
         assert len(upstream.calls) == len(asks)
         statuses = [line["status"] for line in gateway.logs("request") if line["route"] == "late"]
         assert statuses.count(200) == (2 if ask_openrouter in clients else 0)
+
+
+def test_a_stream_that_the_sdk_hangs_up_on_at_done_is_booked_as_answered(gateway, client, upstream):
+    whole = gateway.chat("a/first", stream=True).text
+    raw = {
+        "body": f"{whole}: end\n\n",
+        "write_bytes": len(whole),
+        "content_type": "text/event-stream",
+    }
+    upstream.set_model("a/first", {"raw": raw, "latency_ms": 80, "piece_ms": 30})
+    before = gateway.metric("requests_total", route="limited", outcome="ok")
+
+    for _ in range(3):
+        list(client.chat.completions.create(model="limited", messages=HELLO, stream=True))
+
+    wait_until(
+        lambda: gateway.metric("requests_total", route="limited", outcome="ok") == before + 3
+    )

@@ -32,3 +32,17 @@ async def test_a_stream_has_the_limits_that_it_would_have_live(model, limits, ca
             assert (reply.answer.failure and reply.answer.failure.cause) == cause
             assert (reply.first_output_ms is None) == (not reply.answer.text)
         wait_until(lambda: upstream.open_calls == 0)
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("no_proxy", ["", "127.0.0.1"])
+async def test_the_environments_proxy_is_used(monkeypatch, no_proxy):
+    body = {"model": "a/b", "messages": [{"role": "user", "content": "Hi"}]}
+    with simulate() as upstream, simulate() as proxy:
+        monkeypatch.setenv("http_proxy", proxy.base_url.removesuffix("/api/v1"))
+        monkeypatch.setenv("no_proxy", no_proxy)
+        local = {"openrouter": {"base_url": upstream.base_url, "api_key_env": None}}
+        async with open_upstreams(Policy(routes={}, upstreams=local)) as models:
+            await models.call("openrouter", CHAT, body, timeout_ms=10_000)
+
+        assert (upstream.total_calls, proxy.total_calls) == ((1, 0) if no_proxy else (0, 1))

@@ -81,6 +81,10 @@ def test_a_function_given_the_wrong_type_finds_nothing():
         (CHAT, chat(content=[{"type": "text", "text": "Parts"}]), "ok"),
         (CHAT, chat("content_filter", content="Half"), "refused"),
         (CHAT, chat("error", content="Half"), "error"),
+        (CHAT, chat(function_call={"name": "search"}), "ok"),
+        (CHAT, {"error": {"message": "Bad runtime output", "code": 502}}, "error"),
+        (RESPONSES, {"output": [{"type": "mcp_approval_request"}]}, "ok"),
+        (MESSAGES, {"content": [{"type": "server_tool_use"}], "stop_reason": "pause_turn"}, "ok"),
         (CHAT, {"choices": []}, "empty"),
         (CHAT, {"error": {"message": "Upstream idle timeout exceeded", "code": 502}}, "timeout"),
         (CHAT, {"error": {"code": 403, "metadata": {"flagged_input": "..."}}}, "refused"),
@@ -226,3 +230,12 @@ def test_the_work_on_a_partial_text_is_linear_in_its_length():
         check.holds(text)
 
     assert len(text) < requires.parsed_bytes < 35 * len(text)
+
+
+def test_commentary_is_no_part_of_a_final_answer():
+    output = [
+        {"type": "message", "phase": phase, "content": [{"text": text}]}
+        for phase, text in (("commentary", "Let me look."), ("final_answer", "{}"))
+    ]
+
+    assert read(RESPONSES, {"output": output}).text == "{}"

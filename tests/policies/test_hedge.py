@@ -32,3 +32,23 @@ def test_it_follows_a_model_that_has_become_faster():
         timings.add(200)
 
     assert timings.hedge_after_ms(95) == 200
+
+
+def test_it_learns_afresh_when_a_model_has_become_slower_than_its_hedge():
+    timings = Timings([50] * 500 + [None] * 5)
+
+    timings.add(400)
+    assert timings.hedge_after_ms(95) == 10_000
+
+    for _ in range(49):
+        timings.add(400)
+    assert timings.hedge_after_ms(95) == 400
+
+
+def test_lost_races_do_not_stop_a_slow_model_from_being_learned():
+    timings = Timings()
+
+    for ready_ms in ([None] * 5 + [11_500]) * 50:
+        timings.add(ready_ms)
+
+    assert timings.hedge_after_ms(95) == 34_500

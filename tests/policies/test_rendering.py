@@ -148,6 +148,8 @@ def test_another_upstream_gets_only_what_it_understands():
         (CHAT, {"provider": {"zdr": False, "data_collection": "deny"}}, True),
         (CHAT, {"provider": {"zdr": True}}, False),
         (CHAT, {"preset": "books"}, False),
+        (CHAT, {"plugins": [{"id": "web"}]}, False),
+        (CHAT, {"previous_response_id": "resp_1"}, False),
         (MESSAGES, {}, False),
     ],
 )
@@ -169,3 +171,15 @@ def test_a_fingerprint_is_stable_ignores_the_name_and_covers_the_rest():
 
     assert plain.fingerprint == Variant("b", "lab/model").fingerprint == "ce172631215b1fbe"
     assert len({each.fingerprint for each in [plain, *others]}) == 6
+
+
+@pytest.mark.parametrize(
+    ("model", "origin"),
+    [("deepseek/chat", "call_1"), ("openrouter/auto", "tool_1"), ("@preset/books", "toolu_1")],
+)
+def test_the_assigned_variant_keeps_reasoning_that_may_be_its_own(model, origin):
+    blocks = [{"type": "thinking", "signature": "SIGNED"}, {"type": "tool_use", "id": origin}]
+    body = {"messages": [{"role": "assistant", "content": blocks}]}
+
+    assert "SIGNED" in str(sent(body, MESSAGES, model, home_lab=Variant("v", model).lab))
+    assert "SIGNED" not in str(sent(body, MESSAGES, model, home_lab="another"))

@@ -128,6 +128,7 @@ class VirtualGateway:
         upstreams = {
             name: local | extra for name, extra in {"openrouter": {}, **(upstreams or {})}.items()
         }
+        learned_ms = settings.pop("learned_ms", {})
         is_watched = settings.pop("primary_is_watched", False)
         policy = Policy.model_validate({"upstreams": upstreams, "routes": {"r": settings}})
         route = policy.routes["r"]
@@ -139,9 +140,9 @@ class VirtualGateway:
         self._transport = _Transport(self.simulator)
         self._records = {}
         self._runner = asyncio.Runner(loop_factory=VirtualLoop)
-        self.serving = Serving(
-            Snapshot(policy, "", {"r": lineup}), Upstreams(policy, self._transport), self
-        )
+        times = {(route.variant(name).fingerprint, False): ms for name, ms in learned_ms.items()}
+        snapshot = Snapshot(policy, "", {"r": lineup}, {"r": times})
+        self.serving = Serving(snapshot, Upstreams(policy, self._transport), self)
         self._app = serving_app(self.serving)
 
     def add(self, record):

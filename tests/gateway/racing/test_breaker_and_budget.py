@@ -2,6 +2,8 @@ import asyncio
 
 import pytest
 
+from policies.variant import Variant
+
 STALL = {"fault": "stall"}
 GONE = {"error": {"status": 404, "message": "No endpoints found for a/first."}}
 UNKNOWN = {"error": {"status": 400, "message": "a/first is not a valid model ID"}}
@@ -96,3 +98,29 @@ def test_hedges_that_win_cost_no_budget(gateway):
 
 def test_an_unlearned_hedge_starts_at_ten_seconds(gateway):
     assert gateway(STALL, hedge_after_ms="p95").ask().took_ms == 10_000
+
+
+def test_a_rescue_that_is_given_up_on_does_not_open_its_breaker(gateway):
+    served = gateway({"fault": "blank"}, {"script": ["stall"] * 6})
+    for _ in range(6):
+        served.ask()
+
+    assert not served.serving.find_route("r", "").breaker(Variant("b", "b/second")).is_open
+
+
+def test_a_primary_that_is_only_slower_than_a_learned_hedge_can_close_its_breaker(gateway):
+    served = gateway({"latency_ms": 11_500}, {"latency_ms": 600}, hedge_after_ms="p95")
+    assert {served.ask().served_by for _ in range(5)} == {"b/second"}
+    served.sleep(15)
+
+    assert served.ask().attempts == ["a/first first ok"]
+
+
+def test_few_probes_of_a_stalled_primary_wait_longer(gateway):
+    served = gateway(STALL, hedge_after_ms="p95", learned_ms={"a/first": 1000})
+    took_s = []
+    for _ in range(5 + 9):
+        took_s.append(served.ask().took_ms // 1000)
+        served.sleep(15)
+
+    assert took_s[5:] == [3, 3, 1, 3, 1, 1, 1, 3, 1]

@@ -102,7 +102,8 @@ def test_retries_do_not_all_come_at_one_moment(gateway):
         (1, {"hedge_after_ms": "off"}, True),
         (3, {"hedge_after_ms": "off"}, False),
         (30, {"fallback": []}, True),
-        (400, {"fallback": []}, False),
+        (90, {"fallback": []}, False),
+        (30, {"fallback": [], "deadline_ms": 20_000}, False),
     ],
 )
 def test_retry_after_is_obeyed_or_the_retry_skipped(gateway, retry_after_s, settings, is_retried):
@@ -264,3 +265,29 @@ def test_no_variant_backs_itself(gateway):
     served = gateway({"latency_ms": 5000}, variants={"same": "a/first"}, fallback=["same"])
 
     assert served.ask().attempts == ["a/first first ok"]
+
+
+def test_a_quick_primarys_learned_time_does_not_cut_a_slower_rescue(gateway):
+    served = gateway(
+        {"fault": "blank"}, {"latency_ms": 5000}, hedge_after_ms="p95", learned_ms={"a/first": 50}
+    )
+
+    assert served.ask().attempts == ["a/first first empty", "b/second fallback ok"]
+
+
+def test_a_hedges_blank_answer_does_not_cut_the_first_variants_retry(gateway):
+    got = gateway({"script": [503, {"latency_ms": 20_000}]}, {"fault": "blank"}).ask()
+
+    assert (got.served_by, got.record.outcome) == ("a/first", "ok")
+
+
+def test_a_final_error_keeps_the_upstreams_headers_and_details(gateway):
+    body = {"error": {"code": 429, "message": "Slow"}, "error_type": "rate_limit", "user_id": "u"}
+    headers = {"retry-after": "200", "x-ratelimit-remaining": "0"}
+    raw = {"status": 429, "body": json.dumps(body), "headers": headers}
+
+    got = gateway({"raw": raw}, fallback=[]).ask(path="/responses")
+
+    assert (got.status, got.took_ms, got.served_by) == (429, 0, None)
+    assert got.headers.items() >= headers.items()
+    assert json.loads(got.body) == {"error": body["error"], "error_type": "rate_limit"}

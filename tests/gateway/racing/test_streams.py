@@ -116,3 +116,34 @@ def test_after_a_keep_alive_an_error_goes_inside_the_200(gateway, stream):
 
 def test_a_quick_error_keeps_its_status_despite_keep_alives(gateway):
     assert gateway({"error": 400}, fallback=[], keep_alive_ms=500).ask().status == 400
+
+
+def raw_stream(*events, pause_ms=0):
+    body = "".join(f"data: {json.dumps(each)}\n\n" for each in events) + "data: [DONE]\n\n"
+    # The HTTP body ends one pause after [DONE].
+    raw = {
+        "body": body + ": end\n\n",
+        "write_bytes": len(body),
+        "content_type": "text/event-stream",
+    }
+    return {"raw": raw, "piece_ms": pause_ms}
+
+
+@pytest.mark.parametrize(("text", "outcome"), [("", "empty"), ("Yes", "ok")])
+def test_a_stream_ends_at_done_and_usage_stands_for_a_finish_reason(gateway, text, outcome):
+    delta = {"choices": [{"delta": {"content": text}}]}
+    usage = {"choices": [], "usage": {"completion_tokens": len(text) // 3}}
+
+    got = gateway(raw_stream(delta, usage, pause_ms=50_000)).ask(stream=True)
+
+    assert (got.attempts[0], got.took_ms) == (f"a/first first {outcome}", 100)
+
+
+def test_a_caller_that_stops_at_the_finish_reason_had_its_answer(gateway):
+    finish = {"choices": [{"delta": {"content": "Yes"}, "finish_reason": "stop"}]}
+    model = raw_stream(finish, pause_ms=500)
+    model["raw"]["write_bytes"] -= len("data: [DONE]\n\n")
+
+    got = gateway(model).ask(stream=True, leave_ms=100)
+
+    assert (got.record.outcome, got.attempts) == ("ok", ["a/first first ok"])

@@ -19,7 +19,14 @@ const token = (name) => getComputedStyle(document.documentElement).getPropertyVa
 const clock = (at) => new Date(at * 1000).toISOString().slice(11, 16);
 const day = (at) => new Date(at * 1000).toLocaleDateString("en", DAY);
 const isStacked = (chart) => chart.unit === "count" || chart.unit === "usd";
+const bandFill = (line) => token(`--c${line.colour}`) + token("--band-opacity");
 const column = (line, field) => line.points.map((point) => point?.[field] ?? null);
+
+// A value between two gaps has no line to show it, and no band.
+function alone(values) {
+  const isAlone = (at) => values[at] !== null && values[at - 1] == null && values[at + 1] == null;
+  return [...values.keys()].filter(isAlone);
+}
 
 function element(tag, className, ...children) {
   const made = Object.assign(document.createElement(tag), { className });
@@ -45,17 +52,31 @@ function asLines(chart) {
   const edges = chart.lines.flatMap((line) => [HIGH, LOW].map((end) => [column(line, end), edge]));
   const lines = chart.lines.map((line, index) => {
     const values = column(line, VALUE);
-    // A point between two gaps has no line to show it.
-    const isAlone = (at) => values[at] !== null && values[at - 1] == null && values[at + 1] == null;
-    const filter = () => (values.length > 32 ? [...values.keys()].filter(isAlone) : null);
-    const points = { show: values.length <= 32, size: 5, fill: colours[index], filter };
+    const isSparse = values.length <= 32;
+    const filter = () => (isSparse ? null : alone(values));
+    const points = { show: isSparse, size: 5, fill: colours[index], filter };
     return [values, { stroke: colours[index], width: 2, points }];
   });
-  const bands = colours.map((colour, index) => ({
+  const bands = chart.lines.map((line, index) => ({
     series: [2 * index + 1, 2 * index + 2],
-    fill: colour + token("--band-opacity"),
+    fill: bandFill(line),
   }));
   return { columns: [...edges, ...lines], bands, top: chart.top };
+}
+
+function drawLoneBands(plot, chart) {
+  const { ctx, bbox } = plot;
+  const width = 10 * devicePixelRatio;
+  const y = (value) => Math.max(plot.valToPos(value, "y", true), bbox.top);
+  ctx.save();
+  for (const line of chart.lines) {
+    ctx.fillStyle = bandFill(line);
+    for (const at of alone(column(line, HIGH))) {
+      const [top, bottom] = [HIGH, LOW].map((end) => y(line.points[at][end]));
+      ctx.fillRect(plot.valToPos(plot.data[0][at], "x", true) - width / 2, top, width, bottom - top);
+    }
+  }
+  ctx.restore();
 }
 
 function readout(chart, index) {
@@ -115,7 +136,7 @@ function build(host) {
     ],
     series: [{}, ...columns.map(([, series]) => ({ ...series }))],
     bands,
-    hooks: { setCursor: [setCursor] },
+    hooks: { setCursor: [setCursor], drawAxes: [(plot) => drawLoneBands(plot, chart)] },
   };
   const middles = chart.starts.map((start) => start + chart.span_s / 2);
   host.replaceChildren(tip);
