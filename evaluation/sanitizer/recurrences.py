@@ -27,8 +27,8 @@ _UNMISTAKABLE_CHARS = 9
 _EMBEDDED_CHARS = 6
 # How many values that end at one place are tried, longest first. It keeps the pass linear.
 _MAX_TRIES = 8
-# So few that the openings of any number of values fit in one RE2 pattern.
-_OPENING_CHARS = 3
+# With more words than this to look for, RE2 runs out of memory and slows down.
+_MAX_OPENINGS = 100
 
 
 class Value(NamedTuple):
@@ -73,7 +73,8 @@ def _tokens(text: str, root: _State, is_midway: Callable[[], bool]) -> Iterator[
     """Passes over the words at which no value can start, which is nearly all of them."""
     # A byte for each character. One that may fold to anything becomes a question mark.
     flat = text.encode("ascii", "replace")
-    openings = {word[:_OPENING_CHARS] for word in root.onward if word.isascii()} | {"?"}
+    length = 4 if len(root.onward) <= _MAX_OPENINGS else 1
+    openings = {word[:length] for word in root.onward if word.isascii()} | {"?"}
     worth_reading = any_case(f"([a-z]*({'|'.join(map(re2.escape, openings))}) ?)+")
     done = 0
     while done < len(text) and (stretch := worth_reading.search(flat, done)):

@@ -17,8 +17,8 @@ _SHAPES = (
     r"\b(?:[srp]k_(?:live|test)|whsec|gh[pousr]|github_pat|hf|gsk|r8|npm|ph[cxs]|shp(?:at|ss|ca)"
     r"|dop_v1|lin_api|ntn|sbp|pcsk|lsv2_\w\w)_\w*[A-Za-z0-9]{14}\w*",
     r"\b[A-Za-z]{2,12}[_-](?:live|test|prod|pat|sk|secret|key|api|token)[_-]([\w-]{16,})",
-    r"\b(?:secret|dckr_pat|dapi|sntry[su]|glsa|figd|hvs|sq0(?:atp|csp)|PMAK|NRAK|ATATT|EAA|dp\.pt)"
-    r"[_.-]?[\w-]*[A-Za-z0-9]{24}[\w=-]*|\bAGE-SECRET-KEY-\w+|\b1//0[\w-]{20,}",
+    r"\b((?:secret|dckr_pat|dapi|sntry[su]|glsa|figd|hvs|sq0(?:atp|csp)|PMAK|NRAK|ATATT|EAA|dp\.pt)"
+    r"[\w.-]{0,12}[A-Za-z0-9]{24}[\w=-]*)|\bAGE-SECRET-KEY-\w+|\b1//0[\w-]{20,}",
     r"\b[MNO][\w-]{23,25}\.[\w-]{6}\.[\w-]{27,}|\$(?:argon2i?d?|apr1|[156y])\$[\w$=,+./]{20,}",
     r"\b(?:glpat|xox[abeprs]|xapp|GOCSPX)-[\w-]{16,}|\bpypi-Ag[\w-]{16,}",
     r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b|\bAIza[\w-]{30,}|\bya29\.[\w.-]{20,}|\b(?:AC|SK)[0-9a-f]{32}\b",
@@ -30,7 +30,8 @@ _SHAPES = (
     r"://([A-Za-z0-9]{20,})@",
     r"(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/([\w/-]{16,})",
     r"/(?:reset|verify|confirm|invite|magic|activate|token|unsubscribe)[a-z_-]*/([\w-]{16,})",
-    r"[?&](?:code|ticket)=([\w.~+/-]{16,})",
+    r"(?i:([^\s\x00\"']{6,40})[\"']? (?:as|is|was|for) (?:my|the|our) (?:\w+ )?password)",
+    r"[?&](?:code|ticket|app_?id)=([\w.~+/-]{16,})",
     r"\b(?:[Bb]earer|Basic|Authorization: [Tt]oken) ([\w.~+/=-]{8,})",
     r" (?:-u|--user) ['\"]?[\w.@-]+:([^\s'\"\x00]+)",
     r"(?i:\b(?:creds|credentials|log ?in)(?: are| is|:)+) [\w.@-]+ ?[/:] ?([^\s\x00]+)",
@@ -41,6 +42,7 @@ _PLACES = (
     r"\b(?:mysql\w*|mariadb) (?:[^\n\x00]{0,60}? )?-p['\"]?([^\s'\"\x00]+)",
     r"\b(?:sshpass -p|redis-cli (?:[^\n\x00]{0,60}? )?-a|docker login (?:[^\n\x00]{0,60}? )?-p)"
     r" ['\"]?([^\s'\"\x00]+)",
+    r"\b[A-Z_]*(?:PASSWORD|PASSWD|_PASS|MYSQL_PWD)=['\"]?([\w!@#%^*+-]{3,})(?:['\"]|\s|$)",
     r" --(?:password|passwd|pass) ['\"]?([^\s'\"\x00-][^\s'\"\x00]{4,})",
     r"(?i:\bidentified (?:with \w+ )?by|\b(?:with|login|encrypted) password) '([^'\n\x00]+)'",
     r"(?i:(?:\bauth ?= ?|basicauth|\.login|credentials?)\()[^,()\n\x00]{1,80}, ?"
@@ -93,7 +95,8 @@ _DESCRIBES = re.compile(
 )
 _LIKE_A_PASSWORD = re.compile(r"(?=\S{6,40}\Z)(?=.*[a-z])(?=.*[0-9])(?=.*[A-Z!#$@*])[\w!#$@*]+")
 _WORD_AND_DIGITS = re.compile(r"(?=.*[^\W\d_]{4})(?=.*[0-9]{2})[^\s/]{7,40}")
-_CODE_DIGITS = re.compile(r"[#*]?[0-9-]+[#*]?")
+_CODE_DIGITS = re.compile(r"[#*]?[0-9 -]+[#*]?")
+_DIGIT_GROUPS = re.compile(r"[0-9]{2,4}(?: [0-9]{2,4}){1,3}\b")
 _OPENS_A_LOCK = re.compile("^p|otp|code|comb|[码号호]")
 _IN_URL = re.compile(r"[?&][\w.-]+=\Z")
 _NO_VALUE = frozenset(
@@ -113,7 +116,8 @@ def find(text: str) -> Iterator[Finding]:
             yield Finding(start, start + len(secret), Kind.SECRET)
     for match in _PLACE.finditer(text):
         if not _PLACEHOLDER.fullmatch(match[match.lastindex][:200]):
-            yield Finding(*match.span(match.lastindex), Kind.SECRET)
+            start, end = match.span(match.lastindex)
+            yield Finding(start, end, Kind.SECRET)
     for _, end in _COOKIE_HEADERS.find(text):
         yield from _cookies(text, end)
     for _, end in _WORD_LIST_CUES.find(text):
@@ -161,6 +165,8 @@ def read_secret(text: str, at: int, *, is_clear: bool, is_spoken: bool = False) 
     if phrase and ORDINARY.isdisjoint(phrase[0].split()) and not _DESCRIBES.fullmatch(phrase[1]):
         return Finding(*phrase.span(), Kind.SECRET)
     at += text[at : at + 1] in ("'", '"')
+    if is_clear and is_spoken and (groups := _DIGIT_GROUPS.match(text, at)):
+        return Finding(*groups.span(), Kind.SECRET)
     is_in_url = _IN_URL.search(text, max(0, at - 40), at)
     bare = (_URL_VALUE if is_in_url else _BARE).match(text, at)
     value = bare[0].rstrip(".,;:)") if bare else ""

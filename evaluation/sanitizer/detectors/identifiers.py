@@ -23,8 +23,8 @@ _CARD = re.compile(
 )
 _ISSUED = re.compile(r"4(?:\d{12}|\d{15}|\d{18})|3\d{13,15}|(?:2[2-7]|5\d)\d{14}|6\d{15,18}")
 _CARD_CUES = Cues("card|visa|mastercard|amex|cc|tarjeta|carte|(kredit)?karte|cartão|carta|卡号")
-_CARD_CODE_CUES = Cues("cvv2?|cvc2?|security code")
-_CARD_CODE = re.compile(r"(?: is|\W){1,4}([0-9]{3,4})\b")
+_CARD_CODE_CUES = Cues("cvv2?|cvc2?|security code|(digits|code|numbers?) on the back")
+_CARD_CODE = re.compile(r"(?: is| are|\W){1,4}([0-9]{3,4})\b")
 _IBAN_START = Cues(r"\b[a-z]{2}[0-9]{2}[ -]?[a-z0-9]{4}[ -]?[a-z0-9]{0,4}[0-9]", suffixes=True)
 _IBAN_GROUP = re.compile(r"[ -]?[A-Za-z0-9]{1,34}+")
 

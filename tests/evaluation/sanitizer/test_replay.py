@@ -197,3 +197,17 @@ def test_any_json_keeps_its_shape_even_under_greedy_patterns():
         )
         assert len(clean) == 2
         assert len(json.loads(greedy.sanitize(written))) == 2
+
+
+def test_a_template_in_a_prompt_keeps_its_instructions():
+    text = 'Reply as {"password": "string or null", "street": "street and number"}'
+
+    assert sanitize(text) == text
+
+
+def test_a_famous_author_stays_but_a_private_one_goes():
+    def author(first, last):
+        return {"author": {"first_name": first, "last_name": last}}
+
+    assert sanitize(author("Jane", "Austen")) == author("Jane", "Austen")
+    assert sanitize(author("Jane", "Okafor")) == author("Avery", "Ellison")

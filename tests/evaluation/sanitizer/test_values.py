@@ -142,3 +142,14 @@ def test_it_imports_nothing_heavy():
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
 
     assert {"numpy", "pydantic", "sqlalchemy", "torch"}.isdisjoint(modules)
+
+
+@pytest.mark.parametrize("count", [3, 300])
+def test_a_mention_is_found_however_many_values_there_are(count):
+    names = [f"Q{chr(97 + n // 26)}{chr(97 + n % 26)}zel" for n in range(count)]
+    note = f"é saw{names[0]}Today, then ({names[-1].upper()}) and {names[1].replace('e', 'é')}"
+
+    clean = Sanitizer().sanitize({"people": [{"surname": name} for name in names], "note": note})
+
+    first, second, *_, last = (person["surname"] for person in clean["people"])
+    assert clean["note"] == f"é saw{first}Today, then ({last.upper()}) and {second}"
