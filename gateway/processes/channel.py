@@ -57,4 +57,4 @@ class Channel:
 
 
 def inherited_socket(position: int) -> socket.socket:
-    return socket.socket(fileno=int(sys.argv[1 + position]))
+    return socket.socket(fileno=int(sys.argv[2 + position]))

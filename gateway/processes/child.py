@@ -64,7 +64,7 @@ class Child:
             # -P keeps an application's own `gateway` folder from standing in for ours. With a
             # session of its own, it hears of Ctrl-C from us, in the order that loses nothing.
             process = self._process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-m", f"gateway.processes.{self._name}"),
+                *(sys.executable, "-P", "-m", "gateway.processes", self._name),
                 *map(str, descriptors),
                 stdin=asyncio.subprocess.DEVNULL,
                 pass_fds=descriptors,

@@ -12,7 +12,6 @@ from evaluation.shadow.evaluator import PairScored, run_shadow
 from evaluation.store.database import Store
 from evaluation.watch.loop import run_watch
 from gateway.processes.channel import Channel
-from gateway.processes.loop import run_child
 from gateway.serving.snapshot import Snapshot
 from gateway.telemetry import metrics
 from gateway.telemetry.webhook import open_webhook
@@ -50,7 +49,7 @@ def _count(scored: PairScored) -> None:
         metrics.count_spend(route, variant, "shadowing", used, side.cost_usd or 0)
 
 
-async def _work_for_serve() -> None:
+async def main() -> None:
     channel = await Channel.to_parent()
     latest: Snapshot | None = None
 
@@ -68,7 +67,3 @@ async def _work_for_serve() -> None:
             elif latest and snapshot.policy != latest.policy:
                 latest = snapshot
         group.cancel_scope.cancel()
-
-
-if __name__ == "__main__":
-    run_child(_work_for_serve)

@@ -9,7 +9,6 @@ import structlog
 from evaluation.samples.cleaning import clean
 from evaluation.sanitizer import Sanitizer
 from gateway.processes.channel import Channel
-from gateway.processes.loop import run_child
 from policies.errors import ConfigError
 
 log = structlog.get_logger()
@@ -18,7 +17,8 @@ log = structlog.get_logger()
 _sanitizer = lru_cache(maxsize=32)(Sanitizer)
 
 
-async def _work() -> None:
+async def main() -> None:
+    os.nice(10)
     channel = await Channel.to_parent()
     while message := await channel.receive():
         try:
@@ -30,8 +30,3 @@ async def _work() -> None:
             log.error("sanitizer_unusable", problem=str(error))
             return
         channel.send(pickle.dumps(cleaned))
-
-
-if __name__ == "__main__":
-    os.nice(10)
-    run_child(_work)

@@ -13,7 +13,6 @@ import structlog
 from evaluation.records import Feedback, RequestRecord
 from gateway.processes.channel import Batch, Channel, inherited_socket
 from gateway.processes.http import Server
-from gateway.processes.loop import run_child
 from gateway.serving.app import serving_app
 from gateway.serving.state import Serving
 from gateway.telemetry import metrics
@@ -60,7 +59,7 @@ class Outbox:
                 self._dropped.inc(len(batch.requests) + len(batch.feedback))
 
 
-async def _work() -> None:
+async def main() -> None:
     channel = await Channel.to_parent()
     if (first := await channel.receive()) is None:
         return
@@ -93,7 +92,3 @@ async def _work() -> None:
         group.cancel_scope.cancel()
     outbox.flush({})
     await channel.close()
-
-
-if __name__ == "__main__":
-    run_child(_work)

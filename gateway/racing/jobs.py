@@ -23,6 +23,7 @@ class Jobs:
         self._group = anyio.create_task_group()
         self._timers: list[asyncio.TimerHandle] = []
         self._has_tasks = False
+        self.was_cancelled = False
 
     async def __aenter__(self) -> Self:
         await self._group.__aenter__()
@@ -37,7 +38,7 @@ class Jobs:
         for timer in self._timers:
             timer.cancel()
         if self._has_tasks:
-            self.cancel()
+            self._group.cancel_scope.cancel()
         return await self._group.__aexit__(kind, error, traceback)
 
     def call_after(self, delay_ms: float, callback: Callable[[], object]) -> None:
@@ -51,4 +52,5 @@ class Jobs:
         self.call_after(delay_ms, lambda: self.start(job))
 
     def cancel(self) -> None:
+        self.was_cancelled = True
         self._group.cancel_scope.cancel()

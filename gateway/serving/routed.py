@@ -80,11 +80,14 @@ class RoutedRequest:
                 if every_ms := self._keep_alive_ms():
                     caller.keep_alive(jobs, every_ms, streamed=self._streamed)
                 result = await race.run()
-                await self._deliver(result, jobs)
+                await self._begin_reply(result, jobs)
         finally:
             for attempt in race.attempts:
                 await attempt.end(Outcome.CANCELLED)
             self._report(race, result, (jobs.now() - started) * 1000)
+        # Last, so that a caller who has the whole reply finds it in the metrics and the log.
+        if result and not jobs.was_cancelled:
+            await self._end_reply(result)
 
     def _assign(self, body: JsonObject) -> Variant:
         route, assign = self._route, self._route.settings.assign
@@ -111,7 +114,7 @@ class RoutedRequest:
             raise Rejection(
                 Reason.BAD_REQUEST,
                 f"No variant of route {self._route.name} has an upstream that speaks "
-                f"{self._caller.wire.path} and can honour the request's privacy limits and plugins.",
+                f"{self._caller.wire.path} and honours the request's privacy limits and plugins.",
             )
         return chain[:1] if self._says_no(b"x-understudy-fallback") else chain
 
@@ -131,23 +134,26 @@ class RoutedRequest:
     def _says_no(self, header: bytes) -> bool:
         return (value := self._caller.header(header)) is not None and value.lower() in _NO
 
-    async def _deliver(self, result: Attempt, jobs: Jobs) -> None:
+    async def _begin_reply(self, result: Attempt, jobs: Jobs) -> None:
         caller = self._caller
         if result.outcome not in (Outcome.ERROR, Outcome.TIMEOUT):
             self._served_by = result.variant.name
             caller.reply_headers.append((b"x-understudy-served-by", self._served_by.encode()))
-        if failure := result.failure:
-            # 408 is the one timeout status that no SDK sends again.
-            status = 408 if failure.cause is Cause.TIMEOUT else failure.status
-            return await caller.fail(replace(failure, status=status), result.exchange.headers)
-        if not result.exchange.is_stream:
-            return await caller.answer(200, result.exchange.headers, result.take_held())
-        await caller.begin(200, result.exchange.headers, streamed=True)
-        await relay(result, caller.write, self._route.settings, jobs)
+        if result.exchange.is_stream and not result.failure:
+            await caller.begin(200, result.exchange.headers, streamed=True)
+            await relay(result, caller.write, self._route.settings, jobs)
+
+    async def _end_reply(self, result: Attempt) -> None:
+        caller, headers = self._caller, result.exchange.headers
+        if not (result.failure or result.exchange.is_stream):
+            await caller.answer(200, headers, result.take_held())
+            return
         # A caller that has stopped reading would hold this open for ever.
         with anyio.move_on_after(_LAST_WORD_S):
-            await (caller.fail(result.failure) if result.failure else caller.finish())
-        return None
+            if failure := result.failure:
+                await caller.fail(replace(failure, status=_status_of(result)), headers)
+            else:
+                await caller.finish()
 
     def _report(self, race: Race, result: Attempt | None, latency_ms: float) -> None:
         route, caller = self._route, self._caller
@@ -178,7 +184,7 @@ class RoutedRequest:
             route=record.route,
             format=record.format,
             streamed=record.streamed,
-            status=caller.status,
+            status=caller.status or (result and _status_of(result)),
             outcome=outcome,
             assigned=record.assigned,
             served_by=record.served_by,
@@ -204,3 +210,10 @@ def asked_model(body: JsonObject) -> str:
     if not model and isinstance(models, list) and models:
         model = models[0]
     return model.partition("@preset/")[0] if isinstance(model, str) else ""
+
+
+def _status_of(result: Attempt) -> int:
+    if not result.failure:
+        return 200
+    # The one timeout status that no SDK sends again.
+    return 408 if result.cause is Cause.TIMEOUT else result.failure.status

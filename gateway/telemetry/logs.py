@@ -3,6 +3,7 @@
 import logging
 import sys
 import traceback
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -26,8 +27,10 @@ def configure_logs() -> None:
 
 class _StandardError:
     def info(self, line: str) -> None:
-        # One write, so that the lines of several processes never interleave.
-        sys.stderr.write(line + "\n")
+        # A full disk or a closed pipe must not fail the request that is being logged.
+        with suppress(OSError):
+            # One write, so that the lines of several processes never interleave.
+            sys.stderr.write(line + "\n")
 
     warning = error = critical = exception = info
 

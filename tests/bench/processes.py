@@ -61,8 +61,8 @@ def family(main):
     members = {"main": main}
     for child in main.children(recursive=True):
         with suppress(psutil.NoSuchProcess):
-            ours = [word for word in child.cmdline() if word.startswith("gateway.processes.")]
-            members[ours[0].rpartition(".")[2] if ours else f"child {child.pid}"] = child
+            role = " ".join(child.cmdline()).partition("gateway.processes ")[2].partition(" ")[0]
+            members[role or f"child {child.pid}"] = child
     return members
 
 

@@ -19,8 +19,7 @@ from gateway.admin.console.units import ms_text, rate_text
 
 _ENOUGH_REQUESTS = 200
 _BUCKETS_PER_POINT = {Period.HOUR: (1, 2, 5), Period.DAY: (1, 2, 4, 8), Period.MONTH: (1, 2, 4)}
-_FEWEST_POINTS = 12
-_SHORTEST_AXIS_POINTS = 6
+_FEWEST_POINTS = 6
 # With fewer, the p95 is just the slowest.
 _FEWEST_FOR_P95 = 20
 
@@ -76,7 +75,7 @@ def buckets_per_point(series: Series, period: Period) -> int:
 
 
 def draw(route: RouteStatus, series: Series, colours: dict[str, int]) -> list[Chart]:
-    first = max(0, min(_quiet(series), len(series.starts) - _SHORTEST_AXIS_POINTS))
+    first = max(0, min(_quiet(series), len(series.starts) - _FEWEST_POINTS))
     found = {variant.fingerprint: variant.points[first:] for variant in series.variants}
     lines: dict[str, list[Line]] = {key: [] for key in _MEASURES}
     tops: defaultdict[str, float] = defaultdict(float)

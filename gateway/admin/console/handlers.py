@@ -4,7 +4,6 @@ import re
 import secrets
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 from http import HTTPStatus
 from importlib import import_module
 from typing import Any
@@ -131,7 +130,7 @@ class Console:
         has_token = scheme.lower() == "bearer" and self._access.is_token(token.strip())
         if not (has_token or self._access.is_session(session, time.time())):
             return None
-        return Frame(self._access.form_token(session))
+        return Frame(self._access.form_token(session), may_ask_again=request.method == "GET")
 
     def _is_forged(self, request: AnyRequest, form: dict[str, list[str]]) -> bool:
         # Bearer requests too: a proxy may add that header to whatever a browser sends.
@@ -150,12 +149,12 @@ class Console:
                 reply: Reply = getattr(module, verb)(visit)
                 return respond(reply, frame)
             except Exception as error:
-                return respond(_explained(error, page), replace(frame, retries=verb == "show"))
+                return respond(_explained(error, page), frame)
 
         try:
             return await lane.run(work)
         except Busy:
-            return respond(_BUSY, replace(frame, retries=verb == "show"))
+            return respond(_BUSY, frame)
 
 
 def _explained(error: Exception, page: str) -> Page:

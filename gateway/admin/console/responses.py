@@ -37,8 +37,8 @@ class Frame:
     """What surrounds every page of someone who has signed in."""
 
     form_token: str
-    # Whether a page that failed should keep asking for itself.
-    retries: bool = False
+    # False for the reply to a form.
+    may_ask_again: bool
 
 
 def respond(reply: Reply, frame: Frame | None) -> Response[bytes]:

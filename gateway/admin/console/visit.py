@@ -67,4 +67,5 @@ def url(page: str, **fields: object) -> str:
 
 
 def problem(status: HTTPStatus, title: str, message: str) -> Page:
-    return Page("problem", {"title": title, "message": message}, status)
+    is_passing = status is HTTPStatus.SERVICE_UNAVAILABLE
+    return Page("problem", {"title": title, "message": message, "is_passing": is_passing}, status)

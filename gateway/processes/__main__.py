@@ -1,0 +1,27 @@
+"""Runs one of `serve`'s children: `python -m gateway.processes NAME DESCRIPTOR...`."""
+
+import os
+import sys
+from importlib import import_module
+
+
+def _run(name: str) -> None:
+    # structlog and httpx load Rich wherever it is installed, which costs each process 8 MB.
+    sys.modules["rich"] = None  # type: ignore[assignment]
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+    import structlog
+
+    from gateway.processes.loop import run_loop
+
+    try:
+        main = import_module(f"gateway.processes.{name}").main
+        del sys.modules["rich"]
+        run_loop(main)
+    except Exception:
+        # Python's own report would print the error's message, which can quote a request.
+        structlog.get_logger().exception("process_crashed", process=name)
+        sys.exit(1)
+
+
+_run(sys.argv[1])
