@@ -32,9 +32,11 @@ def read_series(
     with store.read() as db:
         found = read_rollups(db, route, period, now)
     span_s = period.span_s * buckets_per_point
-    pooled = {start - start % span_s: Rollup() for start in period.starts(now)}
-    for start, rollup in found.items():
-        pooled[start - start % span_s].add(rollup)
+    pooled: dict[int, Rollup] = {}
+    for start in period.starts(now):
+        rollup = found.get(start, Rollup())
+        if (point := pooled.setdefault(start - start % span_s, rollup)) is not rollup:
+            point.add(rollup)
     buckets = pooled.values()
     names = {key: it.name for bucket in buckets for key, it in bucket.variants.items() if it.name}
     return Series(

@@ -133,6 +133,7 @@ def test_every_page_fits_a_phone_in_the_dark(page):
 
 
 def test_an_update_keeps_focus_scroll_and_the_point_being_read(page, gateway):
+    page.clock.install()
     page.goto("/route?route=books")
     chart = page.get_by_role("group", name="Requests over time")
     chart.focus()
@@ -143,6 +144,8 @@ def test_an_update_keeps_focus_scroll_and_the_point_being_read(page, gateway):
     before = int(requests.inner_text())
 
     gateway.chat("books")
+    wait_until(lambda: f"<strong>{before}</strong></li>" not in page.request.get(page.url).text())
+    page.clock.fast_forward(3000)
     expect(requests).not_to_have_text(str(before))
 
     expect(chart).to_be_focused()

@@ -85,7 +85,7 @@ def test_a_spike_that_rescues_hide_is_shown(scene):
     assert own.lines[1].points[-1].value > 50 and seen.lines[1].points[-1].value == 0
     assert own.top == seen.top
     # Under three minutes of traffic: by the minute, and not squeezed against the right edge.
-    assert (own.span_s, len(own.starts)) == (60, 12)
+    assert (own.span_s, len(own.starts)) == (60, 6)
 
 
 def test_a_quiet_route_gets_wide_points_that_add_up_and_keep_their_gaps(scene):
@@ -101,7 +101,8 @@ def test_a_quiet_route_gets_wide_points_that_add_up_and_keep_their_gaps(scene):
     assert None in points[1:-1]
     assert all(it.low < it.value < it.high for it in points[1:-1] if it)
     # Five minutes hold two or three requests, which have no p95.
-    assert not any(it and it.high for it in charts_of(scene, "hour")["latency"].lines[0].points)
+    latency = charts_of(scene, "hour")["latency"]
+    assert latency.span_s == 300 and not any(it and it.high for it in latency.lines[0].points)
 
 
 def test_a_busy_route_keeps_its_finest_points(scene):

@@ -4,8 +4,8 @@ import json
 import subprocess
 import sys
 import time
+from itertools import product
 
-import pytest
 from msgspec.structs import replace
 
 from evaluation.gate import assessing
@@ -156,10 +156,9 @@ def test_long_history_comes_in_parts(site):
     assert "Adopted" in (whole := site.text("/history", limit=250)) and "Show older" not in whole
 
 
-@pytest.mark.parametrize("junk", ["", "\0", "../..", "9" * 5000, "٣", "a/" + HOSTILE])
-def test_a_bad_address_is_explained(either_site, junk):
-    fields = dict.fromkeys(["candidate", "period", "pairs", "limit", "id", "suite"], junk)
-    for path in PAGES:
+def test_a_bad_address_is_explained(either_site):
+    for junk, path in product(["", "\0", "../..", "9" * 5000, "٣", "a/" + HOSTILE], PAGES):
+        fields = dict.fromkeys(["candidate", "period", "pairs", "limit", "id", "suite"], junk)
         for route in ("books", junk):
             reply = either_site.http.get(path, params=fields | {"route": route})
             assert reply.status_code in (200, 404, 409), path
@@ -172,6 +171,7 @@ def test_a_store_that_cannot_be_read_is_explained(site, tmp_path):
     replica.cookies = site.http.cookies
     reply = replica.get("/")
     assert reply.status_code == 503 and "Serving goes on" in reply.text
+    assert "data-live" in reply.text and "data-live" not in replica.get("/nothing").text
     site.store.close()
 
 
