@@ -38,6 +38,8 @@ class Race:
         self.attempts: list[Attempt] = []
         self.hedge_was_put_off = False
         self._route = route
+        # A variant that is rolled back in mid-request must still be rescued as the arm it was.
+        self._lineup = route.lineup
         self._chain = chain
         self._queue = list(chain)
         self._prepare = prepare
@@ -189,14 +191,19 @@ class Race:
     def _leads(self, attempt: Attempt) -> bool:
         return attempt.in_first_lane or self._first_lane_ended
 
+    def _accepts_empty(self, variant: Variant) -> bool:
+        """Whether its well-formed answer stands when it fails `requires`."""
+        rule = self._route.settings.answer.on_empty
+        return rule == "return" or (rule == "auto" and not self._lineup.is_arm(variant))
+
     def _empty_would_win(self, attempt: Attempt) -> bool:
-        is_primary = attempt.variant.fingerprint == self._route.lineup.primary.fingerprint
-        return self._route.accepts_empty(attempt.variant) and (is_primary or self._leads(attempt))
+        is_primary = attempt.variant.fingerprint == self._lineup.primary.fingerprint
+        return self._accepts_empty(attempt.variant) and (is_primary or self._leads(attempt))
 
     def _stands(self, attempt: Attempt) -> bool:
         """Whether it is an answer that needs no rescue."""
         return attempt.outcome in (Outcome.OK, Outcome.REFUSED) or (
-            attempt.is_well_formed_empty and self._route.accepts_empty(attempt.variant)
+            attempt.is_well_formed_empty and self._accepts_empty(attempt.variant)
         )
 
     def _retry_wait_ms(self, attempt: Attempt) -> float | None:

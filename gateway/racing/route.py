@@ -47,11 +47,6 @@ class LiveRoute:
             return None
         return self._hedge_times.get((variant.fingerprint, streamed), UNLEARNED_MS)
 
-    def accepts_empty(self, variant: Variant) -> bool:
-        """Whether its well-formed answer stands when it fails `requires`."""
-        rule = self.settings.answer.on_empty
-        return rule == "return" or (rule == "auto" and not self.lineup.is_arm(variant))
-
     def usual_cost_usd(self, variant: Variant) -> float | None:
         return self._mean_cost_usd.get(variant.fingerprint)
 

@@ -1,8 +1,11 @@
 """The table of outcomes, row by row, in virtual time."""
 
+import asyncio
 import json
 
 import pytest
+
+from policies.lineup import Lineup
 
 PATHS = ["/chat/completions", "/responses", "/messages"]
 BOOKS = {"json": {"books": [{"title": "Piranesi"}]}}
@@ -291,3 +294,20 @@ def test_a_final_error_keeps_the_upstreams_headers_and_details(gateway):
     assert (got.status, got.took_ms, got.served_by) == (429, 0, None)
     assert got.headers.items() >= headers.items()
     assert json.loads(got.body) == {"error": body["error"], "error_type": "rate_limit"}
+
+
+def test_an_arm_that_is_rolled_back_in_mid_request_is_still_rescued(gateway, stream):
+    served = gateway(
+        BOOKS, BOOKS, NO_BOOKS | {"latency_ms": 1000}, split={"c/third": 100}, **REQUIRES
+    )
+    route = served.serving.find_route("r", "")
+
+    async def roll_back_meanwhile():
+        without_it = Lineup(route.lineup.primary)
+        asyncio.get_running_loop().call_later(0.5, route.update, route.settings, without_it, {})
+        return await served.asking(stream=stream)
+
+    assert served.run(roll_back_meanwhile()).attempts == [
+        "c/third first empty",
+        "a/first fallback ok",
+    ]
