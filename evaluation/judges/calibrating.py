@@ -38,8 +38,15 @@ async def run_calibration(
 ) -> Calibration:
     """`judges` are one judge on several models. Raises ConfigError."""
     first, budget = judges[0], MemoryBudget(max_cost_usd)
-    meter = Meter(models, upstreams, budget, max_output_tokens=first.settings.max_output_tokens)
-    calls = Calls(None, meter, timeout_ms=CALL_TIMEOUT_MS, keep=lambda _: None, may_replace=True)
+    limit = first.settings.max_output_tokens
+    calls = Calls(
+        None,
+        Meter(models, upstreams, budget, max_output_tokens=limit),
+        timeout_ms=CALL_TIMEOUT_MS,
+        max_output_tokens=limit,
+        keep=lambda _: None,
+        may_replace=True,
+    )
     await calls.check_prices(judge.variant for judge in judges)
     done = await _judge_all(judges, examples, calls, upstreams)
     skipped = sum(any((j.variant.name, e.id) not in done for j in judges) for e in examples)

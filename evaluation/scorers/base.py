@@ -7,7 +7,7 @@ depends on the case alone, so that a model cannot leave the denominator by faili
 from abc import abstractmethod
 from collections.abc import Sequence
 from enum import StrEnum
-from typing import Annotated, Any, ClassVar, Protocol, Self
+from typing import Annotated, Any, Protocol, Self
 
 from msgspec import Struct
 from pydantic import Field, JsonValue, PlainValidator, TypeAdapter, model_validator
@@ -180,8 +180,10 @@ class ListLabelled(Labelled):
 
     separator: str = Field("", max_length=1, description="Splits a label that is one text")
 
-    # Whether a label's items are short names, in which a comma would be a surprise.
-    lists_names: ClassVar[bool] = True
+    @property
+    def allows_commas(self) -> bool:
+        """Whether a cell with a comma in it may be taken for one item without asking."""
+        return False
 
     def labels(self, case: Case) -> list[Any]:
         record, path = self.source(case)
@@ -190,8 +192,8 @@ class ListLabelled(Labelled):
     def has_label(self, case: Case) -> bool:
         label = self.label(case)
         record, path = self.source(case)
-        is_cell = record.is_untyped and isinstance(label, str) and not self.separator
-        if self.lists_names and is_cell and "\n" not in label and set(label) & set(",;|"):
+        is_one_line = record.is_untyped and isinstance(label, str) and "\n" not in label
+        if is_one_line and not (self.separator or self.allows_commas) and set(label) & set(",;|"):
             raise case.mistake(
                 path, 'It could be one item or several. Write ["a", "b"], or set `separator`'
             )

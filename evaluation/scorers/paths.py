@@ -7,6 +7,7 @@ import jmespath
 from jmespath.exceptions import JMESPathError
 from jmespath.visitor import TreeInterpreter
 
+from evaluation.scorers.comparing import as_number
 from evaluation.suites.cases import MISSING, Case, lookup, yes_or_no
 
 _BOOLEANS = {"true": True, "false": False}
@@ -19,6 +20,15 @@ class _CaseInterpreter(TreeInterpreter):
             # A spreadsheet's FALSE is text, which would count as true.
             return _BOOLEANS.get(found.lower(), found)
         return None if found is MISSING else found
+
+    def visit_comparator(self, node: Any, value: Any) -> Any:
+        sides = [self.visit(child, value) for child in node["children"]]
+        numbers = [as_number(side) for side in sides]
+        # A spreadsheet's 3 is text too, which would differ from `3`.
+        if None not in numbers and sum(isinstance(side, str) for side in sides) == 1:
+            sides = numbers
+        literals = [{"type": "literal", "value": side} for side in sides]
+        return super().visit_comparator(node | {"children": literals}, value)
 
 
 _EXACT, _FORGIVING = TreeInterpreter(), _CaseInterpreter()

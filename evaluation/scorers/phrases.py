@@ -2,7 +2,7 @@
 
 import unicodedata
 from functools import lru_cache
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 import re2
 from pydantic import AfterValidator, Field
@@ -51,8 +51,6 @@ class _Phrases(FieldScorer, ListLabelled):
     regex: bool = Field(False, description="The labels are regular expressions")
     case_sensitive: bool = Field(False, description="Letter case matters")
 
-    lists_names: ClassVar[bool] = False
-
     def has_label(self, case: Case) -> bool:
         try:
             if self.regex:
@@ -72,6 +70,10 @@ class _Phrases(FieldScorer, ListLabelled):
 
 
 class Contains(_Phrases):
+    @property
+    def allows_commas(self) -> bool:
+        return True
+
     async def score(self, transcript: Transcript, services: Services) -> Score:
         present = self.present(transcript.case, self.text_in(transcript))
         if lacking := [phrase for phrase, is_there in present.items() if not is_there]:
@@ -80,6 +82,11 @@ class Contains(_Phrases):
 
 
 class Forbids(_Phrases):
+    @property
+    def allows_commas(self) -> bool:
+        # No answer holds a whole list word for word, so it would pass unseen.
+        return self.regex
+
     async def score(self, transcript: Transcript, services: Services) -> Score:
         if self.field and self.value_in(transcript) in (MISSING, None):
             return missed(f"the answer has no {self.field}")

@@ -50,6 +50,7 @@ class Calls:
         meter: Meter | None,
         *,
         timeout_ms: float,
+        max_output_tokens: int,
         keep: Callable[[Call], None],
         may_replace: bool,
     ) -> None:
@@ -57,6 +58,7 @@ class Calls:
         self._tape = tape
         self._meter = meter
         self._timeout_ms = timeout_ms
+        self._max_output_tokens = max_output_tokens
         self._keep = keep
         self._may_replace = may_replace
         self.made: list[Call] = []
@@ -74,7 +76,9 @@ class Calls:
         self, slot: Slot, upstream: str, wire: WireFormat, body: JsonObject, *, goes_on: bool
     ) -> Call:
         """Raises CapReached. `goes_on` keeps the reply in the form that a conversation needs."""
-        hashes = request_hashes(upstream, body)
+        # The meter adds this limit, and a reply under one says nothing of another.
+        added = {} if wire.output_limit(body) else {"max_output_tokens": self._max_output_tokens}
+        hashes = request_hashes(upstream, body | added)
         call = self._tape.calls.get(slot) if self._tape else None
         if call is None or call.request != hashes:
             is_under_test = not slot.speaker

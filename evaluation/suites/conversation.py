@@ -53,6 +53,8 @@ class ConversationSettings(Section):
         """Finds, before any call, what would stop this conversation half way."""
         if self.user and case.get("user_turns") is MISSING:
             fill(self.persona, case)
+        if (turns := 1 + len(case.items("user_turns"))) > self.max_turns:
+            raise case.mistake("user_turns", f"Raise conversation.max_turns to {turns} to send all")
         scripted = ScriptedTools(case, self.tool_results).names
         lacking = [name for name in request.wire.tool_schemas(request.body) if name not in scripted]
         if lacking and not self.tool_hook:

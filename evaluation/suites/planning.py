@@ -44,10 +44,8 @@ def plan_run(suite_path: Path, policy: Policy, choices: Choices, now: float) -> 
     route_name = choices.route or (earlier.route if earlier else None)
     route = _route(policy, route_name) if route_name else None
     suite = load_suite(suite_path, route.answer.requires if route else None)
-    if choices.models or (route and choices.route and not earlier):
-        names = choices.models or ([route.primary, *route.fallback] if route else [])
-    else:
-        names = earlier.models if earlier else suite.settings.models
+    usual = (route.primary, *route.fallback) if route else suite.settings.models
+    names = choices.models or (earlier.models if earlier else usual)
     variants = [_variant(policy, route, name) for name in dict.fromkeys(names)]
     cases = _cases(suite, choices.case_ids, choices.tags)
     if earlier and earlier.cases and not (choices.case_ids or choices.tags):

@@ -1,7 +1,9 @@
 """Builds every request and finds what would be refused, before the first call is paid for."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
+from evaluation.scorers.base import FieldScorer
 from evaluation.suites.calls import rendered
 from evaluation.suites.cases import Case
 from evaluation.suites.hooks import open_hooks
@@ -9,6 +11,7 @@ from evaluation.suites.requests import build_request
 from evaluation.suites.sample_cases import with_sample_privacy
 from evaluation.suites.suite import Suite
 from policies import jsonio
+from policies.documents import suggestion
 from policies.errors import ConfigError
 from policies.formats import MESSAGES
 from policies.formats.base import WireFormat, mapping, objects
@@ -17,6 +20,8 @@ from policies.rendering import Request
 from policies.schema.upstream import Upstream
 from policies.strict_schema import strict_violations
 from policies.variant import Variant
+
+_PLAIN_PATH = re.compile(r"(\w+)(?:[.\[][\w.\[\]*]*)?")
 
 
 async def checked_requests(
@@ -37,6 +42,8 @@ async def checked_requests(
         if settings.conversation:
             settings.conversation.check(case, request)
         bodies = [rendered(request, variant, upstreams) for variant in variants] or [request.body]
+        for body in bodies:
+            _check_fields(suite, case, mapping(request.wire.output_format(body).get("schema")))
         schemas = [each for body in bodies for each in _schemas(request.wire, body)]
         if request.wire is MESSAGES:
             # This format has no place for `name` and `strict`, so they are read at their source.
@@ -47,6 +54,20 @@ async def checked_requests(
                 checked.add(encoded)
                 _check_strict(f"{suite.path}: the {what} of case {case.id}", schema)
     return requests
+
+
+def _check_fields(suite: Suite, case: Case, schema: JsonObject) -> None:
+    """A misspelt field is null in every answer, which passes `abstains` and any upper limit."""
+    if schema.get("additionalProperties") is not False or "patternProperties" in schema:
+        return
+    known = mapping(schema.get("properties"))
+    for name, scorer in suite.settings.scorers.items():
+        path = isinstance(scorer, FieldScorer) and _PLAIN_PATH.fullmatch(scorer.field or "")
+        if path and path[1] not in known and scorer.applies(case):
+            raise ConfigError(
+                f"{suite.path}: scorers.{name}.field reads {path[1]!r}, which the response schema "
+                f"of case {case.id} does not allow. {suggestion(path[1], known):.300}"
+            )
 
 
 def _schemas(wire: WireFormat, body: JsonObject) -> Iterator[tuple[str, JsonObject]]:

@@ -112,7 +112,9 @@ def model_report(
 
 def best_two(models: Sequence[ModelReport]) -> tuple[str | None, str | None]:
     """The best that did not fail, and the best from another lab, which shares no outage with it."""
-    ranked = sorted((each for each in models if each.verdict is not Verdict.FAIL), key=_rank)
+    # With no verdicts, a model that is down or never right would otherwise be recommended.
+    fit = (m for m in models if m.verdict is not Verdict.FAIL and m.scorecard.passed.count)
+    ranked = sorted(fit, key=_rank)
     if len(models) < 2 or not ranked:
         return None, None
     return ranked[0].name, next((each.name for each in ranked if each.lab != ranked[0].lab), None)
@@ -134,8 +136,8 @@ def missed_by_all(models: Sequence[ModelReport]) -> list[str]:
 
 def _rank(model: ModelReport) -> tuple[float, ...]:
     card = model.scorecard
-    quality = round(card.geometric_mean or 0, 6), card.passed.percent or 0
-    return -quality[0], -quality[1], card.empty.count, card.cost_usd, card.p95_ms or 0
+    mean, passed = round(card.geometric_mean or 0, 6), card.passed.percent or 0
+    return -mean, -passed, card.empty.count, card.cost_usd, card.p95_ms or 0
 
 
 def _by_case(results: Sequence[Result]) -> dict[str, list[Result]]:

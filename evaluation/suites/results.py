@@ -55,6 +55,9 @@ async def score_case(session: Session, played: Played, scorers: dict[str, Scorer
             scores[name] = for_all or await scorer.score(transcript, Helper(session, name))
     status = for_all.status if for_all else _worst(scores.values())
     critical = _worst(score for name, score in scores.items() if scorers[name].is_critical(case))
+    if case.critical:
+        # One that nothing checked, as when its label is blank, has not been shown to pass.
+        critical = Status.ERROR if status is Status.NOT_APPLICABLE else status
     own = [call for call in session.calls if call.slot.speaker == UNDER_TEST]
     is_shown = status in (Status.MISSED, Status.ERROR)
     return Result(
@@ -62,7 +65,7 @@ async def score_case(session: Session, played: Played, scorers: dict[str, Scorer
         trial=session.trial,
         outcome=transcript.outcome,
         status=status,
-        critical=status if case.critical else critical,
+        critical=critical,
         problem=for_all.note if for_all else "",
         scores=scores,
         input=excerpt(_last_question(transcript)) if is_shown else "",

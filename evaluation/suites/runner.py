@@ -90,6 +90,7 @@ async def run(plan: Plan, models: Models | None, progress: Progress) -> Run:
         plan.tape,
         Meter(models, plan.upstreams, budget, max_output_tokens=limit) if models else None,
         timeout_ms=settings.timeout_ms,
+        max_output_tokens=limit,
         keep=keep,
         may_replace=plan.source is Source.LIVE,
     )

@@ -114,7 +114,10 @@ class Suite:
     @cached_property
     def digest(self) -> str:
         """All that a run's scores depend on, the model apart."""
-        request = settings_digest(self.settings.request)
+        settings = self.settings
+        request = settings_digest(
+            [settings.request, settings.max_output_tokens, settings.timeout_ms]
+        )
         return digest([self.case_digests, self.scoring_digests, request])
 
 
@@ -123,6 +126,11 @@ def load_suite(path: Path, route_requires: str | None = None) -> Suite:
     settings = load_document(path, SuiteSettings)
     cases = load_cases(settings.cases, settings.case_fields())
     suite = Suite(path, settings, cases, settings.answer.requires or route_requires)
+    for case in () if settings.conversation else cases:
+        for field in ("user_turns", "tool_results"):
+            if case.items(field):
+                fix = f"Add `conversation: {{}}` to {path}, or only the first reply is scored"
+                raise case.mistake(field, fix)
     for name, scorer in settings.scorers.items():
         # A list, so that every case's label is checked.
         applicable = [case for case in cases if scorer.applies(case)]

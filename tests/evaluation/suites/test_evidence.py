@@ -56,6 +56,8 @@ def test_only_a_complete_live_run_with_a_verdict_is_evidence(bench, sqlite_store
         ({"cases": YES[:3]}, "missing"),
         ({"scorers": {"right": "contains"}}, "missing"),
         ({"request": {"system": "New."}}, "missing"),
+        ({"max_output_tokens": 16}, "missing"),
+        ({"timeout_ms": 5}, "missing"),
         ({"thresholds": {}}, "missing"),
         ({"thresholds": {"min_pass_percent": 80}}, "failed"),
         ({"thresholds": {"min_pass_percent": 70}}, "passed"),
