@@ -56,7 +56,7 @@ def assess(
     if pair_usd is not None:
         pair_usd += sum(finding.judging.pair_usd for finding in counted if finding.judging)
     needed = still_needed(evidence, counted, buckets.waiting if buckets else 0, pair_usd, now)
-    offenders, offending_pairs = worst_pairs(evidence, findings, most_offenders)
+    offenders, offending_pairs = worst_pairs(evidence, findings, most_offenders, now)
     is_shadowed = evidence.candidate_variant.fingerprint in _shadowed(route, standing)
     is_open = verdict is Verdict.INCONCLUSIVE and not stop
     at_cap = is_open and is_shadowed and spend_today(store, route_name, now).at_cap

@@ -18,7 +18,7 @@ _WEIGHTS = {Verdict.FAIL: 10_000, Verdict.INCONCLUSIVE: 100, Verdict.PASS: 1}
 
 
 def worst_pairs(
-    evidence: Evidence, findings: list[Finding], most: int
+    evidence: Evidence, findings: list[Finding], most: int, now: float
 ) -> tuple[list[Offender], int]:
     """The worst `most`, and how many there are in all. Those behind a fail come first."""
     blame = np.zeros((len(findings), len(evidence.pairs)))
@@ -29,10 +29,11 @@ def worst_pairs(
     offending = np.flatnonzero(totals)
     worst = offending[np.argsort(-totals[offending], kind="stable")[:most]].tolist()
     sample_ids = [evidence.pairs[position].sample_id for position in worst]
-    texts = load_texts(evidence.store, evidence.trial, sample_ids) if evidence.trial else {}
+    texts = load_texts(evidence.store, evidence.trial, sample_ids, now) if evidence.trial else {}
+    # A judge's reasoning may quote the text, so it is hidden with it.
     reasoning = {
         finding.check.name: load_reasoning(
-            evidence.store, evidence.trial, finding.judging.judge.fingerprint, sample_ids
+            evidence.store, evidence.trial, finding.judging.judge.fingerprint, list(texts)
         )
         for finding in findings
         if finding.judging and evidence.trial

@@ -70,7 +70,7 @@ class Claims:
                 .where(pairs.c.trial_id == self._trial.id, pairs.c.position.in_(outages))
                 .order_by(pairs.c.position)
             ).all()
-        texts = load_texts(self._store, self._trial, [row.sample_id for row in rows])
+        texts = load_texts(self._store, self._trial, [row.sample_id for row in rows], now)
         return [
             Claim(at, msgspec.msgpack.decode(scores, type=Pair), texts.get(sample_id), outages[at])
             for at, sample_id, scores in rows

@@ -12,6 +12,7 @@ from evaluation.samples.sample import SkipReason
 from evaluation.samples.tables import samples
 from evaluation.shadow.tables import PAIRS_LOCK, WAITING, pair_answers, pairs
 from evaluation.store.database import Store
+from evaluation.watch.forgetting import forget_user
 from policies.schema.policy import Policy
 
 # Short transactions leave room for the gateways' writes.
@@ -38,6 +39,7 @@ def purge(
     erased = _delete(store, sa.and_(sa.true(), *conditions))
     if user is not None:
         _unlink_scores(store, store.keyed_hash(user))
+        forget_user(store, store.keyed_hash(user))
     with store.read() as db:
         # Rewrites the tables, which drops the stale copies that moving rows leaves in live pages.
         texts = f"{samples}, {pair_answers}, {judge_reasoning}"

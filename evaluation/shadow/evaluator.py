@@ -1,24 +1,17 @@
-"""The evaluator's shadow work: replays and judges for each route, and samples' expiry."""
+"""The evaluator's shadow work: replays and judges for each route."""
 
-import time
 from collections.abc import Callable
 
 import anyio
-import structlog
 
 from evaluation.judges.loop import JudgeLoop
 from evaluation.judges.pairs import PairJudging
 from evaluation.models import Models
-from evaluation.samples.erasing import expire
 from evaluation.shadow.pacing import Timing
 from evaluation.shadow.replay import Replayer
 from evaluation.shadow.route_loop import IsSettled, PairScored, RouteLoop
-from evaluation.store.database import Store, StoreError
+from evaluation.store.database import Store
 from policies.schema.policy import Policy
-
-__all__ = ["PairScored", "run_shadow"]
-
-log = structlog.get_logger()
 
 _USUAL_TIMING = Timing()
 
@@ -37,7 +30,6 @@ async def run_shadow(
     judges: dict[str, JudgeLoop] = {}
     known = Policy(routes={})
     async with anyio.create_task_group() as tasks:
-        tasks.start_soon(_expire_samples, store, current_policy, timing)
         while True:
             policy = current_policy()
             for name in {*known.routes, *policy.routes} if policy is not known else ():
@@ -58,16 +50,3 @@ async def run_shadow(
                     judges[name].configure(None)
             known = policy
             await anyio.sleep(timing.poll_s)
-
-
-async def _expire_samples(
-    store: Store, current_policy: Callable[[], Policy], timing: Timing
-) -> None:
-    while True:
-        try:
-            erased = await anyio.to_thread.run_sync(expire, store, current_policy(), time.time())
-            if erased:
-                log.info("samples_expired", samples=erased)
-        except StoreError as error:
-            log.warning("expiry_failed", error=type(error).__name__)
-        await anyio.sleep(timing.expire_every_s)

@@ -73,7 +73,7 @@ class Leases:
             due = sa.select(pairs.c.sample_id).where(is_due, pairs.c.sample_id.not_in(held))
             ids = db.scalars(
                 sa.select(samples.c.id)
-                .where(samples.c.id.in_(due))
+                .where(samples.c.id.in_(due), samples.c.expires_at > now)
                 .order_by(samples.c.at)
                 .limit(count)
                 .with_for_update(skip_locked=True, key_share=True)

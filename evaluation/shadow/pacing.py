@@ -14,7 +14,6 @@ class Timing(Struct, frozen=True):
     # How long a dead evaluator's samples wait before another takes them.
     lease_s: float = 20
     poll_s: float = 0.25
-    expire_every_s: float = 10
     first_backoff_s: float = 0.5
     longest_backoff_s: float = 60
 

@@ -159,12 +159,15 @@ def is_shown(trial: Trial) -> sa.ColumnElement[bool]:
     return of_trial & (pairs.c.state == SCORED) & (pairs.c.position < end)
 
 
-def load_texts(store: Store, trial: Trial, sample_ids: Iterable[int]) -> dict[int, PairText]:
+def load_texts(
+    store: Store, trial: Trial, sample_ids: Iterable[int], now: float
+) -> dict[int, PairText]:
     """By sample id. Those that have expired or been purged are left out."""
     query = (
         sa.select(samples.c.id, samples.c.exchange, pair_answers.c.answers)
         .join(pair_answers)
         .where(pair_answers.c.trial_id == trial.id, samples.c.id.in_(list(sample_ids)))
+        .where(samples.c.expires_at > now)
     )
     texts = {}
     with store.read() as db:

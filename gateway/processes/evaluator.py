@@ -4,11 +4,11 @@ import asyncio
 import pickle
 import signal
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import anyio
 
-from evaluation.gate.settling import is_settled
-from evaluation.shadow.evaluator import PairScored, run_shadow
+from evaluation.samples.expiry import run_expiry
 from evaluation.store.database import Store
 from evaluation.watch.loop import run_watch
 from gateway.processes.channel import Channel
@@ -18,6 +18,11 @@ from gateway.telemetry.webhook import open_webhook
 from gateway.upstream import open_upstreams
 from policies.outcome import COMPLETED, Role
 from policies.schema.policy import Policy
+
+if TYPE_CHECKING:
+    from evaluation.shadow.route_loop import PairScored
+
+_POLL_S = 0.25
 
 
 async def evaluate(store: Store, current_policy: Callable[[], Policy]) -> None:
@@ -34,10 +39,17 @@ async def evaluate(store: Store, current_policy: Callable[[], Policy]) -> None:
             return policy
 
         group.start_soon(run_watch, store, current_policy, notify)
+        group.start_soon(run_expiry, store, current_policy)
+        while not any(route.shadow for route in current_policy().routes.values()):
+            await anyio.sleep(_POLL_S)
+        # Not before: they load NumPy, the schema validator and the sanitizer's tables.
+        from evaluation.gate.settling import is_settled
+        from evaluation.shadow.evaluator import run_shadow
+
         await run_shadow(store, upstreams, policy_for_replays, _count, is_settled=is_settled)
 
 
-def _count(scored: PairScored) -> None:
+def _count(scored: "PairScored") -> None:
     route = scored.route
     metrics.shadow_pairs.of(route).inc(scored.pairs)
     for replay in scored.replays:

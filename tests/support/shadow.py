@@ -14,6 +14,7 @@ import anyio
 from evaluation.ledger.reconciling import reconcile
 from evaluation.records import AttemptRecord, RawSample, RequestRecord
 from evaluation.samples.cleaning import clean
+from evaluation.samples.expiry import run_expiry
 from evaluation.samples.keeping import keep
 from evaluation.sanitizer import Sanitizer
 from evaluation.shadow.evaluator import run_shadow
@@ -27,7 +28,7 @@ from policies.schema.policy import Policy, load_policy
 from policies.variant import Variant
 
 OLD, NEW = "lab/old", "lab/new"
-QUICK = Timing(poll_s=0.01, expire_every_s=0.05, first_backoff_s=0.01, longest_backoff_s=0.05)
+QUICK = Timing(poll_s=0.01, first_backoff_s=0.01, longest_backoff_s=0.05)
 SANITIZER = Sanitizer()
 _ANSWER = Answer("An answer")
 _ids = itertools.count()
@@ -155,6 +156,7 @@ class Lab:
 
         async with open_upstreams(self.policy) as models, anyio.create_task_group() as tasks:
             tasks.start_soon(run, models)
+            tasks.start_soon(run_expiry, self.store, lambda: self.policy, 0.05)
             yield
             tasks.cancel_scope.cancel()
 

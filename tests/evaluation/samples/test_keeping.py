@@ -9,6 +9,7 @@ from evaluation.samples.keeping import DAY_S, keep
 from evaluation.samples.reading import SampleTotals, iter_samples, sample_totals
 from evaluation.samples.sample import Skipped, SkipReason
 from evaluation.store import database
+from evaluation.traffic.recording import record_requests
 from policies.schema.policy import Policy
 from tests.support.shadow import (
     SANITIZER,
@@ -102,6 +103,15 @@ def test_purged_text_is_in_no_page_of_the_postgresql_table(postgres):
     assert b"marmalade" not in table_bytes()
     assert b"porridge" in table_bytes()
     store.close()
+
+
+def test_purging_a_user_takes_their_hash_off_the_traffic_records(sqlite_store, tmp_path):
+    record_requests(sqlite_store, [record(user, user=user) for user in ("gone", "stays")])
+
+    purge(sqlite_store, user="gone")
+
+    assert sqlite_store.keyed_hash("gone").encode() not in stored_bytes(tmp_path)
+    assert sqlite_store.keyed_hash("stays").encode() in stored_bytes(tmp_path)
 
 
 def test_expired_text_is_overwritten_too(sqlite_store, tmp_path):

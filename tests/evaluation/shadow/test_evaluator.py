@@ -148,3 +148,10 @@ async def test_the_evaluator_erases_expired_samples(sqlite_store, upstream):
 
     async with lab.evaluator():
         await until(lambda: sample_totals(sqlite_store, "books").stored == 1)
+
+
+def test_an_evaluator_with_nothing_to_replay_loads_none_of_the_heavy_modules():
+    program = "import sys, gateway.processes.evaluator; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+
+    assert not {"numpy", "jsonschema_rs", "evaluation.sanitizer"} & set(loaded)

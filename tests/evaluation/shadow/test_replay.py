@@ -165,7 +165,7 @@ async def test_planted_values_are_in_no_byte_of_the_store_a_log_or_a_replay(
 
     await lab.score([record(body, answer=Answer(f"Done, {name}"), user=user, redact=[declared])])
 
-    [text] = load_texts(sqlite_store, lab.trial(), [lab.pairs()[0].sample_id]).values()
+    [text] = load_texts(sqlite_store, lab.trial(), [lab.pairs()[0].sample_id], now=0).values()
     assert text.incumbent.text.startswith("Write to ")
     replays = b"".join(call.raw_body for call in upstream.calls)
     assert b"My name is" in stored_bytes(tmp_path) and b"My name is" in replays

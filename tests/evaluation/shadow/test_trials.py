@@ -2,6 +2,7 @@ import time
 from random import Random
 
 from evaluation.samples.erasing import purge
+from evaluation.samples.keeping import DAY_S
 from evaluation.shadow.blame import Obstacle, Ruling
 from evaluation.shadow.enrolment import enrol, open_trial
 from evaluation.shadow.leases import Leases, Settlement, put_back
@@ -171,13 +172,25 @@ def test_a_later_trial_uses_only_newer_samples_even_when_old_ones_come_late(stor
     assert len(claim(store, begin(store, Variant("x", "lab/other")))) == 3
 
 
+def test_an_expired_sample_is_not_replayed_even_before_it_is_erased(store):
+    trial = begin(store)
+    keep_records(store, [record("Old")])
+    enrol(store, [trial.id])
+    leases = Leases(store, "one", 20)
+
+    assert leases.claim([trial], 1, time.time() + 15 * DAY_S) == []
+    assert len(leases.claim([trial], 1, time.time())) == 1
+
+
 def test_scores_outlive_the_text_and_forget_whose_they_were(store):
     trial = begin(store)
     keep_records(store, [record(text, user="a") for text in ("Scored", "In flight")])
     scored, in_flight = claim(store, trial)
     settle(store, [scored])
     keep_records(store, [record("Never enrolled", user="a")])
-    [text] = load_texts(store, trial, [scored.sample_id, in_flight.sample_id]).values()
+    both, now = [scored.sample_id, in_flight.sample_id], time.time()
+    assert load_texts(store, trial, both, now + 15 * DAY_S) == {}
+    [text] = load_texts(store, trial, both, now).values()
     assert (text.request, text.incumbent.text, text.candidate.text) == (
         chat("Scored"),
         "old",
@@ -187,7 +200,7 @@ def test_scores_outlive_the_text_and_forget_whose_they_were(store):
     purge(store, user="a")
 
     assert settle(store, [in_flight]) == 0
-    assert load_texts(store, trial, [scored.sample_id]) == {}
+    assert load_texts(store, trial, both, now) == {}
     assert len(load_pairs(store, trial)) == 1
     assert count_buckets(store, trial) == Buckets(1, 0, {"erased": 2})
     with store.read() as db:
