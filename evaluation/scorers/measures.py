@@ -4,7 +4,16 @@ from typing import Literal
 
 from pydantic import Field
 
-from evaluation.scorers.base import PASSED, FieldScorer, Score, Services, Status, missed
+from evaluation.scorers.base import (
+    NOT_APPLICABLE,
+    PASSED,
+    FieldScorer,
+    Score,
+    Services,
+    Status,
+    missed,
+)
+from evaluation.suites.cases import MISSING
 from evaluation.suites.transcript import Transcript
 
 
@@ -21,19 +30,25 @@ class Measure(FieldScorer):
 
     async def score(self, transcript: Transcript, services: Services) -> Score:
         count = self._count(transcript)
+        if count is None:
+            # Counted as 0, it would be within any upper limit.
+            note = f"the answer has no {self.of} to count in {self.field or 'its JSON'}"
+            return NOT_APPLICABLE if self.is_measurement else missed(note)
         if self.min is not None and count < self.min:
             return missed(f"{count} {self.of}, and the least is {self.min:g}")
         if self.max is not None and count > self.max:
             return missed(f"{count} {self.of}, and the most is {self.max:g}")
         return Score(Status.MEASURED, count) if self.is_measurement else PASSED
 
-    def _count(self, transcript: Transcript) -> int:
+    def _count(self, transcript: Transcript) -> int | None:
         if self.of == "turns":
             return 1 + sum(turn.role == "user" for turn in transcript.turns)
         if self.of == "tool_calls":
             return len(transcript.tool_calls)
         if self.of == "items":
             found = self.value_in(transcript) if self.field else transcript.document
-            return len(found) if isinstance(found, list) else 0
+            return len(found or ()) if isinstance(found, list | None) else None
+        if self.value_in(transcript) is MISSING:
+            return None
         text = self.text_in(transcript)
         return len(text.split() if self.of == "words" else text)

@@ -51,6 +51,10 @@ class _Phrases(FieldScorer, ListLabelled):
     regex: bool = Field(False, description="The labels are regular expressions")
     case_sensitive: bool = Field(False, description="Letter case matters")
 
+    def labels(self, case: Case) -> list[Any]:
+        # A blank phrase is in every answer.
+        return [each for each in super().labels(case) if as_text(each).strip()]
+
     def has_label(self, case: Case) -> bool:
         try:
             if self.regex:

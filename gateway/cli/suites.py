@@ -89,6 +89,7 @@ def run_suite(
     if validate:
         return _validate(plan, as_json=json)
     _check_runnable(plan, settings, record)
+    _check_report_paths(plan, [markdown, junit], [record, policy_path(policy)])
     done = _run(plan, settings)
     report = report_on(plan, done, baseline, judge=not report_only)
     if record and not done.stopped:
@@ -155,6 +156,15 @@ def _check_runnable(plan: Plan, policy: Policy, record: Path | None) -> None:
         upstream_key(policy, variant.upstream)
     if record:
         check_replaceable(record)
+
+
+def _check_report_paths(plan: Plan, reports: list[Path | None], others: list[Path | None]) -> None:
+    """A slip such as `--markdown cases.csv` must not cost the cases."""
+    suite, tape = plan.suite, plan.tape.path if plan.tape else None
+    kept = [suite.path, *suite.settings.cases, suite.baseline_path, tape, *others]
+    for path in filter(None, reports):
+        if path.is_dir() or path.resolve() in {each.resolve() for each in kept if each}:
+            raise ConfigError(f"{path}: is a folder, or a file that this run uses. Name another.")
 
 
 def _run(plan: Plan, policy: Policy) -> Run:

@@ -78,3 +78,22 @@ def test_a_model_that_never_answers_is_not_recommended(bench):
     bench.model("b/down", error=400)
     report = bench.report("--model", "a/one", "--model", "b/down", "--report-only")
     assert (report["best"], report["best_fallback"]) == ("a/one", None)
+
+
+@pytest.mark.parametrize(
+    ("scorer", "code"),
+    [
+        ({"type": "contains", "value": [""]}, 3),
+        ({"type": "measure", "of": "items", "max": 3}, 1),
+        ({"type": "measure", "of": "words", "field": "reply", "max": 3}, 1),
+    ],
+)
+def test_nothing_to_look_for_or_to_count_is_no_pass(bench, scorer, code):
+    bench.suite(scorers={"a": scorer})
+    assert bench.live().code == code
+
+
+@pytest.mark.parametrize("path", ["cases.jsonl", "suite.yaml", "understudy.yaml", "."])
+def test_a_report_never_replaces_what_the_run_reads(bench, path):
+    assert bench.live("--markdown", path).code == 3
+    assert bench.sent == []
