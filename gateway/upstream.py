@@ -1,7 +1,7 @@
 """The one place that calls upstreams. Keys go no further, and `httpx` errors become failures."""
 
 import re
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
@@ -40,8 +40,11 @@ _parsed_url = lru_cache(maxsize=256)(httpx.URL)
 
 
 class Upstreams:
-    def __init__(self, policy: Policy, transport: httpx.AsyncBaseTransport) -> None:
-        self._transport = transport
+    def __init__(
+        self, policy: Policy, connect: Callable[[httpx.URL], httpx.AsyncBaseTransport]
+    ) -> None:
+        self._connect = connect
+        self._transports: dict[bytes, httpx.AsyncBaseTransport] = {}
         self._keys: dict[str, bytes] = {}
         self.configure(policy)
 
@@ -74,10 +77,17 @@ class Upstreams:
         request.read()
         return request
 
-    async def send(self, request: httpx.Request) -> httpx.Response:
+    def send(self, request: httpx.Request) -> Awaitable[httpx.Response]:
         """Raises one of NETWORK_ERRORS. It follows no redirect."""
+        host = request.url.raw_host
+        if (transport := self._transports.get(host)) is None:
+            transport = self._transports[host] = self._connect(request.url)
         # A client around the transport would add half as much CPU again, for nothing we use.
-        return await self._transport.handle_async_request(request)
+        return transport.handle_async_request(request)
+
+    async def close(self) -> None:
+        for transport in self._transports.values():
+            await transport.aclose()
 
     async def call(
         self,
@@ -150,6 +160,7 @@ class Exchange:
         self._request = request
         self._response: httpx.Response | None = None
         self._chunks: AsyncIterator[bytes]
+        self._chunks_read = 0
         self._events: EventReader | None = None
         self.draft = Draft()
         self.status = 0
@@ -172,8 +183,10 @@ class Exchange:
             if self._events is None:
                 piece = await self._read_whole()
             elif (chunk := await anext(self._chunks, None)) is not None:
-                # anyio cannot cancel a task whose next chunk has always just arrived.
-                await checkpoint_if_cancelled()
+                self._chunks_read += 1
+                if not self._chunks_read % 16:
+                    # anyio cannot cancel a task whose next chunk has always just arrived.
+                    await checkpoint_if_cancelled()
                 piece = self._events.feed(chunk)
                 # SDKs hang up at [DONE], before the HTTP body has ended.
                 self.has_ended = self._events.saw_done
@@ -274,32 +287,19 @@ def _retry_after_ms(headers: dict[bytes, bytes]) -> float | None:
     return None
 
 
-class _Connections(httpx.AsyncBaseTransport):
-    """Goes through the proxy that the environment names, as the applications' own SDKs do."""
-
-    def __init__(self) -> None:
-        self._by_origin: dict[tuple[str, str], AiohttpTransport] = {}
-
-    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        origin = request.url.scheme, request.url.host
-        if (transport := self._by_origin.get(origin)) is None:
-            proxy = None if proxy_bypass(origin[1]) else getproxies().get(origin[0])
-            # `limits.in_flight` bounds connections. A bound here would queue them unseen.
-            limits = httpx.Limits(max_connections=None, keepalive_expiry=30)
-            transport = AiohttpTransport(limits=limits, proxy=httpx.Proxy(proxy) if proxy else None)
-            self._by_origin[origin] = transport
-        return await transport.handle_async_request(request)
-
-    async def aclose(self) -> None:
-        for transport in self._by_origin.values():
-            await transport.aclose()
+def _connect(url: httpx.URL) -> httpx.AsyncBaseTransport:
+    """Through the proxy that the environment names, as the applications' own SDKs would."""
+    proxy = None if proxy_bypass(url.host) else getproxies().get(url.scheme)
+    # `limits.in_flight` bounds connections. A bound here would queue them unseen.
+    limits = httpx.Limits(max_connections=None, keepalive_expiry=30)
+    return AiohttpTransport(limits=limits, proxy=httpx.Proxy(proxy) if proxy else None)
 
 
 @asynccontextmanager
 async def open_upstreams(policy: Policy) -> AsyncIterator[Upstreams]:
-    transport = _Connections()
+    upstreams = Upstreams(policy, _connect)
     try:
-        yield Upstreams(policy, transport)
+        yield upstreams
     finally:
         with anyio.CancelScope(shield=True):
-            await transport.aclose()
+            await upstreams.close()

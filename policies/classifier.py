@@ -5,6 +5,7 @@ from typing import Any
 
 import jmespath
 from jmespath.exceptions import JMESPathError
+from jmespath.visitor import TreeInterpreter
 from pydantic_core import from_json
 
 from policies import jsonio
@@ -12,6 +13,8 @@ from policies.failure import Cause
 from policies.outcome import Answer, Outcome
 
 _OPENING_FENCE = re.compile(rb"\s*```[A-Za-z0-9]*")
+# `search` would build one for each answer.
+_INTERPRETER = TreeInterpreter()
 _OUTCOME_OF_CAUSE = {Cause.TIMEOUT: Outcome.TIMEOUT, Cause.CONTENT_POLICY: Outcome.REFUSED}
 # JMESPath whose result can only grow as more JSON arrives.
 _ONLY_GROWS = {
@@ -24,12 +27,12 @@ class Requirement:
     """`answer.requires`: a JMESPath that must find something in the answer's JSON."""
 
     def __init__(self, expression: str) -> None:
-        self._path = jmespath.compile(expression)
-        self.decidable_early = _stays_true(self._path.parsed)
+        self._path = jmespath.compile(expression).parsed
+        self.decidable_early = _stays_true(self._path)
 
     def holds(self, document: Any) -> bool:
         try:
-            found = self._path.search(document)
+            found = _INTERPRETER.visit(self._path, document)
         except (JMESPathError, TypeError):
             return False
         return not (found is None or found is False or found in ("", [], {}))

@@ -1,5 +1,5 @@
-"""Work beside a request that most requests never need. A task costs as much CPU as a quarter of
-a request, so each job is a timer until it is due."""
+"""Work beside a request that most requests never need. A task, or even an empty task group, costs
+a good part of a request's CPU, so each job is only a timer until it is due."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
@@ -13,20 +13,24 @@ Job = Callable[[], Coroutine[Any, Any, None]]
 
 
 class Jobs:
-    """Leaving the block ends every job. `cancel` ends the block too."""
+    """Leaving the block ends every job. `cancel`, or a job that fails, ends the block."""
 
     def __init__(self) -> None:
         # Timers run outside any task, where anyio could not otherwise tell which loop it is on.
         sniffio.current_async_library_cvar.set("asyncio")
         self._loop = asyncio.get_running_loop()
         self.now = self._loop.time
-        self._group = anyio.create_task_group()
+        self._scope = anyio.CancelScope()
         self._timers: list[asyncio.TimerHandle] = []
-        self._has_tasks = False
-        self.was_cancelled = False
+        self._tasks: list[asyncio.Task[None]] = []
+        self._failure: BaseException | None = None
+
+    @property
+    def was_cancelled(self) -> bool:
+        return self._scope.cancel_called
 
     async def __aenter__(self) -> Self:
-        await self._group.__aenter__()
+        self._scope.__enter__()
         return self
 
     async def __aexit__(
@@ -34,23 +38,32 @@ class Jobs:
         kind: type[BaseException] | None,
         error: BaseException | None,
         traceback: TracebackType | None,
-    ) -> bool | None:
+    ) -> bool:
         for timer in self._timers:
             timer.cancel()
-        if self._has_tasks:
-            self._group.cancel_scope.cancel()
-        return await self._group.__aexit__(kind, error, traceback)
+        is_handled = self._scope.__exit__(kind, error, traceback)
+        # Again until they end, since an anyio scope can swallow a cancellation along with its own.
+        while running := [task for task in self._tasks if task.cancel()]:
+            await asyncio.wait(running, timeout=0.05)
+        if self._failure:
+            raise self._failure
+        return is_handled
 
     def call_after(self, delay_ms: float, callback: Callable[[], object]) -> None:
         self._timers.append(self._loop.call_later(delay_ms / 1000, callback))
 
     def start(self, job: Job) -> None:
-        self._has_tasks = True
-        self._group.start_soon(job)
+        task = self._loop.create_task(job())
+        task.add_done_callback(self._note_failure)
+        self._tasks.append(task)
 
     def start_after(self, delay_ms: float, job: Job) -> None:
         self.call_after(delay_ms, lambda: self.start(job))
 
     def cancel(self) -> None:
-        self.was_cancelled = True
-        self._group.cancel_scope.cancel()
+        self._scope.cancel()
+
+    def _note_failure(self, task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and (failure := task.exception()):
+            self._failure = failure
+            self.cancel()

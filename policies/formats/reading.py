@@ -8,6 +8,7 @@ from policies.formats.base import WireFormat, mapping
 from policies.formats.draft import Draft
 
 _BLANK_LINE = re.compile(rb"\n\r?\n")
+_DATA_LINE = re.compile(rb"^data: ?(.*)", re.MULTILINE)
 # What the formats raise on JSON that is not shaped as they expect.
 _MISSHAPEN = (ValueError, AttributeError, KeyError, TypeError)
 _CUT = broken("The upstream's stream ended before the answer did")
@@ -48,20 +49,25 @@ class EventReader:
         self._ended_on_usage = False
 
     def feed(self, chunk: bytes) -> bytes:
-        pending = self._pending
-        searched = max(0, len(pending) - 2)
-        pending += chunk
+        pending, draft = self._pending, self._draft
+        if pending:
+            searched = max(0, len(pending) - 2)
+            pending += chunk
+            if len(pending) <= self._max_event_bytes and not _BLANK_LINE.search(pending, searched):
+                return b""
+            chunk = bytes(pending)
+            pending.clear()
         start, fit = 0, []
-        for boundary in _BLANK_LINE.finditer(pending, searched):
-            event = bytes(pending[start : boundary.end()])
+        while boundary := _BLANK_LINE.search(chunk, start):
+            event = chunk[start : (start := boundary.end())]
             if self._read(event):
                 fit.append(event)
-            if self._draft.failure:
+            elif draft.failure:
                 return b"".join(fit)
-            start = boundary.end()
-        del pending[:start]
-        if len(pending) > self._max_event_bytes:
-            self._draft.failure = too_large("event", self._max_event_bytes)
+        if start < len(chunk):
+            pending += chunk[start:]
+            if len(pending) > self._max_event_bytes:
+                draft.failure = too_large("event", self._max_event_bytes)
         return b"".join(fit)
 
     def end(self) -> bytes:
@@ -75,19 +81,19 @@ class EventReader:
     def _read(self, event: bytes) -> bool:
         """Whether it may be passed on."""
         draft = self._draft
-        lines = [line[5:] for line in event.splitlines() if line.startswith(b"data:")]
         if len(event) > self._max_event_bytes:
             draft.failure = too_large("event", self._max_event_bytes)
-        elif (data := b"\n".join(lines).strip()) == b"[DONE]":
+            return False
+        data = b"\n".join(_DATA_LINE.findall(event))
+        if data.startswith(b"[DONE]"):
             self.saw_done = True
             # Some providers give no finish reason, but usage comes last, after a whole answer.
             draft.is_finished |= self._ended_on_usage
             if not draft.is_finished:
                 draft.failure = _CUT
             # OpenRouter gives it a name on Messages, where Anthropic's SDK then fails to parse it.
-            if event.startswith(b"event:"):
-                return False
-        elif data:
+            return not (draft.failure or event.startswith(b"event:"))
+        if data and not data.isspace():
             try:
                 decoded, earlier_usage = jsonio.decode(data), draft.usage
                 self.events_seen += decoded.get("type") != "ping"

@@ -142,7 +142,7 @@ class VirtualGateway:
         self._runner = asyncio.Runner(loop_factory=VirtualLoop)
         times = {(route.variant(name).fingerprint, False): ms for name, ms in learned_ms.items()}
         snapshot = Snapshot(policy, "", {"r": lineup}, {"r": times})
-        self.serving = Serving(snapshot, Upstreams(policy, self._transport), self)
+        self.serving = Serving(snapshot, Upstreams(policy, lambda _: self._transport), self)
         self._app = serving_app(self.serving)
 
     def add(self, record):
