@@ -1,6 +1,7 @@
 """Judges a candidate against the incumbent of the moment. It writes nothing."""
 
 from collections.abc import Iterator
+from difflib import get_close_matches
 
 import numpy as np
 
@@ -158,6 +159,11 @@ def _obstacles(
         yield f"It was rolled back on {utc_text(rolled_back_at)}. Only a later trial counts."
     if not is_shadowed:
         yield f"Nothing is scoring {candidate.name}. Add it to {place}.shadow.candidates."
+        if evidence.trial is None and (shadow := evidence.route.shadow):
+            yield from (
+                f"Did you mean {close}?"
+                for close in get_close_matches(candidate.name, shadow.candidates, 1, cutoff=0.75)
+            )
     elif at_cap:
         yield (
             "Scoring has reached today's spend cap, and resumes at 00:00 UTC. To go faster, raise "

@@ -36,7 +36,8 @@ def score_side(route: Route, live: Answer | None, call: PricedCall, metered: Met
         reply.first_output_ms,
         usage.input_tokens,
         usage.output_tokens,
-        metered.cost_usd,
+        # A call that was turned away is free, which must not make its model look cheap.
+        None if answer.failure else metered.cost_usd,
         schema_valid(wire, call.body, answer),
         tool_calls_valid(wire, call.body, answer),
         agrees_on_tool,

@@ -27,6 +27,9 @@ class Budget(Protocol):
     async def settle(self, reservation: Reservation, cost_usd: float) -> None:
         """A reservation that is never settled counts against the cap in full."""
 
+    async def note_reached(self) -> None:
+        """A call was given up for lack of room. A refusal alone may only be a short wait."""
+
 
 class MemoryBudget:
     """The cap of one run of one process."""
@@ -53,6 +56,9 @@ class MemoryBudget:
     async def settle(self, reservation: Reservation, cost_usd: float) -> None:
         self._reserved -= nanousd(reservation.usd)
         self._settled += nanousd(cost_usd)
+
+    async def note_reached(self) -> None:
+        """The run learns of it from CapReached."""
 
 
 def nanousd(usd: float) -> int:

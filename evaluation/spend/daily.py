@@ -22,16 +22,17 @@ class DaySpend(Struct, frozen=True):
     settled_usd: float = 0
     # The worst case of calls that are open, failed, or were cut off by a crash: an estimate.
     reserved_usd: float = 0
-    # The latest reservation was refused.
+    # A call was given up for lack of room, and none has been made since.
     at_cap: bool = False
 
 
 @dataclass
 class _Change:
     day: str
-    reserved_nanousd: int
+    reserved_nanousd: int = 0
     settled_nanousd: int = 0
     is_reservation: bool = False
+    reaches_cap: bool = False
     granted: bool = False
     error: StoreError | None = None
     done: bool = False
@@ -70,6 +71,9 @@ class DailyBudget:
             # Not tried again: had the commit gone through, that would release the money twice.
             log.warning("reservation_kept", route=self._route, usd=reservation.usd)
 
+    async def note_reached(self) -> None:
+        await self._commit(_Change(utc_day(self._clock()), reaches_cap=True))
+
     async def _commit(self, change: _Change) -> None:
         self._changes.append(change)
         with anyio.CancelScope(shield=True):
@@ -106,8 +110,8 @@ class DailyBudget:
         settled, reserved, at_cap = known or (0, 0, False)
         for change in sorted(changes, key=lambda change: change.is_reservation):
             if change.is_reservation:
-                at_cap = settled + reserved + change.reserved_nanousd > self.cap_usd * 1e9
-                change.granted = not at_cap
+                change.granted = settled + reserved + change.reserved_nanousd <= self.cap_usd * 1e9
+            at_cap = change.reaches_cap or (at_cap and not change.granted)
             if change.granted or not change.is_reservation:
                 settled += change.settled_nanousd
                 reserved += change.reserved_nanousd

@@ -74,7 +74,10 @@ class Meter:
             except CapReached as reached:
                 # Open calls hold far more than they will cost, so there may be room after them.
                 may_fit = self._open_calls or call_ended.is_set()
-                if not may_fit or reached.needed_usd > reached.cap_usd:
+                if reached.needed_usd > reached.cap_usd:
+                    raise
+                if not may_fit:
+                    await self._budget.note_reached()
                     raise
                 await call_ended.wait()
             else:

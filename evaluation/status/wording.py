@@ -89,7 +89,8 @@ def spend_lines(route: RouteStatus) -> Iterator[str]:
             "An upstream that reports none needs `prices`."
         )
     if shadow := route.shadow:
-        stopped = " The cap has stopped it." if shadow.at_cap else ""
+        no_room = " The cap has stopped it: the next calls could cost more than is left."
+        stopped = no_room if shadow.at_cap else ""
         yield (
             f"Shadowing today (UTC): {spend_text(shadow.today)} of "
             f"{_usd_text(shadow.cap_usd)}.{stopped}"

@@ -4,7 +4,7 @@ from itertools import pairwise
 import anyio
 import pytest
 
-from evaluation.shadow.trials import Buckets, count_trials
+from evaluation.shadow.trials import Buckets, count_trials, mean_cost
 from policies.failure import read_failure
 from policies.outcome import Answer, Outcome
 from tests.support.shadow import NEW, OLD, QUICK, Lab, chat, questions, record, until
@@ -150,6 +150,7 @@ async def test_the_same_obstacle_again_and_again_stops_the_trial(lab, model, beh
     assert cause in lab.trial().stop.cause
     assert fix in lab.trial().stop.fix
     assert lab.buckets().waiting >= 40
+    assert mean_cost(lab.store, lab.trial()) is None
     assert all(incumbent == "ok" for incumbent, _ in outcomes(lab))
 
 

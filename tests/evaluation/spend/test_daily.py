@@ -25,7 +25,7 @@ async def test_budgets_that_share_a_store_share_the_cap(store):
             tasks.start_soon(reserve_until_refused, budget)
 
     assert len(granted) == 100
-    assert spend_today(store, "books", MIDNIGHT) == DaySpend("2027-01-16", 0, 1, at_cap=True)
+    assert spend_today(store, "books", MIDNIGHT) == DaySpend("2027-01-16", 0, 1)
     assert spend_today(store, "films", MIDNIGHT) == DaySpend("2027-01-16")
 
 
@@ -35,6 +35,7 @@ async def test_a_call_is_booked_to_the_utc_day_on_which_it_was_reserved(store):
     [late] = await budget.reserve([0.9])
     with pytest.raises(CapReached):
         await budget.reserve([0.05, 0.15])
+    await budget.note_reached()
 
     now = MIDNIGHT
     await budget.reserve([1])

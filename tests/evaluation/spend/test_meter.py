@@ -4,11 +4,12 @@ import anyio
 import pytest
 
 from evaluation.spend.budget import CapReached, MemoryBudget
+from evaluation.spend.daily import DailyBudget, spend_today
 from evaluation.spend.meter import Meter
 from evaluation.spend.prices import UnknownPrice
 from gateway.upstream import open_upstreams
 from policies.formats import CHAT
-from tests.support.shadow import chat, make_policy
+from tests.support.shadow import chat, make_policy, until
 from tests.support.simulator import simulate
 
 pytestmark = pytest.mark.anyio
@@ -21,9 +22,9 @@ def upstream():
 
 
 @asynccontextmanager
-async def metered(upstream, model, cap_usd=1):
+async def metered(upstream, model, cap_usd=1, budget=None):
     upstream.set_model("a/b", model)
-    policy, budget = make_policy(upstream.base_url), MemoryBudget(cap_usd)
+    policy, budget = make_policy(upstream.base_url), budget or MemoryBudget(cap_usd)
     async with open_upstreams(policy) as models:
         meter = Meter(models, policy.upstreams, budget, max_output_tokens=1000)
 
@@ -108,3 +109,23 @@ async def test_parallel_calls_use_the_cap_and_never_pass_it(upstream, text, made
 
     assert len(upstream.calls_to("a/b")) - before == made
     assert upstream.billed_usd - billed_usd <= 0.01
+
+
+async def test_waiting_for_an_open_call_is_not_reaching_the_cap(upstream, sqlite_store):
+    def at_cap():
+        return spend_today(sqlite_store, "books", 0).at_cap
+
+    # There is room for one worst case.
+    budget = DailyBudget(sqlite_store, "books", 0.006, lambda: 0)
+    async with metered(upstream, {"fault": "silence"}, budget=budget) as (call, _):
+        async with anyio.create_task_group() as calls:
+            calls.start_soon(call)
+            await until(lambda: upstream.open_calls)
+            with anyio.move_on_after(0.1):
+                await call()
+            assert not at_cap()
+            calls.cancel_scope.cancel()
+
+        with pytest.raises(CapReached):
+            await call()
+        assert at_cap()

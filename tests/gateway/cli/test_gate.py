@@ -86,6 +86,10 @@ def test_wait_does_not_wait_for_a_candidate_that_nothing_scores(understudy, scor
     assert (ran.code, "Nothing is scoring" in ran.out) == (4, True)
 
 
+def test_a_mistyped_candidate_gets_a_suggestion(understudy, score):
+    assert f"Did you mean {NEW}?" in understudy("gate", "books", NEW[:-1]).out
+
+
 def test_a_wait_that_runs_out_says_whether_the_cap_held_it_up(understudy, score, sqlite_store):
     assert understudy("gate", "books", NEW, "--timeout", 0).code == 4
     days = [{"day": utc_day(time.time() + ahead)} for ahead in (0, 86_400)]
