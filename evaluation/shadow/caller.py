@@ -5,7 +5,7 @@ from random import Random
 from evaluation.models import Models
 from evaluation.sanitizer import Sanitizer
 from evaluation.shadow.pacing import Pace, Timing
-from evaluation.spend.daily import DailyBudget
+from evaluation.spend.daily_budget import DailyBudget
 from evaluation.spend.meter import Meter
 from evaluation.store.database import Store
 from policies.formats.base import mapping

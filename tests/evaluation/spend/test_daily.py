@@ -4,7 +4,8 @@ import anyio
 import pytest
 
 from evaluation.spend.budget import CapReached
-from evaluation.spend.daily import DailyBudget, DaySpend, spend_by_day, spend_today
+from evaluation.spend.daily import DaySpend, spend_by_day, spend_today
+from evaluation.spend.daily_budget import DailyBudget
 
 pytestmark = pytest.mark.anyio
 

@@ -4,7 +4,8 @@ import anyio
 import pytest
 
 from evaluation.spend.budget import CapReached, MemoryBudget
-from evaluation.spend.daily import DailyBudget, spend_today
+from evaluation.spend.daily import spend_today
+from evaluation.spend.daily_budget import DailyBudget
 from evaluation.spend.meter import Meter
 from evaluation.spend.prices import UnknownPrice
 from gateway.upstream import open_upstreams
