@@ -95,7 +95,7 @@ class PairJudging(RouteCaller):
         verdicts = [read_judgement(judge, *each) for each in zip(subjects, shares, strict=True)]
         mark, reasoning = _compared(verdicts)
         # A judge can write a real address that no sample held.
-        return Marked(claim, mark, self._sanitizer.sanitize({"content": reasoning})["content"])
+        return Marked(claim, mark, self._sanitized({"content": reasoning}, claim.text)["content"])
 
 
 def _privacy_limits(request: JsonObject) -> JsonObject:

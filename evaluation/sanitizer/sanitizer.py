@@ -2,7 +2,8 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from itertools import accumulate, chain, groupby
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 # All strings are searched as one text, which is far quicker than one by one. No string holds
 # a NUL by then, and no pattern crosses one.
 _BETWEEN_LEAVES = "\n\0\n"
+_WORD = re.compile(r"\w+")
 _CAPITALIZED = re.compile(r"[A-Z][A-Za-z]++")
 
 
@@ -43,14 +45,20 @@ class Sanitizer:
         self._keep = [_compile("keep_patterns", pattern) for pattern in keep_patterns]
         self._model = _load_model(name_model) if name_model else None
 
-    def sanitize(self, document: Any, known_values: Sequence[str] = ()) -> Any:
-        """A copy of a JSON value, with a stand-in wherever it held something personal."""
+    def sanitize(self, document: Any, known_values: Sequence[str] = (), *, seen: str = "") -> Any:
+        """A copy of a JSON value, with a stand-in wherever it held something personal.
+
+        `seen` is the sanitized text that it replies to. What it repeats from there stays as it is,
+        and nothing else is given one of that text's stand-ins.
+        """
         outline = Outline(document)
         page = _Page(outline.leaves)
         kept = without_overlaps(page.matches(self._keep))
+        is_seen = _occurs_in(seen)
         mentions = {
             finding: Value(finding.kind, page.text[finding.start : finding.end])
             for finding in self._find(page, kept)
+            if not is_seen(page.text[finding.start : finding.end])
         }
         declared = list(_declared(known_values))
         values = list(dict.fromkeys([*declared, *mentions.values()]))
@@ -63,6 +71,7 @@ class Sanitizer:
         stand_ins = StandIns(
             {identity(value.kind, value.text) for value in values},
             frozenset(map(str.lower, _CAPITALIZED.findall(page.text))),
+            is_seen,
         )
         page.replace(mentions, stand_ins)
         return outline.rebuild()
@@ -152,6 +161,16 @@ def _spellings(values: list[Value]) -> Iterator[tuple[str, Value]]:
             yield from ((spelling, value) for spelling in phones.other_spellings(value.text))
         elif value.kind is Kind.NAME:
             yield from ((spelling, value) for spelling in names.other_spellings(value.text))
+
+
+def _occurs_in(text: str) -> Callable[[str], bool]:
+    """As whole words, in any case."""
+
+    @cache
+    def words_of(each: str) -> str:
+        return f" {' '.join(_WORD.findall(each.lower()))} "
+
+    return lambda value: bool(text) and words_of(value) in words_of(text)
 
 
 def _is_within(stretches: list[Finding], start: int, end: int) -> bool:

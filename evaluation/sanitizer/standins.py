@@ -6,6 +6,7 @@ content: a hash of a phone number could be reversed by trying every number. None
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from ipaddress import IPv4Address, IPv6Address
 
 from stdnum import luhn
@@ -38,7 +39,10 @@ def identity(kind: Kind, value: str) -> str:
 class StandIns:
     """One sample's stand-ins. `taken` holds the identities of the values found in it."""
 
-    def __init__(self, taken: set[str], words: frozenset[str]) -> None:
+    def __init__(
+        self, taken: set[str], words: frozenset[str], is_seen: Callable[[str], bool]
+    ) -> None:
+        self._is_seen = is_seen
         self._taken = taken
         self._words = words
         self._issued: Counter[Kind] = Counter()
@@ -69,7 +73,8 @@ class StandIns:
             self._issued[kind] += 1
             made = _make(kind, value, self._issued[kind])
             key = identity(kind, made)
-            if not (key in self._taken or key in self._words or made in self._used):
+            is_taken = key in self._taken or key in self._words or made in self._used
+            if not (is_taken or self._is_seen(made)):
                 self._used.add(made)
                 return made
 

@@ -1,5 +1,6 @@
 """What binds every call that carries a sample's text: the cap, the pace and the privacy limits."""
 
+import re
 from random import Random
 
 from evaluation.models import Models
@@ -8,11 +9,14 @@ from evaluation.shadow.pacing import Pace, Timing
 from evaluation.spend.daily_budget import DailyBudget
 from evaluation.spend.meter import Meter
 from evaluation.store.database import Store
+from policies import jsonio
 from policies.formats.base import mapping
 from policies.jsonio import JsonObject
 from policies.rendering import Request, render
 from policies.schema.policy import Policy
 from policies.variant import Variant
+
+_ESCAPE = re.compile(r"\\[nrt]")
 
 
 class RouteCaller:
@@ -37,6 +41,13 @@ class RouteCaller:
             redact_patterns=route.sample.redact_patterns,
             keep_patterns=route.sample.keep_patterns,
         )
+
+    def _sanitized(self, reply: JsonObject, shown: object) -> JsonObject:
+        """Keeps the stand-ins of what the model was `shown`, or a right answer would look wrong."""
+        # An escape such as \\n would run into the word after it.
+        seen = _ESCAPE.sub(" ", jsonio.encode(shown).decode())
+        safe: JsonObject = self._sanitizer.sanitize(reply, seen=seen)
+        return safe
 
     def _body(self, request: Request, variant: Variant) -> JsonObject:
         upstream = self.policy.upstreams[variant.upstream]

@@ -140,7 +140,7 @@ class Replayer(RouteCaller):
             [reservation] = await self._meter.reserve([call])
             retries += 1
         answer = metered.reply.answer
-        safe = self._sanitizer.sanitize({"answer": answer_texts(answer)})
+        safe = self._sanitized({"answer": answer_texts(answer)}, exchange.request)
         return _Result(side, with_texts(answer, safe["answer"]))
 
     def _wait_before_retry_s(self, metered: Metered, retries: int) -> float | None:

@@ -171,3 +171,16 @@ async def test_planted_values_are_in_no_byte_of_the_store_a_log_or_a_replay(
     assert b"My name is" in stored_bytes(tmp_path) and b"My name is" in replays
     everything = stored_bytes(tmp_path) + replays + "".join(capfd.readouterr()).encode()
     assert [value for value in (*planted, key, invented) if value.encode() in everything] == []
+
+
+async def test_an_answer_keeps_the_requests_stand_ins_and_shares_none(sqlite_store, upstream):
+    upstream.set_model(OLD, {"text": "Sent to person2@example.com"})
+    upstream.set_model(NEW, {"text": "Sent to zed.quill@hotmail.com"})
+    lab = Lab(sqlite_store, upstream)
+
+    await lab.score([record("I am ana@gmail.com. Write to\nbo@gmail.com")])
+
+    [text] = load_texts(sqlite_store, lab.trial(), [lab.pairs()[0].sample_id], now=0).values()
+    assert text.request == chat("I am person1@example.com. Write to\nperson2@example.com")
+    assert text.incumbent.text == "Sent to person2@example.com"
+    assert text.candidate.text == "Sent to person3@example.com"
