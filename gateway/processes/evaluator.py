@@ -1,6 +1,7 @@
 """The evaluator: replays samples, detects spikes and walks rollouts, apart from serving."""
 
 import asyncio
+import os
 import pickle
 import signal
 from collections.abc import Callable
@@ -62,6 +63,8 @@ def _count(scored: "PairScored") -> None:
 
 
 async def main() -> None:
+    # Where they share a core, a request goes first.
+    os.nice(5)
     channel = await Channel.to_parent()
     latest: Snapshot | None = None
 
