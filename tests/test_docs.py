@@ -28,7 +28,9 @@ def test_the_references_are_what_make_docs_writes():
 def test_the_commands_shown_can_be_parsed():
     scripts = [block.replace("\\\n", " ") for page in PAGES for block in blocks(page, "sh")]
     lines = [
-        line for script in scripts for line in re.findall(r"^understudy (.*?)(?: 2?[|>&].*)?$", script, re.M)
+        line
+        for script in scripts
+        for line in re.findall(r"^understudy (.*?)(?: 2?[|>&].*)?$", script, re.M)
     ]
 
     assert len(lines) > 15

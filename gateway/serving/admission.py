@@ -11,6 +11,7 @@ from policies.jsonio import JsonObject
 from policies.schema.policy import Limits
 
 _UPLOAD_IDLE_S = 60
+_STARTS_PER_TURN = 32
 
 
 class Keys:
@@ -41,6 +42,13 @@ class Load:
     def __init__(self) -> None:
         self.requests = 0
         self.body_bytes = 0
+        self._turns = asyncio.Semaphore(_STARTS_PER_TURN)
+
+    async def take_turn(self) -> None:
+        """The loop takes a whole burst through each step before the next, so without turns the
+        first request of a thousand would leave only when the last was ready."""
+        await self._turns.acquire()
+        asyncio.get_running_loop().call_soon(self._turns.release)
 
 
 class Admitted:

@@ -60,6 +60,7 @@ async def _dispatch(serving: Serving, caller: Caller, scope: Any, path: str, api
         raise Rejection(Reason.NOT_FOUND, "Use a base URL that ends in /api/v1 or /v1.")
     serving.keys.check(caller)
     with Admitted(serving.load, serving.policy.limits) as admitted:
+        await serving.load.take_turn()
         raw = await admitted.read_body(caller)
         if is_feedback:
             return await take_feedback(serving, caller, raw)

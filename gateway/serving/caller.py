@@ -1,5 +1,6 @@
 """One request's connection: what the caller sent, and the single reply that it gets."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, MutableMapping
 from enum import StrEnum
 from typing import Any
@@ -105,7 +106,11 @@ class Caller:
             if not self._is_answered:
                 jobs.cancel()
 
-        jobs.start_after(_WATCH_AFTER_MS, watch)
+        def start() -> None:
+            # So it ends by itself, and the reply need not wait while it is stopped.
+            self._watcher = asyncio.create_task(watch())
+
+        jobs.call_after(_WATCH_AFTER_MS, start)
 
     def keep_alive(self, jobs: Jobs, every_ms: float, *, streamed: bool) -> None:
         """Pads the wait as OpenRouter does. After that, an error can only go inside the 200."""
