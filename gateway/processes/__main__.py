@@ -6,6 +6,9 @@ from importlib import import_module
 
 
 def _run(name: str) -> None:
+    # So that it hears of Ctrl-C from `serve`, in the order that loses nothing. A session of its
+    # own would do that too, but Linux then ignores the priorities between our processes.
+    os.setpgid(0, 0)
     # structlog and httpx load Rich wherever it is installed, which costs each process 8 MB.
     sys.modules["rich"] = None  # type: ignore[assignment]
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -61,14 +61,12 @@ class Child:
         ours, theirs = socket.socketpair()
         with theirs:
             descriptors = [each.fileno() for each in (theirs, *self._sockets)]
-            # -P keeps an application's own `gateway` folder from standing in for ours. With a
-            # session of its own, it hears of Ctrl-C from us, in the order that loses nothing.
+            # -P keeps an application's own `gateway` folder from standing in for ours.
             process = self._process = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-P", "-m", "gateway.processes", self._name),
                 *map(str, descriptors),
                 stdin=asyncio.subprocess.DEVNULL,
                 pass_fds=descriptors,
-                start_new_session=True,
             )
         log.info("process_started", process=self._name, pid=process.pid)
         channel = await Channel.over(ours)

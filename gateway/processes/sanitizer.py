@@ -18,13 +18,15 @@ _sanitizer = lru_cache(maxsize=32)(Sanitizer)
 
 
 async def main() -> None:
-    os.nice(10)
+    os.nice(15)
     channel = await Channel.to_parent()
     while message := await channel.receive():
+        cleaned = []
         try:
-            cleaned = [
-                clean(record, _sanitizer(**rules)) for record, rules in pickle.loads(message)
-            ]
+            for record, rules in pickle.loads(message):
+                cleaned.append(clean(record, _sanitizer(**rules)))
+                # A worker on this core would otherwise wait out our whole time slice.
+                os.sched_yield()
         except ConfigError as error:
             # `serve` counts these samples as failed, and starts another helper after a pause.
             log.error("sanitizer_unusable", problem=str(error))
