@@ -196,6 +196,6 @@ def _load_model(name: str) -> "NameModel":
     except ImportError as error:
         raise ConfigError(
             f"sample.name_model is {name!r}, but {error.name} is not installed. "
-            "Run: pip install 'understudy-gateway[names]'"
+            "In a clone, run: pip install '.[names]'"
         ) from None
     return NameModel(name)

@@ -2,7 +2,6 @@
 reports in batches, so nothing that it does waits for the store."""
 
 import asyncio
-import gc
 import pickle
 import signal
 
@@ -85,9 +84,6 @@ async def main() -> None:
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, drain)
         group.start_soon(follow)
         group.start_soon(report)
-        # What start-up made lives for ever, and need not be walked by each collection.
-        gc.freeze()
-        gc.set_threshold(20_000)
         await server.serve([inherited_socket(1)])
         group.cancel_scope.cancel()
     outbox.flush({})

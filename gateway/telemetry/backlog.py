@@ -9,7 +9,7 @@ from gateway.telemetry import metrics
 
 ItemT = TypeVar("ItemT")
 
-_BATCH = 5000
+_BATCH = 1000
 
 
 class Backlog(Generic[ItemT]):

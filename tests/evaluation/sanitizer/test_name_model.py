@@ -12,7 +12,7 @@ def test_without_the_extra_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     monkeypatch.delitem(sys.modules, "evaluation.sanitizer.name_model", raising=False)
 
-    with pytest.raises(ConfigError, match=r"pip install 'understudy-gateway\[names\]'"):
+    with pytest.raises(ConfigError, match=r"pip install '\.\[names\]'"):
         Sanitizer(name_model="openai/privacy-filter")
 
 
