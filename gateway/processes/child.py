@@ -40,7 +40,12 @@ class Child:
         pause_s = 0.0
         while not self._stop.is_set():
             started = anyio.current_time()
-            code = await self._run_once()
+            try:
+                code = await self._run_once()
+            except OSError as error:
+                # Out of memory or descriptors. The processes that are running go on serving.
+                log.error("process_not_started", process=self._name, cause=error.strerror)
+                code = None
             if self._stop.is_set():
                 break
             log.error("process_died", process=self._name, code=code)

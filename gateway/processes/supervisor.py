@@ -1,5 +1,5 @@
-"""The main process of `serve`. It alone talks to the store, tells its workers who may serve, runs
-the admin port, and keeps the other processes alive."""
+"""The main process of `serve`. It stands between its workers and the store, runs the admin port,
+and keeps the other processes alive."""
 
 import pickle
 import signal
