@@ -6,8 +6,9 @@ from typing import Literal
 from msgspec import Struct
 
 from evaluation.models import Models
-from evaluation.spend.prices import Prices, UnknownPrice
+from evaluation.spend.prices import Prices, UnknownPrice, catalog_id, refuse_server_tools
 from policies.documents import suggestion
+from policies.formats import CHAT
 from policies.formats.base import mapping, objects
 from policies.jsonio import JsonObject
 from policies.schema.policy import Policy
@@ -18,7 +19,6 @@ from policies.variant import Variant
 # OpenRouter's own fields, which no model lists.
 _NOT_THE_MODELS = {"provider", "service_tier", "plugins", "preset", "user", "session_id", "usage"}
 _LISTED_AS = {"max_completion_tokens": "max_tokens", "max_output_tokens": "max_tokens"}
-_ROUTING_SUFFIXES = (":nitro", ":floor", ":exacto", ":online")
 
 
 class Finding(Struct, frozen=True):
@@ -67,9 +67,7 @@ _Found = tuple[Literal["error", "warning", "note"], str]
 
 
 def _listing_problems(variant: Variant, catalog: dict[str, JsonObject]) -> Iterator[_Found]:
-    model = variant.model.partition("@preset/")[0]
-    for suffix in _ROUTING_SUFFIXES:
-        model = model.removesuffix(suffix)
+    model = catalog_id(variant.model.partition("@preset/")[0])
     if not model or not catalog:
         yield "warning", f"could not be looked up: upstream {variant.upstream} does not list it."
         return
@@ -99,6 +97,7 @@ def _schema_problems(variant: Variant) -> Iterator[_Found]:
 
 async def _price(policy: Policy, route: Route, variant: Variant, prices: Prices) -> _Found:
     try:
+        refuse_server_tools(CHAT, {"model": variant.model})
         rates = await prices.rates(policy.upstreams, variant.upstream, variant.model)
     except UnknownPrice as unknown:
         is_replayed = route.shadow and variant.name in (route.primary, *route.shadow.candidates)

@@ -20,8 +20,8 @@ from policies.schema.upstream import Upstream
 _FRESH_S = 600
 _INPUT_PRICES = ("prompt", "input_cache_write", "input_cache_write_1h")
 _OUTPUT_PRICES = ("completion", "internal_reasoning")
-# These choose among a model's endpoints, and have no catalog entry of their own.
-_ROUTING_SUFFIX = re.compile(r":(nitro|floor|exacto)\b")
+# These choose among a model's endpoints or add a search, and have no catalog entry of their own.
+_ROUTING_SUFFIX = re.compile(r":(nitro|floor|exacto|online)\b")
 # With the operator's own provider key, OpenRouter's fee comes on top of the list price.
 _BYOK_FEE = 0.05
 
@@ -77,10 +77,14 @@ class Prices:
         async with self._fetching:
             fresh_until, rates = self._published.get((upstream, model), (-math.inf, None))
             if time.monotonic() >= fresh_until:
-                path = f"/models/{_ROUTING_SUFFIX.sub('', model)}/endpoints"
+                path = f"/models/{catalog_id(model)}/endpoints"
                 rates = dearest_rates(await self._models.catalog(upstream, path) or {})
                 self._published[upstream, model] = time.monotonic() + _FRESH_S, rates
             return rates
+
+
+def catalog_id(model: str) -> str:
+    return _ROUTING_SUFFIX.sub("", model)
 
 
 def dearest_rates(listing: JsonObject) -> Rates | None:
@@ -104,12 +108,16 @@ def dearest_rates(listing: JsonObject) -> Rates | None:
     return Rates(input_usd, output_usd, request_usd, context_tokens)
 
 
-def worst_case_usd(wire: WireFormat, body: JsonObject, output_limit: int, rates: Rates) -> float:
+def refuse_server_tools(wire: WireFormat, body: JsonObject) -> None:
     if wire.runs_server_tools(body):
         raise UnknownPrice(
             f"{body['model']} would run server-side tools, whose cost has no limit.",
             "Remove `:online`, `plugins` and the server's own tools from the request or variant.",
         )
+
+
+def worst_case_usd(wire: WireFormat, body: JsonObject, output_limit: int, rates: Rates) -> float:
+    refuse_server_tools(wire, body)
     input_tokens = len(jsonio.encode(body))
     if body.get("preset") or "@preset/" in body["model"] or wire.has_media(body):
         # A preset's prompt and a linked file are billed, but are not among the request's bytes.

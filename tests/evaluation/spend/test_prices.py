@@ -72,6 +72,8 @@ async def test_prices_come_from_the_catalog_once_or_else_from_the_policy():
                 for _ in range(5):
                     tasks.start_soon(prices.rates, policy.upstreams, "openrouter", "a/b:nitro")
             assert [call.path for call in upstream.calls] == ["/api/v1/models/a/b/endpoints"]
+            await prices.rates(policy.upstreams, "openrouter", "a/b:online")
+            assert upstream.calls[-1].path == "/api/v1/models/a/b/endpoints"
 
             assert await prices.rates(policy.upstreams, "local", "small") == Rates(2e-6, 3e-6)
             for name, model in ("openrouter", "openrouter/auto"), ("local", "a/b"):

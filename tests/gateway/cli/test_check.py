@@ -171,3 +171,17 @@ def test_online_finds_what_only_the_catalog_knows(understudy, tmp_path, monkeypa
         assert expected in ran.out
     assert "sets seed" not in ran.out
     assert "did not give /models" in understudy("check", "--online").err
+
+
+def test_online_refuses_a_candidate_whose_replays_would_be(understudy, tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENROUTER_API_KEY", "any")
+    route = {
+        "primary": "a/first",
+        "shadow": {"candidates": ["a/first:online"], "max_usd_per_day": 1},
+    }
+    with simulate({"a/first": {}}) as upstream:
+        write_policy(tmp_path, upstream, {"books": route})
+        ran = understudy("check", "--online")
+
+    assert ran.code == 3
+    assert "error: books: a/first:online has no known price. Remove `:online`" in ran.out
