@@ -77,11 +77,3 @@ def history(
         )
         for row in rows
     ]
-
-
-def count_changes(store: Store) -> dict[tuple[str, Kind], int]:
-    """By route and kind, for metrics that are the same on every replica."""
-    group = (ledger_changes.c.route, ledger_changes.c.kind)
-    with store.read() as db:
-        rows = db.execute(sa.select(*group, sa.func.count()).group_by(*group))
-        return {(route, Kind(kind)): count for route, kind, count in rows}

@@ -4,7 +4,7 @@ import pytest
 
 from evaluation.gate.assessing import assess
 from evaluation.gate.settling import is_settled
-from evaluation.ledger.reading import count_changes
+from evaluation.ledger.reading import history
 from evaluation.shadow.trials import find_trial
 from policies.errors import ConfigError
 from policies.outcome import Outcome
@@ -39,7 +39,7 @@ def test_a_fail_is_refused_on_the_record_without_its_text(store):
     assert site.promote().result == site.promote(hold=True).result == "refused"
 
     assert site.shares == {OLD: 100}
-    assert count_changes(store)["books", "refused"] == 2
+    assert len(history(store, "books", kinds=["refused"])) == 2
     assert site.history[-1].evidence["checks"][0]["candidate"] == {"count": 100, "of": 400}
     assert "words" not in str(site.history)
 
@@ -211,4 +211,4 @@ def test_promotions_that_race_start_one_rollout(store):
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(attempt, range(4))).count("done") == 1
-    assert count_changes(store)["books", "promoted"] == 1
+    assert len(history(store, "books", kinds=["promoted"])) == 1

@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from evaluation.ledger.reading import count_changes, history, read_standing, read_standings
+from evaluation.ledger.reading import history, read_standing, read_standings
 from evaluation.ledger.reconciling import plan, reconcile
 from policies.errors import ConfigError
 from policies.schema.policy import Policy
@@ -38,7 +38,9 @@ def test_replicas_that_start_together_record_everything_once(store):
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(lambda n: reconcile(store, policy, who=f"replica {n}", now=n), range(6)))
 
-    assert count_changes(store) == {("books", k): 1 for k in ("adopted", "overridden", "held")}
+    assert sorted((change.route, change.kind) for change in history(store)) == [
+        ("books", kind) for kind in ("adopted", "held", "overridden")
+    ]
 
 
 def test_an_edited_prompt_is_held_while_the_old_one_serves_whole(store, tmp_path):
