@@ -4,7 +4,6 @@ Only a complete live run with a verdict counts. Its scores are held to the thres
 baseline of today, so that tightening either cannot leave an old pass standing.
 """
 
-from enum import StrEnum
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -24,17 +23,10 @@ from policies import jsonio
 _FORMAT, _VERSION = "understudy scorecard", 1
 
 
-class SuiteStanding(StrEnum):
-    PASSED = "passed"
-    FAILED = "failed"
-    MISSING = "missing"
-
-
-class Evidence(Struct, frozen=True):
-    suite: str
-    standing: SuiteStanding
+class LatestRun(Struct, frozen=True):
+    verdict: Verdict
     detail: str
-    run_id: str | None = None
+    # None where there is no such run.
     started_at: float | None = None
 
 
@@ -46,7 +38,7 @@ class _Scores(Struct, frozen=True):
 
 def find_evidence(
     store: Store, suite_path: Path, fingerprint: str, route_requires: str | None = None
-) -> Evidence:
+) -> LatestRun:
     """Runs no hook and calls no model. Raises ConfigError for a bad suite or a stale baseline."""
     suite = load_suite(suite_path, route_requires)
     baseline = load_baseline(suite)
@@ -57,16 +49,13 @@ def find_evidence(
         row = db.execute(query).first()
     if row is None:
         detail = "no complete live run on the suite's present cases, prompt and scoring"
-        return Evidence(suite.name, SuiteStanding.MISSING, detail)
+        return LatestRun(Verdict.INCONCLUSIVE, detail)
     card = read_versioned(f"Run {row.run_id}", row.scores, _Scores, _FORMAT, _VERSION).scorecard
     checks = run_checks(card, suite.settings, baseline)
     verdict = combine(check.verdict for check in checks)
-    standing = {Verdict.PASS: SuiteStanding.PASSED, Verdict.FAIL: SuiteStanding.FAILED}.get(verdict)
     deciding = [f"{check.name}: {check.detail}" for check in checks if check.verdict is verdict]
     detail = "; ".join(deciding[:1] if verdict is Verdict.PASS else deciding)
-    return Evidence(
-        suite.name, standing or SuiteStanding.MISSING, detail, row.run_id, row.started_at
-    )
+    return LatestRun(verdict, detail, row.started_at)
 
 
 def record_evidence(db: sa.Connection, report: Report, suite_digest: str) -> None:

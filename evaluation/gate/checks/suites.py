@@ -18,7 +18,7 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
 
 def _find(evidence: Evidence, file: GateFile) -> Finding:
     # Slow to import, and most gates have no suite.
-    from evaluation.suites.evidence import SuiteStanding, find_evidence
+    from evaluation.suites.evidence import find_evidence
 
     name, about = f"suite:{file.name}", f"its latest live run of {file.written}"
     candidate, requires = evidence.candidate_variant, evidence.route.answer.requires
@@ -32,12 +32,11 @@ def _find(evidence: Evidence, file: GateFile) -> Finding:
         command = f"`understudy {shlex.join(words)} --max-cost 1`"
         return undecidable(name, about, f"{name} has {detail}. Run {command}.")
     about += f", on {utc_text(run.started_at)}"
-    if run.standing is SuiteStanding.MISSING:
+    if run.verdict is Verdict.INCONCLUSIVE:
         return undecidable(name, about, f"{name} is inconclusive on {detail}.")
-    has_passed = run.standing is SuiteStanding.PASSED
     return Finding(
-        Check(name=name, verdict=Verdict.PASS if has_passed else Verdict.FAIL, about=about),
-        notes=() if has_passed else (f"{name} failed on {detail}.",),
+        Check(name=name, verdict=run.verdict, about=about),
+        notes=() if run.verdict is Verdict.PASS else (f"{name} failed on {detail}.",),
         measures_correctness=True,
         gaps=(f"Correctness beyond the cases of {name}, which are not live requests.",),
     )

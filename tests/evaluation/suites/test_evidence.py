@@ -15,22 +15,22 @@ from policies.variant import Variant
 from tests.support.suites import YES
 
 
-def standing(store, model="a/one"):
-    return find_evidence(store, Path("suite.yaml"), Variant(model, model).fingerprint).standing
+def verdict(store, model="a/one"):
+    return find_evidence(store, Path("suite.yaml"), Variant(model, model).fingerprint).verdict
 
 
 def test_the_latest_live_run_decides_and_is_kept_whole(bench, store, store_url, monkeypatch):
     monkeypatch.setenv("UNDERSTUDY_STORE", store_url)
     monkeypatch.setattr(saved_runs, "RUNS_KEPT_PER_SUITE", 2)
-    assert standing(store) == "missing"
+    assert verdict(store) == "inconclusive"
     passed = bench.report()
-    assert (standing(store), standing(store, "a/other")) == ("passed", "missing")
+    assert (verdict(store), verdict(store, "a/other")) == ("pass", "inconclusive")
 
     bench.model(text="no\0")
     failed = bench.report()
     bench.live("--resume", passed["run_file"])
 
-    assert standing(store) == "failed"
+    assert verdict(store) == "fail"
     assert [run.verdict for run in list_runs(store)] == ["fail", "pass"]
     assert load_report(store, failed["run_id"]).models[0].results[0].answer == "no\0"
 
@@ -47,27 +47,27 @@ def test_only_a_complete_live_run_with_a_verdict_is_evidence(bench, sqlite_store
     assert bench.eval("--model", "a/one", "--max-cost", 0).code == 2
 
     assert len(list_runs(sqlite_store)) == 5
-    assert standing(sqlite_store) == "missing"
+    assert verdict(sqlite_store) == "inconclusive"
 
 
 @pytest.mark.parametrize(
     ("change", "then"),
     [
-        ({"cases": YES[:3]}, "missing"),
-        ({"scorers": {"right": "contains"}}, "missing"),
-        ({"request": {"system": "New."}}, "missing"),
-        ({"max_output_tokens": 16}, "missing"),
-        ({"timeout_ms": 5}, "missing"),
-        ({"thresholds": {}}, "missing"),
-        ({"thresholds": {"min_pass_percent": 80}}, "failed"),
-        ({"thresholds": {"min_pass_percent": 70}}, "passed"),
+        ({"cases": YES[:3]}, "inconclusive"),
+        ({"scorers": {"right": "contains"}}, "inconclusive"),
+        ({"request": {"system": "New."}}, "inconclusive"),
+        ({"max_output_tokens": 16}, "inconclusive"),
+        ({"timeout_ms": 5}, "inconclusive"),
+        ({"thresholds": {}}, "inconclusive"),
+        ({"thresholds": {"min_pass_percent": 80}}, "fail"),
+        ({"thresholds": {"min_pass_percent": 70}}, "pass"),
     ],
 )
 def test_evidence_is_held_to_the_suite_as_it_stands(bench, sqlite_store, change, then):
     bench.model(text="yes", rules=[{"when": "question 1", "text": "no"}])
     assert bench.live().code == 0
     bench.suite(**change)
-    assert standing(sqlite_store) == then
+    assert verdict(sqlite_store) == then
 
 
 def test_an_edit_to_the_prompt_behind_a_hook_voids_the_evidence(bench, sqlite_store):
@@ -75,10 +75,10 @@ def test_an_edit_to_the_prompt_behind_a_hook_voids_the_evidence(bench, sqlite_st
     Path("prompts.py").write_text("def build(case): return case['input']")
     bench.suite(request={"hook": {"python": "hook:build", "sources": "prompts.py"}})
     bench.live()
-    assert standing(sqlite_store) == "passed"
+    assert verdict(sqlite_store) == "pass"
 
     Path("prompts.py").write_text("def build(case): return 'Be rude.'")
-    assert standing(sqlite_store) == "missing"
+    assert verdict(sqlite_store) == "inconclusive"
 
 
 def test_a_store_that_is_away_changes_no_verdict(bench, monkeypatch):
