@@ -80,11 +80,16 @@ class Report(Struct, frozen=True, kw_only=True):
 
 
 def model_report(
-    suite: Suite, variant: Variant, results: list[Result], baseline: Baseline | None, *, judge: bool
+    suite: Suite,
+    variant: Variant,
+    results: list[Result],
+    baseline: Baseline | None,
+    *,
+    with_verdict: bool,
 ) -> ModelReport:
     scorers = suite.settings.scorers
     card = scorecard(results, scorers)
-    checks = run_checks(card, suite.settings, baseline) if judge else []
+    checks = run_checks(card, suite.settings, baseline) if with_verdict else []
     by_case = _by_case(results)
     by_tag: dict[str, list[Result]] = defaultdict(list)
     for case in suite.cases:
@@ -97,7 +102,7 @@ def model_report(
         model=variant.model,
         lab=variant.lab,
         fingerprint=variant.fingerprint,
-        verdict=combine(check.verdict for check in checks) if judge else None,
+        verdict=combine(check.verdict for check in checks) if with_verdict else None,
         checks=checks,
         scorecard=card,
         by_tag={tag: scorecard(each, scorers) for tag, each in sorted(by_tag.items())},

@@ -114,7 +114,7 @@ async def run(plan: Plan, models: Models | None, progress: Progress) -> Run:
     return Run(results, calls.made, stop, budget.settled_usd, budget.reserved_usd)
 
 
-def report_on(plan: Plan, done: Run, baseline: Baseline | None, *, judge: bool) -> Report:
+def report_on(plan: Plan, done: Run, baseline: Baseline | None, *, with_verdict: bool) -> Report:
     report = Report(
         run_id=plan.header.run_id,
         suite=plan.suite.name,
@@ -131,7 +131,9 @@ def report_on(plan: Plan, done: Run, baseline: Baseline | None, *, judge: bool) 
     if done.stopped:
         return report
     models = [
-        model_report(plan.suite, variant, done.results[variant.name], baseline, judge=judge)
+        model_report(
+            plan.suite, variant, done.results[variant.name], baseline, with_verdict=with_verdict
+        )
         for variant in plan.variants
     ]
     for name in () if plan.is_partial else models[0].scorecard.scores:
@@ -141,7 +143,7 @@ def report_on(plan: Plan, done: Run, baseline: Baseline | None, *, judge: bool) 
     best, best_fallback = best_two(models)
     return replace(
         report,
-        verdict=combine(each.verdict for each in models if each.verdict) if judge else None,
+        verdict=combine(each.verdict for each in models if each.verdict) if with_verdict else None,
         baseline_model=baseline.model if baseline else None,
         best=best,
         best_fallback=best_fallback,

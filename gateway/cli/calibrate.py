@@ -15,10 +15,9 @@ from evaluation.judges.judge import load_judge
 from evaluation.judges.trust import read_entries, record_path, save_calibration
 from evaluation.statistics.verdict import Verdict, combine
 from evaluation.suites.results import excerpt
-from gateway.cli.common import Exit, JsonOption, PolicyOption, print_json
+from gateway.cli.common import EXITS, Exit, JsonOption, PolicyOption, optional_project, print_json
 from gateway.cli.suite_reports.outline import Block, Heading, Line, Miss, Table, usd
 from gateway.cli.suite_reports.text import print_blocks
-from gateway.cli.suites import EXITS, optional_project
 from gateway.settings import upstream_key
 from gateway.upstream import open_upstreams
 from policies.errors import ConfigError
@@ -64,7 +63,7 @@ def calibrate(
         print_blocks([*_outline(result), *saved, *_conclusions(result, own.variant.model)])
     if result.skipped:
         return Exit.SPEND_CAP
-    return EXITS.get(combine(each.verdict for each in result.models), Exit.PASSED)
+    return EXITS[combine(each.verdict for each in result.models)]
 
 
 def _outline(result: Calibration) -> Iterator[Block]:

@@ -27,6 +27,10 @@ class Exit(IntEnum):
     NOT_ENOUGH_EVIDENCE = 4
 
 
+# By verdict.
+EXITS = {"pass": Exit.PASSED, "fail": Exit.REGRESSED, "inconclusive": Exit.NOT_ENOUGH_EVIDENCE}
+STYLES = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
+
 PolicyOption = Annotated[
     Path | None, Parameter(help="The policy file: UNDERSTUDY_POLICY, or else understudy.yaml.")
 ]
@@ -56,6 +60,15 @@ def print_json(value: Any, *, indent: int | None = 2) -> None:
 
     # ASCII only, which also keeps control characters away from the terminal.
     print(json.dumps(msgspec.to_builtins(value), indent=indent))
+
+
+def optional_project(given: Path | None) -> "Project | None":
+    """A policy that was named must exist. The default one need not."""
+    from gateway.settings import load_project, policy_path
+
+    path = policy_path(given)
+    is_named = given is not None or path != Path("understudy.yaml")
+    return load_project(given) if is_named or path.exists() else None
 
 
 @contextmanager

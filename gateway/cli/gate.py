@@ -9,6 +9,7 @@ from cyclopts import Parameter
 from cyclopts.validators import Number
 
 from gateway.cli.common import (
+    EXITS,
     Exit,
     JsonOption,
     PolicyOption,
@@ -26,7 +27,6 @@ RouteArgument = Annotated[str, Parameter(help="The route's name.")]
 CandidateArgument = Annotated[str, Parameter(help="A variant's name, or a model id.")]
 
 _POLL_S = 1.0
-_EXITS = {"pass": Exit.PASSED, "fail": Exit.REGRESSED, "inconclusive": Exit.NOT_ENOUGH_EVIDENCE}
 
 
 def gate(
@@ -69,7 +69,7 @@ def gate(
 
 
 def exit_for(report: "Report") -> Exit:
-    return Exit.BAD_USAGE if report.stop else _EXITS[report.verdict]
+    return Exit.BAD_USAGE if report.stop else EXITS[report.verdict]
 
 
 def _awaited(look: Callable[[], "Report"], timeout_s: float | None) -> "Report":

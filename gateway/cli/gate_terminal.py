@@ -7,14 +7,13 @@ from rich.text import Text
 
 from evaluation.gate import wording
 from evaluation.gate.report import Report
-from gateway.cli.common import printable
+from gateway.cli.common import STYLES, printable
 
-_STYLES = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
 _MOST_CHARACTERS = 300
 
 
 def print_report(console: Console, report: Report) -> None:
-    headline = (report.verdict.upper(), f"bold {_STYLES[report.verdict]}")
+    headline = (report.verdict.upper(), f"bold {STYLES[report.verdict]}")
     console.print(Text.assemble(headline, "  ", (wording.title(report), "bold")))
     for line in (report.summary, *wording.progress_lines(report)):
         console.print(printable(line), soft_wrap=True)
@@ -41,7 +40,7 @@ def text_table(rows: list[list[str]]) -> Table:
     for heading in rows[0]:
         table.add_column(heading, overflow="fold")
     for row in rows[1:]:
-        table.add_row(*(Text(printable(cell), _STYLES.get(cell, "")) for cell in row))
+        table.add_row(*(Text(printable(cell), STYLES.get(cell, "")) for cell in row))
     return table
 
 

@@ -24,16 +24,23 @@ from evaluation.suites.preflight import checked_requests
 from evaluation.suites.report import Report, Source
 from evaluation.suites.runner import Plan, Progress, Run, report_on, run
 from evaluation.suites.tape import check_replaceable, write_recording
-from gateway.cli.common import Exit, JsonOption, PolicyOption, open_store, print_json, printable
+from gateway.cli.common import (
+    EXITS,
+    Exit,
+    JsonOption,
+    PolicyOption,
+    open_store,
+    optional_project,
+    print_json,
+    printable,
+)
 from gateway.cli.suite_reports.junit import as_junit
 from gateway.cli.suite_reports.markdown import as_markdown
 from gateway.cli.suite_reports.outline import usd
 from gateway.cli.suite_reports.text import print_report
-from gateway.settings import Project, load_project, policy_path, upstream_key
+from gateway.settings import Project, policy_path, upstream_key
 from policies.errors import ConfigError
 from policies.schema.policy import Policy
-
-EXITS = {Verdict.FAIL: Exit.REGRESSED, Verdict.INCONCLUSIVE: Exit.NOT_ENOUGH_EVIDENCE}
 
 
 def run_suite(
@@ -91,11 +98,11 @@ def run_suite(
     _check_runnable(plan, settings, record)
     _check_report_paths(plan, [markdown, junit], [record, policy_path(policy)])
     done = _run(plan, settings)
-    report = report_on(plan, done, baseline, judge=not report_only)
+    report = report_on(plan, done, baseline, with_verdict=not report_only)
     if record and not done.stopped:
         write_recording(record, plan.header, done.calls)
     if save_baseline and (baseline := _saved_baseline(plan, report)):
-        report = report_on(plan, done, baseline, judge=not report_only)
+        report = report_on(plan, done, baseline, with_verdict=not report_only)
     print_json(report) if json else print_report(report)
     if project:
         _store(project, plan, report)
@@ -105,15 +112,10 @@ def run_suite(
         write_whole(junit, as_junit(report))
     if report.stopped:
         return Exit.SPEND_CAP
-    fine = Exit.NOT_ENOUGH_EVIDENCE if save_baseline and not baseline else Exit.PASSED
-    return EXITS.get(report.verdict or Verdict.PASS, fine)
-
-
-def optional_project(given: Path | None) -> Project | None:
-    """A policy that was named must exist. The default one need not."""
-    path = policy_path(given)
-    is_named = given is not None or path != Path("understudy.yaml")
-    return load_project(given) if is_named or path.exists() else None
+    verdict = report.verdict or Verdict.PASS
+    if verdict is Verdict.PASS and save_baseline and not baseline:
+        return Exit.NOT_ENOUGH_EVIDENCE
+    return EXITS[verdict]
 
 
 def _baseline_for(plan: Plan, *, is_replaced: bool, report_only: bool) -> Baseline | None:

@@ -8,10 +8,8 @@ from rich.text import Text
 
 from evaluation.statistics.verdict import Verdict
 from evaluation.suites.report import Report
-from gateway.cli.common import printable, terminal
+from gateway.cli.common import STYLES, printable, terminal
 from gateway.cli.suite_reports.outline import Block, Heading, Line, Miss, Table, conclusion, outline
-
-_STYLES = {Verdict.PASS: "green", Verdict.FAIL: "red", Verdict.INCONCLUSIVE: "yellow", None: ""}
 
 
 def print_report(report: Report) -> None:
@@ -29,7 +27,9 @@ def print_blocks(blocks: Iterable[Block]) -> None:
                 console.print(_one_line(text), style="bold")
             case Line(text, verdict):
                 # Not wrapped, so that a path in it can be copied.
-                console.print(_one_line(text), style=_STYLES[verdict], soft_wrap=True)
+                console.print(
+                    _one_line(text), style=STYLES[verdict] if verdict else "", soft_wrap=True
+                )
             case Table():
                 console.print(_table(block))
             case Miss():
@@ -44,7 +44,7 @@ def _table(table: Table) -> RichTable:
         drawn.add_column(column, overflow="fold")
     for row in table.rows:
         drawn.add_row(
-            *(Text(_one_line(c), _STYLES[c] if isinstance(c, Verdict) else "") for c in row)
+            *(Text(_one_line(c), STYLES[c] if isinstance(c, Verdict) else "") for c in row)
         )
     return drawn
 
