@@ -23,7 +23,7 @@ from evaluation.statistics.verdict import Verdict
 from evaluation.store.database import Store
 from policies.documents import suggestion
 from policies.errors import ConfigError
-from policies.ledger.standing import Standing
+from policies.ledger.standing import Standing, shadowed_variants
 from policies.outcome import COMPLETED, Outcome
 from policies.schema.policy import Policy
 from policies.schema.route import Route
@@ -58,7 +58,7 @@ def assess(
         pair_usd += sum(finding.judging.pair_usd for finding in counted if finding.judging)
     needed = still_needed(evidence, counted, buckets.waiting if buckets else 0, pair_usd, now)
     offenders, offending_pairs = worst_pairs(evidence, findings, most_offenders, now)
-    is_shadowed = evidence.candidate_variant.fingerprint in _shadowed(route, standing)
+    is_shadowed = evidence.candidate_variant.fingerprint in shadowed_variants(standing, route)
     is_open = verdict is Verdict.INCONCLUSIVE and not stop
     at_cap = is_open and is_shadowed and spend_today(store, route_name, now).at_cap
     return Report(
@@ -142,13 +142,6 @@ def _summary(evidence: Evidence, counted: list[Finding], conclusion: Conclusion,
 def _blocked(counted: list[Finding]) -> tuple[str, ...]:
     checks = (finding.check for finding in counted if not finding.comparison)
     return tuple(check.name for check in checks if check.verdict is Verdict.INCONCLUSIVE)
-
-
-def _shadowed(route: Route, standing: Standing) -> set[str]:
-    if route.shadow is None:
-        return set()
-    variants = [*map(route.variant, route.shadow.candidates), *(h.variant for h in standing.held)]
-    return {variant.fingerprint for variant in variants}
 
 
 def _obstacles(

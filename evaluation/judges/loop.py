@@ -21,9 +21,8 @@ from evaluation.ledger.reading import read_standing
 from evaluation.shadow.pacing import Timing
 from evaluation.shadow.replay import Replay
 from evaluation.shadow.route_loop import PairScored
-from evaluation.shadow.trials import Side
+from evaluation.shadow.trials import Side, current_trials
 from evaluation.spend.meter import Metered
-from evaluation.status.shadowing import open_trials
 from evaluation.store.database import Store
 from policies.classifier import classify
 from policies.outcome import Usage
@@ -78,7 +77,7 @@ class JudgeLoop:
     def _find_work(self, route: Route) -> list[_Work]:
         store = self._store
         standing = read_standing(store, self._name, route)
-        trials = open_trials(store, self._name, route, standing) if standing else []
+        trials = current_trials(store, self._name, route, standing) if standing else []
         return [
             (name, judge, Claims(store, trial, name, judge.fingerprint))
             for _, trial in trials

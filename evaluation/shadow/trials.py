@@ -27,6 +27,7 @@ from evaluation.shadow.tables import (
 from evaluation.store.database import Store, upsert
 from policies import jsonio
 from policies.jsonio import JsonObject
+from policies.ledger.standing import Standing, shadowed_variants
 from policies.outcome import Answer, Outcome
 from policies.schema.route import Route
 from policies.variant import Variant
@@ -121,6 +122,17 @@ def find_trial(
     with store.read() as db:
         row = db.execute(select_trial(route, incumbent, candidate, rule)).first()
     return trial_of(row) if row else None
+
+
+def current_trials(
+    store: Store, name: str, route: Route, standing: Standing
+) -> list[tuple[Variant, Trial | None]]:
+    """Each shadowed variant with its trial. It begins none."""
+    rule = answer_rule(route)
+    return [
+        (variant, find_trial(store, name, standing.incumbent, variant, rule))
+        for variant in shadowed_variants(standing, route).values()
+    ]
 
 
 def count_trials(store: Store, route: str) -> int:

@@ -10,8 +10,9 @@ from evaluation.ledger.reading import read_standings
 from evaluation.ledger.tables import ledger_changes
 from evaluation.samples.tables import samples
 from evaluation.shadow.tables import WAITING, pairs, trials
+from evaluation.shadow.trials import current_trials
 from evaluation.status.report import ShadowSpend
-from evaluation.status.shadowing import open_trials, shadow_spend
+from evaluation.status.shadowing import shadow_spend
 from evaluation.store.database import Store
 from evaluation.watch.alerts import Alert, AlertKind, read_alerts
 from evaluation.watch.heartbeat import read_heartbeat
@@ -80,7 +81,8 @@ def _spikes(standing: Standing, alerts: Iterable[Alert]) -> dict[str, bool]:
 
 
 def _waiting(store: Store, name: str, route: Route, standing: Standing) -> dict[str, int]:
-    begun = {it.name: trial.id for it, trial in open_trials(store, name, route, standing) if trial}
+    current = current_trials(store, name, route, standing)
+    begun = {variant.name: trial.id for variant, trial in current if trial}
     if not begun:
         return {}
     with store.read() as db:

@@ -1,28 +1,12 @@
 """How far each candidate's trial has come, and what the candidate would cost."""
 
-from evaluation.shadow.trials import Trial, answer_rule, count_buckets, find_trial, mean_cost
+from evaluation.shadow.trials import Trial, count_buckets, current_trials, mean_cost
 from evaluation.spend.daily import spend_today
 from evaluation.status.report import CandidateStatus, Projection, ShadowSpend, Spend
 from evaluation.store.database import Store
 from evaluation.traffic.rollups import Period, usual_rate
 from policies.ledger.standing import Standing
 from policies.schema.route import Route
-from policies.variant import Variant
-
-
-def open_trials(
-    store: Store, name: str, route: Route, standing: Standing
-) -> list[tuple[Variant, Trial | None]]:
-    if not route.shadow:
-        return []
-    asked = [*map(route.variant, route.shadow.candidates), *(it.variant for it in standing.held)]
-    candidates = {variant.fingerprint: variant for variant in asked}
-    candidates.pop(standing.incumbent.fingerprint, None)
-    rule = answer_rule(route)
-    return [
-        (variant, find_trial(store, name, standing.incumbent, variant, rule))
-        for variant in candidates.values()
-    ]
 
 
 def list_candidates(
@@ -34,7 +18,7 @@ def list_candidates(
         )
         if trial
         else CandidateStatus(variant.name, None, None, None)
-        for variant, trial in open_trials(store, name, route, standing)
+        for variant, trial in current_trials(store, name, route, standing)
     ]
 
 

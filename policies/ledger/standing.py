@@ -81,6 +81,14 @@ def held_variants(ledger: Ledger, route_name: str, route: Route) -> list[Held]:
     ]
 
 
+def shadowed_variants(standing: Standing, route: Route) -> dict[str, Variant]:
+    """By fingerprint: the candidates and the held, which are tried against the incumbent."""
+    if not route.shadow:
+        return {}
+    asked = [*map(route.variant, route.shadow.candidates), *(it.variant for it in standing.held)]
+    return {it.fingerprint: it for it in asked if it.fingerprint != standing.incumbent.fingerprint}
+
+
 def _names_by_fingerprint(route: Route) -> dict[str, str]:
     """A renamed variant serves under its new name. Of two names, the first in use wins."""
     names = [*(name for _, name in route.mentions()), *route.variants]
