@@ -1,6 +1,6 @@
 """Reads samples back. One that has expired is never shown, even before it is erased."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import sqlalchemy as sa
@@ -63,7 +63,23 @@ def iter_exchanges(
 ) -> Iterator[tuple[str, Exchange, Outcome]]:
     """Oldest first, each after the id of its request."""
     for row in _rows(store, route, now, outcome, user, newest_first=False):
-        yield row.request_id, decode_exchange(row.exchange), Outcome(row.outcome)
+        yield _exchange(row)
+
+
+def find_exchanges(
+    store: Store, sample_ids: Iterable[int], now: float
+) -> Iterator[tuple[str, Exchange, Outcome]]:
+    """The same in the order given, one at a time, without those that are no longer kept."""
+    kept = sa.select(samples).where(samples.c.id == sa.bindparam("id"), samples.c.expires_at > now)
+    for sample_id in sample_ids:
+        with store.read() as db:
+            row = db.execute(kept, {"id": sample_id}).first()
+        if row:
+            yield _exchange(row)
+
+
+def _exchange(row: sa.Row[Any]) -> tuple[str, Exchange, Outcome]:
+    return row.request_id, decode_exchange(row.exchange), Outcome(row.outcome)
 
 
 def _rows(
