@@ -41,6 +41,10 @@ class Spend(Struct, frozen=True):
     billed_usd: float
     estimated_usd: float
 
+    @property
+    def total_usd(self) -> float:
+        return self.billed_usd + self.estimated_usd
+
 
 class FeedbackRate(Struct, frozen=True):
     name: str

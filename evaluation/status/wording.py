@@ -93,7 +93,7 @@ def spend_lines(route: RouteStatus) -> Iterator[str]:
         stopped = no_room if shadow.at_cap else ""
         yield (
             f"Shadowing today (UTC): {spend_text(shadow.today)} of "
-            f"{_usd_text(shadow.cap_usd)}.{stopped}"
+            f"{usd_text(shadow.cap_usd)}.{stopped}"
         )
 
 
@@ -109,10 +109,10 @@ def sample_lines(route: RouteStatus) -> Iterator[str]:
 
 
 def spend_text(spend: Spend) -> str:
-    total = _usd_text(spend.billed_usd + spend.estimated_usd)
+    total = usd_text(spend.total_usd)
     if not spend.estimated_usd:
         return total
-    return f"{total} ({_usd_text(spend.estimated_usd) + ' ' if spend.billed_usd else ''}estimated)"
+    return f"{total} ({usd_text(spend.estimated_usd) + ' ' if spend.billed_usd else ''}estimated)"
 
 
 def duration_text(seconds: float) -> str:
@@ -133,8 +133,8 @@ def _candidate_sentences(route: str, candidate: CandidateStatus) -> Iterator[str
         yield f"Its trial has stopped. {stop.cause} {stop.fix}"
     if monthly := candidate.monthly:
         yield (
-            f"Projected {_usd_text(monthly.candidate_usd)} a month against the incumbent's "
-            f"{_usd_text(monthly.incumbent_usd)}, for {monthly.requests:,} requests (the rate of "
+            f"Projected {usd_text(monthly.candidate_usd)} a month against the incumbent's "
+            f"{usd_text(monthly.incumbent_usd)}, for {monthly.requests:,} requests (the rate of "
             f"the last {duration_text(monthly.basis_s)})."
         )
     if samples.scored:
@@ -177,13 +177,13 @@ def _latency_text(latency: Latency | None) -> str:
     return f"{latency.p50_ms:,.0f} / {latency.p95_ms:,.0f} ms" if latency else _NONE
 
 
-def _usd_text(usd: float) -> str:
+def usd_text(usd: float) -> str:
     # A day of a small application can cost less than a cent.
     return f"${usd:.4f}" if 0 < usd < 0.1 else f"${usd:,.2f}"
 
 
 def _spent(spend: Spend) -> str:
-    return spend_text(spend) if spend.billed_usd or spend.estimated_usd else _NONE
+    return spend_text(spend) if spend.total_usd else _NONE
 
 
 def _tokens_text(figures: Figures) -> str:

@@ -70,6 +70,6 @@ def _route_readings(name: str, route: RouteGauges) -> Iterator[_Reading]:
     yield "last_rollback_timestamp_seconds", [name], route.rollbacks.last_at or 0
     yield "last_refused_promotion_timestamp_seconds", [name], route.refused_promotions.last_at or 0
     if spend := route.shadow:
-        yield "shadow_spend_usd", [name], spend.today.billed_usd + spend.today.estimated_usd
+        yield "shadow_spend_usd", [name], spend.today.total_usd
         yield "shadow_cap_usd", [name], spend.cap_usd
         yield "shadow_at_cap", [name], spend.at_cap

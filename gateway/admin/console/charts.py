@@ -135,8 +135,7 @@ def _spend(figures: Figures) -> Spend:
 
 def _spent(figures: Figures) -> Point | None:
     spend = _spend(figures)
-    usd = spend.billed_usd + spend.estimated_usd
-    return Point(usd, spend_text(spend)) if usd else None
+    return Point(spend.total_usd, spend_text(spend)) if spend.total_usd else None
 
 
 _OWN, _SEEN = "Its own answers, before any rescue", "What callers got, by the variant assigned"

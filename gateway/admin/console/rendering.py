@@ -52,6 +52,6 @@ _ENVIRONMENT.filters |= {
     "number": "{:,.0f}".format,
     "rate": units.rate_text,
     "ms": units.ms_text,
-    "usd": units.usd_text,
+    "usd": status_wording.usd_text,
     "utc": gate_wording.utc_text,
 }

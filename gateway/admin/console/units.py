@@ -1,8 +1,6 @@
 """Single figures, short enough for a tile or a legend."""
 
 from evaluation.statistics.verdict import Count
-from evaluation.status.report import Spend
-from evaluation.status.wording import spend_text
 
 
 def rate_text(count: Count) -> str:
@@ -17,7 +15,3 @@ def rate_text(count: Count) -> str:
 
 def ms_text(ms: float) -> str:
     return f"{ms:.0f} ms" if ms < 1000 else f"{ms / 1000:,.1f} s"
-
-
-def usd_text(usd: float) -> str:
-    return spend_text(Spend(usd, 0))
