@@ -27,12 +27,11 @@ _GROSS_RATE, _GROSS_PATIENCE = 0.9, 13
 _LEAST_RATE = 0.005
 
 
-class Finding(Enum):
+class Blame(Enum):
     ITS_OWN = auto()
     SHARED = auto()
     UNCLEAR = auto()
-    # The variant turned out to be within its margin.
-    PASSED = auto()
+    WITHIN_MARGIN = auto()
 
 
 class _Outcomes(Struct, array_like=True):
@@ -75,7 +74,7 @@ class Check(Struct):
 
     def observe(
         self, bad: bool, rescue_bad: bool | None, at: float, in_outage: bool
-    ) -> Finding | None:
+    ) -> Blame | None:
         """None until the detector has tripped."""
         self.stragglers.observe(bad, at)
         if not self.of and bad:
@@ -87,7 +86,7 @@ class Check(Struct):
         if bad and rescue_bad is not None:
             self.incumbent_rescues.add(rescue_bad)
         if self.detector.observe_candidate(bad):
-            return self._finding(in_outage)
+            return self._blame(in_outage)
         if not self.detector.suspect_of:
             self.bad = self.of = 0
         return None
@@ -107,22 +106,22 @@ class Check(Struct):
             incumbent_recent_rate=old.incumbent_recent_rate,
         )
 
-    def _finding(self, in_outage: bool) -> Finding:
+    def _blame(self, in_outage: bool) -> Blame:
         tolerated = self.detector.tolerated_rate()
         if self.bad <= tolerated * self.of or self.stragglers.explain(tolerated):
-            return Finding.PASSED
+            return Blame.WITHIN_MARGIN
         log_odds = self._misfit_if_shared() - self._misfit_if_its_own()
         # A long outage trips the detector again and again, and each time is a chance to be wrong.
         caution = 2 if in_outage else 1
         heard = self.incumbent_own.of + self.incumbent_rescues.of
         if self.bad >= caution * self.heard_every * (heard + 1):
-            return Finding.ITS_OWN if log_odds >= 0 else Finding.SHARED
+            return Blame.ITS_OWN if log_odds >= 0 else Blame.SHARED
         is_gross = self.bad >= max(_GROSS_PATIENCE, _GROSS_RATE * self.of) and not in_outage
         if log_odds >= (0 if is_gross else caution * _LOG_ITS_OWN):
-            return Finding.ITS_OWN
+            return Blame.ITS_OWN
         if log_odds > -_LOG_SHARED and self.bad < _PATIENCE:
-            return Finding.UNCLEAR
-        return Finding.ITS_OWN if log_odds >= 0 and not in_outage else Finding.SHARED
+            return Blame.UNCLEAR
+        return Blame.ITS_OWN if log_odds >= 0 and not in_outage else Blame.SHARED
 
     def _misfit_if_its_own(self) -> float:
         rescues = self.incumbent_rescues

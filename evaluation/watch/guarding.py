@@ -13,7 +13,7 @@ from evaluation.statistics.slowness import slow_limit_ms
 from evaluation.statistics.summaries import percentile
 from evaluation.traffic.feedback import Remark
 from evaluation.traffic.observation import Conduct, Observation
-from evaluation.watch.blame import Check, Finding
+from evaluation.watch.blame import Blame, Check
 from evaluation.watch.history import (
     EMPTY,
     FAILURE,
@@ -164,16 +164,16 @@ class Guarding(Struct):
         check = self.checks.get(name)
         if self.blamed or check is None:
             return
-        finding = check.observe(bad, rescue_bad, at, in_outage=self.excused is not None)
-        if finding is Finding.PASSED:
+        blame = check.observe(bad, rescue_bad, at, in_outage=self.excused is not None)
+        if blame is Blame.WITHIN_MARGIN:
             check.restart()
-        elif finding and (finding is Finding.SHARED or incumbent.is_failing):
+        elif blame and (blame is Blame.SHARED or incumbent.is_failing):
             self.excused, self.excused_at, self.calm_requests = _trip(name, check), at, 0
             check.restart()
-        elif finding is Finding.UNCLEAR:
+        elif blame is Blame.UNCLEAR:
             self.calm_requests = 0
         # A request that nobody could answer may be the first of an outage.
-        elif finding is Finding.ITS_OWN and bad and not (name == FAILURE and rescue_bad):
+        elif blame is Blame.ITS_OWN and bad and not (name == FAILURE and rescue_bad):
             self.blamed = _trip(name, check)
 
     def _note_breaker(self, own: Conduct, theirs: dict[str, bool], incumbent: History) -> None:
