@@ -9,7 +9,7 @@ permissions:
   contents: read
 
 env:
-  # Whatever `pip install` takes: a pinned release, a wheel, or a checkout of Understudy.
+  # Where Understudy is, such as git+URL@COMMIT. `.` is right only in its own repository.
   PACKAGE: .
   SUITE: fixtures/suites/books/suite.yaml
   RECORDING: fixtures/suites/books/recordings/baseline.jsonl

@@ -79,9 +79,9 @@ def commands_page():
     app.help_formatter = "plain"
     exits = [
         ["0", "Passed, or done"],
-        ["1", "Regressed"],
+        ["1", "Regressed: a gate, suite or calibration failed"],
         ["2", "Stopped at the spend cap"],
-        ["3", "Bad configuration or usage"],
+        ["3", "Bad configuration or usage, which includes a trial that it has stopped"],
         ["4", "Not enough evidence"],
     ]
     parts = ["# Command reference", GENERATED, table(["Exit code", "Meaning"], exits)]
