@@ -142,8 +142,11 @@ class Race:
         self.attempts.append(attempt)
         limit_ms = self._route.settings.attempt_timeout_ms
         try:
+            if role is Role.FIRST:
+                await self._jobs.keep_step()
             with anyio.move_on_after(limit_ms / 1000) if limit_ms else nullcontext():
                 await attempt.hold(self._max_held_bytes, lambda: self._empty_would_win(attempt))
+            await self._jobs.keep_step()
         except anyio.get_cancelled_exc_class():
             await self._cut(attempt)
             raise

@@ -11,7 +11,8 @@ from policies.jsonio import JsonObject
 from policies.schema.policy import Limits
 
 _UPLOAD_IDLE_S = 60
-_STARTS_PER_TURN = 32
+_STARTS_PER_TURN = 64
+_CROWD = 8
 
 
 class Keys:
@@ -43,6 +44,10 @@ class Load:
         self.requests = 0
         self.body_bytes = 0
         self._turns = asyncio.Semaphore(_STARTS_PER_TURN)
+
+    @property
+    def is_crowded(self) -> bool:
+        return self.requests >= _CROWD
 
     async def take_turn(self) -> None:
         """The loop takes a whole burst through each step before the next, so without turns the

@@ -29,8 +29,8 @@ _RETURNED = (
 _NOT_RETURNED = (b"x-understudy-", b"x-should-retry")
 _JSON = (b"content-type", b"application/json")
 _EVENTS = (b"content-type", b"text/event-stream")
-# Short enough to beat any hedge, long enough that an instant reply needs no extra task.
-_WATCH_AFTER_MS = 50
+# Sooner than a model answers, yet late enough that an instant reply needs no extra task.
+_WATCH_AFTER_MS = 100
 
 
 class Reason(StrEnum):

@@ -62,7 +62,7 @@ class RoutedRequest:
         )
 
     async def serve(self) -> None:
-        caller, jobs = self._caller, Jobs()
+        caller, jobs = self._caller, Jobs(is_crowded=self._serving.load.is_crowded)
         caller.reply_headers.append((b"x-understudy-assigned", self._assigned.name.encode()))
         race = Race(
             self._route,
@@ -81,12 +81,14 @@ class RoutedRequest:
                     caller.keep_alive(jobs, every_ms, streamed=self._streamed)
                 result = await race.run()
                 await self._begin_reply(result, jobs)
+                await jobs.keep_step()
         finally:
             for attempt in race.attempts:
                 await attempt.end(Outcome.CANCELLED)
             self._report(race, result, (jobs.now() - started) * 1000)
         # Last, so that a caller who has the whole reply finds it in the metrics and the log.
         if result and not jobs.was_cancelled:
+            await jobs.keep_step()
             await self._end_reply(result)
 
     def _assign(self, body: JsonObject) -> Variant:
