@@ -125,8 +125,8 @@ class Story:
         found = stage.ask_all(stage.next_searches(100))
         new_usd, old_usd = (verdict[s]["cost_per_request_usd"] for s in ("candidate", "incumbent"))
         self._say(
-            f"{GOOD} walked its rollout under guard. It then served "
-            f"{sum(each.served_by == GOOD for each in found)} of {len(found)} searches, and in "
+            f"{GOOD} walked its rollout under guard. It was then first choice for "
+            f"{sum(each.assigned == GOOD for each in found)} of {len(found)} searches, and in "
             f"shadow it cost {1 - new_usd / old_usd:.0%} less than {PRIMARY}."
         )
 
