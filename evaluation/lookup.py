@@ -5,16 +5,16 @@ from typing import Literal
 
 from msgspec import Struct
 
-from evaluation.models import Models
-from evaluation.spend.prices import Prices, UnknownPrice, catalog_id, refuse_server_tools
-from policies.documents import suggestion
-from policies.formats import CHAT
-from policies.formats.base import mapping, objects
-from policies.jsonio import JsonObject
-from policies.schema.policy import Policy
-from policies.schema.route import Route
-from policies.strict_schema import strict_violations
-from policies.variant import Variant
+from understudy.evaluation.models import Models
+from understudy.evaluation.spend.prices import Prices, UnknownPrice, catalog_id, refuse_server_tools
+from understudy.policies.documents import suggestion
+from understudy.policies.formats import CHAT
+from understudy.policies.formats.base import mapping, objects
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.schema.policy import Policy
+from understudy.policies.schema.route import Route
+from understudy.policies.strict_schema import strict_violations
+from understudy.policies.variant import Variant
 
 # OpenRouter's own fields, which no model lists.
 _NOT_THE_MODELS = {"provider", "service_tier", "plugins", "preset", "user", "session_id", "usage"}

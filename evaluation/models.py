@@ -4,9 +4,9 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from policies.formats.base import WireFormat
-from policies.jsonio import JsonObject
-from policies.outcome import Answer
+from understudy.policies.formats.base import WireFormat
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.outcome import Answer
 
 
 class Reply(Struct, frozen=True):

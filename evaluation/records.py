@@ -3,8 +3,8 @@ PostHog."""
 
 from msgspec import Struct
 
-from policies.failure import Cause
-from policies.outcome import Answer, Outcome, Role
+from understudy.policies.failure import Cause
+from understudy.policies.outcome import Answer, Outcome, Role
 
 
 class AttemptRecord(Struct, array_like=True, gc=False):

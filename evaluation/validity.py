@@ -9,11 +9,11 @@ from typing import Any, NoReturn
 
 import jsonschema_rs
 
-from policies import jsonio
-from policies.classifier import answer_json
-from policies.formats.base import WireFormat
-from policies.jsonio import JsonObject
-from policies.outcome import Answer, ToolCall
+from understudy.policies import jsonio
+from understudy.policies.classifier import answer_json
+from understudy.policies.formats.base import WireFormat
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.outcome import Answer, ToolCall
 
 
 def schema_valid(wire: WireFormat, sent: JsonObject, answer: Answer) -> bool | None:

@@ -1,5 +1,5 @@
 import sys
 
-from gateway.cli.main import main
+from understudy.gateway.cli.main import main
 
 sys.exit(main())

@@ -2,11 +2,11 @@
 
 from importlib.util import find_spec
 
-from gateway.settings import upstream_key
-from gateway.telemetry.flags import posthog_keys
-from gateway.telemetry.webhook import check_webhooks
-from policies.errors import ConfigError
-from policies.schema.policy import Policy
+from understudy.gateway.settings import upstream_key
+from understudy.gateway.telemetry.flags import posthog_keys
+from understudy.gateway.telemetry.webhook import check_webhooks
+from understudy.policies.errors import ConfigError
+from understudy.policies.schema.policy import Policy
 
 
 def check_environment(policy: Policy) -> None:

@@ -15,16 +15,16 @@ from anyio.lowlevel import checkpoint_if_cancelled
 from httpx_aiohttp import AiohttpTransport
 from msgspec.structs import replace
 
-from evaluation.models import CatalogError, Reply, StreamLimits
-from gateway.settings import secret
-from policies import jsonio
-from policies.failure import Failure, broken, timed_out
-from policies.formats.base import WireFormat
-from policies.formats.draft import Draft
-from policies.formats.reading import EventReader, read_whole, too_large
-from policies.jsonio import JsonObject
-from policies.schema.policy import Policy
-from policies.schema.upstream import Upstream
+from understudy.evaluation.models import CatalogError, Reply, StreamLimits
+from understudy.gateway.settings import secret
+from understudy.policies import jsonio
+from understudy.policies.failure import Failure, broken, timed_out
+from understudy.policies.formats.base import WireFormat
+from understudy.policies.formats.draft import Draft
+from understudy.policies.formats.reading import EventReader, read_whole, too_large
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.schema.policy import Policy
+from understudy.policies.schema.upstream import Upstream
 
 Headers = Sequence[tuple[bytes, bytes]]
 

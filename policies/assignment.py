@@ -5,10 +5,10 @@ import math
 from collections.abc import Sequence
 from random import Random
 
-from policies.formats.base import WireFormat
-from policies.jsonio import JsonObject
-from policies.lineup import Arm
-from policies.variant import Variant
+from understudy.policies.formats.base import WireFormat
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.lineup import Arm
+from understudy.policies.variant import Variant
 
 
 class Blocks:

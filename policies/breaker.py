@@ -1,8 +1,8 @@
 """Stops sending first attempts to a variant that keeps failing, so callers stop waiting on it."""
 
-from policies.failure import Cause
-from policies.outcome import COMPLETED, Outcome
-from policies.schema.route import BreakerSettings
+from understudy.policies.failure import Cause
+from understudy.policies.outcome import COMPLETED, Outcome
+from understudy.policies.schema.route import BreakerSettings
 
 
 class Breaker:

@@ -8,9 +8,9 @@ from jmespath.exceptions import JMESPathError
 from jmespath.visitor import TreeInterpreter
 from pydantic_core import from_json
 
-from policies import jsonio
-from policies.failure import Cause
-from policies.outcome import Answer, Outcome
+from understudy.policies import jsonio
+from understudy.policies.failure import Cause
+from understudy.policies.outcome import Answer, Outcome
 
 _OPENING_FENCE = re.compile(rb"\s*```[A-Za-z0-9]*")
 # `search` would build one for each answer.

@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, SequenceNode
 
-from policies.errors import ConfigError
+from understudy.policies.errors import ConfigError
 
 MAX_DOCUMENT_BYTES = 4 * 2**20
 # Aliases let a few lines stand for billions of values.

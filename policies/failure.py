@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from policies.jsonio import JsonObject
+from understudy.policies.jsonio import JsonObject
 
 
 class Cause(StrEnum):

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from policies.variant import Variant
+from understudy.policies.variant import Variant
 
 
 class Arm(Struct, frozen=True):

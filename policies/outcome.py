@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from policies.failure import Failure
+from understudy.policies.failure import Failure
 
 
 class Outcome(StrEnum):

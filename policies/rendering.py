@@ -9,11 +9,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from policies.formats import FORMATS
-from policies.formats.base import WireFormat, mapping
-from policies.jsonio import JsonObject
-from policies.schema.upstream import Upstream
-from policies.variant import Variant
+from understudy.policies.formats import FORMATS
+from understudy.policies.formats.base import WireFormat, mapping
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.schema.upstream import Upstream
+from understudy.policies.variant import Variant
 
 _CHOOSES_THE_MODEL = ("models", "fallbacks", "route")
 # Without one of these, a server would be answering a different question.

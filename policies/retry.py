@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from policies.failure import Cause, Failure
+from understudy.policies.failure import Cause, Failure
 
 _BACKOFF_MS = 100, 300
 _PATIENCE_WITHOUT_HEDGE_MS = 2000

@@ -5,8 +5,8 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from policies import jsonio
-from policies.jsonio import JsonObject
+from understudy.policies import jsonio
+from understudy.policies.jsonio import JsonObject
 
 OPENROUTER = "openrouter"
 

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from evaluation.store.database import Store
-from gateway.cli.main import main
 from tests.support.postgres import Postgres, find_postgres
 from tests.support.programs import require
+from understudy.evaluation.store.database import Store
+from understudy.gateway.cli.main import main
 
 
 @pytest.fixture(autouse=True)

@@ -31,9 +31,9 @@ check_wheel() {
   local listed=$work/wheel.txt
   python3 -c 'import sys, zipfile; print(*zipfile.ZipFile(sys.argv[1]).namelist(), sep="\n")' "$1" |
     sort >"$listed"
-  git -C "$work/source" ls-files policies evaluation gateway | sort |
+  git -C "$work/source" ls-files policies evaluation gateway | sed 's|^|understudy/|' | sort |
     diff - <(grep -v '^understudy_gateway-[^/]*\.dist-info/' "$listed") ||
-    fail "the wheel should hold the three packages, whole, and nothing else"
+    fail "the wheel should hold the three packages, whole, under understudy/, and nothing else"
   for wanted in 'migrations/versions/0001_' 'examples/starter.yaml' '\.html' '\.css' '\.js$'; do
     grep -q "$wanted" "$listed" || fail "the wheel has nothing like $wanted"
   done
@@ -47,6 +47,13 @@ try() {
   "$work/$1/bin/pip" install --quiet --constraint "$work/source/constraints.txt" "$2"
   mkdir "$work/$1-project"
   cd "$work/$1-project"
+
+  # A user's own packages of these names live beside ours, with or without an __init__.py.
+  mkdir evaluation gateway policies
+  echo 'OWN = True' | tee evaluation/store.py gateway/__init__.py policies/answers.py >/dev/null
+  "$work/$1/bin/python" -c '
+import evaluation.store, gateway, policies.answers, understudy.gateway.cli.main
+assert evaluation.store.OWN and gateway.OWN and policies.answers.OWN'
 
   "$understudy" demo >demo.log 2>&1 || fail "demo failed: $(cat demo.log)"
   "$understudy" init --policy starter.yaml

@@ -7,10 +7,10 @@ import shlex
 import jsonschema_rs
 import pytest
 
-from gateway.cli.main import build_app
-from policies.documents import parse_yaml
-from policies.schema.policy import Policy
 from tests.support.reference import DOCS, pages
+from understudy.gateway.cli.main import build_app
+from understudy.policies.documents import parse_yaml
+from understudy.policies.schema.policy import Policy
 
 ROOT = DOCS.parent
 PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]

@@ -5,29 +5,29 @@ from difflib import get_close_matches
 
 import numpy as np
 
-from evaluation.gate import caveats
-from evaluation.gate.checks import run_checks
-from evaluation.gate.conclusion import Conclusion, conclude, predates_rollback
-from evaluation.gate.evidence import Columns, Evidence
-from evaluation.gate.finding import Finding
-from evaluation.gate.forecast import still_needed
-from evaluation.gate.offenders import worst_pairs
-from evaluation.gate.report import Contender, Report, Timing
-from evaluation.gate.wording import utc_text
-from evaluation.ledger.reading import names_of
-from evaluation.ledger.reconciling import plan
-from evaluation.shadow import trials
-from evaluation.spend.daily import spend_today
-from evaluation.statistics.betting import Floats
-from evaluation.statistics.verdict import Verdict
-from evaluation.store.database import Store
-from policies.documents import suggestion
-from policies.errors import ConfigError
-from policies.ledger.standing import Standing, shadowed_variants
-from policies.outcome import COMPLETED, Outcome
-from policies.schema.policy import Policy
-from policies.schema.route import Route
-from policies.variant import Variant
+from understudy.evaluation.gate import caveats
+from understudy.evaluation.gate.checks import run_checks
+from understudy.evaluation.gate.conclusion import Conclusion, conclude, predates_rollback
+from understudy.evaluation.gate.evidence import Columns, Evidence
+from understudy.evaluation.gate.finding import Finding
+from understudy.evaluation.gate.forecast import still_needed
+from understudy.evaluation.gate.offenders import worst_pairs
+from understudy.evaluation.gate.report import Contender, Report, Timing
+from understudy.evaluation.gate.wording import utc_text
+from understudy.evaluation.ledger.reading import names_of
+from understudy.evaluation.ledger.reconciling import plan
+from understudy.evaluation.shadow import trials
+from understudy.evaluation.spend.daily import spend_today
+from understudy.evaluation.statistics.betting import Floats
+from understudy.evaluation.statistics.verdict import Verdict
+from understudy.evaluation.store.database import Store
+from understudy.policies.documents import suggestion
+from understudy.policies.errors import ConfigError
+from understudy.policies.ledger.standing import Standing, shadowed_variants
+from understudy.policies.outcome import COMPLETED, Outcome
+from understudy.policies.schema.policy import Policy
+from understudy.policies.schema.route import Route
+from understudy.policies.variant import Variant
 
 
 def assess(

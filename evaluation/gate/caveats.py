@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from evaluation.gate.checks.agreement import TOOLS
-from evaluation.gate.evidence import Evidence
-from evaluation.gate.finding import Finding
-from evaluation.ledger.reading import history
-from evaluation.shadow.trials import Buckets
-from policies.jsonio import JsonObject
-from policies.ledger.changes import Change, Kind
-from policies.ledger.settings import describe
+from understudy.evaluation.gate.checks.agreement import TOOLS
+from understudy.evaluation.gate.evidence import Evidence
+from understudy.evaluation.gate.finding import Finding
+from understudy.evaluation.ledger.reading import history
+from understudy.evaluation.shadow.trials import Buckets
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.ledger.changes import Change, Kind
+from understudy.policies.ledger.settings import describe
 
 
 def not_measured(evidence: Evidence, findings: list[Finding], buckets: Buckets | None) -> list[str]:

@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterable
 
 from msgspec import Struct
 
-from evaluation.gate.report import Check
-from evaluation.shadow.trials import Trial
-from evaluation.statistics.verdict import Verdict, combine
-from policies.ledger.standing import Standing
-from policies.schema.gate import GateSettings
+from understudy.evaluation.gate.report import Check
+from understudy.evaluation.shadow.trials import Trial
+from understudy.evaluation.statistics.verdict import Verdict, combine
+from understudy.policies.ledger.standing import Standing
+from understudy.policies.schema.gate import GateSettings
 
 DAY_S = 86_400
 

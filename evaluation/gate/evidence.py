@@ -8,12 +8,12 @@ from operator import attrgetter
 import numpy as np
 from numpy.typing import NDArray
 
-from evaluation.shadow.trials import Pair, Side, Trial
-from evaluation.statistics.betting import Floats
-from evaluation.store.database import Store
-from policies.outcome import Outcome
-from policies.schema.route import Route
-from policies.variant import Variant
+from understudy.evaluation.shadow.trials import Pair, Side, Trial
+from understudy.evaluation.statistics.betting import Floats
+from understudy.evaluation.store.database import Store
+from understudy.policies.outcome import Outcome
+from understudy.policies.schema.route import Route
+from understudy.policies.variant import Variant
 
 Mask = NDArray[np.bool_]
 

@@ -5,11 +5,11 @@ Loading a policy does not read them: a replica must be able to serve without the
 
 from collections.abc import Iterator
 
-from evaluation.lookup import Finding
-from policies.errors import ConfigError
-from policies.schema.gate import GateFile
-from policies.schema.policy import Policy
-from policies.schema.route import Route
+from understudy.evaluation.lookup import Finding
+from understudy.policies.errors import ConfigError
+from understudy.policies.schema.gate import GateFile
+from understudy.policies.schema.policy import Policy
+from understudy.policies.schema.route import Route
 
 
 def gate_file_problems(policy: Policy) -> Iterator[Finding]:
@@ -28,8 +28,8 @@ def gate_file_problems(policy: Policy) -> Iterator[Finding]:
 
 
 def _judge(policy: Policy, route: Route, file: GateFile) -> list[str | None]:
-    from evaluation.judges.judge import load_judge
-    from evaluation.judges.trust import distrust
+    from understudy.evaluation.judges.judge import load_judge
+    from understudy.evaluation.judges.trust import distrust
 
     judge = load_judge(file.path)
     judge.check_upstream(policy.upstreams)
@@ -37,8 +37,8 @@ def _judge(policy: Policy, route: Route, file: GateFile) -> list[str | None]:
 
 
 def _suite(policy: Policy, route: Route, file: GateFile) -> list[str | None]:
-    from evaluation.suites.baseline import load_baseline
-    from evaluation.suites.suite import load_suite
+    from understudy.evaluation.suites.baseline import load_baseline
+    from understudy.evaluation.suites.suite import load_suite
 
     suite = load_suite(file.path, route.answer.requires)
     load_baseline(suite)

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec.structs import replace
 
-from evaluation.gate.evidence import Evidence, Mask
-from evaluation.gate.report import Check, Interval, Unit
-from evaluation.judges.judge import Judge
-from evaluation.statistics.betting import Floats
-from evaluation.statistics.paired import compare_rates
-from evaluation.statistics.verdict import Comparison, Verdict
-from policies.outcome import Outcome
+from understudy.evaluation.gate.evidence import Evidence, Mask
+from understudy.evaluation.gate.report import Check, Interval, Unit
+from understudy.evaluation.judges.judge import Judge
+from understudy.evaluation.statistics.betting import Floats
+from understudy.evaluation.statistics.paired import compare_rates
+from understudy.evaluation.statistics.verdict import Comparison, Verdict
+from understudy.policies.outcome import Outcome
 
 
 @dataclass(frozen=True)

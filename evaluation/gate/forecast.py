@@ -1,10 +1,10 @@
 """What an inconclusive trial still needs, in pairs, days and dollars."""
 
-from evaluation.gate.conclusion import DAY_S
-from evaluation.gate.evidence import Evidence
-from evaluation.gate.finding import Finding
-from evaluation.gate.report import Needed
-from evaluation.statistics.verdict import Verdict, pairs_to_verdict
+from understudy.evaluation.gate.conclusion import DAY_S
+from understudy.evaluation.gate.evidence import Evidence
+from understudy.evaluation.gate.finding import Finding
+from understudy.evaluation.gate.report import Needed
+from understudy.evaluation.statistics.verdict import Verdict, pairs_to_verdict
 
 # The rate of new pairs is taken over this many of the latest.
 _RECENT_PAIRS = 1000

@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from evaluation.gate.evidence import Evidence
-from evaluation.gate.finding import Finding
-from evaluation.gate.report import Offender, Replay
-from evaluation.gate.wording import shortened
-from evaluation.judges.marks import load_reasoning
-from evaluation.shadow.trials import PairText, Side, load_texts
-from evaluation.statistics.verdict import Verdict
-from policies import jsonio
-from policies.formats import FORMATS
-from policies.outcome import Answer
+from understudy.evaluation.gate.evidence import Evidence
+from understudy.evaluation.gate.finding import Finding
+from understudy.evaluation.gate.report import Offender, Replay
+from understudy.evaluation.gate.wording import shortened
+from understudy.evaluation.judges.marks import load_reasoning
+from understudy.evaluation.shadow.trials import PairText, Side, load_texts
+from understudy.evaluation.statistics.verdict import Verdict
+from understudy.policies import jsonio
+from understudy.policies.formats import FORMATS
+from understudy.policies.outcome import Answer
 
 _MOST_CHARACTERS = 2000
 _WEIGHTS = {Verdict.FAIL: 10_000, Verdict.INCONCLUSIVE: 100, Verdict.PASS: 1}

@@ -5,19 +5,19 @@ from enum import StrEnum
 import msgspec
 from msgspec import Struct
 
-from evaluation.gate.assessing import assess, candidate_named
-from evaluation.gate.report import Grounds, Report
-from evaluation.ledger.reconciling import reconcile
-from evaluation.ledger.storage import amend, load_ledgers
-from evaluation.statistics.verdict import Verdict
-from evaluation.store.database import Store
-from policies.errors import ConfigError
-from policies.ledger import commands
-from policies.ledger.changes import Change, Event, Kind, Transition
-from policies.ledger.commands import Terms
-from policies.ledger.state import Ledger
-from policies.schema.policy import Policy
-from policies.schema.rollout import RolloutSettings
+from understudy.evaluation.gate.assessing import assess, candidate_named
+from understudy.evaluation.gate.report import Grounds, Report
+from understudy.evaluation.ledger.reconciling import reconcile
+from understudy.evaluation.ledger.storage import amend, load_ledgers
+from understudy.evaluation.statistics.verdict import Verdict
+from understudy.evaluation.store.database import Store
+from understudy.policies.errors import ConfigError
+from understudy.policies.ledger import commands
+from understudy.policies.ledger.changes import Change, Event, Kind, Transition
+from understudy.policies.ledger.commands import Terms
+from understudy.policies.ledger.state import Ledger
+from understudy.policies.schema.policy import Policy
+from understudy.policies.schema.rollout import RolloutSettings
 
 
 class Result(StrEnum):

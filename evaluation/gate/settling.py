@@ -1,17 +1,17 @@
 """Tells the evaluator when a trial needs no more money, and ends those that no longer count."""
 
-from evaluation.gate.checks import run_pair_checks
-from evaluation.gate.conclusion import Conclusion, conclude, predates_rollback
-from evaluation.gate.evidence import Evidence
-from evaluation.gate.finding import Finding
-from evaluation.judges.judge import Judge
-from evaluation.ledger.reading import history, read_standing
-from evaluation.shadow.trials import Trial, end_trial, find_trial, load_pairs
-from evaluation.statistics.verdict import Verdict
-from evaluation.store.database import Store
-from policies.ledger.changes import Kind
-from policies.ledger.settings import OUTPUT_LIMIT
-from policies.schema.route import Route
+from understudy.evaluation.gate.checks import run_pair_checks
+from understudy.evaluation.gate.conclusion import Conclusion, conclude, predates_rollback
+from understudy.evaluation.gate.evidence import Evidence
+from understudy.evaluation.gate.finding import Finding
+from understudy.evaluation.judges.judge import Judge
+from understudy.evaluation.ledger.reading import history, read_standing
+from understudy.evaluation.shadow.trials import Trial, end_trial, find_trial, load_pairs
+from understudy.evaluation.statistics.verdict import Verdict
+from understudy.evaluation.store.database import Store
+from understudy.policies.ledger.changes import Kind
+from understudy.policies.ledger.settings import OUTPUT_LIMIT
+from understudy.policies.schema.route import Route
 
 # Replays wait for a judge that is further behind, or they would take all of the day's cap.
 _MOST_UNJUDGED_PAIRS = 20

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from evaluation.gate.report import (
+from understudy.evaluation.gate.report import (
     Check,
     Contender,
     Grounds,
@@ -14,8 +14,8 @@ from evaluation.gate.report import (
     Report,
     Timing,
 )
-from evaluation.statistics.verdict import Count, Verdict
-from policies.ledger.changes import Change, Kind
+from understudy.evaluation.statistics.verdict import Count, Verdict
+from understudy.policies.ledger.changes import Change, Kind
 
 _NONE = "-"
 _ERASED = "(no longer kept)"

@@ -5,26 +5,26 @@ from itertools import product
 
 import anyio
 
-from evaluation.judges.calibration import (
+from understudy.evaluation.judges.calibration import (
     Calibration,
     calibrate_model,
     lacks_middle_cases,
     rejected_by_all,
 )
-from evaluation.judges.examples import Example
-from evaluation.judges.judge import CALL_TIMEOUT_MS, Judge
-from evaluation.judges.verdicts import Judgement, ask_judge
-from evaluation.models import Models
-from evaluation.spend.budget import CapReached, MemoryBudget
-from evaluation.spend.meter import Meter
-from evaluation.suites.calls import Calls, rendered
-from evaluation.suites.tape import Slot
-from policies.errors import ConfigError
-from policies.formats import CHAT
-from policies.jsonio import JsonObject
-from policies.outcome import Answer
-from policies.rendering import Request
-from policies.schema.upstream import Upstream
+from understudy.evaluation.judges.examples import Example
+from understudy.evaluation.judges.judge import CALL_TIMEOUT_MS, Judge
+from understudy.evaluation.judges.verdicts import Judgement, ask_judge
+from understudy.evaluation.models import Models
+from understudy.evaluation.spend.budget import CapReached, MemoryBudget
+from understudy.evaluation.spend.meter import Meter
+from understudy.evaluation.suites.calls import Calls, rendered
+from understudy.evaluation.suites.tape import Slot
+from understudy.policies.errors import ConfigError
+from understudy.policies.formats import CHAT
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.outcome import Answer
+from understudy.policies.rendering import Request
+from understudy.policies.schema.upstream import Upstream
 
 _CONCURRENCY = 8
 

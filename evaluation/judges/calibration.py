@@ -6,12 +6,12 @@ from statistics import fmean
 
 from msgspec import Struct
 
-from evaluation.judges.examples import Example
-from evaluation.judges.instructions import Kind
-from evaluation.judges.judge import Judge
-from evaluation.judges.verdicts import Judgement
-from evaluation.statistics.summaries import geometric_mean
-from evaluation.statistics.verdict import Verdict
+from understudy.evaluation.judges.examples import Example
+from understudy.evaluation.judges.instructions import Kind
+from understudy.evaluation.judges.judge import Judge
+from understudy.evaluation.judges.verdicts import Judgement
+from understudy.evaluation.statistics.summaries import geometric_mean
+from understudy.evaluation.statistics.verdict import Verdict
 
 MAX_ERRORS_PERCENT = 5
 # One step of a five-point scale.

@@ -7,13 +7,13 @@ import msgspec
 import sqlalchemy as sa
 from msgspec import Struct
 
-from evaluation.judges.judge import CALL_TIMEOUT_MS
-from evaluation.judges.marks import Mark, State
-from evaluation.judges.tables import judge_reasoning, judgements, trial_judges
-from evaluation.samples.tables import samples
-from evaluation.shadow.tables import PAIRS_LOCK, pairs
-from evaluation.shadow.trials import Pair, PairText, Trial, is_shown, load_texts
-from evaluation.store.database import Store, upsert
+from understudy.evaluation.judges.judge import CALL_TIMEOUT_MS
+from understudy.evaluation.judges.marks import Mark, State
+from understudy.evaluation.judges.tables import judge_reasoning, judgements, trial_judges
+from understudy.evaluation.samples.tables import samples
+from understudy.evaluation.shadow.tables import PAIRS_LOCK, pairs
+from understudy.evaluation.shadow.trials import Pair, PairText, Trial, is_shown, load_texts
+from understudy.evaluation.store.database import Store, upsert
 
 # Longer than any call, so that it needs no renewing.
 _LEASE_S = CALL_TIMEOUT_MS / 1000 + 30

@@ -4,13 +4,19 @@ import re
 
 from msgspec import Struct
 
-from evaluation.judges.instructions import Kind
-from evaluation.judges.judge import Judge
-from evaluation.judges.material import ASSISTANT, Part, Subject, request_parts, turn_parts
-from evaluation.suites.case_files import load_cases
-from evaluation.suites.cases import MISSING, Case, as_text
-from policies.errors import ConfigError
-from policies.formats import CHAT
+from understudy.evaluation.judges.instructions import Kind
+from understudy.evaluation.judges.judge import Judge
+from understudy.evaluation.judges.material import (
+    ASSISTANT,
+    Part,
+    Subject,
+    request_parts,
+    turn_parts,
+)
+from understudy.evaluation.suites.case_files import load_cases
+from understudy.evaluation.suites.cases import MISSING, Case, as_text
+from understudy.policies.errors import ConfigError
+from understudy.policies.formats import CHAT
 
 _FIELDS = ("answer", "reference", "label", "why")
 _GRADES = {"pass": 1.0, "true": 1.0, "yes": 1.0, "fail": 0.0, "false": 0.0, "no": 0.0}

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from policies.jsonio import JsonObject
+from understudy.policies.jsonio import JsonObject
 
 
 class Kind(StrEnum):

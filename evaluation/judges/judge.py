@@ -9,13 +9,13 @@ from typing import Any, Literal, Self
 import msgspec
 from pydantic import Field, field_validator, model_validator
 
-from evaluation.judges.instructions import Kind, instructions, verdict_schema
-from evaluation.suites.digests import digest
-from policies.documents import Section, load_document, mistake, suggestion
-from policies.errors import ConfigError
-from policies.schema.fields import RelativePath, TextFileField
-from policies.schema.variants import VariantSettings
-from policies.variant import Variant
+from understudy.evaluation.judges.instructions import Kind, instructions, verdict_schema
+from understudy.evaluation.suites.digests import digest
+from understudy.policies.documents import Section, load_document, mistake, suggestion
+from understudy.policies.errors import ConfigError
+from understudy.policies.schema.fields import RelativePath, TextFileField
+from understudy.policies.schema.variants import VariantSettings
+from understudy.policies.variant import Variant
 
 VERSION = 1
 CALL_TIMEOUT_MS = 120_000

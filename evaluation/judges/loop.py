@@ -12,21 +12,21 @@ import anyio
 import structlog
 from anyio import to_thread
 
-from evaluation.gate.settling import judges_needed
-from evaluation.judges.claims import Claim, Claims, Marked
-from evaluation.judges.judge import Judge
-from evaluation.judges.marks import Mark, State
-from evaluation.judges.pairs import PairJudging
-from evaluation.ledger.reading import read_standing
-from evaluation.shadow.pacing import Timing
-from evaluation.shadow.replay import Replay
-from evaluation.shadow.route_loop import PairScored
-from evaluation.shadow.trials import Side, current_trials
-from evaluation.spend.meter import Metered
-from evaluation.store.database import Store
-from policies.classifier import classify
-from policies.outcome import Usage
-from policies.schema.route import Route
+from understudy.evaluation.gate.settling import judges_needed
+from understudy.evaluation.judges.claims import Claim, Claims, Marked
+from understudy.evaluation.judges.judge import Judge
+from understudy.evaluation.judges.marks import Mark, State
+from understudy.evaluation.judges.pairs import PairJudging
+from understudy.evaluation.ledger.reading import read_standing
+from understudy.evaluation.shadow.pacing import Timing
+from understudy.evaluation.shadow.replay import Replay
+from understudy.evaluation.shadow.route_loop import PairScored
+from understudy.evaluation.shadow.trials import Side, current_trials
+from understudy.evaluation.spend.meter import Metered
+from understudy.evaluation.store.database import Store
+from understudy.policies.classifier import classify
+from understudy.policies.outcome import Usage
+from understudy.policies.schema.route import Route
 
 log = structlog.get_logger()
 

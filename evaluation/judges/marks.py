@@ -6,9 +6,9 @@ from enum import StrEnum
 import sqlalchemy as sa
 from msgspec import Struct
 
-from evaluation.judges.tables import judge_reasoning, judgements, trial_judges
-from evaluation.shadow.trials import Trial
-from evaluation.store.database import Store
+from understudy.evaluation.judges.tables import judge_reasoning, judgements, trial_judges
+from understudy.evaluation.shadow.trials import Trial
+from understudy.evaluation.store.database import Store
 
 
 class State(StrEnum):

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from evaluation.suites.cases import as_text
-from evaluation.suites.digests import digest
-from policies.formats.base import WireFormat, objects, text_of
-from policies.jsonio import JsonObject
-from policies.outcome import ToolCall
+from understudy.evaluation.suites.cases import as_text
+from understudy.evaluation.suites.digests import digest
+from understudy.policies.formats.base import WireFormat, objects, text_of
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.outcome import ToolCall
 
 ASSISTANT = "assistant"
 _ROLES = ("system", "developer", "user", ASSISTANT, "tool")

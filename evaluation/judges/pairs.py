@@ -6,24 +6,24 @@ from collections.abc import Sequence
 import anyio
 from msgspec.structs import replace
 
-from evaluation.judges.claims import Claim, Marked
-from evaluation.judges.instructions import Kind
-from evaluation.judges.judge import CALL_TIMEOUT_MS, Judge
-from evaluation.judges.marks import Mark, State
-from evaluation.judges.material import ASSISTANT, Subject, request_parts, turn_parts
-from evaluation.judges.verdicts import Judgement, questions, read_judgement
-from evaluation.models import CatalogError
-from evaluation.shadow.blame import is_throttled, is_unpaid
-from evaluation.shadow.caller import RouteCaller
-from evaluation.shadow.trials import Pair, PairText
-from evaluation.spend.budget import CapReached
-from evaluation.spend.meter import Metered
-from evaluation.spend.prices import UnknownPrice
-from policies.failure import Cause, Failure
-from policies.formats import CHAT, FORMATS
-from policies.jsonio import JsonObject
-from policies.outcome import Answer, Outcome
-from policies.rendering import Request, can_serve, privacy_limits
+from understudy.evaluation.judges.claims import Claim, Marked
+from understudy.evaluation.judges.instructions import Kind
+from understudy.evaluation.judges.judge import CALL_TIMEOUT_MS, Judge
+from understudy.evaluation.judges.marks import Mark, State
+from understudy.evaluation.judges.material import ASSISTANT, Subject, request_parts, turn_parts
+from understudy.evaluation.judges.verdicts import Judgement, questions, read_judgement
+from understudy.evaluation.models import CatalogError
+from understudy.evaluation.shadow.blame import is_throttled, is_unpaid
+from understudy.evaluation.shadow.caller import RouteCaller
+from understudy.evaluation.shadow.trials import Pair, PairText
+from understudy.evaluation.spend.budget import CapReached
+from understudy.evaluation.spend.meter import Metered
+from understudy.evaluation.spend.prices import UnknownPrice
+from understudy.policies.failure import Cause, Failure
+from understudy.policies.formats import CHAT, FORMATS
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.outcome import Answer, Outcome
+from understudy.policies.rendering import Request, can_serve, privacy_limits
 
 # A pair that waited for ever would hold up all behind it.
 _MAX_OUTAGES = 5

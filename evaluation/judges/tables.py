@@ -2,9 +2,9 @@
 
 import sqlalchemy as sa
 
-from evaluation.samples.tables import samples
-from evaluation.shadow.tables import trials
-from evaluation.store.tables import metadata
+from understudy.evaluation.samples.tables import samples
+from understudy.evaluation.shadow.tables import trials
+from understudy.evaluation.store.tables import metadata
 
 # One row for each scored pair of a trial, from its first. Holds no text, and outlives the samples.
 judgements = sa.Table(

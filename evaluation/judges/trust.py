@@ -10,13 +10,13 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from evaluation.judges.calibration import ModelCalibration, decide, has_too_many
-from evaluation.judges.examples import Example, load_examples
-from evaluation.judges.judge import Judge
-from evaluation.suites.digests import digest
-from evaluation.suites.files import read_versioned, write_whole
-from policies import jsonio
-from policies.documents import read_text
+from understudy.evaluation.judges.calibration import ModelCalibration, decide, has_too_many
+from understudy.evaluation.judges.examples import Example, load_examples
+from understudy.evaluation.judges.judge import Judge
+from understudy.evaluation.suites.digests import digest
+from understudy.evaluation.suites.files import read_versioned, write_whole
+from understudy.policies import jsonio
+from understudy.policies.documents import read_text
 
 _FORMAT, _VERSION = "understudy calibration", 1
 

@@ -7,14 +7,14 @@ from typing import Any
 
 from msgspec import Struct
 
-from evaluation.judges.instructions import VERDICT_KEYS, Kind, verdict_schema
-from evaluation.judges.judge import Judge
-from evaluation.judges.material import Subject, laid_out
-from policies.classifier import answer_json
-from policies.formats import CHAT
-from policies.formats.base import mapping
-from policies.jsonio import JsonObject
-from policies.outcome import Answer
+from understudy.evaluation.judges.instructions import VERDICT_KEYS, Kind, verdict_schema
+from understudy.evaluation.judges.judge import Judge
+from understudy.evaluation.judges.material import Subject, laid_out
+from understudy.policies.classifier import answer_json
+from understudy.policies.formats import CHAT
+from understudy.policies.formats.base import mapping
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.outcome import Answer
 
 _MOST_CHARACTERS = 4000
 _PREFERENCES = {"a": 1.0, "tie": 0.5, "b": 0.0}

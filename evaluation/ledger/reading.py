@@ -4,14 +4,14 @@ from collections.abc import Collection
 
 import sqlalchemy as sa
 
-from evaluation.ledger.storage import ledger_id_of, load_ledgers
-from evaluation.ledger.tables import ledger_changes, ledger_routes
-from evaluation.store.database import Store
-from policies import jsonio
-from policies.ledger.changes import Change, Kind
-from policies.ledger.standing import Standing, standing_of
-from policies.schema.policy import Policy
-from policies.schema.route import Route
+from understudy.evaluation.ledger.storage import ledger_id_of, load_ledgers
+from understudy.evaluation.ledger.tables import ledger_changes, ledger_routes
+from understudy.evaluation.store.database import Store
+from understudy.policies import jsonio
+from understudy.policies.ledger.changes import Change, Kind
+from understudy.policies.ledger.standing import Standing, standing_of
+from understudy.policies.schema.policy import Policy
+from understudy.policies.schema.route import Route
 
 
 def read_standing(store: Store, route_name: str, route: Route) -> Standing | None:

@@ -4,12 +4,12 @@ import time
 
 from msgspec import Struct
 
-from evaluation.ledger.storage import as_change, load_books, locked, record, save_books
-from evaluation.store.database import Store
-from policies.ledger.changes import Change
-from policies.ledger.inheritance import Books, apply_to_books
-from policies.ledger.standing import Standing, standing_of
-from policies.schema.policy import Policy
+from understudy.evaluation.ledger.storage import as_change, load_books, locked, record, save_books
+from understudy.evaluation.store.database import Store
+from understudy.policies.ledger.changes import Change
+from understudy.policies.ledger.inheritance import Books, apply_to_books
+from understudy.policies.ledger.standing import Standing, standing_of
+from understudy.policies.schema.policy import Policy
 
 
 class Plan(Struct, frozen=True):

@@ -1,11 +1,11 @@
 """A rollback by hand, for the command and the console. It needs no verdict."""
 
-from evaluation.ledger.storage import amend
-from evaluation.store.database import Store
-from policies.errors import ConfigError
-from policies.ledger import commands
-from policies.ledger.changes import Change
-from policies.schema.policy import Policy
+from understudy.evaluation.ledger.storage import amend
+from understudy.evaluation.store.database import Store
+from understudy.policies.errors import ConfigError
+from understudy.policies.ledger import commands
+from understudy.policies.ledger.changes import Change
+from understudy.policies.schema.policy import Policy
 
 
 def rollback(

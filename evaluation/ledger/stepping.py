@@ -8,12 +8,12 @@ from collections.abc import Callable, Collection
 
 import msgspec
 
-from evaluation.ledger.storage import amend
-from evaluation.store.database import Store
-from policies.jsonio import JsonObject
-from policies.ledger import transitions
-from policies.ledger.changes import Change, Event, Kind, Transition
-from policies.ledger.state import Guard, Ledger, Rollout
+from understudy.evaluation.ledger.storage import amend
+from understudy.evaluation.store.database import Store
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.ledger import transitions
+from understudy.policies.ledger.changes import Change, Event, Kind, Transition
+from understudy.policies.ledger.state import Guard, Ledger, Rollout
 
 EVALUATOR = "evaluator"
 

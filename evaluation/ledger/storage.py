@@ -8,12 +8,17 @@ import msgspec
 import sqlalchemy as sa
 from msgspec.structs import asdict, replace
 
-from evaluation.ledger.tables import ledger_changes, ledger_routes, ledger_selectors, ledgers
-from evaluation.store.database import Store, upsert
-from policies import jsonio
-from policies.ledger.changes import Change, Event, Transition
-from policies.ledger.inheritance import Books
-from policies.ledger.state import Ledger
+from understudy.evaluation.ledger.tables import (
+    ledger_changes,
+    ledger_routes,
+    ledger_selectors,
+    ledgers,
+)
+from understudy.evaluation.store.database import Store, upsert
+from understudy.policies import jsonio
+from understudy.policies.ledger.changes import Change, Event, Transition
+from understudy.policies.ledger.inheritance import Books
+from understudy.policies.ledger.state import Ledger
 
 
 def locked(store: Store) -> AbstractContextManager[sa.Connection]:

@@ -4,11 +4,11 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from policies import jsonio
-from policies.failure import Failure
-from policies.formats.base import mapping
-from policies.jsonio import JsonObject
-from policies.outcome import Answer, ToolCall
+from understudy.policies import jsonio
+from understudy.policies.failure import Failure
+from understudy.policies.formats.base import mapping
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.outcome import Answer, ToolCall
 
 
 def answer_texts(answer: Answer) -> JsonObject:

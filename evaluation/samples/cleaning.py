@@ -7,14 +7,14 @@ from typing import Any
 
 import structlog
 
-from evaluation.records import RawSample, RequestRecord
-from evaluation.samples.answers import answer_texts, with_texts
-from evaluation.samples.sample import CleanSample, Exchange, Skipped, SkipReason
-from evaluation.sanitizer import Sanitizer
-from policies import jsonio
-from policies.formats import FORMATS
-from policies.formats.base import WireFormat, objects, text_of
-from policies.jsonio import JsonObject
+from understudy.evaluation.records import RawSample, RequestRecord
+from understudy.evaluation.samples.answers import answer_texts, with_texts
+from understudy.evaluation.samples.sample import CleanSample, Exchange, Skipped, SkipReason
+from understudy.evaluation.sanitizer import Sanitizer
+from understudy.policies import jsonio
+from understudy.policies.formats import FORMATS
+from understudy.policies.formats.base import WireFormat, objects, text_of
+from understudy.policies.jsonio import JsonObject
 
 log = structlog.get_logger()
 

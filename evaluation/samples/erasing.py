@@ -6,14 +6,14 @@ Deleting a row is not enough: its bytes live on in free pages and in the write-a
 import sqlalchemy as sa
 from msgspec import Struct
 
-from evaluation.judges.tables import judge_reasoning
-from evaluation.samples.keeping import DAY_S
-from evaluation.samples.sample import SkipReason
-from evaluation.samples.tables import samples
-from evaluation.shadow.tables import PAIRS_LOCK, WAITING, pair_answers, pairs
-from evaluation.store.database import Store
-from evaluation.watch.forgetting import forget_user
-from policies.schema.policy import Policy
+from understudy.evaluation.judges.tables import judge_reasoning
+from understudy.evaluation.samples.keeping import DAY_S
+from understudy.evaluation.samples.sample import SkipReason
+from understudy.evaluation.samples.tables import samples
+from understudy.evaluation.shadow.tables import PAIRS_LOCK, WAITING, pair_answers, pairs
+from understudy.evaluation.store.database import Store
+from understudy.evaluation.watch.forgetting import forget_user
+from understudy.policies.schema.policy import Policy
 
 # Short transactions leave room for the gateways' writes.
 _SAMPLES_PER_TRANSACTION = 1000

@@ -6,9 +6,9 @@ from collections.abc import Callable
 import anyio
 import structlog
 
-from evaluation.samples.erasing import expire
-from evaluation.store.database import Store, StoreError
-from policies.schema.policy import Policy
+from understudy.evaluation.samples.erasing import expire
+from understudy.evaluation.store.database import Store, StoreError
+from understudy.policies.schema.policy import Policy
 
 log = structlog.get_logger()
 

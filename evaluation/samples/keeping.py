@@ -6,10 +6,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from evaluation.samples.sample import KEPT, CleanSample, Skipped, SkipReason
-from evaluation.samples.tables import SAMPLES_LOCK, sample_counts, samples
-from evaluation.store.database import Store, upsert
-from policies.schema.policy import Policy
+from understudy.evaluation.samples.sample import KEPT, CleanSample, Skipped, SkipReason
+from understudy.evaluation.samples.tables import SAMPLES_LOCK, sample_counts, samples
+from understudy.evaluation.store.database import Store, upsert
+from understudy.policies.schema.policy import Policy
 
 DAY_S = 86_400
 # Each may bring 33 hashes to look up, and both databases limit a statement's parameters.

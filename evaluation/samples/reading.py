@@ -6,11 +6,11 @@ from typing import Any
 import sqlalchemy as sa
 from msgspec import Struct
 
-from evaluation.samples.sample import KEPT, Exchange, decode_exchange
-from evaluation.samples.tables import sample_counts, samples
-from evaluation.store.database import Store
-from policies.jsonio import JsonObject
-from policies.outcome import Answer, Outcome
+from understudy.evaluation.samples.sample import KEPT, Exchange, decode_exchange
+from understudy.evaluation.samples.tables import sample_counts, samples
+from understudy.evaluation.store.database import Store
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.outcome import Answer, Outcome
 
 _PAGE_SAMPLES = 200
 

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from evaluation.store.tables import RowId, metadata
+from understudy.evaluation.store.tables import RowId, metadata
 
 # Held while samples are added, which makes PostgreSQL commit their ids in order.
 SAMPLES_LOCK = "samples"

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import torch  # type: ignore[import-not-found, unused-ignore]
 import transformers  # type: ignore[import-not-found, unused-ignore]
 
-from evaluation.sanitizer.plaintext import is_spaced_letter
-from policies.errors import ConfigError
+from understudy.evaluation.sanitizer.plaintext import is_spaced_letter
+from understudy.policies.errors import ConfigError
 
 _PERSON = re.compile(r"(?:[BIES]-)?(?:private_person|per|person)", re.IGNORECASE)
 # Fixed windows keep time linear. They overlap so that a name is seen whole in one of them.

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import re2
 
-from evaluation.sanitizer import vocabulary
-from evaluation.sanitizer.detectors.cues import any_case
-from evaluation.sanitizer.findings import Kind
-from evaluation.sanitizer.plaintext import LETTER, digits_of, fold
+from understudy.evaluation.sanitizer import vocabulary
+from understudy.evaluation.sanitizer.detectors.cues import any_case
+from understudy.evaluation.sanitizer.findings import Kind
+from understudy.evaluation.sanitizer.plaintext import LETTER, digits_of, fold
 
 # AdaOkafor is two words, but McDonald and MacLeod are one each.
 _TOKEN = re.compile(rf"(?!Mac)[A-Za-z][a-z]{{2,}}+(?=[A-Z][a-z])|{LETTER}++|[^\s.,()/_+-]")

@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, Any
 
 import re2
 
-from evaluation.sanitizer.detectors import detect, names, phones
-from evaluation.sanitizer.detectors.fields import Fields, read_declared
-from evaluation.sanitizer.detectors.names import words_of_name
-from evaluation.sanitizer.findings import Finding, Kind, without_overlaps
-from evaluation.sanitizer.pieces import Leaf
-from evaluation.sanitizer.plaintext import Plaintext
-from evaluation.sanitizer.recurrences import Value, embedded, recurrences
-from evaluation.sanitizer.standins import StandIns, identity
-from evaluation.sanitizer.structure import Outline
-from policies.errors import ConfigError
+from understudy.evaluation.sanitizer.detectors import detect, names, phones
+from understudy.evaluation.sanitizer.detectors.fields import Fields, read_declared
+from understudy.evaluation.sanitizer.detectors.names import words_of_name
+from understudy.evaluation.sanitizer.findings import Finding, Kind, without_overlaps
+from understudy.evaluation.sanitizer.pieces import Leaf
+from understudy.evaluation.sanitizer.plaintext import Plaintext
+from understudy.evaluation.sanitizer.recurrences import Value, embedded, recurrences
+from understudy.evaluation.sanitizer.standins import StandIns, identity
+from understudy.evaluation.sanitizer.structure import Outline
+from understudy.policies.errors import ConfigError
 
 if TYPE_CHECKING:
-    from evaluation.sanitizer.name_model import NameModel
+    from understudy.evaluation.sanitizer.name_model import NameModel
 
 # All strings are searched as one text, which is far quicker than one by one. No string holds
 # a NUL by then, and no pattern crosses one.
@@ -192,7 +192,7 @@ def _compile(setting: str, pattern: str) -> Any:
 
 def _load_model(name: str) -> "NameModel":
     try:
-        from evaluation.sanitizer.name_model import NameModel
+        from understudy.evaluation.sanitizer.name_model import NameModel
     except ImportError as error:
         raise ConfigError(
             f"sample.name_model is {name!r}, but {error.name} is not installed. "

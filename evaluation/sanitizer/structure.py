@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
-from evaluation.sanitizer.detectors.labels import is_role, words_of_label
-from evaluation.sanitizer.pieces import Leaf, Piece, Place, Record, join, split
+from understudy.evaluation.sanitizer.detectors.labels import is_role, words_of_label
+from understudy.evaluation.sanitizer.pieces import Leaf, Piece, Place, Record, join, split
 
 
 class _Zone(Enum):

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from evaluation.sanitizer.plaintext import fold
+from understudy.evaluation.sanitizer.plaintext import fold
 
 
 def _entries(name: str) -> frozenset[str]:

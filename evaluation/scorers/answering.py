@@ -2,12 +2,12 @@
 
 from pydantic import Field
 
-from evaluation.scorers.base import PASSED, FieldScorer, Score, Services, missed, shown
-from evaluation.scorers.phrases import folded
-from evaluation.suites.cases import Case
-from evaluation.suites.transcript import Transcript
-from policies.documents import Names
-from policies.outcome import UNANSWERED
+from understudy.evaluation.scorers.base import PASSED, FieldScorer, Score, Services, missed, shown
+from understudy.evaluation.scorers.phrases import folded
+from understudy.evaluation.suites.cases import Case
+from understudy.evaluation.suites.transcript import Transcript
+from understudy.policies.documents import Names
+from understudy.policies.outcome import UNANSWERED
 
 
 class _Answering(FieldScorer):

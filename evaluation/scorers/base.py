@@ -12,16 +12,16 @@ from typing import Annotated, Any, Protocol, Self
 from msgspec import Struct
 from pydantic import Field, JsonValue, PlainValidator, TypeAdapter, model_validator
 
-from evaluation.scorers.paths import is_true_of, search
-from evaluation.suites.cases import MISSING, Case, Record, yes_or_no
-from evaluation.suites.digests import given_keys
-from evaluation.suites.hooks import Hook
-from evaluation.suites.transcript import Transcript, values_in
-from policies.documents import Percent, Section, mistake
-from policies.jsonio import JsonObject
-from policies.outcome import Answer
-from policies.schema.fields import JmesPath
-from policies.variant import Variant
+from understudy.evaluation.scorers.paths import is_true_of, search
+from understudy.evaluation.suites.cases import MISSING, Case, Record, yes_or_no
+from understudy.evaluation.suites.digests import given_keys
+from understudy.evaluation.suites.hooks import Hook
+from understudy.evaluation.suites.transcript import Transcript, values_in
+from understudy.policies.documents import Percent, Section, mistake
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.outcome import Answer
+from understudy.policies.schema.fields import JmesPath
+from understudy.policies.variant import Variant
 
 
 class Status(StrEnum):

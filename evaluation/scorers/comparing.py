@@ -5,7 +5,7 @@ import re
 import unicodedata
 from typing import Any
 
-from evaluation.suites.cases import MISSING, as_text, yes_or_no
+from understudy.evaluation.suites.cases import MISSING, as_text, yes_or_no
 
 # Signs and decimal points stay: -5 is not 5, 1.5 is not 15, and C++ is not C.
 _PUNCTUATION = re.compile(r"(?!(?<!\w)-\d|(?<=\d)\.\d|(?<=[\w+#])[+#])[^\w\s]|_")

@@ -3,10 +3,16 @@
 import msgspec
 from pydantic import Field
 
-from evaluation.scorers.base import NOT_APPLICABLE, Score, Scorer, Services, could_not_score
-from evaluation.suites.cases import MISSING
-from evaluation.suites.hooks import Hook, wrong_answer
-from evaluation.suites.transcript import Transcript, arguments_of
+from understudy.evaluation.scorers.base import (
+    NOT_APPLICABLE,
+    Score,
+    Scorer,
+    Services,
+    could_not_score,
+)
+from understudy.evaluation.suites.cases import MISSING
+from understudy.evaluation.suites.hooks import Hook, wrong_answer
+from understudy.evaluation.suites.transcript import Transcript, arguments_of
 
 _EXPECTED = 'a score from 0 to 1, true, false, null, {"score", "note"} or {"error"}'
 

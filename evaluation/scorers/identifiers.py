@@ -5,7 +5,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from evaluation.scorers.base import (
+from understudy.evaluation.scorers.base import (
     PASSED,
     FieldScorer,
     ListLabelled,
@@ -14,11 +14,11 @@ from evaluation.scorers.base import (
     missed,
     shown,
 )
-from evaluation.scorers.comparing import has_token
-from evaluation.scorers.phrases import Pattern, compiled
-from evaluation.suites.cases import Case, as_text
-from evaluation.suites.transcript import Transcript, readable, values_in
-from policies.documents import mistake
+from understudy.evaluation.scorers.comparing import has_token
+from understudy.evaluation.scorers.phrases import Pattern, compiled
+from understudy.evaluation.suites.cases import Case, as_text
+from understudy.evaluation.suites.transcript import Transcript, readable, values_in
+from understudy.policies.documents import mistake
 
 
 class Verbatim(FieldScorer, ListLabelled):

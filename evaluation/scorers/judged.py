@@ -7,19 +7,19 @@ from typing import Annotated, Any
 
 from pydantic import Field, PlainValidator, TypeAdapter, ValidationInfo
 
-from evaluation.judges.examples import answer_in
-from evaluation.judges.instructions import Kind
-from evaluation.judges.judge import Judge, load_judge
-from evaluation.judges.material import Subject, request_parts, turn_parts
-from evaluation.judges.trust import distrust
-from evaluation.judges.verdicts import ask_judge
-from evaluation.scorers.base import Score, Scorer, Services, Status, could_not_score
-from evaluation.suites.cases import Case
-from evaluation.suites.transcript import Transcript
-from policies.errors import ConfigError
-from policies.jsonio import JsonObject
-from policies.schema.fields import RelativePath
-from policies.variant import Variant
+from understudy.evaluation.judges.examples import answer_in
+from understudy.evaluation.judges.instructions import Kind
+from understudy.evaluation.judges.judge import Judge, load_judge
+from understudy.evaluation.judges.material import Subject, request_parts, turn_parts
+from understudy.evaluation.judges.trust import distrust
+from understudy.evaluation.judges.verdicts import ask_judge
+from understudy.evaluation.scorers.base import Score, Scorer, Services, Status, could_not_score
+from understudy.evaluation.suites.cases import Case
+from understudy.evaluation.suites.transcript import Transcript
+from understudy.policies.errors import ConfigError
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.schema.fields import RelativePath
+from understudy.policies.variant import Variant
 
 # For a pairwise judge, a tie.
 _PASS_AT = {Kind.SCORE: 0.7, Kind.PASS_FAIL: 1, Kind.PAIRWISE: 0.5}

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import Field
 
-from evaluation.scorers.base import (
+from understudy.evaluation.scorers.base import (
     PASSED,
     FieldScorer,
     Labelled,
@@ -15,9 +15,9 @@ from evaluation.scorers.base import (
     missed,
     shown,
 )
-from evaluation.scorers.comparing import as_number, same
-from evaluation.suites.cases import MISSING, Case, Record
-from evaluation.suites.transcript import Transcript
+from understudy.evaluation.scorers.comparing import as_number, same
+from understudy.evaluation.suites.cases import MISSING, Case, Record
+from understudy.evaluation.suites.transcript import Transcript
 
 
 class _Comparing(FieldScorer, Labelled):

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from evaluation.scorers.base import (
+from understudy.evaluation.scorers.base import (
     NOT_APPLICABLE,
     PASSED,
     FieldScorer,
@@ -13,8 +13,8 @@ from evaluation.scorers.base import (
     Status,
     missed,
 )
-from evaluation.suites.cases import MISSING
-from evaluation.suites.transcript import Transcript
+from understudy.evaluation.suites.cases import MISSING
+from understudy.evaluation.suites.transcript import Transcript
 
 
 class Measure(FieldScorer):

@@ -7,8 +7,8 @@ import jmespath
 from jmespath.exceptions import JMESPathError
 from jmespath.visitor import TreeInterpreter
 
-from evaluation.scorers.comparing import as_number
-from evaluation.suites.cases import MISSING, Case, lookup, yes_or_no
+from understudy.evaluation.scorers.comparing import as_number
+from understudy.evaluation.suites.cases import MISSING, Case, lookup, yes_or_no
 
 _BOOLEANS = {"true": True, "false": False}
 

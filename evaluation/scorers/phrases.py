@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import re2
 from pydantic import AfterValidator, Field
 
-from evaluation.scorers.base import (
+from understudy.evaluation.scorers.base import (
     PASSED,
     FieldScorer,
     ListLabelled,
@@ -16,8 +16,8 @@ from evaluation.scorers.base import (
     missed,
     shown,
 )
-from evaluation.suites.cases import MISSING, Case, as_text
-from evaluation.suites.transcript import Transcript
+from understudy.evaluation.suites.cases import MISSING, Case, as_text
+from understudy.evaluation.suites.transcript import Transcript
 
 _STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"")
 

@@ -5,9 +5,16 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from evaluation.scorers.base import FieldScorer, ListLabelled, Score, Services, Status, shown
-from evaluation.suites.cases import MISSING, as_text
-from evaluation.suites.transcript import Transcript
+from understudy.evaluation.scorers.base import (
+    FieldScorer,
+    ListLabelled,
+    Score,
+    Services,
+    Status,
+    shown,
+)
+from understudy.evaluation.suites.cases import MISSING, as_text
+from understudy.evaluation.suites.transcript import Transcript
 
 # A model that loops can list thousands, and each may cost the resolver a lookup.
 MAX_RANK = 100

@@ -4,17 +4,17 @@ from typing import Annotated, Any
 
 from pydantic import PlainValidator, ValidationInfo
 
-from evaluation.scorers.answering import Abstains, Answers
-from evaluation.scorers.base import Scorer
-from evaluation.scorers.custom import Custom
-from evaluation.scorers.identifiers import Cites, Verbatim
-from evaluation.scorers.judged import Judged
-from evaluation.scorers.matching import Equals, InRange, OneOf
-from evaluation.scorers.measures import Measure
-from evaluation.scorers.phrases import Contains, Forbids
-from evaluation.scorers.ranking import Ranking
-from evaluation.scorers.structure import JsonSchema, Tool
-from policies.documents import mistake, suggestion
+from understudy.evaluation.scorers.answering import Abstains, Answers
+from understudy.evaluation.scorers.base import Scorer
+from understudy.evaluation.scorers.custom import Custom
+from understudy.evaluation.scorers.identifiers import Cites, Verbatim
+from understudy.evaluation.scorers.judged import Judged
+from understudy.evaluation.scorers.matching import Equals, InRange, OneOf
+from understudy.evaluation.scorers.measures import Measure
+from understudy.evaluation.scorers.phrases import Contains, Forbids
+from understudy.evaluation.scorers.ranking import Ranking
+from understudy.evaluation.scorers.structure import JsonSchema, Tool
+from understudy.policies.documents import mistake, suggestion
 
 SCORERS: dict[str, type[Scorer]] = {
     "equals": Equals,

@@ -7,15 +7,23 @@ from typing import Any
 import jsonschema_rs
 from pydantic import Field, field_validator
 
-from evaluation.scorers.base import PASSED, ListLabelled, Score, Scorer, Services, missed, shown
-from evaluation.scorers.comparing import has_all
-from evaluation.suites.cases import MISSING, Case, Record
-from evaluation.suites.transcript import Transcript, arguments_of
-from evaluation.validity import schema_valid, tool_calls_valid, validator_for
-from policies.errors import ConfigError
-from policies.jsonio import JsonObject
-from policies.outcome import Answer, ToolCall
-from policies.schema.fields import SchemaFile, SchemaFileField
+from understudy.evaluation.scorers.base import (
+    PASSED,
+    ListLabelled,
+    Score,
+    Scorer,
+    Services,
+    missed,
+    shown,
+)
+from understudy.evaluation.scorers.comparing import has_all
+from understudy.evaluation.suites.cases import MISSING, Case, Record
+from understudy.evaluation.suites.transcript import Transcript, arguments_of
+from understudy.evaluation.validity import schema_valid, tool_calls_valid, validator_for
+from understudy.policies.errors import ConfigError
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.outcome import Answer, ToolCall
+from understudy.policies.schema.fields import SchemaFile, SchemaFileField
 
 _Wanted = tuple[str, JsonObject]
 

@@ -5,11 +5,11 @@ import re
 
 from msgspec import Struct
 
-from evaluation.samples.sample import Exchange, SkipReason
-from evaluation.shadow.tables import SCORED, WAITING
-from evaluation.shadow.trials import Stop, Trial
-from policies.failure import Cause, Failure
-from policies.variant import Variant
+from understudy.evaluation.samples.sample import Exchange, SkipReason
+from understudy.evaluation.shadow.tables import SCORED, WAITING
+from understudy.evaluation.shadow.trials import Stop, Trial
+from understudy.policies.failure import Cause, Failure
+from understudy.policies.variant import Variant
 
 # A sample is not held through a longer `Retry-After`. It goes back to wait with the rest.
 _LONGEST_RETRY_WAIT_MS = 60_000

@@ -3,18 +3,18 @@
 import re
 from random import Random
 
-from evaluation.models import Models
-from evaluation.sanitizer import Sanitizer
-from evaluation.shadow.pacing import Pace, Timing
-from evaluation.spend.daily_budget import DailyBudget
-from evaluation.spend.meter import Meter
-from evaluation.store.database import Store
-from policies import jsonio
-from policies.formats.base import mapping
-from policies.jsonio import JsonObject
-from policies.rendering import Request, render
-from policies.schema.policy import Policy
-from policies.variant import Variant
+from understudy.evaluation.models import Models
+from understudy.evaluation.sanitizer import Sanitizer
+from understudy.evaluation.shadow.pacing import Pace, Timing
+from understudy.evaluation.spend.daily_budget import DailyBudget
+from understudy.evaluation.spend.meter import Meter
+from understudy.evaluation.store.database import Store
+from understudy.policies import jsonio
+from understudy.policies.formats.base import mapping
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.rendering import Request, render
+from understudy.policies.schema.policy import Policy
+from understudy.policies.variant import Variant
 
 _ESCAPE = re.compile(r"\\[nrt]")
 

@@ -10,13 +10,13 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from evaluation.samples.sample import KEPT, SkipReason
-from evaluation.samples.tables import sample_counts, samples
-from evaluation.shadow.tables import PAIRS_LOCK, WAITING, pairs, trial_cutoffs, trials
-from evaluation.shadow.trials import Trial, select_trial, trial_of
-from evaluation.store.database import Store
-from policies import jsonio
-from policies.variant import Variant
+from understudy.evaluation.samples.sample import KEPT, SkipReason
+from understudy.evaluation.samples.tables import sample_counts, samples
+from understudy.evaluation.shadow.tables import PAIRS_LOCK, WAITING, pairs, trial_cutoffs, trials
+from understudy.evaluation.shadow.trials import Trial, select_trial, trial_of
+from understudy.evaluation.store.database import Store
+from understudy.policies import jsonio
+from understudy.policies.variant import Variant
 
 MAX_PAIRS_PER_USER = 20
 # A backlog is enrolled as it is needed, so that a trial that is decided early leaves few rows.

@@ -4,14 +4,14 @@ from collections.abc import Callable
 
 import anyio
 
-from evaluation.judges.loop import JudgeLoop
-from evaluation.judges.pairs import PairJudging
-from evaluation.models import Models
-from evaluation.shadow.pacing import Timing
-from evaluation.shadow.replay import Replayer
-from evaluation.shadow.route_loop import IsSettled, PairScored, RouteLoop
-from evaluation.store.database import Store
-from policies.schema.policy import Policy
+from understudy.evaluation.judges.loop import JudgeLoop
+from understudy.evaluation.judges.pairs import PairJudging
+from understudy.evaluation.models import Models
+from understudy.evaluation.shadow.pacing import Timing
+from understudy.evaluation.shadow.replay import Replayer
+from understudy.evaluation.shadow.route_loop import IsSettled, PairScored, RouteLoop
+from understudy.evaluation.store.database import Store
+from understudy.policies.schema.policy import Policy
 
 _USUAL_TIMING = Timing()
 

@@ -13,14 +13,21 @@ import sqlalchemy as sa
 import structlog
 from msgspec import Struct
 
-from evaluation.samples.sample import SkipReason
-from evaluation.samples.tables import samples
-from evaluation.shadow.blame import Obstacle, Ruling
-from evaluation.shadow.tables import PAIRS_LOCK, SCORED, WAITING, pair_answers, pairs, trials
-from evaluation.shadow.trials import Pair, Trial
-from evaluation.store.database import Store
-from policies import jsonio
-from policies.outcome import Answer
+from understudy.evaluation.samples.sample import SkipReason
+from understudy.evaluation.samples.tables import samples
+from understudy.evaluation.shadow.blame import Obstacle, Ruling
+from understudy.evaluation.shadow.tables import (
+    PAIRS_LOCK,
+    SCORED,
+    WAITING,
+    pair_answers,
+    pairs,
+    trials,
+)
+from understudy.evaluation.shadow.trials import Pair, Trial
+from understudy.evaluation.store.database import Store
+from understudy.policies import jsonio
+from understudy.policies.outcome import Answer
 
 log = structlog.get_logger()
 

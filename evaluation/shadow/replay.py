@@ -10,23 +10,30 @@ import anyio
 from msgspec import Struct
 from msgspec.structs import replace
 
-from evaluation.models import StreamLimits
-from evaluation.samples.answers import answer_texts, with_texts
-from evaluation.samples.sample import Exchange, SkipReason, decode_exchange
-from evaluation.shadow.blame import Obstacle, Ruling, is_postponed, is_throttled, is_unpaid, rule_on
-from evaluation.shadow.caller import RouteCaller
-from evaluation.shadow.leases import Job, Settlement
-from evaluation.shadow.scoring import live_answer, score_side, win_limit_ms
-from evaluation.shadow.tables import SCORED, WAITING
-from evaluation.shadow.trials import Pair, Side, Stop, Trial
-from evaluation.spend.budget import Reservation
-from evaluation.spend.meter import Metered, PricedCall
-from evaluation.spend.prices import UnknownPrice
-from policies.failure import Cause
-from policies.formats import FORMATS
-from policies.outcome import Answer
-from policies.rendering import Request, can_serve
-from policies.variant import Variant
+from understudy.evaluation.models import StreamLimits
+from understudy.evaluation.samples.answers import answer_texts, with_texts
+from understudy.evaluation.samples.sample import Exchange, SkipReason, decode_exchange
+from understudy.evaluation.shadow.blame import (
+    Obstacle,
+    Ruling,
+    is_postponed,
+    is_throttled,
+    is_unpaid,
+    rule_on,
+)
+from understudy.evaluation.shadow.caller import RouteCaller
+from understudy.evaluation.shadow.leases import Job, Settlement
+from understudy.evaluation.shadow.scoring import live_answer, score_side, win_limit_ms
+from understudy.evaluation.shadow.tables import SCORED, WAITING
+from understudy.evaluation.shadow.trials import Pair, Side, Stop, Trial
+from understudy.evaluation.spend.budget import Reservation
+from understudy.evaluation.spend.meter import Metered, PricedCall
+from understudy.evaluation.spend.prices import UnknownPrice
+from understudy.policies.failure import Cause
+from understudy.policies.formats import FORMATS
+from understudy.policies.outcome import Answer
+from understudy.policies.rendering import Request, can_serve
+from understudy.policies.variant import Variant
 
 _RETRIES_AFTER_429 = 3
 

@@ -16,19 +16,19 @@ from anyio.abc import TaskGroup
 from msgspec import Struct
 from msgspec.structs import replace
 
-from evaluation.ledger.reading import read_standing
-from evaluation.models import CatalogError
-from evaluation.samples.sample import SkipReason
-from evaluation.shadow.blame import Obstacle, Ruling
-from evaluation.shadow.enrolment import enrol, open_trial
-from evaluation.shadow.leases import Job, Leases, Settlement, put_back
-from evaluation.shadow.pacing import Timing
-from evaluation.shadow.replay import Replay, Replayer
-from evaluation.shadow.trials import Stop, Trial, answer_rule
-from evaluation.spend.budget import CapReached
-from evaluation.store.database import Store, StoreError
-from policies.errors import ConfigError
-from policies.schema.route import Route
+from understudy.evaluation.ledger.reading import read_standing
+from understudy.evaluation.models import CatalogError
+from understudy.evaluation.samples.sample import SkipReason
+from understudy.evaluation.shadow.blame import Obstacle, Ruling
+from understudy.evaluation.shadow.enrolment import enrol, open_trial
+from understudy.evaluation.shadow.leases import Job, Leases, Settlement, put_back
+from understudy.evaluation.shadow.pacing import Timing
+from understudy.evaluation.shadow.replay import Replay, Replayer
+from understudy.evaluation.shadow.trials import Stop, Trial, answer_rule
+from understudy.evaluation.spend.budget import CapReached
+from understudy.evaluation.store.database import Store, StoreError
+from understudy.policies.errors import ConfigError
+from understudy.policies.schema.route import Route
 
 log = structlog.get_logger()
 

@@ -5,13 +5,13 @@ from typing import Any
 import jmespath
 from jmespath.exceptions import JMESPathError
 
-from evaluation.samples.sample import Exchange
-from evaluation.shadow.trials import Side
-from evaluation.spend.meter import Metered, PricedCall
-from evaluation.validity import schema_valid, tool_calls_valid
-from policies.classifier import answer_json, classify
-from policies.outcome import Answer, Outcome, Usage
-from policies.schema.route import Route
+from understudy.evaluation.samples.sample import Exchange
+from understudy.evaluation.shadow.trials import Side
+from understudy.evaluation.spend.meter import Metered, PricedCall
+from understudy.evaluation.validity import schema_valid, tool_calls_valid
+from understudy.policies.classifier import answer_json, classify
+from understudy.policies.outcome import Answer, Outcome, Usage
+from understudy.policies.schema.route import Route
 
 
 def score_side(route: Route, live: Answer | None, call: PricedCall, metered: Metered) -> Side:

@@ -2,8 +2,8 @@
 
 import sqlalchemy as sa
 
-from evaluation.samples.tables import samples
-from evaluation.store.tables import RowId, metadata
+from understudy.evaluation.samples.tables import samples
+from understudy.evaluation.store.tables import RowId, metadata
 
 # A pair's state is one of these two, or the reason why it was skipped.
 WAITING, SCORED = "waiting", "scored"

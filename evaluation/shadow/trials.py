@@ -13,9 +13,9 @@ import msgspec
 import sqlalchemy as sa
 from msgspec import Struct
 
-from evaluation.samples.sample import KEPT, SkipReason, decode_exchange
-from evaluation.samples.tables import sample_counts, samples
-from evaluation.shadow.tables import (
+from understudy.evaluation.samples.sample import KEPT, SkipReason, decode_exchange
+from understudy.evaluation.samples.tables import sample_counts, samples
+from understudy.evaluation.shadow.tables import (
     PAIRS_LOCK,
     SCORED,
     WAITING,
@@ -24,13 +24,13 @@ from evaluation.shadow.tables import (
     trial_cutoffs,
     trials,
 )
-from evaluation.store.database import Store, upsert
-from policies import jsonio
-from policies.jsonio import JsonObject
-from policies.ledger.standing import Standing, shadowed_variants
-from policies.outcome import Answer, Outcome
-from policies.schema.route import Route
-from policies.variant import Variant
+from understudy.evaluation.store.database import Store, upsert
+from understudy.policies import jsonio
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.ledger.standing import Standing, shadowed_variants
+from understudy.policies.outcome import Answer, Outcome
+from understudy.policies.schema.route import Route
+from understudy.policies.variant import Variant
 
 
 class Stop(Struct, frozen=True):

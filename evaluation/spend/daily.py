@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 import sqlalchemy as sa
 from msgspec import Struct
 
-from evaluation.spend.tables import spend_days
-from evaluation.store.database import Store
+from understudy.evaluation.spend.tables import spend_days
+from understudy.evaluation.store.database import Store
 
 TOTALS = spend_days.c.settled_nanousd, spend_days.c.reserved_nanousd, spend_days.c.at_cap
 

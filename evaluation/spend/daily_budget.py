@@ -8,10 +8,10 @@ import anyio
 import sqlalchemy as sa
 import structlog
 
-from evaluation.spend.budget import CapReached, Reservation, nanousd
-from evaluation.spend.daily import TOTALS, utc_day
-from evaluation.spend.tables import spend_days
-from evaluation.store.database import Store, StoreError
+from understudy.evaluation.spend.budget import CapReached, Reservation, nanousd
+from understudy.evaluation.spend.daily import TOTALS, utc_day
+from understudy.evaluation.spend.tables import spend_days
+from understudy.evaluation.store.database import Store, StoreError
 
 log = structlog.get_logger()
 

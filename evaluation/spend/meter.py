@@ -5,12 +5,12 @@ from collections.abc import Mapping
 import anyio
 from msgspec import Struct
 
-from evaluation.models import Models, Reply, StreamLimits
-from evaluation.spend.budget import Budget, CapReached, Reservation
-from evaluation.spend.prices import Prices, Rates, worst_case_usd
-from policies.formats.base import WireFormat, mapping
-from policies.jsonio import JsonObject
-from policies.schema.upstream import Upstream
+from understudy.evaluation.models import Models, Reply, StreamLimits
+from understudy.evaluation.spend.budget import Budget, CapReached, Reservation
+from understudy.evaluation.spend.prices import Prices, Rates, worst_case_usd
+from understudy.policies.formats.base import WireFormat, mapping
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.schema.upstream import Upstream
 
 
 class PricedCall(Struct, frozen=True):

@@ -9,13 +9,13 @@ from typing import Any
 import anyio
 from msgspec import Struct
 
-from evaluation.models import CatalogError, Models
-from policies import jsonio
-from policies.errors import ConfigError
-from policies.formats.base import WireFormat, mapping, objects
-from policies.jsonio import JsonObject
-from policies.outcome import Usage
-from policies.schema.upstream import Upstream
+from understudy.evaluation.models import CatalogError, Models
+from understudy.policies import jsonio
+from understudy.policies.errors import ConfigError
+from understudy.policies.formats.base import WireFormat, mapping, objects
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.outcome import Usage
+from understudy.policies.schema.upstream import Upstream
 
 _FRESH_S = 600
 _INPUT_PRICES = ("prompt", "input_cache_write", "input_cache_write_1h")

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from evaluation.store.tables import metadata
+from understudy.evaluation.store.tables import metadata
 
 # Whole nanodollars, so that reserving and releasing leave no remainder.
 spend_days = sa.Table(

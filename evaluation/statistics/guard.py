@@ -7,8 +7,8 @@ plausibly be, plus the margin, so a thin history makes the guard slower and not 
 
 from msgspec import Struct
 
-from evaluation.statistics.cusum import weigh
-from evaluation.statistics.summaries import wilson_interval
+from understudy.evaluation.statistics.cusum import weigh
+from understudy.evaluation.statistics.summaries import wilson_interval
 
 _SLIGHT_ODDS = 1.6
 _MILD_ODDS = 4.0

@@ -13,10 +13,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from evaluation.statistics.betting import Floats
-from evaluation.statistics.paired import compare_rates
-from evaluation.statistics.slowness import LEAST_LATENCIES, slow_limit_ms
-from evaluation.statistics.verdict import Comparison
+from understudy.evaluation.statistics.betting import Floats
+from understudy.evaluation.statistics.paired import compare_rates
+from understudy.evaluation.statistics.slowness import LEAST_LATENCIES, slow_limit_ms
+from understudy.evaluation.statistics.verdict import Comparison
 
 TIMED_OUT = math.inf
 

@@ -12,8 +12,8 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from evaluation.statistics.betting import Bet, Floats
-from evaluation.statistics.verdict import Comparison, Count, Verdict
+from understudy.evaluation.statistics.betting import Bet, Floats
+from understudy.evaluation.statistics.verdict import Comparison, Count, Verdict
 
 Flags = Sequence[bool | None] | NDArray[np.bool_] | Floats
 

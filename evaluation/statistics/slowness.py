@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from evaluation.statistics.summaries import percentile
+from understudy.evaluation.statistics.summaries import percentile
 
 # Fewer answers than this have no 95th percentile but their maximum.
 LEAST_LATENCIES = 20

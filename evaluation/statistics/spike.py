@@ -11,9 +11,9 @@ from enum import StrEnum
 
 from msgspec import Struct, field
 
-from evaluation.statistics.cusum import weigh
-from evaluation.statistics.stragglers import Stragglers
-from evaluation.statistics.summaries import wilson_interval
+from understudy.evaluation.statistics.cusum import weigh
+from understudy.evaluation.statistics.stragglers import Stragglers
+from understudy.evaluation.statistics.summaries import wilson_interval
 
 _MILD_ODDS = 3.0
 _STEEP_ODDS = 25.0

@@ -2,12 +2,12 @@
 
 from msgspec import Struct
 
-from evaluation.statistics.verdict import Count
-from evaluation.status.report import FeedbackRate, Figures, Latency, Spend
-from evaluation.store.database import Store
-from evaluation.traffic.rollups import Period, read_rollups
-from evaluation.traffic.tally import Histogram, Rollup, Tally, quantile_ms
-from policies.outcome import COMPLETED, FAILED, UNANSWERED, Outcome
+from understudy.evaluation.statistics.verdict import Count
+from understudy.evaluation.status.report import FeedbackRate, Figures, Latency, Spend
+from understudy.evaluation.store.database import Store
+from understudy.evaluation.traffic.rollups import Period, read_rollups
+from understudy.evaluation.traffic.tally import Histogram, Rollup, Tally, quantile_ms
+from understudy.policies.outcome import COMPLETED, FAILED, UNANSWERED, Outcome
 
 
 class VariantSeries(Struct, frozen=True):

@@ -6,20 +6,20 @@ from collections.abc import Iterable
 import sqlalchemy as sa
 from msgspec import Struct
 
-from evaluation.ledger.reading import read_standings
-from evaluation.ledger.tables import ledger_changes
-from evaluation.samples.tables import samples
-from evaluation.shadow.tables import WAITING, pairs, trials
-from evaluation.shadow.trials import current_trials
-from evaluation.status.report import ShadowSpend
-from evaluation.status.shadowing import shadow_spend
-from evaluation.store.database import Store
-from evaluation.watch.alerts import Alert, AlertKind, read_alerts
-from evaluation.watch.heartbeat import read_heartbeat
-from policies.ledger.changes import Kind
-from policies.ledger.standing import Standing
-from policies.schema.policy import Policy
-from policies.schema.route import Route
+from understudy.evaluation.ledger.reading import read_standings
+from understudy.evaluation.ledger.tables import ledger_changes
+from understudy.evaluation.samples.tables import samples
+from understudy.evaluation.shadow.tables import WAITING, pairs, trials
+from understudy.evaluation.shadow.trials import current_trials
+from understudy.evaluation.status.report import ShadowSpend
+from understudy.evaluation.status.shadowing import shadow_spend
+from understudy.evaluation.store.database import Store
+from understudy.evaluation.watch.alerts import Alert, AlertKind, read_alerts
+from understudy.evaluation.watch.heartbeat import read_heartbeat
+from understudy.policies.ledger.changes import Kind
+from understudy.policies.ledger.standing import Standing
+from understudy.policies.schema.policy import Policy
+from understudy.policies.schema.route import Route
 
 
 class Events(Struct, frozen=True):

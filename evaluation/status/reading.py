@@ -2,11 +2,11 @@
 
 from collections.abc import Collection
 
-from evaluation.ledger.storage import load_ledgers
-from evaluation.samples.reading import SampleTotals, sample_totals
-from evaluation.statistics.verdict import Count
-from evaluation.status.figures import figures_of
-from evaluation.status.report import (
+from understudy.evaluation.ledger.storage import load_ledgers
+from understudy.evaluation.samples.reading import SampleTotals, sample_totals
+from understudy.evaluation.statistics.verdict import Count
+from understudy.evaluation.status.figures import figures_of
+from understudy.evaluation.status.report import (
     Evaluator,
     GuardStatus,
     HeldStatus,
@@ -14,19 +14,19 @@ from evaluation.status.report import (
     RouteStatus,
     Status,
 )
-from evaluation.status.shadowing import list_candidates, shadow_spend
-from evaluation.status.variants import list_variants, read_shares
-from evaluation.store.database import Store
-from evaluation.traffic.rollups import Period, read_total
-from evaluation.traffic.tally import Tally
-from evaluation.watch.alerts import read_alerts
-from evaluation.watch.heartbeat import STALLED_AFTER_S, read_heartbeat
-from evaluation.watch.moves import requests_needed
-from evaluation.watch.state import RouteState, read_state
-from policies.ledger.standing import Standing, standing_of
-from policies.ledger.state import Guard, Ledger, Phase
-from policies.schema.policy import Policy
-from policies.schema.route import Route
+from understudy.evaluation.status.shadowing import list_candidates, shadow_spend
+from understudy.evaluation.status.variants import list_variants, read_shares
+from understudy.evaluation.store.database import Store
+from understudy.evaluation.traffic.rollups import Period, read_total
+from understudy.evaluation.traffic.tally import Tally
+from understudy.evaluation.watch.alerts import read_alerts
+from understudy.evaluation.watch.heartbeat import STALLED_AFTER_S, read_heartbeat
+from understudy.evaluation.watch.moves import requests_needed
+from understudy.evaluation.watch.state import RouteState, read_state
+from understudy.policies.ledger.standing import Standing, standing_of
+from understudy.policies.ledger.state import Guard, Ledger, Phase
+from understudy.policies.schema.policy import Policy
+from understudy.policies.schema.route import Route
 
 
 def read_status(

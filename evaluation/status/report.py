@@ -4,12 +4,12 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from evaluation.samples.reading import SampleTotals
-from evaluation.shadow.trials import Buckets, Stop
-from evaluation.statistics.verdict import Count
-from evaluation.traffic.rollups import Period
-from evaluation.watch.alerts import Alert
-from policies.ledger.standing import AskedIn
+from understudy.evaluation.samples.reading import SampleTotals
+from understudy.evaluation.shadow.trials import Buckets, Stop
+from understudy.evaluation.statistics.verdict import Count
+from understudy.evaluation.traffic.rollups import Period
+from understudy.evaluation.watch.alerts import Alert
+from understudy.policies.ledger.standing import AskedIn
 
 
 class Part(StrEnum):

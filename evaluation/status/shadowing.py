@@ -1,12 +1,12 @@
 """How far each candidate's trial has come, and what the candidate would cost."""
 
-from evaluation.shadow.trials import Trial, count_buckets, current_trials, mean_cost
-from evaluation.spend.daily import spend_today
-from evaluation.status.report import CandidateStatus, Projection, ShadowSpend, Spend
-from evaluation.store.database import Store
-from evaluation.traffic.rollups import Period, usual_rate
-from policies.ledger.standing import Standing
-from policies.schema.route import Route
+from understudy.evaluation.shadow.trials import Trial, count_buckets, current_trials, mean_cost
+from understudy.evaluation.spend.daily import spend_today
+from understudy.evaluation.status.report import CandidateStatus, Projection, ShadowSpend, Spend
+from understudy.evaluation.store.database import Store
+from understudy.evaluation.traffic.rollups import Period, usual_rate
+from understudy.policies.ledger.standing import Standing
+from understudy.policies.schema.route import Route
 
 
 def list_candidates(

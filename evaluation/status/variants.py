@@ -2,22 +2,22 @@
 
 import sqlalchemy as sa
 
-from evaluation.ledger.reading import history
-from evaluation.shadow.tables import SCORED, pairs, trials
-from evaluation.statistics.verdict import Count
-from evaluation.status.figures import figures_of
-from evaluation.status.report import Evidence, Part, Share, VariantStatus
-from evaluation.store.database import Store
-from evaluation.traffic.recent import count_assigned
-from evaluation.traffic.tables import flag_shares
-from evaluation.traffic.tally import Rollup, Tally
-from policies.ledger.changes import Kind
-from policies.ledger.standing import Standing
-from policies.ledger.state import Ledger
-from policies.lineup import Lineup
-from policies.schema.posthog import FlagAssignment
-from policies.schema.route import Route
-from policies.variant import Variant
+from understudy.evaluation.ledger.reading import history
+from understudy.evaluation.shadow.tables import SCORED, pairs, trials
+from understudy.evaluation.statistics.verdict import Count
+from understudy.evaluation.status.figures import figures_of
+from understudy.evaluation.status.report import Evidence, Part, Share, VariantStatus
+from understudy.evaluation.store.database import Store
+from understudy.evaluation.traffic.recent import count_assigned
+from understudy.evaluation.traffic.tables import flag_shares
+from understudy.evaluation.traffic.tally import Rollup, Tally
+from understudy.policies.ledger.changes import Kind
+from understudy.policies.ledger.standing import Standing
+from understudy.policies.ledger.state import Ledger
+from understudy.policies.lineup import Lineup
+from understudy.policies.schema.posthog import FlagAssignment
+from understudy.policies.schema.route import Route
+from understudy.policies.variant import Variant
 
 _MOVES_SHARES = (
     Kind.OVERRIDDEN,

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator
 
-from evaluation.gate.wording import count_text
-from evaluation.statistics.verdict import Count
-from evaluation.status.report import (
+from understudy.evaluation.gate.wording import count_text
+from understudy.evaluation.statistics.verdict import Count
+from understudy.evaluation.status.report import (
     CandidateStatus,
     Evidence,
     Figures,

@@ -16,10 +16,10 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
-from evaluation.store.tables import secrets
-from evaluation.store.upgrade import is_current, upgrade
-from policies import jsonio
-from policies.errors import ConfigError
+from understudy.evaluation.store.tables import secrets
+from understudy.evaluation.store.upgrade import is_current, upgrade
+from understudy.policies import jsonio
+from understudy.policies.errors import ConfigError
 
 # What to catch where work must go on while the store is locked, full or away.
 StoreError = sa.exc.SQLAlchemyError

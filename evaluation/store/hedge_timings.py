@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import sqlalchemy as sa
 
-from evaluation.store.database import Store, upsert
-from evaluation.store.tables import hedge_timings
+from understudy.evaluation.store.database import Store, upsert
+from understudy.evaluation.store.tables import hedge_timings
 
 # A route, a variant's fingerprint, and whether the requests were streamed.
 TimingKey = tuple[str, str, bool]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from policies.errors import ConfigError
+from understudy.policies.errors import ConfigError
 
 _MIGRATIONS = Path(__file__).parent / "migrations"
 

@@ -12,14 +12,14 @@ from statistics import fmean
 import msgspec
 from msgspec import Struct
 
-from evaluation.scorers.base import Status
-from evaluation.suites.files import read_versioned, write_whole
-from evaluation.suites.results import Result
-from evaluation.suites.scorecard import Scorecard
-from evaluation.suites.suite import Suite
-from policies import jsonio
-from policies.documents import read_text
-from policies.errors import ConfigError
+from understudy.evaluation.scorers.base import Status
+from understudy.evaluation.suites.files import read_versioned, write_whole
+from understudy.evaluation.suites.results import Result
+from understudy.evaluation.suites.scorecard import Scorecard
+from understudy.evaluation.suites.suite import Suite
+from understudy.policies import jsonio
+from understudy.policies.documents import read_text
+from understudy.policies.errors import ConfigError
 
 FORMAT, VERSION = "understudy baseline", 1
 _IDS_NAMED = 8

@@ -6,19 +6,19 @@ from collections.abc import Callable, Iterable, Mapping
 import anyio
 from msgspec.structs import replace
 
-from evaluation.models import CatalogError
-from evaluation.spend.meter import Meter, Metered
-from evaluation.suites.tape import RECORDING, Call, Slot, Tape, request_hashes
-from evaluation.suites.turns import own_turns
-from policies.errors import ConfigError
-from policies.failure import Cause
-from policies.formats import CHAT
-from policies.formats.base import WireFormat
-from policies.jsonio import JsonObject
-from policies.rendering import Request, can_serve, render
-from policies.retry import backoff_ms
-from policies.schema.upstream import Upstream
-from policies.variant import Variant
+from understudy.evaluation.models import CatalogError
+from understudy.evaluation.spend.meter import Meter, Metered
+from understudy.evaluation.suites.tape import RECORDING, Call, Slot, Tape, request_hashes
+from understudy.evaluation.suites.turns import own_turns
+from understudy.policies.errors import ConfigError
+from understudy.policies.failure import Cause
+from understudy.policies.formats import CHAT
+from understudy.policies.formats.base import WireFormat
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.rendering import Request, can_serve, render
+from understudy.policies.retry import backoff_ms
+from understudy.policies.schema.upstream import Upstream
+from understudy.policies.variant import Variant
 
 RETRIES = 2
 # A suite can outrun a rate limit that production never meets, which is no fault of the model.

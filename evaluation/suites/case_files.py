@@ -11,12 +11,19 @@ from typing import Any
 import msgspec
 from ruamel.yaml import YAML
 
-from evaluation.suites.cases import MAX_DEPTH, OWN_FIELDS, Case, Record, as_case, plain_name
-from evaluation.suites.spreadsheets import read_rows
-from policies import jsonio
-from policies.documents import parse_yaml, read_text
-from policies.errors import ConfigError
-from policies.jsonio import JsonObject
+from understudy.evaluation.suites.cases import (
+    MAX_DEPTH,
+    OWN_FIELDS,
+    Case,
+    Record,
+    as_case,
+    plain_name,
+)
+from understudy.evaluation.suites.spreadsheets import read_rows
+from understudy.policies import jsonio
+from understudy.policies.documents import parse_yaml, read_text
+from understudy.policies.errors import ConfigError
+from understudy.policies.jsonio import JsonObject
 
 MAX_FILE_BYTES = 512 * 2**20
 

@@ -8,9 +8,9 @@ from enum import Enum
 from functools import lru_cache
 from typing import Any, Final
 
-from policies import jsonio
-from policies.errors import ConfigError
-from policies.jsonio import JsonObject
+from understudy.policies import jsonio
+from understudy.policies.errors import ConfigError
+from understudy.policies.jsonio import JsonObject
 
 
 class Missing(Enum):

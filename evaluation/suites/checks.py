@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from evaluation.statistics.verdict import Verdict
-from evaluation.suites.baseline import Baseline, some_of
-from evaluation.suites.scorecard import Rate, Scorecard
-from evaluation.suites.suite import SuiteSettings, Thresholds
+from understudy.evaluation.statistics.verdict import Verdict
+from understudy.evaluation.suites.baseline import Baseline, some_of
+from understudy.evaluation.suites.scorecard import Rate, Scorecard
+from understudy.evaluation.suites.suite import SuiteSettings, Thresholds
 
 # So that the jitter of a fast model is no regression.
 _P95_SLACK_MS = 250

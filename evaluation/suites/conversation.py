@@ -6,21 +6,21 @@ from msgspec import Struct
 from msgspec.structs import replace
 from pydantic import Field, model_validator
 
-from evaluation.suites.calls import rendered
-from evaluation.suites.cases import MISSING, Case, as_text
-from evaluation.suites.hooks import Hook
-from evaluation.suites.requests import user_turn
-from evaluation.suites.session import UNDER_TEST, Helper, Session
-from evaluation.suites.templates import fill
-from evaluation.suites.tool_results import Script, ScriptedTools
-from evaluation.suites.transcript import Transcript, Turn, arguments_of
-from evaluation.suites.turns import result_turns
-from policies.classifier import Requirement, classify
-from policies.documents import Section, mistake
-from policies.errors import ConfigError
-from policies.outcome import Outcome, ToolCall
-from policies.rendering import Request
-from policies.schema.variants import VariantSettings
+from understudy.evaluation.suites.calls import rendered
+from understudy.evaluation.suites.cases import MISSING, Case, as_text
+from understudy.evaluation.suites.hooks import Hook
+from understudy.evaluation.suites.requests import user_turn
+from understudy.evaluation.suites.session import UNDER_TEST, Helper, Session
+from understudy.evaluation.suites.templates import fill
+from understudy.evaluation.suites.tool_results import Script, ScriptedTools
+from understudy.evaluation.suites.transcript import Transcript, Turn, arguments_of
+from understudy.evaluation.suites.turns import result_turns
+from understudy.policies.classifier import Requirement, classify
+from understudy.policies.documents import Section, mistake
+from understudy.policies.errors import ConfigError
+from understudy.policies.outcome import Outcome, ToolCall
+from understudy.policies.rendering import Request
+from understudy.policies.schema.variants import VariantSettings
 
 _DONE = "[DONE]"
 _USER_PROMPT = f"""\

@@ -3,10 +3,10 @@
 import hashlib
 from typing import Any
 
-from policies import jsonio
-from policies.documents import Section
-from policies.jsonio import JsonObject
-from policies.schema.fields import SchemaFile, TextFile
+from understudy.policies import jsonio
+from understudy.policies.documents import Section
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.schema.fields import SchemaFile, TextFile
 
 
 def digest(value: Any) -> str:

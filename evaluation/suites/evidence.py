@@ -9,16 +9,16 @@ from pathlib import Path
 import sqlalchemy as sa
 from msgspec import Struct
 
-from evaluation.statistics.verdict import Verdict, combine
-from evaluation.store.database import Store, upsert
-from evaluation.suites.baseline import load_baseline
-from evaluation.suites.checks import run_checks
-from evaluation.suites.files import read_versioned
-from evaluation.suites.report import Report, Source
-from evaluation.suites.scorecard import Scorecard
-from evaluation.suites.suite import load_suite
-from evaluation.suites.tables import suite_evidence
-from policies import jsonio
+from understudy.evaluation.statistics.verdict import Verdict, combine
+from understudy.evaluation.store.database import Store, upsert
+from understudy.evaluation.suites.baseline import load_baseline
+from understudy.evaluation.suites.checks import run_checks
+from understudy.evaluation.suites.files import read_versioned
+from understudy.evaluation.suites.report import Report, Source
+from understudy.evaluation.suites.scorecard import Scorecard
+from understudy.evaluation.suites.suite import load_suite
+from understudy.evaluation.suites.tables import suite_evidence
+from understudy.policies import jsonio
 
 _FORMAT, _VERSION = "understudy scorecard", 1
 

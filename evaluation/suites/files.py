@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import msgspec
 
-from policies.errors import ConfigError
+from understudy.policies.errors import ConfigError
 
 T = TypeVar("T")
 

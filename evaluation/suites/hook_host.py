@@ -16,21 +16,8 @@ import inspect
 import json
 import os
 from collections.abc import Callable
-from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any
-
-_OUR_PACKAGES = ("gateway", "evaluation", "policies")
-
-
-class _ApplicationFirst:
-    """An installed package outranks a folder with no `__init__.py`, wherever that is."""
-
-    def __init__(self, roots: list[str]) -> None:
-        self._roots = roots
-
-    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
-        return PathFinder.find_spec(name, self._roots) if name in _OUR_PACKAGES else None
 
 
 def _load(target: str) -> Callable[..., Any]:
@@ -44,8 +31,6 @@ def _load(target: str) -> Callable[..., Any]:
         module = ".".join(parts)
         roots.insert(0, str(folder))
     sys.path[:0] = roots
-    given = [root for root in os.environ.get("PYTHONPATH", "").split(os.pathsep) if root]
-    sys.meta_path.insert(0, _ApplicationFirst(roots + given))
     found: Callable[..., Any] = getattr(importlib.import_module(module), function)
     return found
 

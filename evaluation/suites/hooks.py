@@ -19,11 +19,11 @@ from typing import IO, Annotated, Any, Self
 import anyio
 from pydantic import BeforeValidator, Field, model_validator
 
-from policies import jsonio
-from policies.documents import Section, mistake, one_or_many
-from policies.errors import ConfigError
-from policies.jsonio import JsonObject
-from policies.schema.fields import Milliseconds, RelativePath, TextFileField
+from understudy.policies import jsonio
+from understudy.policies.documents import Section, mistake, one_or_many
+from understudy.policies.errors import ConfigError
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.schema.fields import Milliseconds, RelativePath, TextFileField
 
 MAX_LINE_BYTES = 64 * 2**20
 _EXIT_WAIT_S = 1

@@ -7,16 +7,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from evaluation.suites.cases import Case, plain_tag
-from evaluation.suites.report import Source
-from evaluation.suites.runner import Plan
-from evaluation.suites.suite import Suite, load_suite
-from evaluation.suites.tape import RECORDING, SAVED_RUN, Header, Tape, read_tape
-from policies.documents import suggestion
-from policies.errors import ConfigError
-from policies.schema.policy import Policy
-from policies.schema.route import Route
-from policies.variant import Variant
+from understudy.evaluation.suites.cases import Case, plain_tag
+from understudy.evaluation.suites.report import Source
+from understudy.evaluation.suites.runner import Plan
+from understudy.evaluation.suites.suite import Suite, load_suite
+from understudy.evaluation.suites.tape import RECORDING, SAVED_RUN, Header, Tape, read_tape
+from understudy.policies.documents import suggestion
+from understudy.policies.errors import ConfigError
+from understudy.policies.schema.policy import Policy
+from understudy.policies.schema.route import Route
+from understudy.policies.variant import Variant
 
 MAX_TRIALS = 100
 MAX_CONCURRENCY = 256

@@ -3,23 +3,23 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from evaluation.scorers.base import FieldScorer
-from evaluation.suites.calls import rendered
-from evaluation.suites.cases import Case
-from evaluation.suites.hooks import open_hooks
-from evaluation.suites.requests import build_request
-from evaluation.suites.sample_cases import with_sample_privacy
-from evaluation.suites.suite import Suite
-from policies import jsonio
-from policies.documents import suggestion
-from policies.errors import ConfigError
-from policies.formats import MESSAGES
-from policies.formats.base import WireFormat, mapping, objects
-from policies.jsonio import JsonObject
-from policies.rendering import Request
-from policies.schema.upstream import Upstream
-from policies.strict_schema import strict_violations
-from policies.variant import Variant
+from understudy.evaluation.scorers.base import FieldScorer
+from understudy.evaluation.suites.calls import rendered
+from understudy.evaluation.suites.cases import Case
+from understudy.evaluation.suites.hooks import open_hooks
+from understudy.evaluation.suites.requests import build_request
+from understudy.evaluation.suites.sample_cases import with_sample_privacy
+from understudy.evaluation.suites.suite import Suite
+from understudy.policies import jsonio
+from understudy.policies.documents import suggestion
+from understudy.policies.errors import ConfigError
+from understudy.policies.formats import MESSAGES
+from understudy.policies.formats.base import WireFormat, mapping, objects
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.rendering import Request
+from understudy.policies.schema.upstream import Upstream
+from understudy.policies.strict_schema import strict_violations
+from understudy.policies.variant import Variant
 
 _PLAIN_PATH = re.compile(r"(\w+)(?:[.\[][\w.\[\]*]*)?")
 

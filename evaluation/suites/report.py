@@ -6,14 +6,14 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from evaluation.scorers.base import Status
-from evaluation.statistics.verdict import Verdict, combine
-from evaluation.suites.baseline import Baseline
-from evaluation.suites.checks import Check, run_checks
-from evaluation.suites.results import Result
-from evaluation.suites.scorecard import CALL_FAILED, Scorecard, scorecard
-from evaluation.suites.suite import Suite
-from policies.variant import Variant
+from understudy.evaluation.scorers.base import Status
+from understudy.evaluation.statistics.verdict import Verdict, combine
+from understudy.evaluation.suites.baseline import Baseline
+from understudy.evaluation.suites.checks import Check, run_checks
+from understudy.evaluation.suites.results import Result
+from understudy.evaluation.suites.scorecard import CALL_FAILED, Scorecard, scorecard
+from understudy.evaluation.suites.suite import Suite
+from understudy.policies.variant import Variant
 
 FORMAT, VERSION = "understudy report", 1
 

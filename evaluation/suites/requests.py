@@ -6,17 +6,17 @@ from typing import Any, Self
 
 from pydantic import Field, JsonValue, field_validator, model_validator
 
-from evaluation.suites.cases import MISSING, Case, as_text
-from evaluation.suites.hooks import Hook, Hooks, wrong_answer
-from evaluation.suites.templates import fields_in, fill
-from policies import jsonio
-from policies.documents import Section, mistake
-from policies.formats import FORMATS
-from policies.formats.base import WireFormat, mapping, objects
-from policies.jsonio import JsonObject
-from policies.rendering import Request, privacy_limits
-from policies.schema.fields import SchemaFileField, TextFile, TextFileField
-from policies.schema.upstream import FormatName
+from understudy.evaluation.suites.cases import MISSING, Case, as_text
+from understudy.evaluation.suites.hooks import Hook, Hooks, wrong_answer
+from understudy.evaluation.suites.templates import fields_in, fill
+from understudy.policies import jsonio
+from understudy.policies.documents import Section, mistake
+from understudy.policies.formats import FORMATS
+from understudy.policies.formats.base import WireFormat, mapping, objects
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.rendering import Request, privacy_limits
+from understudy.policies.schema.fields import SchemaFileField, TextFile, TextFileField
+from understudy.policies.schema.upstream import FormatName
 
 _STREAMING = ("stream", "stream_options")
 

@@ -9,16 +9,16 @@ import anyio
 import msgspec
 from pydantic import Field, model_validator
 
-from evaluation.scorers.comparing import normalized
-from evaluation.suites.case_files import read_records
-from evaluation.suites.cases import MISSING, Record, as_text
-from evaluation.suites.digests import settings_digest
-from evaluation.suites.files import write_whole
-from evaluation.suites.hooks import Hook, Hooks, wrong_answer
-from policies import jsonio
-from policies.documents import Names, Section, mistake
-from policies.errors import ConfigError
-from policies.schema.fields import RelativePath
+from understudy.evaluation.scorers.comparing import normalized
+from understudy.evaluation.suites.case_files import read_records
+from understudy.evaluation.suites.cases import MISSING, Record, as_text
+from understudy.evaluation.suites.digests import settings_digest
+from understudy.evaluation.suites.files import write_whole
+from understudy.evaluation.suites.hooks import Hook, Hooks, wrong_answer
+from understudy.policies import jsonio
+from understudy.policies.documents import Names, Section, mistake
+from understudy.policies.errors import ConfigError
+from understudy.policies.schema.fields import RelativePath
 
 _Name = tuple[str, ...]
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from evaluation.scorers.base import (
+from understudy.evaluation.scorers.base import (
     NOT_APPLICABLE,
     Score,
     Scorer,
@@ -12,10 +12,10 @@ from evaluation.scorers.base import (
     could_not_score,
     missed,
 )
-from evaluation.suites.conversation import Played
-from evaluation.suites.session import UNDER_TEST, Helper, Session
-from evaluation.suites.transcript import Transcript
-from policies.outcome import FAILED, UNANSWERED, Outcome
+from understudy.evaluation.suites.conversation import Played
+from understudy.evaluation.suites.session import UNDER_TEST, Helper, Session
+from understudy.evaluation.suites.transcript import Transcript
+from understudy.policies.outcome import FAILED, UNANSWERED, Outcome
 
 EXCERPT_CHARACTERS = 2000
 

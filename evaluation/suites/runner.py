@@ -9,28 +9,35 @@ import anyio
 from msgspec import Struct
 from msgspec.structs import replace
 
-from evaluation.models import Models
-from evaluation.spend.budget import CapReached, MemoryBudget
-from evaluation.spend.meter import Meter
-from evaluation.statistics.verdict import combine
-from evaluation.suites.baseline import Baseline
-from evaluation.suites.calls import Calls
-from evaluation.suites.cases import Case
-from evaluation.suites.conversation import play
-from evaluation.suites.files import write_whole
-from evaluation.suites.hooks import open_hooks
-from evaluation.suites.preflight import checked_requests
-from evaluation.suites.report import Report, Source, Stop, best_two, missed_by_all, model_report
-from evaluation.suites.resolver import Resolver
-from evaluation.suites.results import Result, score_case
-from evaluation.suites.session import Equipment, Session
-from evaluation.suites.suite import Suite, applies_to_no_case
-from evaluation.suites.tape import Call, Header, Tape, add_to_run
-from policies.classifier import Requirement
-from policies.errors import ConfigError
-from policies.rendering import Request
-from policies.schema.upstream import Upstream
-from policies.variant import Variant
+from understudy.evaluation.models import Models
+from understudy.evaluation.spend.budget import CapReached, MemoryBudget
+from understudy.evaluation.spend.meter import Meter
+from understudy.evaluation.statistics.verdict import combine
+from understudy.evaluation.suites.baseline import Baseline
+from understudy.evaluation.suites.calls import Calls
+from understudy.evaluation.suites.cases import Case
+from understudy.evaluation.suites.conversation import play
+from understudy.evaluation.suites.files import write_whole
+from understudy.evaluation.suites.hooks import open_hooks
+from understudy.evaluation.suites.preflight import checked_requests
+from understudy.evaluation.suites.report import (
+    Report,
+    Source,
+    Stop,
+    best_two,
+    missed_by_all,
+    model_report,
+)
+from understudy.evaluation.suites.resolver import Resolver
+from understudy.evaluation.suites.results import Result, score_case
+from understudy.evaluation.suites.session import Equipment, Session
+from understudy.evaluation.suites.suite import Suite, applies_to_no_case
+from understudy.evaluation.suites.tape import Call, Header, Tape, add_to_run
+from understudy.policies.classifier import Requirement
+from understudy.policies.errors import ConfigError
+from understudy.policies.rendering import Request
+from understudy.policies.schema.upstream import Upstream
+from understudy.policies.variant import Variant
 
 # Told how many of how many have been done, and the dollars spent.
 Progress = Callable[[int, int, float], None]

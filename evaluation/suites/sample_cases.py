@@ -2,14 +2,14 @@
 
 from msgspec.structs import replace
 
-from evaluation.samples.sample import Exchange
-from evaluation.suites.cases import MISSING, Case
-from evaluation.suites.transcript import arguments_of
-from policies.formats import FORMATS
-from policies.formats.base import mapping
-from policies.jsonio import JsonObject
-from policies.outcome import Outcome
-from policies.rendering import Request
+from understudy.evaluation.samples.sample import Exchange
+from understudy.evaluation.suites.cases import MISSING, Case
+from understudy.evaluation.suites.transcript import arguments_of
+from understudy.policies.formats import FORMATS
+from understudy.policies.formats.base import mapping
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.outcome import Outcome
+from understudy.policies.rendering import Request
 
 
 def case_from_sample(sample_id: str, exchange: Exchange, outcome: Outcome) -> JsonObject:

@@ -5,14 +5,14 @@ import zlib
 import sqlalchemy as sa
 from msgspec import Struct
 
-from evaluation.statistics.verdict import Verdict
-from evaluation.store.database import Store, upsert
-from evaluation.suites.evidence import record_evidence
-from evaluation.suites.files import read_versioned
-from evaluation.suites.report import FORMAT, VERSION, Report, Source
-from evaluation.suites.scorecard import Rate
-from evaluation.suites.tables import suite_runs
-from policies import jsonio
+from understudy.evaluation.statistics.verdict import Verdict
+from understudy.evaluation.store.database import Store, upsert
+from understudy.evaluation.suites.evidence import record_evidence
+from understudy.evaluation.suites.files import read_versioned
+from understudy.evaluation.suites.report import FORMAT, VERSION, Report, Source
+from understudy.evaluation.suites.scorecard import Rate
+from understudy.evaluation.suites.tables import suite_runs
+from understudy.policies import jsonio
 
 RUNS_KEPT_PER_SUITE = 200
 

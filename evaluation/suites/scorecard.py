@@ -6,10 +6,10 @@ from statistics import fmean
 
 from msgspec import Struct
 
-from evaluation.scorers.base import Scorer, Status
-from evaluation.statistics.summaries import geometric_mean, percentile, wilson_interval
-from evaluation.suites.results import Result
-from policies.outcome import UNANSWERED, Outcome
+from understudy.evaluation.scorers.base import Scorer, Status
+from understudy.evaluation.statistics.summaries import geometric_mean, percentile, wilson_interval
+from understudy.evaluation.suites.results import Result
+from understudy.policies.outcome import UNANSWERED, Outcome
 
 CALL_FAILED = (Outcome.ERROR, Outcome.TIMEOUT)
 

@@ -4,18 +4,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from evaluation.suites.calls import Calls, rendered
-from evaluation.suites.cases import Case
-from evaluation.suites.hooks import Hook, Hooks
-from evaluation.suites.resolver import Resolver
-from evaluation.suites.tape import Call, Slot
-from policies.formats import CHAT
-from policies.formats.base import WireFormat
-from policies.jsonio import JsonObject
-from policies.outcome import Answer
-from policies.rendering import Request, privacy_limits
-from policies.schema.upstream import Upstream
-from policies.variant import Variant
+from understudy.evaluation.suites.calls import Calls, rendered
+from understudy.evaluation.suites.cases import Case
+from understudy.evaluation.suites.hooks import Hook, Hooks
+from understudy.evaluation.suites.resolver import Resolver
+from understudy.evaluation.suites.tape import Call, Slot
+from understudy.policies.formats import CHAT
+from understudy.policies.formats.base import WireFormat
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.outcome import Answer
+from understudy.policies.rendering import Request, privacy_limits
+from understudy.policies.schema.upstream import Upstream
+from understudy.policies.variant import Variant
 
 UNDER_TEST = ""
 

@@ -9,9 +9,9 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from evaluation.suites.cases import Record, plain_name
-from policies.errors import ConfigError
-from policies.jsonio import JsonObject
+from understudy.evaluation.suites.cases import Record, plain_name
+from understudy.policies.errors import ConfigError
+from understudy.policies.jsonio import JsonObject
 
 _DELIMITERS = ",;\t|"
 _ROWS_SEARCHED_FOR_HEADER = 30

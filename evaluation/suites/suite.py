@@ -7,19 +7,26 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from evaluation.scorers.ranking import Ranking
-from evaluation.scorers.registry import AnyScorer
-from evaluation.suites.case_files import load_cases
-from evaluation.suites.cases import Case, as_text, plain_name
-from evaluation.suites.conversation import ConversationSettings
-from evaluation.suites.digests import digest, settings_digest
-from evaluation.suites.requests import RequestSettings
-from evaluation.suites.resolver import ResolverSettings
-from evaluation.suites.templates import fields_in
-from policies.documents import Names, Percent, Section, load_document, mistake, one_or_many
-from policies.errors import ConfigError
-from policies.schema.fields import JmesPath, Label, Milliseconds, RelativePath
-from policies.variant import Variant
+from understudy.evaluation.scorers.ranking import Ranking
+from understudy.evaluation.scorers.registry import AnyScorer
+from understudy.evaluation.suites.case_files import load_cases
+from understudy.evaluation.suites.cases import Case, as_text, plain_name
+from understudy.evaluation.suites.conversation import ConversationSettings
+from understudy.evaluation.suites.digests import digest, settings_digest
+from understudy.evaluation.suites.requests import RequestSettings
+from understudy.evaluation.suites.resolver import ResolverSettings
+from understudy.evaluation.suites.templates import fields_in
+from understudy.policies.documents import (
+    Names,
+    Percent,
+    Section,
+    load_document,
+    mistake,
+    one_or_many,
+)
+from understudy.policies.errors import ConfigError
+from understudy.policies.schema.fields import JmesPath, Label, Milliseconds, RelativePath
+from understudy.policies.variant import Variant
 
 
 class Thresholds(Section):

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from evaluation.store.tables import metadata
+from understudy.evaluation.store.tables import metadata
 
 suite_runs = sa.Table(
     "suite_runs",

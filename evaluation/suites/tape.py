@@ -11,13 +11,13 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from evaluation.suites.digests import digest
-from evaluation.suites.files import read_versioned, write_whole, writing
-from policies import jsonio
-from policies.documents import read_text
-from policies.errors import ConfigError
-from policies.jsonio import JsonObject
-from policies.outcome import Answer
+from understudy.evaluation.suites.digests import digest
+from understudy.evaluation.suites.files import read_versioned, write_whole, writing
+from understudy.policies import jsonio
+from understudy.policies.documents import read_text
+from understudy.policies.errors import ConfigError
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.outcome import Answer
 
 VERSION = 1
 RECORDING = "understudy recording"

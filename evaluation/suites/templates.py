@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from evaluation.suites.cases import MISSING, Record, as_text
+from understudy.evaluation.suites.cases import MISSING, Record, as_text
 
 _PLACEHOLDER = re.compile(r"\{\{ *(\w[\w .-]*?)(\?)? *\}\}")
 

@@ -4,11 +4,11 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, JsonValue, TypeAdapter, ValidationError
 
-from evaluation.scorers.comparing import has_all
-from evaluation.suites.cases import MISSING, Case
-from evaluation.suites.transcript import arguments_of
-from policies.documents import Section
-from policies.outcome import ToolCall
+from understudy.evaluation.scorers.comparing import has_all
+from understudy.evaluation.suites.cases import MISSING, Case
+from understudy.evaluation.suites.transcript import arguments_of
+from understudy.policies.documents import Section
+from understudy.policies.outcome import ToolCall
 
 
 class ScriptedResult(Section):

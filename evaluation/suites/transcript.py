@@ -7,12 +7,12 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from evaluation.suites.cases import MAX_DEPTH, MISSING, Case
-from policies import jsonio
-from policies.classifier import answer_json
-from policies.formats.base import WireFormat
-from policies.jsonio import JsonObject
-from policies.outcome import Answer, Outcome, ToolCall
+from understudy.evaluation.suites.cases import MAX_DEPTH, MISSING, Case
+from understudy.policies import jsonio
+from understudy.policies.classifier import answer_json
+from understudy.policies.formats.base import WireFormat
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.outcome import Answer, Outcome, ToolCall
 
 
 class Turn(Struct, frozen=True, omit_defaults=True):

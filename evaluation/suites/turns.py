@@ -1,10 +1,10 @@
 """Adds a model's reply and its tools' results to a request, in each wire format."""
 
-from policies import jsonio
-from policies.formats import CHAT, MESSAGES
-from policies.formats.base import WireFormat, mapping, objects
-from policies.jsonio import JsonObject
-from policies.outcome import ToolCall
+from understudy.policies import jsonio
+from understudy.policies.formats import CHAT, MESSAGES
+from understudy.policies.formats.base import WireFormat, mapping, objects
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.outcome import ToolCall
 
 _SENT_BACK = ("content", "tool_calls", "reasoning_details")
 

@@ -12,8 +12,8 @@ import msgspec
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from evaluation.traffic.observation import Observation
-from evaluation.traffic.tables import backlog
+from understudy.evaluation.traffic.observation import Observation
+from understudy.evaluation.traffic.tables import backlog
 
 # Per route, for when no evaluator runs.
 MAX_WAITING = 500_000

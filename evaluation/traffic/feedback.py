@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable
 import sqlalchemy as sa
 from msgspec import Struct
 
-from evaluation.traffic.rollups import add_rollups
-from evaluation.traffic.tables import feedback_inbox, recent_requests
-from evaluation.traffic.tally import Rollup
+from understudy.evaluation.traffic.rollups import add_rollups
+from understudy.evaluation.traffic.tables import feedback_inbox, recent_requests
+from understudy.evaluation.traffic.tally import Rollup
 
 # The nth try waits n squared seconds, so an unknown id is looked for for about an hour.
 _MAX_TRIES = 23

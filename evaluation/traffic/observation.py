@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from evaluation.records import AttemptRecord, RequestRecord
-from policies.failure import Cause
-from policies.outcome import COMPLETED, FAILED, UNANSWERED, Outcome
+from understudy.evaluation.records import AttemptRecord, RequestRecord
+from understudy.policies.failure import Cause
+from understudy.policies.outcome import COMPLETED, FAILED, UNANSWERED, Outcome
 
 
 class Conduct(Struct, array_like=True, gc=False):

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from evaluation.store.database import upsert
-from evaluation.traffic.observation import Observation
-from evaluation.traffic.tables import recent_requests
+from understudy.evaluation.store.database import upsert
+from understudy.evaluation.traffic.observation import Observation
+from understudy.evaluation.traffic.tables import recent_requests
 
 MAX_PER_ROUTE = 1_000_000
 KEEP_S = 7 * 86_400

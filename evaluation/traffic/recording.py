@@ -7,13 +7,13 @@ from collections.abc import Mapping, Sequence
 import sqlalchemy as sa
 import structlog
 
-from evaluation.records import Feedback, RequestRecord
-from evaluation.store.database import Store, upsert
-from evaluation.traffic import backlog, rollups
-from evaluation.traffic.observation import Observation, observe
-from evaluation.traffic.tables import feedback_inbox, flag_shares
-from evaluation.traffic.tally import Rollup
-from policies.schema.rollout import FEEDBACK_NAME
+from understudy.evaluation.records import Feedback, RequestRecord
+from understudy.evaluation.store.database import Store, upsert
+from understudy.evaluation.traffic import backlog, rollups
+from understudy.evaluation.traffic.observation import Observation, observe
+from understudy.evaluation.traffic.tables import feedback_inbox, flag_shares
+from understudy.evaluation.traffic.tally import Rollup
+from understudy.policies.schema.rollout import FEEDBACK_NAME
 
 MAX_WAITING_FEEDBACK = 100_000
 _REQUEST_ID = re.compile(r"[!-~]{1,128}")

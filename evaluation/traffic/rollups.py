@@ -8,9 +8,9 @@ from enum import StrEnum
 import msgspec
 import sqlalchemy as sa
 
-from evaluation.store.database import upsert
-from evaluation.traffic.tables import rollups
-from evaluation.traffic.tally import Rollup
+from understudy.evaluation.store.database import upsert
+from understudy.evaluation.traffic.tables import rollups
+from understudy.evaluation.traffic.tally import Rollup
 
 # Writers read, add and write back, so they hold this lock.
 LOCK = "traffic"

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from evaluation.store.tables import RowId, metadata
+from understudy.evaluation.store.tables import RowId, metadata
 
 rollups = sa.Table(
     "traffic_rollups",

@@ -5,9 +5,9 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from evaluation.records import AttemptRecord, RequestRecord
-from evaluation.traffic.observation import Observation
-from policies.outcome import COMPLETED, Outcome, Role
+from understudy.evaluation.records import AttemptRecord, RequestRecord
+from understudy.evaluation.traffic.observation import Observation
+from understudy.policies.outcome import COMPLETED, Outcome, Role
 
 # Counts by the rounded logarithm of the time. A quantile is then within 2.5% of the true one.
 Histogram = dict[int, int]

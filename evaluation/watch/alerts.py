@@ -8,14 +8,14 @@ import sqlalchemy as sa
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from evaluation.watch.guarding import Trip
-from evaluation.watch.history import EMPTY, FAILURE, LATENCY
-from evaluation.watch.state import RouteState
-from evaluation.watch.tables import alerts
-from policies.ledger.changes import Change
-from policies.ledger.standing import Standing
-from policies.ledger.state import Guard
-from policies.schema.route import Route
+from understudy.evaluation.watch.guarding import Trip
+from understudy.evaluation.watch.history import EMPTY, FAILURE, LATENCY
+from understudy.evaluation.watch.state import RouteState
+from understudy.evaluation.watch.tables import alerts
+from understudy.policies.ledger.changes import Change
+from understudy.policies.ledger.standing import Standing
+from understudy.policies.ledger.state import Guard
+from understudy.policies.schema.route import Route
 
 ROLLBACK_SHOWN_S = 86_400
 

@@ -14,8 +14,8 @@ from enum import Enum, auto
 
 from msgspec import Struct, field
 
-from evaluation.statistics.guard import Guard as Detector
-from evaluation.statistics.stragglers import Stragglers
+from understudy.evaluation.statistics.guard import Guard as Detector
+from understudy.evaluation.statistics.stragglers import Stragglers
 
 _LOG_ITS_OWN = math.log(400)
 _LOG_SHARED = math.log(20)

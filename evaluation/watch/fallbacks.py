@@ -5,7 +5,7 @@ import math
 
 from msgspec import Struct
 
-from evaluation.statistics.cusum import weigh
+from understudy.evaluation.statistics.cusum import weigh
 
 _LIMIT = 0.25
 _STEEP_ODDS = 9.0

@@ -2,10 +2,10 @@
 
 import sqlalchemy as sa
 
-from evaluation.store.database import Store
-from evaluation.traffic import backlog, recent
-from evaluation.watch.state import lock_state, save_state
-from evaluation.watch.tables import watch_states
+from understudy.evaluation.store.database import Store
+from understudy.evaluation.traffic import backlog, recent
+from understudy.evaluation.watch.state import lock_state, save_state
+from understudy.evaluation.watch.tables import watch_states
 
 
 def forget_user(store: Store, user_hash: str) -> None:

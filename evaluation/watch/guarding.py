@@ -8,13 +8,13 @@ import math
 
 from msgspec import Struct, field
 
-from evaluation.statistics.guard import Guard as Detector
-from evaluation.statistics.slowness import slow_limit_ms
-from evaluation.statistics.summaries import percentile
-from evaluation.traffic.feedback import Remark
-from evaluation.traffic.observation import Conduct, Observation
-from evaluation.watch.blame import Blame, Check
-from evaluation.watch.history import (
+from understudy.evaluation.statistics.guard import Guard as Detector
+from understudy.evaluation.statistics.slowness import slow_limit_ms
+from understudy.evaluation.statistics.summaries import percentile
+from understudy.evaluation.traffic.feedback import Remark
+from understudy.evaluation.traffic.observation import Conduct, Observation
+from understudy.evaluation.watch.blame import Blame, Check
+from understudy.evaluation.watch.history import (
     EMPTY,
     FAILURE,
     LATENCY,
@@ -24,8 +24,8 @@ from evaluation.watch.history import (
     feedback_signal,
     timing_of,
 )
-from policies.ledger.state import Guard
-from policies.schema.route import Route
+from understudy.policies.ledger.state import Guard
+from understudy.policies.schema.route import Route
 
 # With this much evidence against it, a variant waits at its step until the doubt is settled.
 _DOUBT_EVIDENCE = 30.0

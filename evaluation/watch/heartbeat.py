@@ -2,8 +2,8 @@
 
 import sqlalchemy as sa
 
-from evaluation.store.database import upsert
-from evaluation.watch.tables import heartbeats
+from understudy.evaluation.store.database import upsert
+from understudy.evaluation.watch.tables import heartbeats
 
 STALLED_AFTER_S = 30
 

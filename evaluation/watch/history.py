@@ -5,8 +5,8 @@ from typing import TypeVar
 
 from msgspec import Struct, field
 
-from evaluation.statistics.spike import SpikeDetector
-from evaluation.traffic.observation import Conduct, Observation
+from understudy.evaluation.statistics.spike import SpikeDetector
+from understudy.evaluation.traffic.observation import Conduct, Observation
 
 T = TypeVar("T")
 

@@ -9,14 +9,14 @@ import anyio
 import structlog
 from anyio import to_thread
 
-from evaluation.store.database import Store, StoreError, is_outage, store_problem
-from evaluation.traffic.backlog import waiting_routes
-from evaluation.traffic.feedback import postpone_unmatched, routes_with_feedback
-from evaluation.watch import notices
-from evaluation.watch.heartbeat import beat
-from evaluation.watch.notices import Claim, Notice
-from evaluation.watch.passes import tidy_removed_routes, watch_route
-from policies.schema.policy import Policy
+from understudy.evaluation.store.database import Store, StoreError, is_outage, store_problem
+from understudy.evaluation.traffic.backlog import waiting_routes
+from understudy.evaluation.traffic.feedback import postpone_unmatched, routes_with_feedback
+from understudy.evaluation.watch import notices
+from understudy.evaluation.watch.heartbeat import beat
+from understudy.evaluation.watch.notices import Claim, Notice
+from understudy.evaluation.watch.passes import tidy_removed_routes, watch_route
+from understudy.policies.schema.policy import Policy
 
 Notify = Callable[[Notice], Awaitable[bool]]
 

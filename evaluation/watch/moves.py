@@ -3,14 +3,14 @@ so a move that a crash prevented is made on the next pass."""
 
 import structlog
 
-from evaluation.ledger.stepping import advance_rollout, end_guard, roll_back_guarded
-from evaluation.store.database import Store
-from evaluation.watch.alerts import describe
-from evaluation.watch.state import RouteState
-from policies.ledger.changes import Change
-from policies.ledger.standing import Standing
-from policies.ledger.state import Guard
-from policies.schema.route import Route
+from understudy.evaluation.ledger.stepping import advance_rollout, end_guard, roll_back_guarded
+from understudy.evaluation.store.database import Store
+from understudy.evaluation.watch.alerts import describe
+from understudy.evaluation.watch.state import RouteState
+from understudy.policies.ledger.changes import Change
+from understudy.policies.ledger.standing import Standing
+from understudy.policies.ledger.state import Guard
+from understudy.policies.schema.route import Route
 
 log = structlog.get_logger()
 

@@ -6,9 +6,9 @@ import sqlalchemy as sa
 import structlog
 from msgspec import Struct
 
-from evaluation.store.database import Store
-from evaluation.watch.alerts import Alert
-from evaluation.watch.tables import outbox
+from understudy.evaluation.store.database import Store
+from understudy.evaluation.watch.alerts import Alert
+from understudy.evaluation.watch.tables import outbox
 
 # Per route.
 MAX_WAITING = 200

@@ -6,19 +6,24 @@ from collections.abc import Collection
 import sqlalchemy as sa
 import structlog
 
-from evaluation.ledger.reading import history, names_of
-from evaluation.ledger.storage import load_ledgers
-from evaluation.store.database import Store
-from evaluation.traffic import backlog, recent, rollups
-from evaluation.traffic.feedback import count_feedback, take_feedback
-from evaluation.watch.alerts import ROLLBACK_SHOWN_S, AlertKind, due_alerts, replace_alerts
-from evaluation.watch.moves import make_moves
-from evaluation.watch.notices import Notice, enqueue
-from evaluation.watch.state import RouteState, inherit_state, lock_state, save_state
-from evaluation.watch.tables import watch_states
-from policies.ledger.changes import Kind
-from policies.ledger.standing import Standing, standing_of
-from policies.schema.route import Route
+from understudy.evaluation.ledger.reading import history, names_of
+from understudy.evaluation.ledger.storage import load_ledgers
+from understudy.evaluation.store.database import Store
+from understudy.evaluation.traffic import backlog, recent, rollups
+from understudy.evaluation.traffic.feedback import count_feedback, take_feedback
+from understudy.evaluation.watch.alerts import (
+    ROLLBACK_SHOWN_S,
+    AlertKind,
+    due_alerts,
+    replace_alerts,
+)
+from understudy.evaluation.watch.moves import make_moves
+from understudy.evaluation.watch.notices import Notice, enqueue
+from understudy.evaluation.watch.state import RouteState, inherit_state, lock_state, save_state
+from understudy.evaluation.watch.tables import watch_states
+from understudy.policies.ledger.changes import Kind
+from understudy.policies.ledger.standing import Standing, standing_of
+from understudy.policies.schema.route import Route
 
 _ROLLBACKS_SHOWN = 10
 

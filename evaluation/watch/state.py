@@ -7,18 +7,18 @@ import sqlalchemy as sa
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from evaluation.statistics.spike import SpikeDetector
-from evaluation.statistics.summaries import percentile
-from evaluation.store.database import upsert
-from evaluation.traffic.feedback import Remark
-from evaluation.traffic.observation import Observation
-from evaluation.watch.fallbacks import FallbackLoad
-from evaluation.watch.guarding import Guarding
-from evaluation.watch.history import History, feedback_signal
-from evaluation.watch.tables import watch_states
-from policies.ledger.standing import Standing
-from policies.ledger.state import Guard
-from policies.schema.route import Route
+from understudy.evaluation.statistics.spike import SpikeDetector
+from understudy.evaluation.statistics.summaries import percentile
+from understudy.evaluation.store.database import upsert
+from understudy.evaluation.traffic.feedback import Remark
+from understudy.evaluation.traffic.observation import Observation
+from understudy.evaluation.watch.fallbacks import FallbackLoad
+from understudy.evaluation.watch.guarding import Guarding
+from understudy.evaluation.watch.history import History, feedback_signal
+from understudy.evaluation.watch.tables import watch_states
+from understudy.policies.ledger.standing import Standing
+from understudy.policies.ledger.state import Guard
+from understudy.policies.schema.route import Route
 
 MAX_FEEDBACK_NAMES = 20
 # Variants and feedback names that have not been seen for this long are forgotten.

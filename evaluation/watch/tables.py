@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from evaluation.store.tables import RowId, metadata
+from understudy.evaluation.store.tables import RowId, metadata
 
 watch_states = sa.Table(
     "watch_states",

@@ -4,7 +4,7 @@ from litestar import Litestar, Response, Router, get
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector
 
-from gateway.admin.gauges import StoreGauges
+from understudy.gateway.admin.gauges import StoreGauges
 
 
 def admin_app(gauges: StoreGauges, *console: Router) -> Litestar:

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from evaluation.status.gauges import Gauges, RouteGauges, read_gauges
-from evaluation.store.database import Store
-from policies.schema.policy import Policy
+from understudy.evaluation.status.gauges import Gauges, RouteGauges, read_gauges
+from understudy.evaluation.store.database import Store
+from understudy.policies.schema.policy import Policy
 
 # Each gauge's meaning and labels.
 GAUGES = {

@@ -8,20 +8,27 @@ from typing import Annotated
 import anyio
 from cyclopts import Parameter
 
-from evaluation.judges.calibrating import run_calibration
-from evaluation.judges.calibration import Calibration, Graded, ModelCalibration
-from evaluation.judges.examples import load_examples
-from evaluation.judges.judge import load_judge
-from evaluation.judges.trust import read_entries, record_path, save_calibration
-from evaluation.statistics.verdict import Verdict, combine
-from evaluation.suites.results import excerpt
-from gateway.cli.common import EXITS, Exit, JsonOption, PolicyOption, optional_project, print_json
-from gateway.cli.suite_reports.outline import Block, Heading, Line, Miss, Table, usd
-from gateway.cli.suite_reports.text import print_blocks
-from gateway.settings import upstream_key
-from gateway.upstream import open_upstreams
-from policies.errors import ConfigError
-from policies.schema.policy import Policy
+from understudy.evaluation.judges.calibrating import run_calibration
+from understudy.evaluation.judges.calibration import Calibration, Graded, ModelCalibration
+from understudy.evaluation.judges.examples import load_examples
+from understudy.evaluation.judges.judge import load_judge
+from understudy.evaluation.judges.trust import read_entries, record_path, save_calibration
+from understudy.evaluation.statistics.verdict import Verdict, combine
+from understudy.evaluation.suites.results import excerpt
+from understudy.gateway.cli.common import (
+    EXITS,
+    Exit,
+    JsonOption,
+    PolicyOption,
+    optional_project,
+    print_json,
+)
+from understudy.gateway.cli.suite_reports.outline import Block, Heading, Line, Miss, Table, usd
+from understudy.gateway.cli.suite_reports.text import print_blocks
+from understudy.gateway.settings import upstream_key
+from understudy.gateway.upstream import open_upstreams
+from understudy.policies.errors import ConfigError
+from understudy.policies.schema.policy import Policy
 
 _SHOWN_CHARACTERS = 400
 

@@ -2,13 +2,20 @@
 
 from typing import TYPE_CHECKING
 
-from gateway.cli.common import Exit, JsonOption, PolicyOption, open_store, print_json, printable
-from policies.errors import ConfigError
+from understudy.gateway.cli.common import (
+    Exit,
+    JsonOption,
+    PolicyOption,
+    open_store,
+    print_json,
+    printable,
+)
+from understudy.policies.errors import ConfigError
 
 if TYPE_CHECKING:
-    from evaluation.ledger.reconciling import Plan
-    from evaluation.lookup import Finding
-    from gateway.settings import Project
+    from understudy.evaluation.ledger.reconciling import Plan
+    from understudy.evaluation.lookup import Finding
+    from understudy.gateway.settings import Project
 
 
 def check(
@@ -27,9 +34,9 @@ def check(
     online
         Look its models up: ids, parameters, strict schemas and prices.
     """
-    from evaluation.gate.files import gate_file_problems
-    from evaluation.lookup import same_lab_fallbacks
-    from gateway.settings import load_project
+    from understudy.evaluation.gate.files import gate_file_problems
+    from understudy.evaluation.lookup import same_lab_fallbacks
+    from understudy.gateway.settings import load_project
 
     project = load_project(policy)
     findings = [*same_lab_fallbacks(project.policy), *(_look_up(project) if online else ())]
@@ -52,9 +59,9 @@ def check(
 def _look_up(project: "Project") -> "list[Finding]":
     import anyio
 
-    from evaluation.lookup import look_up
-    from evaluation.models import CatalogError
-    from gateway.upstream import open_upstreams
+    from understudy.evaluation.lookup import look_up
+    from understudy.evaluation.models import CatalogError
+    from understudy.gateway.upstream import open_upstreams
 
     async def run() -> "list[Finding]":
         async with open_upstreams(project.policy) as upstreams:
@@ -67,7 +74,7 @@ def _look_up(project: "Project") -> "list[Finding]":
 
 
 def _plan(project: "Project") -> "Plan":
-    from evaluation.ledger.reconciling import plan
+    from understudy.evaluation.ledger.reconciling import plan
 
     with open_store(project) as store:
         return plan(store, project.policy)

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
-from policies.errors import ConfigError
+from understudy.policies.errors import ConfigError
 
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from evaluation.store.database import Store
-    from gateway.settings import Project
+    from understudy.evaluation.store.database import Store
+    from understudy.gateway.settings import Project
 
 
 class Exit(IntEnum):
@@ -64,7 +64,7 @@ def print_json(value: Any, *, indent: int | None = 2) -> None:
 
 def optional_project(given: Path | None) -> "Project | None":
     """A policy that was named must exist. The default one need not."""
-    from gateway.settings import load_project, policy_path
+    from understudy.gateway.settings import load_project, policy_path
 
     path = policy_path(given)
     is_named = given is not None or path != Path("understudy.yaml")
@@ -73,8 +73,8 @@ def optional_project(given: Path | None) -> "Project | None":
 
 @contextmanager
 def open_store(project: "Project") -> Iterator["Store"]:
-    from evaluation.store.database import Store, StoreError, store_problem
-    from gateway.telemetry.logs import configure_logs
+    from understudy.evaluation.store.database import Store, StoreError, store_problem
+    from understudy.gateway.telemetry.logs import configure_logs
 
     configure_logs()
     store = Store(project.store_url)

@@ -4,7 +4,7 @@ import signal
 import sys
 from contextlib import suppress
 
-from gateway.cli.common import Exit, terminal
+from understudy.gateway.cli.common import Exit, terminal
 
 
 def demo(*, stay: bool = False) -> Exit:
@@ -15,8 +15,8 @@ def demo(*, stay: bool = False) -> Exit:
     stay
         Then leave the console open, with traffic flowing.
     """
-    from gateway.demo.stage import DemoFailed, open_stage
-    from gateway.demo.story import Story
+    from understudy.gateway.demo.stage import DemoFailed, open_stage
+    from understudy.gateway.demo.story import Story
 
     # So that the gateway which it started is stopped too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

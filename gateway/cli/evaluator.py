@@ -1,7 +1,7 @@
 """`understudy evaluator`."""
 
-from gateway.cli.common import PolicyOption
-from gateway.cli.running import run_until_stopped, shared_metrics
+from understudy.gateway.cli.common import PolicyOption
+from understudy.gateway.cli.running import run_until_stopped, shared_metrics
 
 
 def evaluator(
@@ -17,11 +17,11 @@ def evaluator(
         Serve /metrics here.
     """
     with shared_metrics():
-        from evaluation.store.database import Store
-        from gateway.processes.http import listen
-        from gateway.processes.lone_evaluator import run_alone
-        from gateway.readiness import check_environment
-        from gateway.settings import load_project
+        from understudy.evaluation.store.database import Store
+        from understudy.gateway.processes.http import listen
+        from understudy.gateway.processes.lone_evaluator import run_alone
+        from understudy.gateway.readiness import check_environment
+        from understudy.gateway.settings import load_project
 
         project = load_project(policy)
         check_environment(project.policy)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 from cyclopts.validators import Number
 
-from gateway.cli.common import (
+from understudy.gateway.cli.common import (
     EXITS,
     Exit,
     JsonOption,
@@ -18,10 +18,10 @@ from gateway.cli.common import (
     printable,
     terminal,
 )
-from policies.errors import ConfigError
+from understudy.policies.errors import ConfigError
 
 if TYPE_CHECKING:
-    from evaluation.gate.report import Report
+    from understudy.evaluation.gate.report import Report
 
 RouteArgument = Annotated[str, Parameter(help="The route's name.")]
 CandidateArgument = Annotated[str, Parameter(help="A variant's name, or a model id.")]
@@ -46,8 +46,8 @@ def gate(
     ] = 5,
     policy: PolicyOption = None,
 ) -> Exit:
-    from evaluation.gate.assessing import assess
-    from gateway.settings import load_project
+    from understudy.evaluation.gate.assessing import assess
+    from understudy.gateway.settings import load_project
 
     if json and markdown:
         raise ConfigError("--json and --markdown cannot stand together. Remove one of the two.")
@@ -75,7 +75,7 @@ def exit_for(report: "Report") -> Exit:
 def _awaited(look: Callable[[], "Report"], timeout_s: float | None) -> "Report":
     """Also returns when no verdict can come: the trial has stopped, nothing is scoring it, or all
     that is missing is a suite's run or a judge's calibration."""
-    from evaluation.gate.wording import progress_lines
+    from understudy.evaluation.gate.wording import progress_lines
 
     deadline = time.monotonic() + (float("inf") if timeout_s is None else timeout_s)
     shown_pairs, shown_notes = None, set[str]()
@@ -97,11 +97,11 @@ def _print(report: "Report", json: bool, markdown: bool) -> None:
     if json:
         print_json(report)
     elif markdown:
-        from gateway.cli.gate_markdown import as_markdown
+        from understudy.gateway.cli.gate_markdown import as_markdown
 
         print(as_markdown(report))
     else:
-        from gateway.cli.gate_terminal import print_report
+        from understudy.gateway.cli.gate_terminal import print_report
 
         print_report(terminal(), report)
     if report.stop and (json or markdown):

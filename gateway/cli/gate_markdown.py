@@ -2,10 +2,10 @@
 
 import html
 
-from evaluation.gate import wording
-from evaluation.gate.report import Report
-from gateway.cli import markdown
-from gateway.cli.common import printable
+from understudy.evaluation.gate import wording
+from understudy.evaluation.gate.report import Report
+from understudy.gateway.cli import markdown
+from understudy.gateway.cli.common import printable
 
 _MOST_CHARACTERS = 600
 

@@ -5,9 +5,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from evaluation.gate import wording
-from evaluation.gate.report import Report
-from gateway.cli.common import STYLES, printable
+from understudy.evaluation.gate import wording
+from understudy.evaluation.gate.report import Report
+from understudy.gateway.cli.common import STYLES, printable
 
 _MOST_CHARACTERS = 300
 

@@ -2,8 +2,8 @@
 
 from importlib.resources import files
 
-from gateway.cli.common import PolicyOption
-from policies.errors import ConfigError
+from understudy.gateway.cli.common import PolicyOption
+from understudy.policies.errors import ConfigError
 
 
 def init(*, policy: PolicyOption = None, simulated: bool = False) -> None:
@@ -14,10 +14,12 @@ def init(*, policy: PolicyOption = None, simulated: bool = False) -> None:
     simulated
         Point it at `understudy simulate`, with a candidate in shadow, to try it with no key.
     """
-    from gateway.settings import policy_path
+    from understudy.gateway.settings import policy_path
 
     path = policy_path(policy)
-    text = files("policies").joinpath("examples/starter.yaml").read_text(encoding="utf-8")
+    text = (
+        files("understudy.policies").joinpath("examples/starter.yaml").read_text(encoding="utf-8")
+    )
     if simulated:
         text = text.replace("https://openrouter.ai", "http://127.0.0.1:8081")
         text = text.replace("# shadow:", "shadow:")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 from cyclopts.validators import Number
 
-from gateway.cli.common import (
+from understudy.gateway.cli.common import (
     Exit,
     JsonOption,
     PolicyOption,
@@ -18,10 +18,10 @@ from gateway.cli.common import (
     printable,
     terminal,
 )
-from gateway.cli.gate import CandidateArgument, RouteArgument, exit_for
+from understudy.gateway.cli.gate import CandidateArgument, RouteArgument, exit_for
 
 if TYPE_CHECKING:
-    from policies.ledger.changes import Change
+    from understudy.policies.ledger.changes import Change
 
 ReasonOption = Annotated[str, Parameter(help="Why, for the record.", show_default=False)]
 
@@ -40,10 +40,10 @@ def promote(
     json: JsonOption = False,
     policy: PolicyOption = None,
 ) -> Exit:
-    from evaluation.gate import promoting
-    from gateway.cli.gate_terminal import print_report
-    from gateway.settings import load_project
-    from policies.ledger.commands import Terms
+    from understudy.evaluation.gate import promoting
+    from understudy.gateway.cli.gate_terminal import print_report
+    from understudy.gateway.settings import load_project
+    from understudy.policies.ledger.commands import Terms
 
     terms = Terms(hold, accept, force, reason)
     project = load_project(policy)
@@ -75,8 +75,8 @@ def rollback(
     json: JsonOption = False,
     policy: PolicyOption = None,
 ) -> None:
-    from evaluation.ledger.rollback import rollback as roll_back
-    from gateway.settings import load_project
+    from understudy.evaluation.ledger.rollback import rollback as roll_back
+    from understudy.gateway.settings import load_project
 
     project = load_project(policy)
     project.route(route)
@@ -103,8 +103,8 @@ def history(
     json: JsonOption = False,
     policy: PolicyOption = None,
 ) -> None:
-    from evaluation.ledger import reading
-    from gateway.settings import load_project
+    from understudy.evaluation.ledger import reading
+    from understudy.gateway.settings import load_project
 
     project = load_project(policy)
     with open_store(project) as store:
@@ -121,7 +121,7 @@ def history(
 
 
 def _print_changes(changes: list["Change"]) -> None:
-    from evaluation.gate.wording import change_lines
+    from understudy.evaluation.gate.wording import change_lines
 
     for change in changes:
         print("\n    ".join(" ".join(printable(line).split("\n")) for line in change_lines(change)))

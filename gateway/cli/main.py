@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
-from gateway.cli.common import Exit, printable
-from policies.errors import ConfigError
+from understudy.gateway.cli.common import Exit, printable
+from understudy.policies.errors import ConfigError
 
 COMMANDS = {
     "demo": ("demo", "Run the whole story against simulated models, with no key."),
@@ -47,7 +47,12 @@ def build_app() -> App:
     )
     for position, (name, (module, summary)) in enumerate(COMMANDS.items()):
         function = "run_suite" if name == "eval" else name
-        app.command(f"gateway.cli.{module}:{function}", name=name, help=summary, sort_key=position)
+        app.command(
+            f"understudy.gateway.cli.{module}:{function}",
+            name=name,
+            help=summary,
+            sort_key=position,
+        )
     return app
 
 

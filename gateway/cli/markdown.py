@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from gateway.cli.common import printable
+from understudy.gateway.cli.common import printable
 
 # Our own messages put commands in backticks, and nothing inside a code span is markup.
 _CODE = r"(?<![`\\])`[\w .:/-]+`(?!`)"

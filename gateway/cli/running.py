@@ -7,7 +7,7 @@ from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from policies.errors import ConfigError
+from understudy.policies.errors import ConfigError
 
 
 @contextmanager
@@ -19,7 +19,7 @@ def shared_metrics() -> Iterator[None]:
 
 
 def run_until_stopped(main: Callable[[], Coroutine[Any, Any, None]]) -> None:
-    from gateway.processes.loop import run_loop
+    from understudy.gateway.processes.loop import run_loop
 
     # Each open request needs two or three descriptors, and the usual soft limit is 1,024.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

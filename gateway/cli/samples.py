@@ -11,16 +11,16 @@ import msgspec
 from cyclopts import App, Parameter, validators
 from rich.table import Table
 
-from evaluation.samples import erasing
-from evaluation.samples.reading import (
+from understudy.evaluation.samples import erasing
+from understudy.evaluation.samples.reading import (
     Sample,
     find_sample,
     iter_exchanges,
     iter_samples,
     sample_totals,
 )
-from evaluation.store.database import Store
-from gateway.cli.common import (
+from understudy.evaluation.store.database import Store
+from understudy.gateway.cli.common import (
     JsonOption,
     PolicyOption,
     open_store,
@@ -28,10 +28,10 @@ from gateway.cli.common import (
     printable,
     terminal,
 )
-from gateway.settings import Project, load_project
-from policies.errors import ConfigError
-from policies.formats import FORMATS
-from policies.outcome import Outcome
+from understudy.gateway.settings import Project, load_project
+from understudy.policies.errors import ConfigError
+from understudy.policies.formats import FORMATS
+from understudy.policies.outcome import Outcome
 
 samples = App(name="samples", help="List, show, export or purge samples.")
 
@@ -119,7 +119,7 @@ def export(
     with open_store(project) as store:
         _check_route(project, store, route)
         if as_cases:
-            from evaluation.suites.sample_cases import case_from_sample
+            from understudy.evaluation.suites.sample_cases import case_from_sample
 
             for each in iter_exchanges(store, route, time.time(), outcome=outcome, user=user):
                 print_json(case_from_sample(*each), indent=None)

@@ -6,8 +6,8 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from gateway.cli.common import PolicyOption
-from gateway.cli.running import run_until_stopped, shared_metrics
+from understudy.gateway.cli.common import PolicyOption
+from understudy.gateway.cli.running import run_until_stopped, shared_metrics
 
 
 def serve(
@@ -38,11 +38,11 @@ def serve(
         How long open requests may go on after SIGTERM.
     """
     with shared_metrics():
-        from evaluation.store.database import Store
-        from gateway.processes.http import listen, url_of
-        from gateway.processes.supervisor import ServeOptions, Supervisor
-        from gateway.readiness import check_environment
-        from gateway.settings import load_project
+        from understudy.evaluation.store.database import Store
+        from understudy.gateway.processes.http import listen, url_of
+        from understudy.gateway.processes.supervisor import ServeOptions, Supervisor
+        from understudy.gateway.readiness import check_environment
+        from understudy.gateway.settings import load_project
 
         project = load_project(policy)
         check_environment(project.policy)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from policies.errors import ConfigError
+from understudy.policies.errors import ConfigError
 
 
 def simulate(scenario: Path | None = None, *, host: str = "127.0.0.1", port: int = 8081) -> None:
@@ -22,9 +22,9 @@ def simulate(scenario: Path | None = None, *, host: str = "127.0.0.1", port: int
 
     import uvloop
 
-    from gateway.simulator import Scenario, Simulator
-    from gateway.simulator.server import base_url_of, listen, serve
-    from policies.documents import load_document
+    from understudy.gateway.simulator import Scenario, Simulator
+    from understudy.gateway.simulator.server import base_url_of, listen, serve
+    from understudy.policies.documents import load_document
 
     simulator = Simulator(load_document(scenario, Scenario) if scenario else None, keep_calls=0)
     try:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from gateway.cli.common import JsonOption, PolicyOption, open_store, print_json, terminal
+from understudy.gateway.cli.common import JsonOption, PolicyOption, open_store, print_json, terminal
 
 
 def status(
@@ -18,10 +18,10 @@ def status(
     policy: PolicyOption = None,
     json: JsonOption = False,
 ) -> None:
-    from evaluation.status.reading import read_status
-    from evaluation.traffic.rollups import Period
-    from gateway.cli.status_text import print_status
-    from gateway.settings import load_project
+    from understudy.evaluation.status.reading import read_status
+    from understudy.evaluation.traffic.rollups import Period
+    from understudy.gateway.cli.status_text import print_status
+    from understudy.gateway.settings import load_project
 
     project = load_project(policy)
     if route is not None:

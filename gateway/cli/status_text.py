@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 from rich.console import Console
 
-from evaluation.status import wording
-from evaluation.status.report import RouteStatus, Status
-from gateway.cli.common import printable
-from gateway.cli.gate_terminal import text_table
+from understudy.evaluation.status import wording
+from understudy.evaluation.status.report import RouteStatus, Status
+from understudy.gateway.cli.common import printable
+from understudy.gateway.cli.gate_terminal import text_table
 
 
 def print_status(console: Console, status: Status) -> None:

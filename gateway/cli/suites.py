@@ -13,18 +13,18 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeRemainingColumn
 from rich.progress import Progress as ProgressBar
 
-from evaluation.scorers.judged import Judged
-from evaluation.statistics.verdict import Verdict
-from evaluation.suites.baseline import Baseline, as_baseline, load_baseline
-from evaluation.suites.baseline import save_baseline as write_baseline
-from evaluation.suites.checks import unfit_for_baseline
-from evaluation.suites.files import write_whole
-from evaluation.suites.planning import Choices, plan_run
-from evaluation.suites.preflight import checked_requests
-from evaluation.suites.report import Report, Source
-from evaluation.suites.runner import Plan, Progress, Run, report_on, run
-from evaluation.suites.tape import check_replaceable, write_recording
-from gateway.cli.common import (
+from understudy.evaluation.scorers.judged import Judged
+from understudy.evaluation.statistics.verdict import Verdict
+from understudy.evaluation.suites.baseline import Baseline, as_baseline, load_baseline
+from understudy.evaluation.suites.baseline import save_baseline as write_baseline
+from understudy.evaluation.suites.checks import unfit_for_baseline
+from understudy.evaluation.suites.files import write_whole
+from understudy.evaluation.suites.planning import Choices, plan_run
+from understudy.evaluation.suites.preflight import checked_requests
+from understudy.evaluation.suites.report import Report, Source
+from understudy.evaluation.suites.runner import Plan, Progress, Run, report_on, run
+from understudy.evaluation.suites.tape import check_replaceable, write_recording
+from understudy.gateway.cli.common import (
     EXITS,
     Exit,
     JsonOption,
@@ -34,13 +34,13 @@ from gateway.cli.common import (
     print_json,
     printable,
 )
-from gateway.cli.suite_reports.junit import as_junit
-from gateway.cli.suite_reports.markdown import as_markdown
-from gateway.cli.suite_reports.outline import usd
-from gateway.cli.suite_reports.text import print_report
-from gateway.settings import Project, policy_path, upstream_key
-from policies.errors import ConfigError
-from policies.schema.policy import Policy
+from understudy.gateway.cli.suite_reports.junit import as_junit
+from understudy.gateway.cli.suite_reports.markdown import as_markdown
+from understudy.gateway.cli.suite_reports.outline import usd
+from understudy.gateway.cli.suite_reports.text import print_report
+from understudy.gateway.settings import Project, policy_path, upstream_key
+from understudy.policies.errors import ConfigError
+from understudy.policies.schema.policy import Policy
 
 
 def run_suite(
@@ -174,7 +174,7 @@ def _run(plan: Plan, policy: Policy) -> Run:
         if not plan.live_variants:
             return await run(plan, None, progress)
         # A replay has no use for the HTTP client, which is slow to import.
-        from gateway.upstream import open_upstreams
+        from understudy.gateway.upstream import open_upstreams
 
         async with open_upstreams(policy) as upstreams:
             return await run(plan, upstreams, progress)
@@ -222,7 +222,7 @@ def _saved_baseline(plan: Plan, report: Report) -> Baseline | None:
 
 def _store(project: Project, plan: Plan, report: Report) -> None:
     """CI often cannot reach the store, which changes no score."""
-    from evaluation.suites.saved_runs import save_run
+    from understudy.evaluation.suites.saved_runs import save_run
 
     try:
         with open_store(project) as store:

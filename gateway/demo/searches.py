@@ -5,8 +5,8 @@ from itertools import count
 from random import Random
 from typing import NamedTuple
 
-from gateway.simulator import Scenario
-from policies.jsonio import JsonObject
+from understudy.gateway.simulator import Scenario
+from understudy.policies.jsonio import JsonObject
 
 PRIMARY, FALLBACK = "sim-north/trusted", "sim-south/backup"
 CHEAP, FICKLE, GOOD = "sim-east/cheap", "sim-west/fickle", "sim-west/good"

@@ -17,14 +17,14 @@ from typing import Any, NamedTuple
 
 import httpx
 
-from gateway.demo import searches
-from gateway.demo.searches import Search
-from gateway.simulator import RunningSimulator, running
+from understudy.gateway.demo import searches
+from understudy.gateway.demo.searches import Search
+from understudy.gateway.simulator import RunningSimulator, running
 
 ROUTE = "books"
 HEDGE_AFTER_MS = 300
 
-_UNDERSTUDY = (sys.executable, "-P", "-m", "gateway")
+_UNDERSTUDY = (sys.executable, "-P", "-m", "understudy.gateway")
 _SETTINGS = {
     "primary": searches.PRIMARY,
     "fallback": [searches.FALLBACK],

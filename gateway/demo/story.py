@@ -7,11 +7,11 @@ from typing import Any
 
 from rich.console import Console
 
-from evaluation.ledger.reading import history
-from evaluation.store.database import Store
-from gateway.demo.searches import CHEAP, FICKLE, GOOD, MODELS, NO_BOOKS, PRIMARY
-from gateway.demo.stage import HEDGE_AFTER_MS, ROUTE, DemoFailed, Found, Stage
-from policies.ledger.changes import Change, Kind
+from understudy.evaluation.ledger.reading import history
+from understudy.evaluation.store.database import Store
+from understudy.gateway.demo.searches import CHEAP, FICKLE, GOOD, MODELS, NO_BOOKS, PRIMARY
+from understudy.gateway.demo.stage import HEDGE_AFTER_MS, ROUTE, DemoFailed, Found, Stage
+from understudy.policies.ledger.changes import Change, Kind
 
 _STALL_MS = 5000
 _MOST_SEARCHES = 3000

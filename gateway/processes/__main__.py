@@ -1,4 +1,4 @@
-"""Runs one of `serve`'s children: `python -m gateway.processes NAME DESCRIPTOR...`."""
+"""Runs one of `serve`'s children: `python -m understudy.gateway.processes NAME DESCRIPTOR...`."""
 
 import os
 import sys
@@ -15,10 +15,10 @@ def _run(name: str) -> None:
 
     import structlog
 
-    from gateway.processes.loop import run_loop
+    from understudy.gateway.processes.loop import run_loop
 
     try:
-        main = import_module(f"gateway.processes.{name}").main
+        main = import_module(f"understudy.gateway.processes.{name}").main
         del sys.modules["rich"]
         run_loop(main)
     except Exception:

@@ -8,7 +8,7 @@ from typing import Self
 
 import msgspec
 
-from evaluation.records import Feedback, RequestRecord
+from understudy.evaluation.records import Feedback, RequestRecord
 
 
 class Batch(msgspec.Struct):

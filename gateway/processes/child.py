@@ -11,8 +11,8 @@ import anyio
 import structlog
 from prometheus_client.multiprocess import mark_process_dead
 
-from gateway.processes.channel import Channel
-from gateway.telemetry import metrics
+from understudy.gateway.processes.channel import Channel
+from understudy.gateway.telemetry import metrics
 
 log = structlog.get_logger()
 
@@ -27,7 +27,7 @@ class Child:
         converse: Callable[[Channel], Awaitable[None]],
         sockets: Sequence[socket.socket] = (),
     ) -> None:
-        """Runs `gateway.processes.NAME`. `converse` returns when that process is of no more use."""
+        """Runs the `main` of module `name`. `converse` returns when it is of no more use."""
         self._name = name
         self._converse = converse
         self._sockets = sockets
@@ -66,9 +66,9 @@ class Child:
         ours, theirs = socket.socketpair()
         with theirs:
             descriptors = [each.fileno() for each in (theirs, *self._sockets)]
-            # -P keeps an application's own `gateway` folder from standing in for ours.
+            # -P keeps the working folder's modules from standing in for ours.
             process = self._process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-m", "gateway.processes", self._name),
+                *(sys.executable, "-P", "-m", "understudy.gateway.processes", self._name),
                 *map(str, descriptors),
                 stdin=asyncio.subprocess.DEVNULL,
                 pass_fds=descriptors,

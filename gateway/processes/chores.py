@@ -5,9 +5,9 @@ from collections.abc import Callable
 import anyio
 import structlog
 
-from evaluation.store.database import StoreError, store_problem
-from gateway.telemetry import metrics
-from policies.errors import ConfigError
+from understudy.evaluation.store.database import StoreError, store_problem
+from understudy.gateway.telemetry import metrics
+from understudy.policies.errors import ConfigError
 
 log = structlog.get_logger()
 

@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from evaluation.samples.expiry import run_expiry
-from evaluation.store.database import Store
-from evaluation.watch.loop import run_watch
-from gateway.processes.channel import Channel
-from gateway.serving.snapshot import Snapshot
-from gateway.telemetry import metrics
-from gateway.telemetry.webhook import open_webhook
-from gateway.upstream import open_upstreams
-from policies.outcome import COMPLETED, Role
-from policies.schema.policy import Policy
+from understudy.evaluation.samples.expiry import run_expiry
+from understudy.evaluation.store.database import Store
+from understudy.evaluation.watch.loop import run_watch
+from understudy.gateway.processes.channel import Channel
+from understudy.gateway.serving.snapshot import Snapshot
+from understudy.gateway.telemetry import metrics
+from understudy.gateway.telemetry.webhook import open_webhook
+from understudy.gateway.upstream import open_upstreams
+from understudy.policies.outcome import COMPLETED, Role
+from understudy.policies.schema.policy import Policy
 
 if TYPE_CHECKING:
-    from evaluation.shadow.route_loop import PairScored
+    from understudy.evaluation.shadow.route_loop import PairScored
 
 _POLL_S = 0.25
 
@@ -44,8 +44,8 @@ async def evaluate(store: Store, current_policy: Callable[[], Policy]) -> None:
         while not any(route.shadow for route in current_policy().routes.values()):
             await anyio.sleep(_POLL_S)
         # Not before: they load NumPy, the schema validator and the sanitizer's tables.
-        from evaluation.gate.settling import is_settled
-        from evaluation.shadow.evaluator import run_shadow
+        from understudy.evaluation.gate.settling import is_settled
+        from understudy.evaluation.shadow.evaluator import run_shadow
 
         await run_shadow(store, upstreams, policy_for_replays, _count, is_settled=is_settled)
 

@@ -5,16 +5,16 @@ import time
 
 import structlog
 
-from evaluation.ledger.reading import read_standings
-from evaluation.ledger.reconciling import reconcile
-from evaluation.store.database import Store
-from gateway.processes.policy_file import PolicyFile
-from gateway.settings import Project
-from gateway.telemetry import metrics
-from policies.errors import ConfigError
-from policies.ledger.standing import Standing
-from policies.lineup import Lineup
-from policies.schema.policy import Policy
+from understudy.evaluation.ledger.reading import read_standings
+from understudy.evaluation.ledger.reconciling import reconcile
+from understudy.evaluation.store.database import Store
+from understudy.gateway.processes.policy_file import PolicyFile
+from understudy.gateway.settings import Project
+from understudy.gateway.telemetry import metrics
+from understudy.policies.errors import ConfigError
+from understudy.policies.ledger.standing import Standing
+from understudy.policies.lineup import Lineup
+from understudy.policies.schema.policy import Policy
 
 log = structlog.get_logger()
 

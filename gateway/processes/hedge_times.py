@@ -3,13 +3,13 @@
 import threading
 from collections import defaultdict
 
-from evaluation.records import RequestRecord
-from evaluation.store.database import Store
-from evaluation.store.hedge_timings import TimingKey, load_timings, save_timings
-from policies.failure import Cause
-from policies.hedge import HedgeTimes, Timings
-from policies.outcome import Outcome
-from policies.schema.policy import Policy
+from understudy.evaluation.records import RequestRecord
+from understudy.evaluation.store.database import Store
+from understudy.evaluation.store.hedge_timings import TimingKey, load_timings, save_timings
+from understudy.policies.failure import Cause
+from understudy.policies.hedge import HedgeTimes, Timings
+from understudy.policies.outcome import Outcome
+from understudy.policies.schema.policy import Policy
 
 
 class HedgeLearner:

@@ -7,7 +7,7 @@ from typing import Any
 
 import uvicorn
 
-from policies.errors import ConfigError
+from understudy.policies.errors import ConfigError
 
 _BACKLOG = 4096
 

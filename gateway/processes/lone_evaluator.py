@@ -5,14 +5,14 @@ import socket
 
 import anyio
 
-from evaluation.store.database import Store
-from gateway.admin.app import admin_app
-from gateway.admin.gauges import StoreGauges
-from gateway.processes.chores import Chore
-from gateway.processes.evaluator import evaluate
-from gateway.processes.follower import POLL_EVERY_S, Follower
-from gateway.processes.http import Server
-from gateway.settings import Project
+from understudy.evaluation.store.database import Store
+from understudy.gateway.admin.app import admin_app
+from understudy.gateway.admin.gauges import StoreGauges
+from understudy.gateway.processes.chores import Chore
+from understudy.gateway.processes.evaluator import evaluate
+from understudy.gateway.processes.follower import POLL_EVERY_S, Follower
+from understudy.gateway.processes.http import Server
+from understudy.gateway.settings import Project
 
 
 async def run_alone(project: Project, store: Store, admin_listener: socket.socket | None) -> None:

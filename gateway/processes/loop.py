@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 
 import anyio
 
-from gateway.telemetry.logs import configure_logs
+from understudy.gateway.telemetry.logs import configure_logs
 
 
 def run_loop(main: Callable[[], Awaitable[None]]) -> None:

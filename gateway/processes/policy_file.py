@@ -2,9 +2,9 @@
 
 from contextlib import suppress
 
-from gateway.readiness import check_environment
-from gateway.settings import Project, load_project
-from policies.errors import ConfigError
+from understudy.gateway.readiness import check_environment
+from understudy.gateway.settings import Project, load_project
+from understudy.policies.errors import ConfigError
 
 # A refused policy may be waiting for a file that we do not know to watch.
 _POLLS_BETWEEN_SECOND_LOOKS = 8

@@ -6,18 +6,22 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from evaluation.records import Feedback, RequestRecord
-from evaluation.samples.keeping import keep
-from evaluation.samples.sample import CleanSample
-from evaluation.store.database import Store
-from evaluation.traffic.recording import record_feedback, record_flag_shares, record_requests
-from gateway.processes.channel import Batch
-from gateway.processes.hedge_times import HedgeLearner
-from gateway.processes.sample_line import Cleaned, SampleLine
-from gateway.telemetry import metrics
-from gateway.telemetry.backlog import Backlog
-from gateway.telemetry.events import Events
-from policies.schema.policy import Policy
+from understudy.evaluation.records import Feedback, RequestRecord
+from understudy.evaluation.samples.keeping import keep
+from understudy.evaluation.samples.sample import CleanSample
+from understudy.evaluation.store.database import Store
+from understudy.evaluation.traffic.recording import (
+    record_feedback,
+    record_flag_shares,
+    record_requests,
+)
+from understudy.gateway.processes.channel import Batch
+from understudy.gateway.processes.hedge_times import HedgeLearner
+from understudy.gateway.processes.sample_line import Cleaned, SampleLine
+from understudy.gateway.telemetry import metrics
+from understudy.gateway.telemetry.backlog import Backlog
+from understudy.gateway.telemetry.events import Events
+from understudy.policies.schema.policy import Policy
 
 
 class Recorder:

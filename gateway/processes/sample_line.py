@@ -8,12 +8,12 @@ from typing import Any
 
 import anyio
 
-from evaluation.records import RequestRecord
-from evaluation.samples.sample import CleanSample, Skipped, SkipReason
-from gateway.processes.channel import Channel
-from gateway.processes.child import Child
-from policies.schema.policy import Policy
-from policies.schema.sampling import SampleSettings
+from understudy.evaluation.records import RequestRecord
+from understudy.evaluation.samples.sample import CleanSample, Skipped, SkipReason
+from understudy.gateway.processes.channel import Channel
+from understudy.gateway.processes.child import Child
+from understudy.policies.schema.policy import Policy
+from understudy.policies.schema.sampling import SampleSettings
 
 Cleaned = CleanSample | Skipped
 

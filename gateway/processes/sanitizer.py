@@ -6,10 +6,10 @@ from functools import lru_cache
 
 import structlog
 
-from evaluation.samples.cleaning import clean
-from evaluation.sanitizer import Sanitizer
-from gateway.processes.channel import Channel
-from policies.errors import ConfigError
+from understudy.evaluation.samples.cleaning import clean
+from understudy.evaluation.sanitizer import Sanitizer
+from understudy.gateway.processes.channel import Channel
+from understudy.policies.errors import ConfigError
 
 log = structlog.get_logger()
 

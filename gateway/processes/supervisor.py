@@ -12,18 +12,18 @@ import msgspec
 import structlog
 from anyio.abc import TaskGroup
 
-from evaluation.store.database import Store
-from gateway.admin.app import admin_app
-from gateway.admin.console.handlers import Console
-from gateway.admin.gauges import StoreGauges
-from gateway.processes.channel import Batch, Channel
-from gateway.processes.child import Child
-from gateway.processes.chores import Chore
-from gateway.processes.follower import POLL_EVERY_S, Follower
-from gateway.processes.http import Server
-from gateway.processes.recorder import Recorder
-from gateway.serving.snapshot import Snapshot
-from gateway.settings import Project
+from understudy.evaluation.store.database import Store
+from understudy.gateway.admin.app import admin_app
+from understudy.gateway.admin.console.handlers import Console
+from understudy.gateway.admin.gauges import StoreGauges
+from understudy.gateway.processes.channel import Batch, Channel
+from understudy.gateway.processes.child import Child
+from understudy.gateway.processes.chores import Chore
+from understudy.gateway.processes.follower import POLL_EVERY_S, Follower
+from understudy.gateway.processes.http import Server
+from understudy.gateway.processes.recorder import Recorder
+from understudy.gateway.serving.snapshot import Snapshot
+from understudy.gateway.settings import Project
 
 log = structlog.get_logger()
 

@@ -9,13 +9,13 @@ import anyio
 import msgspec
 import structlog
 
-from evaluation.records import Feedback, RequestRecord
-from gateway.processes.channel import Batch, Channel, inherited_socket
-from gateway.processes.http import Server
-from gateway.serving.app import serving_app
-from gateway.serving.state import Serving
-from gateway.telemetry import metrics
-from gateway.upstream import open_upstreams
+from understudy.evaluation.records import Feedback, RequestRecord
+from understudy.gateway.processes.channel import Batch, Channel, inherited_socket
+from understudy.gateway.processes.http import Server
+from understudy.gateway.serving.app import serving_app
+from understudy.gateway.serving.state import Serving
+from understudy.gateway.telemetry import metrics
+from understudy.gateway.upstream import open_upstreams
 
 log = structlog.get_logger()
 

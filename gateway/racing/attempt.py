@@ -3,13 +3,13 @@ sees the start of an answer that another model has to finish."""
 
 from collections.abc import Callable
 
-from gateway.racing.route import LiveRoute
-from gateway.upstream import Exchange
-from policies.classifier import PartialCheck, classify
-from policies.failure import Cause, Failure
-from policies.outcome import COMPLETED, Answer, Outcome, Role
-from policies.retry import Retry
-from policies.variant import Variant
+from understudy.gateway.racing.route import LiveRoute
+from understudy.gateway.upstream import Exchange
+from understudy.policies.classifier import PartialCheck, classify
+from understudy.policies.failure import Cause, Failure
+from understudy.policies.outcome import COMPLETED, Answer, Outcome, Role
+from understudy.policies.retry import Retry
+from understudy.policies.variant import Variant
 
 
 class Attempt:

@@ -10,15 +10,15 @@ from contextlib import nullcontext
 
 import anyio
 
-from gateway.racing.attempt import Attempt
-from gateway.racing.jobs import Jobs
-from gateway.racing.route import LiveRoute
-from gateway.upstream import Exchange
-from policies.failure import Cause, Failure, timed_out
-from policies.hedge import PATIENCE
-from policies.outcome import COMPLETED, Outcome, Role
-from policies.retry import Retry, backoff_ms, decide_retry
-from policies.variant import Variant
+from understudy.gateway.racing.attempt import Attempt
+from understudy.gateway.racing.jobs import Jobs
+from understudy.gateway.racing.route import LiveRoute
+from understudy.gateway.upstream import Exchange
+from understudy.policies.failure import Cause, Failure, timed_out
+from understudy.policies.hedge import PATIENCE
+from understudy.policies.outcome import COMPLETED, Outcome, Role
+from understudy.policies.retry import Retry, backoff_ms, decide_retry
+from understudy.policies.variant import Variant
 
 # Opens nothing yet. Also says whether that variant is asked for JSON.
 Prepare = Callable[[Variant], tuple[Exchange, bool]]

@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Callable
 
 import anyio
 
-from gateway.racing.attempt import Attempt
-from gateway.racing.jobs import Jobs
-from policies.failure import timed_out
-from policies.schema.route import Route
+from understudy.gateway.racing.attempt import Attempt
+from understudy.gateway.racing.jobs import Jobs
+from understudy.policies.failure import timed_out
+from understudy.policies.schema.route import Route
 
 
 async def relay(

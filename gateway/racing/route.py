@@ -2,12 +2,12 @@
 
 from random import Random
 
-from policies.assignment import Blocks
-from policies.breaker import Breaker
-from policies.hedge import UNLEARNED_MS, HedgeTimes, WasteBudget
-from policies.lineup import Lineup
-from policies.schema.route import Route
-from policies.variant import Variant
+from understudy.policies.assignment import Blocks
+from understudy.policies.breaker import Breaker
+from understudy.policies.hedge import UNLEARNED_MS, HedgeTimes, WasteBudget
+from understudy.policies.lineup import Lineup
+from understudy.policies.schema.route import Route
+from understudy.policies.variant import Variant
 
 
 class LiveRoute:

@@ -5,10 +5,10 @@ import hashlib
 import hmac
 from collections.abc import Iterable
 
-from gateway.serving.caller import Caller, Reason, Rejection
-from policies import jsonio
-from policies.jsonio import JsonObject
-from policies.schema.policy import Limits
+from understudy.gateway.serving.caller import Caller, Reason, Rejection
+from understudy.policies import jsonio
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.schema.policy import Limits
 
 _UPLOAD_IDLE_S = 60
 _STARTS_PER_TURN = 64

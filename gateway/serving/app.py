@@ -8,14 +8,14 @@ from typing import Any
 import structlog
 from litestar import Litestar, asgi
 
-from gateway.serving.admission import Admitted, parse_body
-from gateway.serving.caller import Caller, CallerLeft, Reason, Rejection
-from gateway.serving.feedback import take_feedback
-from gateway.serving.passthrough import pass_through
-from gateway.serving.routed import RoutedRequest, asked_model
-from gateway.serving.state import Serving
-from gateway.telemetry import metrics
-from policies.formats import CHAT, FORMATS
+from understudy.gateway.serving.admission import Admitted, parse_body
+from understudy.gateway.serving.caller import Caller, CallerLeft, Reason, Rejection
+from understudy.gateway.serving.feedback import take_feedback
+from understudy.gateway.serving.passthrough import pass_through
+from understudy.gateway.serving.routed import RoutedRequest, asked_model
+from understudy.gateway.serving.state import Serving
+from understudy.gateway.telemetry import metrics
+from understudy.policies.formats import CHAT, FORMATS
 
 log = structlog.get_logger()
 

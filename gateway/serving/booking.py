@@ -1,9 +1,9 @@
 """Books each outcome and cost to the attempt that produced it, so that a rescue hides nothing."""
 
-from evaluation.records import AttemptRecord
-from gateway.racing.attempt import Attempt
-from gateway.racing.route import LiveRoute
-from policies.outcome import Outcome, Usage
+from understudy.evaluation.records import AttemptRecord
+from understudy.gateway.racing.attempt import Attempt
+from understudy.gateway.racing.route import LiveRoute
+from understudy.policies.outcome import Outcome, Usage
 
 _NO_USAGE = Usage(0, 0, None)
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import anyio
 
-from gateway.racing.jobs import Jobs
-from gateway.upstream import Headers
-from policies import jsonio
-from policies.failure import Cause, Failure
-from policies.formats.base import WireFormat
+from understudy.gateway.racing.jobs import Jobs
+from understudy.gateway.upstream import Headers
+from understudy.policies import jsonio
+from understudy.policies.failure import Cause, Failure
+from understudy.policies.formats.base import WireFormat
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]

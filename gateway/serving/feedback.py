@@ -5,10 +5,10 @@ from typing import Annotated
 
 import msgspec
 
-from evaluation.records import Feedback
-from gateway.serving.caller import Caller, Reason, Rejection
-from gateway.serving.state import Serving
-from policies.schema.rollout import FEEDBACK_NAME
+from understudy.evaluation.records import Feedback
+from understudy.gateway.serving.caller import Caller, Reason, Rejection
+from understudy.gateway.serving.state import Serving
+from understudy.policies.schema.rollout import FEEDBACK_NAME
 
 
 class _Body(msgspec.Struct, forbid_unknown_fields=True):

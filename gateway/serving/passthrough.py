@@ -7,15 +7,15 @@ import anyio
 import structlog
 from anyio.lowlevel import checkpoint_if_cancelled
 
-from gateway.racing.jobs import Jobs
-from gateway.serving.caller import Caller, Reason, Rejection
-from gateway.serving.state import Serving
-from gateway.telemetry import metrics
-from gateway.upstream import NETWORK_ERRORS, body_chunks, close_response, network_failure
-from policies.failure import timed_out
-from policies.outcome import Outcome
-from policies.schema.policy import OTHER
-from policies.variant import OPENROUTER
+from understudy.gateway.racing.jobs import Jobs
+from understudy.gateway.serving.caller import Caller, Reason, Rejection
+from understudy.gateway.serving.state import Serving
+from understudy.gateway.telemetry import metrics
+from understudy.gateway.upstream import NETWORK_ERRORS, body_chunks, close_response, network_failure
+from understudy.policies.failure import timed_out
+from understudy.policies.outcome import Outcome
+from understudy.policies.schema.policy import OTHER
+from understudy.policies.variant import OPENROUTER
 
 log = structlog.get_logger()
 

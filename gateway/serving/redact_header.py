@@ -4,7 +4,7 @@ ambiguous header is kept: one too many only removes a little more."""
 from contextlib import suppress
 from urllib.parse import unquote
 
-from policies import jsonio
+from understudy.policies import jsonio
 
 
 def values_to_redact(lines: list[bytes]) -> list[str]:

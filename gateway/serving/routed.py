@@ -7,25 +7,25 @@ import anyio
 import structlog
 from msgspec.structs import replace
 
-from evaluation.records import RawSample, RequestRecord
-from gateway.racing.attempt import Attempt
-from gateway.racing.jobs import Jobs
-from gateway.racing.race import Race
-from gateway.racing.relay import relay
-from gateway.racing.route import LiveRoute
-from gateway.serving.booking import book_attempts
-from gateway.serving.caller import Caller, Reason, Rejection
-from gateway.serving.redact_header import values_to_redact
-from gateway.serving.state import Serving
-from gateway.telemetry import metrics
-from gateway.upstream import Exchange
-from policies.assignment import conversation_key, sticky
-from policies.failure import Cause
-from policies.jsonio import JsonObject
-from policies.outcome import Outcome
-from policies.rendering import Request, can_serve, render
-from policies.schema.posthog import FlagAssignment
-from policies.variant import Variant
+from understudy.evaluation.records import RawSample, RequestRecord
+from understudy.gateway.racing.attempt import Attempt
+from understudy.gateway.racing.jobs import Jobs
+from understudy.gateway.racing.race import Race
+from understudy.gateway.racing.relay import relay
+from understudy.gateway.racing.route import LiveRoute
+from understudy.gateway.serving.booking import book_attempts
+from understudy.gateway.serving.caller import Caller, Reason, Rejection
+from understudy.gateway.serving.redact_header import values_to_redact
+from understudy.gateway.serving.state import Serving
+from understudy.gateway.telemetry import metrics
+from understudy.gateway.upstream import Exchange
+from understudy.policies.assignment import conversation_key, sticky
+from understudy.policies.failure import Cause
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.outcome import Outcome
+from understudy.policies.rendering import Request, can_serve, render
+from understudy.policies.schema.posthog import FlagAssignment
+from understudy.policies.variant import Variant
 
 log = structlog.get_logger()
 

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from policies.hedge import HedgeTimes
-from policies.lineup import Lineup
-from policies.schema.policy import Policy
+from understudy.policies.hedge import HedgeTimes
+from understudy.policies.lineup import Lineup
+from understudy.policies.schema.policy import Policy
 
 
 @dataclass(frozen=True)

@@ -3,17 +3,17 @@
 from random import Random
 from typing import Protocol
 
-from evaluation.records import Feedback, RequestRecord
-from gateway.racing.route import LiveRoute
-from gateway.serving.admission import Keys, Load
-from gateway.serving.caller import Reason, Rejection
-from gateway.serving.snapshot import Snapshot
-from gateway.settings import client_keys, upstream_key
-from gateway.telemetry import metrics
-from gateway.telemetry.flags import Flags
-from gateway.upstream import Upstreams
-from policies.documents import suggestion
-from policies.variant import OPENROUTER
+from understudy.evaluation.records import Feedback, RequestRecord
+from understudy.gateway.racing.route import LiveRoute
+from understudy.gateway.serving.admission import Keys, Load
+from understudy.gateway.serving.caller import Reason, Rejection
+from understudy.gateway.serving.snapshot import Snapshot
+from understudy.gateway.settings import client_keys, upstream_key
+from understudy.gateway.telemetry import metrics
+from understudy.gateway.telemetry.flags import Flags
+from understudy.gateway.upstream import Upstreams
+from understudy.policies.documents import suggestion
+from understudy.policies.variant import OPENROUTER
 
 
 class Reports(Protocol):

@@ -3,9 +3,9 @@
 It shares no wire code with the gateway, so that a misreading of a format cannot cancel itself out.
 """
 
-from gateway.simulator.app import Simulator
-from gateway.simulator.calls import Call
-from gateway.simulator.scenario import Scenario
-from gateway.simulator.server import RunningSimulator, running
+from understudy.gateway.simulator.app import Simulator
+from understudy.gateway.simulator.calls import Call
+from understudy.gateway.simulator.scenario import Scenario
+from understudy.gateway.simulator.server import RunningSimulator, running
 
 __all__ = ["Call", "RunningSimulator", "Scenario", "Simulator", "running"]

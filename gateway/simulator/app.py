@@ -7,21 +7,21 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
-from gateway.simulator import catalog
-from gateway.simulator.behaviour import Error
-from gateway.simulator.calls import Call
-from gateway.simulator.casting import Actor
-from gateway.simulator.connection import ClientLeft, Connection, Message, Receive, Send
-from gateway.simulator.delivery import Delivery, is_billed
-from gateway.simulator.prompt import Prompt
-from gateway.simulator.reply import compose, tokens_in, usage_of
-from gateway.simulator.scenario import ANY_MODEL, Model, Scenario
-from gateway.simulator.wire.base import Wire
-from gateway.simulator.wire.chat import Chat
-from gateway.simulator.wire.messages import Messages
-from gateway.simulator.wire.responses import Responses
-from policies import jsonio
-from policies.jsonio import JsonObject
+from understudy.gateway.simulator import catalog
+from understudy.gateway.simulator.behaviour import Error
+from understudy.gateway.simulator.calls import Call
+from understudy.gateway.simulator.casting import Actor
+from understudy.gateway.simulator.connection import ClientLeft, Connection, Message, Receive, Send
+from understudy.gateway.simulator.delivery import Delivery, is_billed
+from understudy.gateway.simulator.prompt import Prompt
+from understudy.gateway.simulator.reply import compose, tokens_in, usage_of
+from understudy.gateway.simulator.scenario import ANY_MODEL, Model, Scenario
+from understudy.gateway.simulator.wire.base import Wire
+from understudy.gateway.simulator.wire.chat import Chat
+from understudy.gateway.simulator.wire.messages import Messages
+from understudy.gateway.simulator.wire.responses import Responses
+from understudy.policies import jsonio
+from understudy.policies.jsonio import JsonObject
 
 PREFIX = "/api/v1"
 

@@ -9,9 +9,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
-from policies import jsonio
-from policies.documents import Section, mistake
-from policies.schema.fields import RelativePath
+from understudy.policies import jsonio
+from understudy.policies.documents import Section, mistake
+from understudy.policies.schema.fields import RelativePath
 
 _P95_IN_SIGMAS = 1.6449
 _SAYS = ("text", "json_text", "tool_calls", "refusal")

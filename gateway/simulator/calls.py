@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from policies import jsonio
+from understudy.policies import jsonio
 
 
 @dataclass(slots=True)

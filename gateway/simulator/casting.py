@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from random import Random
 
-from gateway.simulator.behaviour import Behaviour
-from gateway.simulator.prompt import Prompt
-from gateway.simulator.scenario import Model, Rule, Share
+from understudy.gateway.simulator.behaviour import Behaviour
+from understudy.gateway.simulator.prompt import Prompt
+from understudy.gateway.simulator.scenario import Model, Rule, Share
 
 
 class Actor:

@@ -4,10 +4,10 @@ import hashlib
 from collections.abc import Mapping
 from decimal import Decimal
 
-from gateway.simulator.reply import Usage
-from gateway.simulator.scenario import ANY_MODEL, Endpoint, Model, Price, Rates
-from policies import jsonio
-from policies.jsonio import JsonObject
+from understudy.gateway.simulator.reply import Usage
+from understudy.gateway.simulator.scenario import ANY_MODEL, Endpoint, Model, Price, Rates
+from understudy.policies import jsonio
+from understudy.policies.jsonio import JsonObject
 
 _ARCHITECTURE = {
     "modality": "text->text",

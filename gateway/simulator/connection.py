@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from policies import jsonio
+from understudy.policies import jsonio
 
 Message = Mapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]

@@ -4,12 +4,12 @@ import asyncio
 from dataclasses import dataclass, replace
 from math import inf
 
-from gateway.simulator.behaviour import Behaviour, Fault, Raw
-from gateway.simulator.connection import EVENTS, JSON, Connection
-from gateway.simulator.reply import Kind, Part, Reply, first_half
-from gateway.simulator.wire.base import Wire
-from policies import jsonio
-from policies.jsonio import JsonObject
+from understudy.gateway.simulator.behaviour import Behaviour, Fault, Raw
+from understudy.gateway.simulator.connection import EVENTS, JSON, Connection
+from understudy.gateway.simulator.reply import Kind, Part, Reply, first_half
+from understudy.gateway.simulator.wire.base import Wire
+from understudy.policies import jsonio
+from understudy.policies.jsonio import JsonObject
 
 _PADDING = b"\n         \n"
 _COMMENT = b": OPENROUTER PROCESSING\n\n"

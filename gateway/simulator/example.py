@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gateway.simulator.prompt import dig
+from understudy.gateway.simulator.prompt import dig
 
 # Schemas may refer to themselves. Past this depth arrays are empty and nullable values null.
 _FULL_DEPTH = 6

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-from policies.jsonio import JsonObject
+from understudy.policies.jsonio import JsonObject
 
 _LIMITS = ("max_completion_tokens", "max_tokens", "max_output_tokens")
 _TOOL_RESULTS = ("tool", "tool_result", "function_call_output")

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from gateway.simulator.behaviour import Behaviour, Fault
-from gateway.simulator.example import example_of
-from gateway.simulator.prompt import Prompt
-from gateway.simulator.scenario import USUAL_PRICE, Model
-from policies import jsonio
+from understudy.gateway.simulator.behaviour import Behaviour, Fault
+from understudy.gateway.simulator.example import example_of
+from understudy.gateway.simulator.prompt import Prompt
+from understudy.gateway.simulator.scenario import USUAL_PRICE, Model
+from understudy.policies import jsonio
 
 CHARS_PER_TOKEN = 4
 

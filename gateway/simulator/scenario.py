@@ -4,8 +4,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from gateway.simulator.behaviour import Behaviour
-from policies.documents import Names, Section, WholePercent, mistake
+from understudy.gateway.simulator.behaviour import Behaviour
+from understudy.policies.documents import Names, Section, WholePercent, mistake
 
 ANY_MODEL = "*"
 

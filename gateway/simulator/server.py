@@ -12,8 +12,8 @@ from uvicorn import Config
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.server import ServerState
 
-from gateway.simulator.app import PREFIX, Simulator
-from gateway.simulator.scenario import Scenario
+from understudy.gateway.simulator.app import PREFIX, Simulator
+from understudy.gateway.simulator.scenario import Scenario
 
 _BACKLOG = 4096
 # Longer than clients keep an idle connection, so that none reuses one just as it closes.

@@ -4,8 +4,8 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
-from evaluation.store.database import is_outage
-from gateway.telemetry import metrics
+from understudy.evaluation.store.database import is_outage
+from understudy.gateway.telemetry import metrics
 
 ItemT = TypeVar("ItemT")
 

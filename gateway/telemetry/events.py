@@ -6,16 +6,16 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-from evaluation.ledger.reading import history
-from evaluation.records import AttemptRecord, RequestRecord
-from evaluation.store.database import Store
-from gateway.telemetry import metrics
-from gateway.telemetry.backlog import Backlog
-from gateway.telemetry.flags import posthog_keys
-from policies.ledger.changes import Change
-from policies.outcome import FAILED
-from policies.schema.policy import Policy
-from policies.schema.posthog import PostHogSettings
+from understudy.evaluation.ledger.reading import history
+from understudy.evaluation.records import AttemptRecord, RequestRecord
+from understudy.evaluation.store.database import Store
+from understudy.gateway.telemetry import metrics
+from understudy.gateway.telemetry.backlog import Backlog
+from understudy.gateway.telemetry.flags import posthog_keys
+from understudy.policies.ledger.changes import Change
+from understudy.policies.outcome import FAILED
+from understudy.policies.schema.policy import Policy
+from understudy.policies.schema.posthog import PostHogSettings
 
 if TYPE_CHECKING:
     from posthog import Posthog

@@ -3,10 +3,10 @@
 import threading
 from typing import TYPE_CHECKING
 
-from gateway.settings import secret
-from policies.jsonio import JsonObject
-from policies.schema.policy import Policy
-from policies.schema.posthog import FlagAssignment, PostHogSettings, flag_value_text
+from understudy.gateway.settings import secret
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.schema.policy import Policy
+from understudy.policies.schema.posthog import FlagAssignment, PostHogSettings, flag_value_text
 
 if TYPE_CHECKING:
     from posthog import Posthog

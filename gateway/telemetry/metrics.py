@@ -9,10 +9,10 @@ from typing import Generic, TypeVar
 
 from prometheus_client import Counter, Gauge, Histogram
 
-from evaluation.records import AttemptRecord, RequestRecord
-from evaluation.samples.sample import SkipReason
-from policies.lineup import Lineup
-from policies.outcome import COMPLETED, Outcome, Role
+from understudy.evaluation.records import AttemptRecord, RequestRecord
+from understudy.evaluation.samples.sample import SkipReason
+from understudy.policies.lineup import Lineup
+from understudy.policies.outcome import COMPLETED, Outcome, Role
 
 _SECONDS = (0.1, 0.25, 0.5, 1, 2, 3, 5, 7.5, 10, 15, 20, 30, 60, 120, 300)
 _HEDGE_RESULTS = ("won", "lost", "unused", "put_off")

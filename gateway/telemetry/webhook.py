@@ -9,13 +9,13 @@ import httpx
 import msgspec
 import structlog
 
-from evaluation.watch.loop import Notify
-from evaluation.watch.notices import Notice
-from gateway.settings import secret
-from policies.errors import ConfigError
-from policies.jsonio import JsonObject
-from policies.schema.policy import Policy
-from policies.schema.route import Route
+from understudy.evaluation.watch.loop import Notify
+from understudy.evaluation.watch.notices import Notice
+from understudy.gateway.settings import secret
+from understudy.policies.errors import ConfigError
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.schema.policy import Policy
+from understudy.policies.schema.route import Route
 
 _TIMEOUT_S = 10
 _MAX_TEXT = 2000

@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
-from policies import jsonio
-from policies.failure import Failure
-from policies.formats.draft import Draft
-from policies.jsonio import JsonObject
+from understudy.policies import jsonio
+from understudy.policies.failure import Failure
+from understudy.policies.formats.draft import Draft
+from understudy.policies.jsonio import JsonObject
 
 # Given the label that names a signed block's origin (its format, or a tool call's id), says
 # whether to remove the block.

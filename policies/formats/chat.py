@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from policies.failure import Failure, broken, read_failure
-from policies.formats.base import (
+from understudy.policies.failure import Failure, broken, read_failure
+from understudy.policies.formats.base import (
     IsForeign,
     WireFormat,
     fill_prompt,
@@ -13,8 +13,8 @@ from policies.formats.base import (
     sse_event,
     text_of,
 )
-from policies.formats.draft import Draft
-from policies.jsonio import JsonObject
+from understudy.policies.formats.draft import Draft
+from understudy.policies.jsonio import JsonObject
 
 _OPENROUTERS_TURN_KEYS = (
     "reasoning",

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from policies.failure import Failure
-from policies.outcome import Answer, ToolCall, Usage
+from understudy.policies.failure import Failure
+from understudy.policies.outcome import Answer, ToolCall, Usage
 
 
 class Draft:

@@ -2,11 +2,18 @@
 
 from typing import Any
 
-from policies import jsonio
-from policies.failure import Failure, broken, read_failure
-from policies.formats.base import IsForeign, WireFormat, fill_prompt, mapping, objects, sse_event
-from policies.formats.draft import Draft
-from policies.jsonio import JsonObject
+from understudy.policies import jsonio
+from understudy.policies.failure import Failure, broken, read_failure
+from understudy.policies.formats.base import (
+    IsForeign,
+    WireFormat,
+    fill_prompt,
+    mapping,
+    objects,
+    sse_event,
+)
+from understudy.policies.formats.draft import Draft
+from understudy.policies.jsonio import JsonObject
 
 _THINKING = ("thinking", "redacted_thinking")
 _ERROR_TYPES = {

@@ -2,10 +2,10 @@
 
 import re
 
-from policies import jsonio
-from policies.failure import Cause, Failure, broken, read_failure
-from policies.formats.base import WireFormat, mapping
-from policies.formats.draft import Draft
+from understudy.policies import jsonio
+from understudy.policies.failure import Cause, Failure, broken, read_failure
+from understudy.policies.formats.base import WireFormat, mapping
+from understudy.policies.formats.draft import Draft
 
 _BLANK_LINE = re.compile(rb"\n\r?\n")
 _DATA_LINE = re.compile(rb"^data: ?(.*)", re.MULTILINE)

@@ -4,9 +4,9 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from policies.jsonio import JsonObject
-from policies.ledger.state import Ledger
-from policies.variant import Variant
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.ledger.state import Ledger
+from understudy.policies.variant import Variant
 
 
 class Kind(StrEnum):

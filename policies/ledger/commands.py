@@ -3,16 +3,16 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from policies.documents import suggestion
-from policies.errors import ConfigError
-from policies.jsonio import JsonObject
-from policies.ledger import transitions
-from policies.ledger.changes import Event, Kind, Transition
-from policies.ledger.standing import standing_of
-from policies.ledger.state import Ledger
-from policies.schema.policy import Policy
-from policies.schema.route import Route
-from policies.variant import Variant
+from understudy.policies.documents import suggestion
+from understudy.policies.errors import ConfigError
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.ledger import transitions
+from understudy.policies.ledger.changes import Event, Kind, Transition
+from understudy.policies.ledger.standing import standing_of
+from understudy.policies.ledger.state import Ledger
+from understudy.policies.schema.policy import Policy
+from understudy.policies.schema.route import Route
+from understudy.policies.variant import Variant
 
 
 class Terms(Struct, frozen=True):

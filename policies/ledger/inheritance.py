@@ -3,11 +3,11 @@ its `match` does not get a primary adopted afresh."""
 
 from msgspec import Struct
 
-from policies.errors import ConfigError
-from policies.ledger.changes import Event, Kind
-from policies.ledger.proposals import apply_policy, selectors_of
-from policies.ledger.state import Ledger
-from policies.schema.policy import Policy
+from understudy.policies.errors import ConfigError
+from understudy.policies.ledger.changes import Event, Kind
+from understudy.policies.ledger.proposals import apply_policy, selectors_of
+from understudy.policies.ledger.state import Ledger
+from understudy.policies.schema.policy import Policy
 
 
 class Books(Struct):

@@ -3,14 +3,14 @@ an unrelated edit nor a stale replica undoes a promotion or a rollback."""
 
 from msgspec.structs import replace
 
-from policies.errors import ConfigError
-from policies.ledger.changes import Event, Kind, Transition
-from policies.ledger.settings import record_settings
-from policies.ledger.standing import held_variants, standing_of
-from policies.ledger.state import Ledger, UsedOverride
-from policies.ledger.transitions import admit, adopt, take_over
-from policies.schema.policy import Policy
-from policies.schema.route import Route
+from understudy.policies.errors import ConfigError
+from understudy.policies.ledger.changes import Event, Kind, Transition
+from understudy.policies.ledger.settings import record_settings
+from understudy.policies.ledger.standing import held_variants, standing_of
+from understudy.policies.ledger.state import Ledger, UsedOverride
+from understudy.policies.ledger.transitions import admit, adopt, take_over
+from understudy.policies.schema.policy import Policy
+from understudy.policies.schema.route import Route
 
 
 def selectors_of(route_name: str, route: Route) -> frozenset[str]:

@@ -2,12 +2,12 @@
 
 from msgspec.structs import replace
 
-from policies import jsonio
-from policies.jsonio import JsonObject
-from policies.ledger.changes import Event, Kind, Transition
-from policies.ledger.state import Ledger
-from policies.schema.policy import Policy
-from policies.schema.route import Route
+from understudy.policies import jsonio
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.ledger.changes import Event, Kind, Transition
+from understudy.policies.ledger.state import Ledger
+from understudy.policies.schema.policy import Policy
+from understudy.policies.schema.route import Route
 
 # The others are variants, which fingerprints cover, or do not bear on what users are served.
 _UNRECORDED = {"primary", "variants", "override", "sample", "shadow", "alerts"}

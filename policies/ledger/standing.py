@@ -5,12 +5,12 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from policies.ledger.settings import fallback_key
-from policies.ledger.state import Guard, Ledger, Rollout
-from policies.lineup import Arm, Lineup
-from policies.schema.posthog import FlagAssignment
-from policies.schema.route import Route
-from policies.variant import Variant
+from understudy.policies.ledger.settings import fallback_key
+from understudy.policies.ledger.state import Guard, Ledger, Rollout
+from understudy.policies.lineup import Arm, Lineup
+from understudy.policies.schema.posthog import FlagAssignment
+from understudy.policies.schema.route import Route
+from understudy.policies.variant import Variant
 
 AskedIn = Literal["primary", "split", "assign"]
 

@@ -4,9 +4,9 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from policies.jsonio import JsonObject
-from policies.schema.rollout import RolloutSettings
-from policies.variant import Variant
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.schema.rollout import RolloutSettings
+from understudy.policies.variant import Variant
 
 
 class Phase(StrEnum):

@@ -10,10 +10,10 @@ decide: these functions only keep the ledger whole.
 
 from msgspec.structs import replace
 
-from policies.ledger.changes import Event, Kind, Transition
-from policies.ledger.settings import fallback_key_on_record
-from policies.ledger.state import Admission, Guard, Ledger, Phase, Rollout, Standby
-from policies.variant import Variant
+from understudy.policies.ledger.changes import Event, Kind, Transition
+from understudy.policies.ledger.settings import fallback_key_on_record
+from understudy.policies.ledger.state import Admission, Guard, Ledger, Phase, Rollout, Standby
+from understudy.policies.variant import Variant
 
 Waived = tuple[str, ...]
 

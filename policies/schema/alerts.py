@@ -2,8 +2,8 @@
 
 from pydantic import Field
 
-from policies.documents import Percent, Section
-from policies.schema.fields import VariableName
+from understudy.policies.documents import Percent, Section
+from understudy.policies.schema.fields import VariableName
 
 
 class AlertSettings(Section):

@@ -17,10 +17,10 @@ from pydantic import (
     WithJsonSchema,
 )
 
-from policies import jsonio
-from policies.documents import mistake, read_text
-from policies.errors import ConfigError
-from policies.jsonio import JsonObject
+from understudy.policies import jsonio
+from understudy.policies.documents import mistake, read_text
+from understudy.policies.errors import ConfigError
+from understudy.policies.jsonio import JsonObject
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ from pydantic import (
     ValidationInfo,
 )
 
-from policies.documents import Percent, Section, mistake, one_or_many
-from policies.schema.fields import JmesPath, Milliseconds, RelativePath
+from understudy.policies.documents import Percent, Section, mistake, one_or_many
+from understudy.policies.schema.fields import JmesPath, Milliseconds, RelativePath
 
 
 @dataclass(frozen=True)

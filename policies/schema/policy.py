@@ -6,12 +6,12 @@ from typing import Any, Self
 from pydantic import Field, field_validator, model_validator
 from pydantic_core import PydanticCustomError
 
-from policies.documents import Section, load_document, mistake, suggestion
-from policies.schema.fields import Label
-from policies.schema.posthog import FlagAssignment, PostHogSettings
-from policies.schema.route import Route
-from policies.schema.upstream import OPENROUTER_DEFAULTS, Upstream
-from policies.variant import OPENROUTER
+from understudy.policies.documents import Section, load_document, mistake, suggestion
+from understudy.policies.schema.fields import Label
+from understudy.policies.schema.posthog import FlagAssignment, PostHogSettings
+from understudy.policies.schema.route import Route
+from understudy.policies.schema.upstream import OPENROUTER_DEFAULTS, Upstream
+from understudy.policies.variant import OPENROUTER
 
 # The label of everything that the policy does not name.
 OTHER = "other"

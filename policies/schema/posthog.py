@@ -4,8 +4,8 @@ from typing import Any
 
 from pydantic import Field, field_validator
 
-from policies.documents import Section
-from policies.schema.fields import HttpUrl, VariableName
+from understudy.policies.documents import Section
+from understudy.policies.schema.fields import HttpUrl, VariableName
 
 
 class PostHogSettings(Section):

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, field_validator
 
-from policies.documents import Section, WholePercent
+from understudy.policies.documents import Section, WholePercent
 
 # A name is stored and shown, so it must not be room for a user's own words.
 FEEDBACK_NAME = re.compile(r"\w[\w .'-]{0,63}")

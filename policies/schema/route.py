@@ -12,8 +12,8 @@ from pydantic import (
     model_validator,
 )
 
-from policies.classifier import Requirement
-from policies.documents import (
+from understudy.policies.classifier import Requirement
+from understudy.policies.documents import (
     KeyPath,
     Names,
     Percent,
@@ -22,14 +22,14 @@ from policies.documents import (
     mistake,
     suggestion,
 )
-from policies.schema.alerts import AlertSettings
-from policies.schema.fields import JmesPath, Label, Milliseconds
-from policies.schema.gate import GateSettings
-from policies.schema.posthog import FlagAssignment
-from policies.schema.rollout import RolloutSettings
-from policies.schema.sampling import SampleSettings, ShadowSettings
-from policies.schema.variants import VariantSettings
-from policies.variant import Variant
+from understudy.policies.schema.alerts import AlertSettings
+from understudy.policies.schema.fields import JmesPath, Label, Milliseconds
+from understudy.policies.schema.gate import GateSettings
+from understudy.policies.schema.posthog import FlagAssignment
+from understudy.policies.schema.rollout import RolloutSettings
+from understudy.policies.schema.sampling import SampleSettings, ShadowSettings
+from understudy.policies.schema.variants import VariantSettings
+from understudy.policies.variant import Variant
 
 _MODEL_ID = re.compile(r"[~@]?[\w.-]+/[\w.:/@+-]{1,160}", re.ASCII)
 

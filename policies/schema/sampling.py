@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import re2
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from policies.documents import Names, Percent, Section, one_or_many
+from understudy.policies.documents import Names, Percent, Section, one_or_many
 
 
 def _pattern(pattern: str) -> str:

@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from policies.documents import Names, Section, one_or_many
-from policies.outcome import Usage
-from policies.schema.fields import HttpUrl, VariableName
+from understudy.policies.documents import Names, Section, one_or_many
+from understudy.policies.outcome import Usage
+from understudy.policies.schema.fields import HttpUrl, VariableName
 
 FormatName = Literal["chat", "responses", "messages"]
 PrivacyLimit = Literal["zdr", "data_collection", "tee"]

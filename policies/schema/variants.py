@@ -4,9 +4,9 @@ from typing import Any
 
 from pydantic import Field, JsonValue, field_validator, model_validator
 
-from policies.documents import Section, mistake
-from policies.schema.fields import Label, SchemaFileField, TextFileField
-from policies.variant import OPENROUTER, Variant
+from understudy.policies.documents import Section, mistake
+from understudy.policies.schema.fields import Label, SchemaFileField, TextFileField
+from understudy.policies.variant import OPENROUTER, Variant
 
 # These would change who answers, what is asked, or the shape in which the caller reads it.
 _NOT_PARAMS = ("model", "models", "fallbacks", "messages", "input", "stream")

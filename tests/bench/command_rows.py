@@ -14,13 +14,13 @@ from pathlib import Path
 
 import httpx
 
-from evaluation.suites.suite import load_suite
-from gateway.admin.console.handlers import PAGES
 from tests.bench.processes import GATEWAY_CORE, BenchError, on_core, settle
 from tests.bench.session import Figure, bounded
 from tests.bench.stores import CANDIDATE, copy_of_store
 from tests.support.gateway import ADMIN_TOKEN, Gateway, environment
 from tests.support.suites import FIXTURES
+from understudy.evaluation.suites.suite import load_suite
+from understudy.gateway.admin.console.handlers import PAGES
 
 _S = "{:.2f} s"
 _UNDERSTUDY = Path(sys.executable).with_name("understudy")

@@ -61,7 +61,11 @@ def family(main):
     members = {"main": main}
     for child in main.children(recursive=True):
         with suppress(psutil.NoSuchProcess):
-            role = " ".join(child.cmdline()).partition("gateway.processes ")[2].partition(" ")[0]
+            role = (
+                " ".join(child.cmdline())
+                .partition("understudy.gateway.processes ")[2]
+                .partition(" ")[0]
+            )
             members[role or f"child {child.pid}"] = child
     return members
 

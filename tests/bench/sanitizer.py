@@ -7,8 +7,8 @@ import argparse
 import json
 import time
 
-from evaluation.sanitizer import Sanitizer
 from tests.support.sanitizer_set import FOLDER, read_texts, score, unmarked
+from understudy.evaluation.sanitizer import Sanitizer
 
 HOSTILE = {
     "digits": lambda n: "7" * n,

@@ -7,9 +7,6 @@ import time
 from dataclasses import replace
 from itertools import product
 
-from evaluation.store.database import Store
-from evaluation.store.hedge_timings import load_timings
-from policies.hedge import Timings
 from tests.bench.load import Load, run_load
 from tests.bench.nginx import canned_upstream
 from tests.bench.payloads import PATHS, answer_text
@@ -27,6 +24,9 @@ from tests.bench.targets import (
     with_portkey_fallback,
 )
 from tests.support.simulator import simulate, wait_until
+from understudy.evaluation.store.database import Store
+from understudy.evaluation.store.hedge_timings import load_timings
+from understudy.policies.hedge import Timings
 
 _MS, _US, _PER_S, _MB = "{:,.2f} ms", "{:,.1f} µs", "{:,.0f}/s", "{:,.0f} MB"
 

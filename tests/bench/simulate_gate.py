@@ -12,14 +12,14 @@ from itertools import count
 
 import numpy as np
 
-from evaluation.statistics.guard import Guard
-from evaluation.statistics.latency import compare_latency
-from evaluation.statistics.paired import compare_rates
-from evaluation.statistics.slowness import slow_limit_ms
-from evaluation.statistics.spike import Change, SpikeDetector
-from evaluation.statistics.verdict import Verdict, combine
-from policies.schema.gate import GateSettings
-from policies.schema.rollout import RolloutSettings
+from understudy.evaluation.statistics.guard import Guard
+from understudy.evaluation.statistics.latency import compare_latency
+from understudy.evaluation.statistics.paired import compare_rates
+from understudy.evaluation.statistics.slowness import slow_limit_ms
+from understudy.evaluation.statistics.spike import Change, SpikeDetector
+from understudy.evaluation.statistics.verdict import Verdict, combine
+from understudy.policies.schema.gate import GateSettings
+from understudy.policies.schema.rollout import RolloutSettings
 
 GATE, ROLLOUT = GateSettings(), RolloutSettings()
 MARGINS = {

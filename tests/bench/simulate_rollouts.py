@@ -12,13 +12,13 @@ from dataclasses import dataclass
 from operator import attrgetter
 from random import Random
 
-from evaluation.statistics.summaries import percentile
-from evaluation.traffic.observation import Conduct, Observation
-from evaluation.watch.state import RouteState
-from policies.ledger import transitions
-from policies.ledger.standing import standing_of
-from policies.schema.route import Route
 from tests.support.traffic import NEW, OLD
+from understudy.evaluation.statistics.summaries import percentile
+from understudy.evaluation.traffic.observation import Conduct, Observation
+from understudy.evaluation.watch.state import RouteState
+from understudy.policies.ledger import transitions
+from understudy.policies.ledger.standing import standing_of
+from understudy.policies.schema.route import Route
 
 ROUTE = Route(primary=OLD.name)
 ADOPTED = transitions.adopt(OLD, now=0)

@@ -217,7 +217,14 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         folder, port = Path(scratch), free_port()
         (folder / "scenario.yaml").write_text(json.dumps(callers.SCENARIO))
-        simulate = [sys.executable, "-m", "gateway", "simulate", "scenario.yaml", f"--port={port}"]
+        simulate = [
+            sys.executable,
+            "-m",
+            "understudy.gateway",
+            "simulate",
+            "scenario.yaml",
+            f"--port={port}",
+        ]
         upstream = SimpleNamespace(port=port, base_url=f"http://127.0.0.1:{port}/api/v1")
         with server(simulate, port, folder), serve(folder, upstream, routes(), flags=()) as gateway:
             soak = Soak(gateway, upstream)

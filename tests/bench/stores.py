@@ -9,14 +9,14 @@ import time
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from evaluation import store as store_package
-from evaluation.store.database import Store
-from evaluation.traffic.recording import record_requests
-from policies.outcome import Outcome
 from tests.bench.processes import CACHE
 from tests.support.traffic import NEW, OLD, attempt, request
 from tests.support.trials import UPSTREAMS, add_trial, side
 from tests.support.watching import Scene
+from understudy.evaluation import store as store_package
+from understudy.evaluation.store.database import Store
+from understudy.evaluation.traffic.recording import record_requests
+from understudy.policies.outcome import Outcome
 
 CANDIDATE = "lab/next"
 _ROUTE = {

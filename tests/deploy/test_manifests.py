@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
-from gateway.cli.main import build_app
 from tests.support.programs import require
+from understudy.gateway.cli.main import build_app
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 # What `serve` may spend on its last writes, after the drain.

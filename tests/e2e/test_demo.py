@@ -11,7 +11,7 @@ from tests.support.simulator import wait_until
 def test_the_demo_tells_its_story_with_no_key_and_then_stays(tmp_path):
     env = environment(UNDERSTUDY_STORE=f"sqlite:///{tmp_path}/mine.db", PYTHONUNBUFFERED="1")
     del env["OPENROUTER_API_KEY"]
-    command, story = [sys.executable, "-m", "gateway", "demo", "--stay"], ""
+    command, story = [sys.executable, "-m", "understudy.gateway", "demo", "--stay"], ""
 
     with subprocess.Popen(
         command, cwd=tmp_path, env=env, stdout=subprocess.PIPE, text=True

@@ -237,7 +237,14 @@ def test_serve_explains_what_stops_it_starting(tmp_path, upstream, sqlite_store,
     else:
         with sqlite_store.write() as db:
             db.exec_driver_sql("UPDATE understudy_version SET version_num = '9999'")
-    command = [sys.executable, "-m", "gateway", "serve", f"--port={port}", "--admin-port=0"]
+    command = [
+        sys.executable,
+        "-m",
+        "understudy.gateway",
+        "serve",
+        f"--port={port}",
+        "--admin-port=0",
+    ]
 
     done = subprocess.run(
         command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=60

@@ -5,11 +5,11 @@ import random
 
 import pytest
 
-from policies.classifier import classify
-from policies.formats import FORMATS
-from policies.formats.draft import Draft
-from policies.formats.reading import EventReader
 from tests.support.simulator import wait_until
+from understudy.policies.classifier import classify
+from understudy.policies.formats import FORMATS
+from understudy.policies.formats.draft import Draft
+from understudy.policies.formats.reading import EventReader
 
 OUTCOMES = {
     "text": "ok",

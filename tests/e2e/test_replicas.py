@@ -15,13 +15,13 @@ import pytest
 import sqlalchemy as sa
 from prometheus_client.parser import text_string_to_metric_families
 
-from evaluation.shadow.tables import SCORED, pairs, trials
-from evaluation.store.database import Store
 from tests.support.gateway import environment, serve, write_policy
 from tests.support.ports import free_port
 from tests.support.postgres import Postgres, find_postgres
 from tests.support.programs import require
 from tests.support.simulator import simulate, wait_until
+from understudy.evaluation.shadow.tables import SCORED, pairs, trials
+from understudy.evaluation.store.database import Store
 
 CHECKS = ("empty", "failure", "slow")
 
@@ -49,7 +49,13 @@ class Evaluator:
         self.log_path, self._port = folder / "evaluator.log", free_port()
         with self.log_path.open("wb") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-m", "gateway", "evaluator", f"--admin-port={self._port}"],
+                [
+                    sys.executable,
+                    "-m",
+                    "understudy.gateway",
+                    "evaluator",
+                    f"--admin-port={self._port}",
+                ],
                 cwd=folder,
                 env=environment(),
                 stdout=log,

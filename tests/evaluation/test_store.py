@@ -8,16 +8,16 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-import evaluation
-from evaluation.store.database import Store
-from evaluation.store.tables import metadata, secrets
 from policies.errors import ConfigError
+from understudy import evaluation
+from understudy.evaluation.store.database import Store
+from understudy.evaluation.store.tables import metadata, secrets
 
 
 def test_migrations_build_the_tables_that_the_code_expects(store):
     root = Path(evaluation.__file__).parent
     for file in root.rglob("tables.py"):
-        importlib.import_module(".".join(file.relative_to(root.parent).with_suffix("").parts))
+        importlib.import_module(".".join(file.relative_to(root.parents[1]).with_suffix("").parts))
 
     with store.read() as db:
         context = MigrationContext.configure(db, opts={"version_table": "understudy_version"})

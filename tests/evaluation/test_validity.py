@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from evaluation.validity import schema_valid, tool_calls_valid
-from policies.formats import CHAT, MESSAGES, RESPONSES
-from policies.outcome import Answer, ToolCall
 from tests.support.simulator import simulate
+from understudy.evaluation.validity import schema_valid, tool_calls_valid
+from understudy.policies.formats import CHAT, MESSAGES, RESPONSES
+from understudy.policies.outcome import Answer, ToolCall
 
 BOOK = {"type": "object", "properties": {"year": {"type": "integer"}}, "required": ["year"]}
 TOOLS = {

@@ -2,11 +2,11 @@
 
 import pytest
 
-from evaluation.models import StreamLimits
-from gateway.upstream import open_upstreams
-from policies.formats import CHAT
-from policies.schema.policy import Policy
 from tests.support.simulator import simulate, wait_until
+from understudy.evaluation.models import StreamLimits
+from understudy.gateway.upstream import open_upstreams
+from understudy.policies.formats import CHAT
+from understudy.policies.schema.policy import Policy
 
 LONG = {"text": "word " * 40, "piece_chars": 20}
 

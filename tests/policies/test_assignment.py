@@ -3,9 +3,9 @@ from random import Random
 
 import pytest
 
-from policies.assignment import Blocks, sticky
-from policies.lineup import Arm
-from policies.variant import Variant
+from understudy.policies.assignment import Blocks, sticky
+from understudy.policies.lineup import Arm
+from understudy.policies.variant import Variant
 
 USERS = [f"user-{number}" for number in range(3000)]
 

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from policies.classifier import PartialCheck, Requirement, classify
-from policies.formats import CHAT, FORMATS, MESSAGES, RESPONSES
-from policies.formats.draft import Draft
-from policies.formats.reading import EventReader, read_whole
-from policies.outcome import Answer
+from understudy.policies.classifier import PartialCheck, Requirement, classify
+from understudy.policies.formats import CHAT, FORMATS, MESSAGES, RESPONSES
+from understudy.policies.formats.draft import Draft
+from understudy.policies.formats.reading import EventReader, read_whole
+from understudy.policies.outcome import Answer
 
 JSON_VALUES = st.recursive(
     st.none() | st.booleans() | st.integers(0, 20) | st.sampled_from(["", "none", 'é "]}']),

@@ -46,7 +46,15 @@ class Gateway:
         self.log_path = folder / f"serve-{len(list(folder.glob('serve-*.log')))}.log"
         with self.log_path.open("wb") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-m", "gateway", "serve", "--port=0", "--admin-port=0", *flags],
+                [
+                    sys.executable,
+                    "-m",
+                    "understudy.gateway",
+                    "serve",
+                    "--port=0",
+                    "--admin-port=0",
+                    *flags,
+                ],
                 cwd=folder,
                 env=self.env,
                 stdout=subprocess.PIPE,
@@ -72,7 +80,7 @@ class Gateway:
 
     def run(self, *arguments):
         """Another command, on the same policy and store."""
-        command = [sys.executable, "-m", "gateway", *map(str, arguments)]
+        command = [sys.executable, "-m", "understudy.gateway", *map(str, arguments)]
         return subprocess.run(
             command, cwd=self.folder, env=self.env, capture_output=True, text=True
         )

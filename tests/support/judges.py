@@ -2,11 +2,11 @@
 
 import json
 
-from evaluation.judges.calibration import calibrate_model
-from evaluation.judges.examples import load_examples
-from evaluation.judges.judge import load_judge
-from evaluation.judges.trust import save_calibration
-from evaluation.judges.verdicts import Judgement
+from understudy.evaluation.judges.calibration import calibrate_model
+from understudy.evaluation.judges.examples import load_examples
+from understudy.evaluation.judges.judge import load_judge
+from understudy.evaluation.judges.trust import save_calibration
+from understudy.evaluation.judges.verdicts import Judgement
 
 JUDGE = "lab/judge"
 EXAMPLES = [

@@ -1,12 +1,12 @@
 """Drives one route's ledger as operators and evaluators would, on a clock that always moves."""
 
-from evaluation.gate.promoting import promote
-from evaluation.ledger.reading import history, read_standing
-from evaluation.ledger.reconciling import reconcile
-from evaluation.ledger.rollback import rollback
-from evaluation.ledger.stepping import advance_rollout
-from policies.ledger.commands import Terms
 from tests.support.trials import NEW, add_trial, policy_of
+from understudy.evaluation.gate.promoting import promote
+from understudy.evaluation.ledger.reading import history, read_standing
+from understudy.evaluation.ledger.reconciling import reconcile
+from understudy.evaluation.ledger.rollback import rollback
+from understudy.evaluation.ledger.stepping import advance_rollout
+from understudy.policies.ledger.commands import Terms
 
 
 class Site:

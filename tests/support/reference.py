@@ -10,10 +10,10 @@ from cyclopts import App
 from pydantic import BaseModel
 from rich.console import Console
 
-from gateway.admin.gauges import GAUGES
-from gateway.cli.main import COMMANDS, build_app
-from gateway.telemetry import metrics
-from policies.schema.policy import Policy
+from understudy.gateway.admin.gauges import GAUGES
+from understudy.gateway.cli.main import COMMANDS, build_app
+from understudy.gateway.telemetry import metrics
+from understudy.policies.schema.policy import Policy
 
 DOCS = Path(__file__).parents[2] / "docs"
 GENERATED = "<!-- Written by `make docs`. Edit the code that it describes. -->"

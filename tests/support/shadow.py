@@ -11,21 +11,21 @@ from pathlib import Path
 
 import anyio
 
-from evaluation.ledger.reconciling import reconcile
-from evaluation.records import AttemptRecord, RawSample, RequestRecord
-from evaluation.samples.cleaning import clean
-from evaluation.samples.expiry import run_expiry
-from evaluation.samples.keeping import keep
-from evaluation.sanitizer import Sanitizer
-from evaluation.shadow.evaluator import run_shadow
-from evaluation.shadow.pacing import Timing
-from evaluation.shadow.trials import answer_rule, count_buckets, find_trial, load_pairs
-from evaluation.store.database import Store
-from gateway.upstream import open_upstreams
-from policies import jsonio
-from policies.outcome import Answer, Outcome, Role
-from policies.schema.policy import Policy, load_policy
-from policies.variant import Variant
+from understudy.evaluation.ledger.reconciling import reconcile
+from understudy.evaluation.records import AttemptRecord, RawSample, RequestRecord
+from understudy.evaluation.samples.cleaning import clean
+from understudy.evaluation.samples.expiry import run_expiry
+from understudy.evaluation.samples.keeping import keep
+from understudy.evaluation.sanitizer import Sanitizer
+from understudy.evaluation.shadow.evaluator import run_shadow
+from understudy.evaluation.shadow.pacing import Timing
+from understudy.evaluation.shadow.trials import answer_rule, count_buckets, find_trial, load_pairs
+from understudy.evaluation.store.database import Store
+from understudy.gateway.upstream import open_upstreams
+from understudy.policies import jsonio
+from understudy.policies.outcome import Answer, Outcome, Role
+from understudy.policies.schema.policy import Policy, load_policy
+from understudy.policies.variant import Variant
 
 OLD, NEW = "lab/old", "lab/new"
 QUICK = Timing(poll_s=0.01, first_backoff_s=0.01, longest_backoff_s=0.05)

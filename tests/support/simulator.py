@@ -7,7 +7,7 @@ with simulate({"a/slow": {"latency_ms": 5000}, "b/fast": {"text": "Hello"}}) as 
 
 import time
 
-from gateway.simulator import Scenario, running
+from understudy.gateway.simulator import Scenario, running
 
 
 def simulate(models=None, *, port=0, **scenario):

@@ -2,10 +2,10 @@
 
 import itertools
 
-from evaluation.records import AttemptRecord, RequestRecord
-from policies.failure import Cause
-from policies.outcome import COMPLETED, Outcome, Role
-from policies.variant import Variant
+from understudy.evaluation.records import AttemptRecord, RequestRecord
+from understudy.policies.failure import Cause
+from understudy.policies.outcome import COMPLETED, Outcome, Role
+from understudy.policies.variant import Variant
 
 OLD, NEW, SPARE = (Variant(name, name) for name in ("lab/old", "lab/new", "other/spare"))
 NOON = 1_800_014_400.0

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 
 import httpx
 
-from gateway.serving.app import serving_app
-from gateway.serving.snapshot import Snapshot
-from gateway.serving.state import Serving
-from gateway.simulator import Scenario, Simulator
-from gateway.upstream import Upstreams
-from policies.lineup import Arm, Lineup
-from policies.schema.policy import Policy
+from understudy.gateway.serving.app import serving_app
+from understudy.gateway.serving.snapshot import Snapshot
+from understudy.gateway.serving.state import Serving
+from understudy.gateway.simulator import Scenario, Simulator
+from understudy.gateway.upstream import Upstreams
+from understudy.policies.lineup import Arm, Lineup
+from understudy.policies.schema.policy import Policy
 
 KEY = "virtual-key"
 

@@ -2,17 +2,17 @@
 
 from random import Random
 
-from evaluation.ledger.reading import history, read_standing
-from evaluation.ledger.reconciling import reconcile
-from evaluation.ledger.storage import amend
-from evaluation.records import Feedback
-from evaluation.status.reading import read_status
-from evaluation.traffic.recording import record_feedback, record_requests
-from evaluation.watch.loop import tick
-from policies.assignment import Blocks
-from policies.ledger import commands
-from policies.schema.policy import Policy
 from tests.support.traffic import NEW, NOON, OLD, attempt, request
+from understudy.evaluation.ledger.reading import history, read_standing
+from understudy.evaluation.ledger.reconciling import reconcile
+from understudy.evaluation.ledger.storage import amend
+from understudy.evaluation.records import Feedback
+from understudy.evaluation.status.reading import read_status
+from understudy.evaluation.traffic.recording import record_feedback, record_requests
+from understudy.evaluation.watch.loop import tick
+from understudy.policies.assignment import Blocks
+from understudy.policies.ledger import commands
+from understudy.policies.schema.policy import Policy
 
 
 class Scene:

@@ -4,9 +4,17 @@ A check yields nothing where the policy does not ask for it. Where it is asked f
 evidence, it yields an inconclusive finding.
 """
 
-from evaluation.gate.checks import agreement, cost, empty, failure, judges, latency, suites
-from evaluation.gate.evidence import Evidence
-from evaluation.gate.finding import Finding
+from understudy.evaluation.gate.checks import (
+    agreement,
+    cost,
+    empty,
+    failure,
+    judges,
+    latency,
+    suites,
+)
+from understudy.evaluation.gate.evidence import Evidence
+from understudy.evaluation.gate.finding import Finding
 
 _ON_PAIRS = (empty, failure, latency, agreement, cost, judges)
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from evaluation.gate.evidence import Evidence
-from evaluation.gate.finding import Finding, paired_rate
+from understudy.evaluation.gate.evidence import Evidence
+from understudy.evaluation.gate.finding import Finding, paired_rate
 
 TOOLS = "tools"
 

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 import numpy as np
 from msgspec.structs import replace
 
-from evaluation.gate.evidence import Evidence
-from evaluation.gate.finding import Finding, check_of, over_all_pairs
-from evaluation.gate.report import Interval
-from evaluation.statistics.paired import compare_differences
-from evaluation.statistics.verdict import Verdict
+from understudy.evaluation.gate.evidence import Evidence
+from understudy.evaluation.gate.finding import Finding, check_of, over_all_pairs
+from understudy.evaluation.gate.report import Interval
+from understudy.evaluation.statistics.paired import compare_differences
+from understudy.evaluation.statistics.verdict import Verdict
 
 
 def findings(evidence: Evidence) -> Iterator[Finding]:

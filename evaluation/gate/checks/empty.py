@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from evaluation.gate.evidence import Evidence
-from evaluation.gate.finding import Finding, check_of, paired_rate, worst_first
-from evaluation.statistics.paired import compare_to_limit
-from evaluation.statistics.verdict import Comparison
-from policies.outcome import UNANSWERED
+from understudy.evaluation.gate.evidence import Evidence
+from understudy.evaluation.gate.finding import Finding, check_of, paired_rate, worst_first
+from understudy.evaluation.statistics.paired import compare_to_limit
+from understudy.evaluation.statistics.verdict import Comparison
+from understudy.policies.outcome import UNANSWERED
 
 
 def findings(evidence: Evidence) -> Iterator[Finding]:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from evaluation.gate.evidence import Columns, Evidence
-from evaluation.gate.finding import Finding, paired_rate
-from evaluation.statistics.betting import Floats
-from policies.outcome import FAILED, Outcome
+from understudy.evaluation.gate.evidence import Columns, Evidence
+from understudy.evaluation.gate.finding import Finding, paired_rate
+from understudy.evaluation.statistics.betting import Floats
+from understudy.policies.outcome import FAILED, Outcome
 
 
 def findings(evidence: Evidence) -> Iterator[Finding]:

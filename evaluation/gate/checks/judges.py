@@ -12,16 +12,22 @@ from itertools import takewhile
 import numpy as np
 from msgspec.structs import replace
 
-from evaluation.gate.evidence import Evidence, Mask
-from evaluation.gate.finding import Finding, Judging, check_of, over_all_pairs, undecidable
-from evaluation.judges.judge import Judge, load_judge
-from evaluation.judges.marks import Mark, State, count_other_versions, load_marks
-from evaluation.judges.trust import distrust
-from evaluation.statistics.betting import Floats
-from evaluation.statistics.paired import compare_differences, compare_to_limit
-from evaluation.statistics.verdict import Comparison, Count, Verdict
-from policies.errors import ConfigError
-from policies.schema.gate import GateSettings
+from understudy.evaluation.gate.evidence import Evidence, Mask
+from understudy.evaluation.gate.finding import (
+    Finding,
+    Judging,
+    check_of,
+    over_all_pairs,
+    undecidable,
+)
+from understudy.evaluation.judges.judge import Judge, load_judge
+from understudy.evaluation.judges.marks import Mark, State, count_other_versions, load_marks
+from understudy.evaluation.judges.trust import distrust
+from understudy.evaluation.statistics.betting import Floats
+from understudy.evaluation.statistics.paired import compare_differences, compare_to_limit
+from understudy.evaluation.statistics.verdict import Comparison, Count, Verdict
+from understudy.policies.errors import ConfigError
+from understudy.policies.schema.gate import GateSettings
 
 _WORST_LAST = (Verdict.PASS, Verdict.INCONCLUSIVE, Verdict.FAIL)
 _LEFT_OUT = {

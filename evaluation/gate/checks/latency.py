@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from evaluation.gate.evidence import Columns, Evidence
-from evaluation.gate.finding import Finding, check_of
-from evaluation.statistics.betting import Floats
-from evaluation.statistics.latency import TIMED_OUT, LatencyComparison, compare_latency
-from evaluation.statistics.slowness import LEAST_LATENCIES
-from policies.outcome import COMPLETED, Outcome
+from understudy.evaluation.gate.evidence import Columns, Evidence
+from understudy.evaluation.gate.finding import Finding, check_of
+from understudy.evaluation.statistics.betting import Floats
+from understudy.evaluation.statistics.latency import TIMED_OUT, LatencyComparison, compare_latency
+from understudy.evaluation.statistics.slowness import LEAST_LATENCIES
+from understudy.policies.outcome import COMPLETED, Outcome
 
 
 def findings(evidence: Evidence) -> Iterator[Finding]:

@@ -3,13 +3,13 @@
 import shlex
 from collections.abc import Iterator
 
-from evaluation.gate.evidence import Evidence
-from evaluation.gate.finding import Finding, undecidable
-from evaluation.gate.report import Check
-from evaluation.gate.wording import utc_text
-from evaluation.statistics.verdict import Verdict
-from policies.errors import ConfigError
-from policies.schema.gate import GateFile
+from understudy.evaluation.gate.evidence import Evidence
+from understudy.evaluation.gate.finding import Finding, undecidable
+from understudy.evaluation.gate.report import Check
+from understudy.evaluation.gate.wording import utc_text
+from understudy.evaluation.statistics.verdict import Verdict
+from understudy.policies.errors import ConfigError
+from understudy.policies.schema.gate import GateFile
 
 
 def findings(evidence: Evidence) -> Iterator[Finding]:
@@ -18,7 +18,7 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
 
 def _find(evidence: Evidence, file: GateFile) -> Finding:
     # Slow to import, and most gates have no suite.
-    from evaluation.suites.evidence import find_evidence
+    from understudy.evaluation.suites.evidence import find_evidence
 
     name, about = f"suite:{file.name}", f"its latest live run of {file.written}"
     candidate, requires = evidence.candidate_variant, evidence.route.answer.requires

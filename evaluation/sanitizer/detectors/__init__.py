@@ -6,7 +6,7 @@ either repeats a bounded number of times or cannot start again inside what it ha
 
 from collections.abc import Iterator
 
-from evaluation.sanitizer.detectors import (
+from understudy.evaluation.sanitizer.detectors import (
     addresses,
     credentials,
     forms,
@@ -15,7 +15,7 @@ from evaluation.sanitizer.detectors import (
     network,
     phones,
 )
-from evaluation.sanitizer.findings import Finding
+from understudy.evaluation.sanitizer.findings import Finding
 
 
 def detect(text: str) -> Iterator[Finding]:

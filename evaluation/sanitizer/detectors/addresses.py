@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from evaluation.sanitizer.detectors.cues import Cues
-from evaluation.sanitizer.findings import Finding, Kind
-from evaluation.sanitizer.plaintext import fold
-from evaluation.sanitizer.vocabulary import FAMOUS, ORDINARY
+from understudy.evaluation.sanitizer.detectors.cues import Cues
+from understudy.evaluation.sanitizer.findings import Finding, Kind
+from understudy.evaluation.sanitizer.plaintext import fold
+from understudy.evaluation.sanitizer.vocabulary import FAMOUS, ORDINARY
 
 _WORD = r"[^\W\d_][\w'.-]{0,24}+"
 _CAPITAL = r"[^\W\d_a-z][\w'.-]{0,30}+"

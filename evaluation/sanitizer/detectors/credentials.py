@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import re2
 
-from evaluation.sanitizer.detectors.cues import Cues
-from evaluation.sanitizer.findings import Finding, Kind
-from evaluation.sanitizer.plaintext import fold
-from evaluation.sanitizer.vocabulary import ORDINARY
+from understudy.evaluation.sanitizer.detectors.cues import Cues
+from understudy.evaluation.sanitizer.findings import Finding, Kind
+from understudy.evaluation.sanitizer.plaintext import fold
+from understudy.evaluation.sanitizer.vocabulary import ORDINARY
 
 # In each, the secret is the group if there is one, else the whole match.
 _SHAPES = (

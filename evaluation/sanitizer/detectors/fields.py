@@ -5,17 +5,27 @@ from collections.abc import Iterator, Sequence
 
 import re2
 
-from evaluation.sanitizer.detectors import addresses, detect
-from evaluation.sanitizer.detectors.credentials import is_secret
-from evaluation.sanitizer.detectors.cues import Cues
-from evaluation.sanitizer.detectors.forms import cue_of_role, is_address
-from evaluation.sanitizer.detectors.labels import Label, is_role, meaning_of, words_of_label
-from evaluation.sanitizer.detectors.names import Cue, is_famous, read_name
-from evaluation.sanitizer.detectors.tables import cells
-from evaluation.sanitizer.findings import Finding, Kind
-from evaluation.sanitizer.pieces import Place
-from evaluation.sanitizer.plaintext import LETTER, UNSPACED, digits_of, fold
-from evaluation.sanitizer.vocabulary import GIVEN_NAMES, NAMES_THAT_ARE_WORDS, ORDINARY, THINGS
+from understudy.evaluation.sanitizer.detectors import addresses, detect
+from understudy.evaluation.sanitizer.detectors.credentials import is_secret
+from understudy.evaluation.sanitizer.detectors.cues import Cues
+from understudy.evaluation.sanitizer.detectors.forms import cue_of_role, is_address
+from understudy.evaluation.sanitizer.detectors.labels import (
+    Label,
+    is_role,
+    meaning_of,
+    words_of_label,
+)
+from understudy.evaluation.sanitizer.detectors.names import Cue, is_famous, read_name
+from understudy.evaluation.sanitizer.detectors.tables import cells
+from understudy.evaluation.sanitizer.findings import Finding, Kind
+from understudy.evaluation.sanitizer.pieces import Place
+from understudy.evaluation.sanitizer.plaintext import LETTER, UNSPACED, digits_of, fold
+from understudy.evaluation.sanitizer.vocabulary import (
+    GIVEN_NAMES,
+    NAMES_THAT_ARE_WORDS,
+    ORDINARY,
+    THINGS,
+)
 
 # Under these keys, a value takes its meaning from the key of the object around it.
 _PARTS = re.compile(r"value|number|text|raw|formatted|full|first|middle|last|given|family|line_?\d")

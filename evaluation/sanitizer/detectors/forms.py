@@ -3,11 +3,16 @@
 import re
 from collections.abc import Iterator
 
-from evaluation.sanitizer.detectors import addresses, identifiers, phones
-from evaluation.sanitizer.detectors.credentials import read_secret
-from evaluation.sanitizer.detectors.labels import Label, is_role, meaning_of, words_of_label
-from evaluation.sanitizer.detectors.names import Cue, read_name
-from evaluation.sanitizer.findings import Finding, Kind
+from understudy.evaluation.sanitizer.detectors import addresses, identifiers, phones
+from understudy.evaluation.sanitizer.detectors.credentials import read_secret
+from understudy.evaluation.sanitizer.detectors.labels import (
+    Label,
+    is_role,
+    meaning_of,
+    words_of_label,
+)
+from understudy.evaluation.sanitizer.detectors.names import Cue, read_name
+from understudy.evaluation.sanitizer.findings import Finding, Kind
 
 _SEPARATOR = re.compile(
     r"(?:[:=>|\t](?!//|:)[>=]?|-(?<= -)(?= ))\*{0,2}[ \t]{0,20}\*{0,2}(?:\r?\n(?!\0))?"

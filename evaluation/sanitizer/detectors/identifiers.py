@@ -10,10 +10,10 @@ from stdnum.es import dni, nie
 from stdnum.fr import nir
 from stdnum.iso7064 import mod_11_2
 
-from evaluation.sanitizer.detectors.cues import Cues
-from evaluation.sanitizer.detectors.phones import NOT_PERSONAL
-from evaluation.sanitizer.findings import Finding, Kind
-from evaluation.sanitizer.plaintext import digits_of
+from understudy.evaluation.sanitizer.detectors.cues import Cues
+from understudy.evaluation.sanitizer.detectors.phones import NOT_PERSONAL
+from understudy.evaluation.sanitizer.findings import Finding, Kind
+from understudy.evaluation.sanitizer.plaintext import digits_of
 
 _CARD = re.compile(
     r"[2-6](?<![0-9A-Za-z][2-6])(?<![0-9]\.[2-6])[0-9]{3}"

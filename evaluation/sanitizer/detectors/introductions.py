@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from evaluation.sanitizer.detectors.cues import Cues
-from evaluation.sanitizer.detectors.names import Cue, is_famous, read_name
-from evaluation.sanitizer.findings import Finding, Kind
-from evaluation.sanitizer.plaintext import LETTER
+from understudy.evaluation.sanitizer.detectors.cues import Cues
+from understudy.evaluation.sanitizer.detectors.names import Cue, is_famous, read_name
+from understudy.evaluation.sanitizer.findings import Finding, Kind
+from understudy.evaluation.sanitizer.plaintext import LETTER
 
 _RELATIVES = (
     "wife|husband|partner|son|daughter|mother|father|mom|mum|dad|sister|brother|child|friend"

@@ -4,9 +4,9 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from evaluation.sanitizer.findings import Kind
-from evaluation.sanitizer.plaintext import fold
-from evaluation.sanitizer.vocabulary import ROLES, TECHNICAL, THINGS
+from understudy.evaluation.sanitizer.findings import Kind
+from understudy.evaluation.sanitizer.plaintext import fold
+from understudy.evaluation.sanitizer.vocabulary import ROLES, TECHNICAL, THINGS
 
 
 class Label(NamedTuple):

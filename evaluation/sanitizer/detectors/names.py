@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from enum import Enum, auto
 
-from evaluation.sanitizer.findings import Finding, Kind
-from evaluation.sanitizer.plaintext import LETTER, UNSPACED, fold
-from evaluation.sanitizer.vocabulary import (
+from understudy.evaluation.sanitizer.findings import Finding, Kind
+from understudy.evaluation.sanitizer.plaintext import LETTER, UNSPACED, fold
+from understudy.evaluation.sanitizer.vocabulary import (
     FAMILY_NAMES,
     FAMOUS,
     GIVEN_NAMES,

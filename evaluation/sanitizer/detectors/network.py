@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from ipaddress import ip_address
 
-from evaluation.sanitizer.detectors.cues import any_case
-from evaluation.sanitizer.findings import Finding, Kind
-from evaluation.sanitizer.plaintext import UNSPACED
+from understudy.evaluation.sanitizer.detectors.cues import any_case
+from understudy.evaluation.sanitizer.findings import Finding, Kind
+from understudy.evaluation.sanitizer.plaintext import UNSPACED
 
 _ALNUM = rf"[^\W_{UNSPACED}]"
 _DOMAIN = re.compile(rf"@(?:(?:{_ALNUM}|-){{1,63}}+\.){{1,8}}(?P<top>[^\W\d_{UNSPACED}]{{2,24}})")

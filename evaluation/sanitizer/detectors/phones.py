@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import phonenumbers
 from stdnum import isbn
 
-from evaluation.sanitizer.detectors.cues import Cues
-from evaluation.sanitizer.findings import Finding, Kind
-from evaluation.sanitizer.plaintext import digits_of
+from understudy.evaluation.sanitizer.detectors.cues import Cues
+from understudy.evaluation.sanitizer.findings import Finding, Kind
+from understudy.evaluation.sanitizer.plaintext import digits_of
 
 NUMBER = re.compile(
     r"[+(0-9](?<![0-9A-Za-z_][+(0-9])(?:(?<=\()\+?[0-9]{1,5}\)|(?<=\+) ?\(?[0-9]|(?<=[0-9]))"

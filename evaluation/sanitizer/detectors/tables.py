@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from evaluation.sanitizer.pieces import Place, Record
+from understudy.evaluation.sanitizer.pieces import Place, Record
 
 _HEAD = re.compile(
     r'^\|?[ "]{0,3}[^\W\d][\w ]{0,30}+"?(?P<separator>[,;|\t])[\w ,;|\t".#-]{1,1000}+\r?\n',

@@ -5,14 +5,14 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from evaluation.gate.report import Report
-from evaluation.gate.wording import count_text, needed_text
-from evaluation.statistics.summaries import wilson_interval
-from evaluation.statistics.verdict import Count, Verdict
-from evaluation.status.figures import Series
-from evaluation.status.report import Figures, Projection, RouteStatus, Status
-from evaluation.status.wording import evaluator_line
-from evaluation.watch.alerts import AlertKind
+from understudy.evaluation.gate.report import Report
+from understudy.evaluation.gate.wording import count_text, needed_text
+from understudy.evaluation.statistics.summaries import wilson_interval
+from understudy.evaluation.statistics.verdict import Count, Verdict
+from understudy.evaluation.status.figures import Series
+from understudy.evaluation.status.report import Figures, Projection, RouteStatus, Status
+from understudy.evaluation.status.wording import evaluator_line
+from understudy.evaluation.watch.alerts import AlertKind
 
 # No alert watches for plain failure, or for a route that has always been empty. So the latest
 # minutes that hold this many requests must not prove either rate to be above its limit.

@@ -8,14 +8,14 @@ from typing import Literal
 
 from msgspec import Struct
 
-from evaluation.gate.wording import count_text
-from evaluation.statistics.summaries import percentile, wilson_interval
-from evaluation.statistics.verdict import Count
-from evaluation.status.figures import Series
-from evaluation.status.report import Figures, Latency, RouteStatus, Spend
-from evaluation.status.wording import spend_text, variant_heading
-from evaluation.traffic.rollups import Period
-from gateway.admin.console.units import ms_text, rate_text
+from understudy.evaluation.gate.wording import count_text
+from understudy.evaluation.statistics.summaries import percentile, wilson_interval
+from understudy.evaluation.statistics.verdict import Count
+from understudy.evaluation.status.figures import Series
+from understudy.evaluation.status.report import Figures, Latency, RouteStatus, Spend
+from understudy.evaluation.status.wording import spend_text, variant_heading
+from understudy.evaluation.traffic.rollups import Period
+from understudy.gateway.admin.console.units import ms_text, rate_text
 
 _ENOUGH_REQUESTS = 200
 _BUCKETS_PER_POINT = {Period.HOUR: (1, 2, 5), Period.DAY: (1, 2, 4, 8), Period.MONTH: (1, 2, 4)}

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from policies.ledger.changes import Kind
+from understudy.policies.ledger.changes import Kind
 
 # As many as theme.css defines.
 COLOURS = 8

@@ -13,14 +13,14 @@ import structlog
 from litestar import Request, Response, Router, get, post
 from litestar.handlers import HTTPRouteHandler
 
-from evaluation.store.database import Store, StoreError, store_problem
-from gateway.admin.console.access import SESSION_S, Access, is_from_elsewhere
-from gateway.admin.console.lane import Busy, Lane
-from gateway.admin.console.responses import Frame, respond, static_file
-from gateway.admin.console.visit import NotFound, Page, Redirect, Reply, Visit, problem
-from gateway.telemetry import metrics
-from policies.errors import ConfigError
-from policies.schema.policy import Policy
+from understudy.evaluation.store.database import Store, StoreError, store_problem
+from understudy.gateway.admin.console.access import SESSION_S, Access, is_from_elsewhere
+from understudy.gateway.admin.console.lane import Busy, Lane
+from understudy.gateway.admin.console.responses import Frame, respond, static_file
+from understudy.gateway.admin.console.visit import NotFound, Page, Redirect, Reply, Visit, problem
+from understudy.gateway.telemetry import metrics
+from understudy.policies.errors import ConfigError
+from understudy.policies.schema.policy import Policy
 
 log = structlog.get_logger()
 
@@ -145,7 +145,7 @@ class Console:
         def work() -> Response[bytes]:
             visit = Visit(self._store, self._current_policy(), time.time(), fields, who)
             try:
-                module = import_module(f"gateway.admin.console.pages.{page}")
+                module = import_module(f"understudy.gateway.admin.console.pages.{page}")
                 reply: Reply = getattr(module, verb)(visit)
                 return respond(reply, frame)
             except Exception as error:

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from evaluation.gate.report import Interval
+from understudy.evaluation.gate.report import Interval
 
 _PADDING = 0.12
 

@@ -6,11 +6,11 @@ import jinja2
 import msgspec
 from markupsafe import Markup
 
-from evaluation.gate import wording as gate_wording
-from evaluation.status import wording as status_wording
-from gateway.admin.console import units
-from gateway.admin.console.visit import Page, url
-from gateway.cli.common import printable
+from understudy.evaluation.gate import wording as gate_wording
+from understudy.evaluation.status import wording as status_wording
+from understudy.gateway.admin.console import units
+from understudy.gateway.admin.console.visit import Page, url
+from understudy.gateway.cli.common import printable
 
 _HERE = Path(__file__).parent
 

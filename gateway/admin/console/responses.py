@@ -9,7 +9,7 @@ from pathlib import Path
 
 from litestar import Response
 
-from gateway.admin.console.visit import Download, Page, Redirect, Reply
+from understudy.gateway.admin.console.visit import Download, Page, Redirect, Reply
 
 _STATIC = Path(__file__).parent / "static"
 _MEDIA_TYPES = {
@@ -61,7 +61,7 @@ def static_file(path: str) -> Response[bytes] | None:
 
 
 def _as_html(page: Page, frame: Frame | None) -> Response[bytes]:
-    from gateway.admin.console.rendering import render
+    from understudy.gateway.admin.console.rendering import render
 
     if frame:
         headers, html = _HEADERS, render(page, frame=frame, static_version=_static_version())

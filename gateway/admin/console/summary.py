@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from evaluation.ledger.reading import history
-from evaluation.status.figures import Series
-from evaluation.status.report import RouteStatus, Status
-from gateway.admin.console import answers
-from gateway.admin.console.answers import Answer, Candidate
-from gateway.admin.console.colours import LETS_IN, assign_colours
-from gateway.admin.console.visit import Visit
-from policies.errors import ConfigError
+from understudy.evaluation.ledger.reading import history
+from understudy.evaluation.status.figures import Series
+from understudy.evaluation.status.report import RouteStatus, Status
+from understudy.gateway.admin.console import answers
+from understudy.gateway.admin.console.answers import Answer, Candidate
+from understudy.gateway.admin.console.colours import LETS_IN, assign_colours
+from understudy.gateway.admin.console.visit import Visit
+from understudy.policies.errors import ConfigError
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def summarize(visit: Visit, status: Status, route: RouteStatus, last_hour: Serie
 
 def _candidate(visit: Visit, route: RouteStatus, name: str) -> Candidate:
     # The gate brings NumPy, which a gateway with no candidates never needs.
-    from evaluation.gate.assessing import assess
+    from understudy.evaluation.gate.assessing import assess
 
     monthly = next((each.monthly for each in route.candidates if each.name == name), None)
     is_rolling_out = route.rollout is not None and route.rollout.guard.variant == name

@@ -1,6 +1,6 @@
 """Single figures, short enough for a tile or a legend."""
 
-from evaluation.statistics.verdict import Count
+from understudy.evaluation.statistics.verdict import Count
 
 
 def rate_text(count: Count) -> str:

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from http import HTTPStatus
 from urllib.parse import urlencode
 
-from evaluation.store.database import Store
-from policies.documents import suggestion
-from policies.schema.policy import Policy
+from understudy.evaluation.store.database import Store
+from understudy.policies.documents import suggestion
+from understudy.policies.schema.policy import Policy
 
 
 class NotFound(Exception):

@@ -3,12 +3,12 @@
 import re
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from evaluation.scorers.base import Status
-from evaluation.statistics.verdict import Verdict
-from evaluation.suites.report import ModelReport, Report
-from evaluation.suites.results import Result
-from gateway.cli.common import printable
-from gateway.cli.suite_reports.outline import conclusion, reasons
+from understudy.evaluation.scorers.base import Status
+from understudy.evaluation.statistics.verdict import Verdict
+from understudy.evaluation.suites.report import ModelReport, Report
+from understudy.evaluation.suites.results import Result
+from understudy.gateway.cli.common import printable
+from understudy.gateway.cli.suite_reports.outline import conclusion, reasons
 
 _OF_VERDICT = {Verdict.FAIL: "failure", Verdict.INCONCLUSIVE: "error"}
 _OF_STATUS = {Status.MISSED: "failure", Status.ERROR: "error", Status.NOT_APPLICABLE: "skipped"}

@@ -2,10 +2,18 @@
 
 import re
 
-from evaluation.suites.report import Report
-from gateway.cli.common import printable
-from gateway.cli.markdown import escaped, table
-from gateway.cli.suite_reports.outline import Block, Heading, Line, Miss, Table, conclusion, outline
+from understudy.evaluation.suites.report import Report
+from understudy.gateway.cli.common import printable
+from understudy.gateway.cli.markdown import escaped, table
+from understudy.gateway.cli.suite_reports.outline import (
+    Block,
+    Heading,
+    Line,
+    Miss,
+    Table,
+    conclusion,
+    outline,
+)
 
 
 def as_markdown(report: Report) -> str:

@@ -4,13 +4,13 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from evaluation.scorers.base import Status
-from evaluation.statistics.verdict import Verdict
-from evaluation.suites.baseline import some_of
-from evaluation.suites.checks import counted
-from evaluation.suites.report import ModelReport, Report, Stop
-from evaluation.suites.results import Result, excerpt
-from evaluation.suites.scorecard import Rate, Scorecard
+from understudy.evaluation.scorers.base import Status
+from understudy.evaluation.statistics.verdict import Verdict
+from understudy.evaluation.suites.baseline import some_of
+from understudy.evaluation.suites.checks import counted
+from understudy.evaluation.suites.report import ModelReport, Report, Stop
+from understudy.evaluation.suites.results import Result, excerpt
+from understudy.evaluation.suites.scorecard import Rate, Scorecard
 
 MISSES_SHOWN = 10
 TAGS_SHOWN = 30

@@ -6,10 +6,18 @@ from rich.padding import Padding
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from evaluation.statistics.verdict import Verdict
-from evaluation.suites.report import Report
-from gateway.cli.common import STYLES, printable, terminal
-from gateway.cli.suite_reports.outline import Block, Heading, Line, Miss, Table, conclusion, outline
+from understudy.evaluation.statistics.verdict import Verdict
+from understudy.evaluation.suites.report import Report
+from understudy.gateway.cli.common import STYLES, printable, terminal
+from understudy.gateway.cli.suite_reports.outline import (
+    Block,
+    Heading,
+    Line,
+    Miss,
+    Table,
+    conclusion,
+    outline,
+)
 
 
 def print_report(report: Report) -> None:

@@ -3,10 +3,10 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
-from gateway.simulator.behaviour import Error
-from gateway.simulator.reply import Part, Reply, Usage
-from policies import jsonio
-from policies.jsonio import JsonObject
+from understudy.gateway.simulator.behaviour import Error
+from understudy.gateway.simulator.reply import Part, Reply, Usage
+from understudy.policies import jsonio
+from understudy.policies.jsonio import JsonObject
 
 _ERROR_TYPES = {
     401: "authentication",

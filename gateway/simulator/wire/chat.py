@@ -1,9 +1,9 @@
 """Chat completions."""
 
-from gateway.simulator.behaviour import Error
-from gateway.simulator.reply import Finish, Kind, Part, Reply, Usage
-from gateway.simulator.wire.base import Wire, cost_fields
-from policies.jsonio import JsonObject
+from understudy.gateway.simulator.behaviour import Error
+from understudy.gateway.simulator.reply import Finish, Kind, Part, Reply, Usage
+from understudy.gateway.simulator.wire.base import Wire, cost_fields
+from understudy.policies.jsonio import JsonObject
 
 _FINISH_REASONS = {
     Finish.STOP: "stop",

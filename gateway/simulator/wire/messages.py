@@ -3,11 +3,11 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from gateway.simulator.behaviour import Error
-from gateway.simulator.reply import Finish, Kind, Part, Reply, Usage
-from gateway.simulator.wire.base import Wire, cost_fields, error_type_of
-from policies import jsonio
-from policies.jsonio import JsonObject
+from understudy.gateway.simulator.behaviour import Error
+from understudy.gateway.simulator.reply import Finish, Kind, Part, Reply, Usage
+from understudy.gateway.simulator.wire.base import Wire, cost_fields, error_type_of
+from understudy.policies import jsonio
+from understudy.policies.jsonio import JsonObject
 
 _STOP_REASONS = {
     Finish.STOP: "end_turn",

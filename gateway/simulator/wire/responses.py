@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from gateway.simulator.behaviour import Error
-from gateway.simulator.reply import Finish, Kind, Part, Reply, Usage
-from gateway.simulator.wire.base import Wire, cost_fields, error_type_of
-from policies.jsonio import JsonObject
+from understudy.gateway.simulator.behaviour import Error
+from understudy.gateway.simulator.reply import Finish, Kind, Part, Reply, Usage
+from understudy.gateway.simulator.wire.base import Wire, cost_fields, error_type_of
+from understudy.policies.jsonio import JsonObject
 
 # The name of each kind's events, and the key that holds its whole text.
 _NAMES = {

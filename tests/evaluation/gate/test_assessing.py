@@ -1,12 +1,12 @@
 import pytest
 
-from evaluation.gate.assessing import assess
-from evaluation.shadow.trials import Side
-from evaluation.statistics.verdict import Count
-from policies.errors import ConfigError
-from policies.outcome import Outcome
 from tests.support.ledger import Site
 from tests.support.trials import NEW, OLD, SHADOW, mixed, policy_of, side
+from understudy.evaluation.gate.assessing import assess
+from understudy.evaluation.shadow.trials import Side
+from understudy.evaluation.statistics.verdict import Count
+from understudy.policies.errors import ConfigError
+from understudy.policies.outcome import Outcome
 
 EMPTY = side(Outcome.EMPTY)
 

@@ -2,14 +2,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from evaluation.gate.assessing import assess
-from evaluation.gate.settling import is_settled
-from evaluation.ledger.reading import history
-from evaluation.shadow.trials import find_trial
-from policies.errors import ConfigError
-from policies.outcome import Outcome
 from tests.support.ledger import Site
 from tests.support.trials import NEW, OLD, OTHER, SHADOW, mixed, policy_of, side, stop_trial
+from understudy.evaluation.gate.assessing import assess
+from understudy.evaluation.gate.settling import is_settled
+from understudy.evaluation.ledger.reading import history
+from understudy.evaluation.shadow.trials import find_trial
+from understudy.policies.errors import ConfigError
+from understudy.policies.outcome import Outcome
 
 DAY = 86_400
 OFTEN_EMPTY = mixed(400, 4, side(Outcome.EMPTY))

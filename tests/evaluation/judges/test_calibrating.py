@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from evaluation.judges.examples import load_examples
-from evaluation.judges.judge import load_judge
-from evaluation.judges.trust import distrust
-from gateway.simulator import Scenario
-from policies.documents import load_document
 from tests.support.judges import EXAMPLES, FAIR, JUDGE, says, write_judge
 from tests.support.suites import FIXTURES
+from understudy.evaluation.judges.examples import load_examples
+from understudy.evaluation.judges.judge import load_judge
+from understudy.evaluation.judges.trust import distrust
+from understudy.gateway.simulator import Scenario
+from understudy.policies.documents import load_document
 
 
 @pytest.fixture

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from evaluation.gate.assessing import assess
-from evaluation.ledger.reading import history
-from evaluation.ledger.reconciling import reconcile
-from policies.schema.policy import load_policy
 from tests.support.judges import FAIR, JUDGE, write_judge
 from tests.support.suites import YES, failed_checks
 from tests.support.trials import OLD, add_trial
+from understudy.evaluation.gate.assessing import assess
+from understudy.evaluation.ledger.reading import history
+from understudy.evaluation.ledger.reconciling import reconcile
+from understudy.policies.schema.policy import load_policy
 
 CASES = [case | {"reference": "GOOD"} for case in YES]
 JUDGED = {"helpful": {"type": "judge", "file": "helpful.yaml"}}

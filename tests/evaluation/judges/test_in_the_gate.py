@@ -4,13 +4,13 @@ import time
 
 import pytest
 
-from evaluation.gate.assessing import assess
-from evaluation.gate.settling import is_settled, judges_needed
-from evaluation.judges.claims import Claims, Marked
-from evaluation.judges.judge import load_judge
-from evaluation.judges.marks import Mark, State, load_marks
 from tests.support.judges import write_judge
 from tests.support.trials import NEW, SHADOW, add_trial, mixed, policy_of, side
+from understudy.evaluation.gate.assessing import assess
+from understudy.evaluation.gate.settling import is_settled, judges_needed
+from understudy.evaluation.judges.claims import Claims, Marked
+from understudy.evaluation.judges.judge import load_judge
+from understudy.evaluation.judges.marks import Mark, State, load_marks
 
 LEVEL, WORSE = Mark(State.JUDGED, 0), Mark(State.JUDGED, 0.6)
 ERROR = Mark(State.ERROR, problem="the judge's reply has no `score`")

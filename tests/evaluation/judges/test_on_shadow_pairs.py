@@ -4,15 +4,15 @@ import time
 
 import pytest
 
-from evaluation.gate.assessing import assess
-from evaluation.gate.settling import is_settled
-from evaluation.judges.judge import load_judge
-from evaluation.judges.marks import State, load_marks
-from evaluation.samples.erasing import purge
-from evaluation.spend.daily import spend_today
 from tests.support.judges import FAIR, JUDGE, says, write_judge
 from tests.support.shadow import NEW, OLD, Lab, chat, questions, record, stored_bytes, until
 from tests.support.simulator import simulate
+from understudy.evaluation.gate.assessing import assess
+from understudy.evaluation.gate.settling import is_settled
+from understudy.evaluation.judges.judge import load_judge
+from understudy.evaluation.judges.marks import State, load_marks
+from understudy.evaluation.samples.erasing import purge
+from understudy.evaluation.spend.daily import spend_today
 
 pytestmark = pytest.mark.anyio
 

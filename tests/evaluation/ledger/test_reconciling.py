@@ -2,12 +2,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from evaluation.ledger.reading import history, read_standing, read_standings
-from evaluation.ledger.reconciling import plan, reconcile
-from policies.errors import ConfigError
-from policies.schema.policy import Policy
 from tests.support.ledger import Site
 from tests.support.trials import NEW, OLD, OTHER, SPARE, UPSTREAMS, policy_of
+from understudy.evaluation.ledger.reading import history, read_standing, read_standings
+from understudy.evaluation.ledger.reconciling import plan, reconcile
+from understudy.policies.errors import ConfigError
+from understudy.policies.schema.policy import Policy
 
 
 @pytest.fixture

@@ -2,11 +2,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from evaluation.ledger.stepping import advance_rollout, end_guard, roll_back_guarded
-from policies.errors import ConfigError
-from policies.variant import Variant
 from tests.support.ledger import Site
 from tests.support.trials import NEW, OLD, OTHER, SPARE
+from understudy.evaluation.ledger.stepping import advance_rollout, end_guard, roll_back_guarded
+from understudy.policies.errors import ConfigError
+from understudy.policies.variant import Variant
 
 
 @pytest.fixture

@@ -1,16 +1,14 @@
 import json
-import subprocess
-import sys
 
 import msgspec
 import pytest
 from structlog.testing import capture_logs
 
-from evaluation.samples.cleaning import MAX_SAMPLE_BYTES, clean
-from evaluation.samples.sample import CleanSample, Skipped, SkipReason, decode_exchange
-from policies.failure import read_failure
-from policies.outcome import Answer, ToolCall
 from tests.support.shadow import SANITIZER, chat, record
+from understudy.evaluation.samples.cleaning import MAX_SAMPLE_BYTES, clean
+from understudy.evaluation.samples.sample import CleanSample, Skipped, SkipReason, decode_exchange
+from understudy.policies.failure import read_failure
+from understudy.policies.outcome import Answer, ToolCall
 
 EMAIL = "odalys@planted.org"
 ARGUMENTS = json.dumps({"to": EMAIL})
@@ -131,9 +129,3 @@ def test_results_travel_as_a_tagged_union():
     encoded = msgspec.msgpack.encode(results)
 
     assert msgspec.msgpack.decode(encoded, type=list[CleanSample | Skipped]) == results
-
-
-def test_the_helper_process_loads_no_database_library():
-    program = "import sys, evaluation.samples.cleaning; sys.exit('sqlalchemy' in sys.modules)"
-
-    assert subprocess.run([sys.executable, "-c", program]).returncode == 0

@@ -3,14 +3,6 @@ import time
 from contextlib import closing
 from random import Random
 
-from evaluation.samples.cleaning import clean
-from evaluation.samples.erasing import Purged, expire, purge
-from evaluation.samples.keeping import DAY_S, keep
-from evaluation.samples.reading import SampleTotals, iter_samples, sample_totals
-from evaluation.samples.sample import Skipped, SkipReason
-from evaluation.store import database
-from evaluation.traffic.recording import record_requests
-from policies.schema.policy import Policy
 from tests.support.shadow import (
     SANITIZER,
     keep_records,
@@ -19,6 +11,14 @@ from tests.support.shadow import (
     record,
     stored_bytes,
 )
+from understudy.evaluation.samples.cleaning import clean
+from understudy.evaluation.samples.erasing import Purged, expire, purge
+from understudy.evaluation.samples.keeping import DAY_S, keep
+from understudy.evaluation.samples.reading import SampleTotals, iter_samples, sample_totals
+from understudy.evaluation.samples.sample import Skipped, SkipReason
+from understudy.evaluation.store import database
+from understudy.evaluation.traffic.recording import record_requests
+from understudy.policies.schema.policy import Policy
 
 
 def asked(store, now=None, **filters):

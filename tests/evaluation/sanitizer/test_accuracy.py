@@ -2,8 +2,8 @@
 
 import pytest
 
-from evaluation.sanitizer import Sanitizer
 from tests.support.sanitizer_set import read_texts, score
+from understudy.evaluation.sanitizer import Sanitizer
 
 TARGETS = {
     "structured values": 0.99,

@@ -2,15 +2,15 @@ import sys
 
 import pytest
 
-from evaluation.sanitizer import Sanitizer
-from policies.errors import ConfigError
+from understudy.evaluation.sanitizer import Sanitizer
+from understudy.policies.errors import ConfigError
 
 NEEDS_EXTRA = "the `names` extra is not installed"
 
 
 def test_without_the_extra_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
-    monkeypatch.delitem(sys.modules, "evaluation.sanitizer.name_model", raising=False)
+    monkeypatch.delitem(sys.modules, "understudy.evaluation.sanitizer.name_model", raising=False)
 
     with pytest.raises(ConfigError, match=r"pip install '\.\[names\]'"):
         Sanitizer(name_model="openai/privacy-filter")

@@ -7,8 +7,8 @@ import random
 import jsonschema_rs
 import pytest
 
-from evaluation.sanitizer import Sanitizer
 from tests.support.sanitizer_set import read_texts, unmarked
+from understudy.evaluation.sanitizer import Sanitizer
 
 sanitize = Sanitizer().sanitize
 

@@ -8,8 +8,8 @@ import sys
 import pytest
 from stdnum import iban, luhn
 
-from evaluation.sanitizer import Sanitizer
-from policies.errors import ConfigError
+from understudy.evaluation.sanitizer import Sanitizer
+from understudy.policies.errors import ConfigError
 
 sanitize = Sanitizer().sanitize
 
@@ -137,7 +137,8 @@ def test_a_bad_pattern_is_named():
 
 
 def test_it_imports_nothing_heavy():
-    code = "import sys, evaluation.sanitizer as s; s.Sanitizer().sanitize('a'); print(*sys.modules)"
+    code = f"import sys, {Sanitizer.__module__} as s; s.Sanitizer().sanitize('a')"
+    code += "; print(*sys.modules)"
 
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
 

@@ -7,18 +7,18 @@ import anyio
 import pytest
 from pydantic import TypeAdapter
 
-from evaluation.scorers.comparing import normalized
-from evaluation.scorers.registry import SCORERS, AnyScorer
-from evaluation.suites.cases import MISSING, Record, as_case
-from evaluation.suites.conversation import ConversationSettings
-from evaluation.suites.hooks import Hook
-from evaluation.suites.requests import RequestSettings
-from evaluation.suites.resolver import ResolverSettings
-from evaluation.suites.suite import SuiteSettings, Thresholds
-from evaluation.suites.transcript import Transcript, Turn
-from policies.errors import ConfigError
-from policies.formats import CHAT
-from policies.outcome import Answer, Outcome, ToolCall
+from understudy.evaluation.scorers.comparing import normalized
+from understudy.evaluation.scorers.registry import SCORERS, AnyScorer
+from understudy.evaluation.suites.cases import MISSING, Record, as_case
+from understudy.evaluation.suites.conversation import ConversationSettings
+from understudy.evaluation.suites.hooks import Hook
+from understudy.evaluation.suites.requests import RequestSettings
+from understudy.evaluation.suites.resolver import ResolverSettings
+from understudy.evaluation.suites.suite import SuiteSettings, Thresholds
+from understudy.evaluation.suites.transcript import Transcript, Turn
+from understudy.policies.errors import ConfigError
+from understudy.policies.formats import CHAT
+from understudy.policies.outcome import Answer, Outcome, ToolCall
 
 SCORER = TypeAdapter(AnyScorer)
 SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}}}

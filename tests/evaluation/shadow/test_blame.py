@@ -4,11 +4,11 @@ from itertools import pairwise
 import anyio
 import pytest
 
-from evaluation.shadow.trials import Buckets, count_trials, mean_cost
-from policies.failure import read_failure
-from policies.outcome import Answer, Outcome
 from tests.support.shadow import NEW, OLD, QUICK, Lab, chat, questions, record, until
 from tests.support.simulator import simulate
+from understudy.evaluation.shadow.trials import Buckets, count_trials, mean_cost
+from understudy.policies.failure import read_failure
+from understudy.policies.outcome import Answer, Outcome
 
 pytestmark = pytest.mark.anyio
 

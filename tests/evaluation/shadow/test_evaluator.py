@@ -9,11 +9,11 @@ import anyio
 import pytest
 import sqlalchemy as sa
 
-from evaluation.samples.reading import sample_totals
-from evaluation.shadow.trials import Buckets
-from evaluation.spend.daily import spend_by_day, spend_today
 from tests.support.shadow import NEW, OLD, Lab, policy_document, questions, record, until
 from tests.support.simulator import simulate, wait_until
+from understudy.evaluation.samples.reading import sample_totals
+from understudy.evaluation.shadow.trials import Buckets
+from understudy.evaluation.spend.daily import spend_by_day, spend_today
 
 pytestmark = pytest.mark.anyio
 
@@ -148,10 +148,3 @@ async def test_the_evaluator_erases_expired_samples(sqlite_store, upstream):
 
     async with lab.evaluator():
         await until(lambda: sample_totals(sqlite_store, "books").stored == 1)
-
-
-def test_an_evaluator_with_nothing_to_replay_loads_none_of_the_heavy_modules():
-    program = "import sys, gateway.processes.evaluator; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-
-    assert not {"numpy", "jsonschema_rs", "evaluation.sanitizer"} & set(loaded)

@@ -2,11 +2,11 @@ import json
 
 import pytest
 
-from evaluation.shadow.trials import Buckets, load_texts
-from evaluation.spend.daily import spend_by_day
-from policies.outcome import Answer, Outcome, ToolCall
 from tests.support.shadow import NEW, OLD, Lab, chat, questions, record, stored_bytes
 from tests.support.simulator import simulate
+from understudy.evaluation.shadow.trials import Buckets, load_texts
+from understudy.evaluation.spend.daily import spend_by_day
+from understudy.policies.outcome import Answer, Outcome, ToolCall
 
 pytestmark = pytest.mark.anyio
 

@@ -1,13 +1,14 @@
 import time
 from random import Random
 
-from evaluation.samples.erasing import purge
-from evaluation.samples.keeping import DAY_S
-from evaluation.shadow.blame import Obstacle, Ruling
-from evaluation.shadow.enrolment import enrol, open_trial
-from evaluation.shadow.leases import Leases, Settlement, put_back
-from evaluation.shadow.tables import SCORED, pairs
-from evaluation.shadow.trials import (
+from tests.support.shadow import NEW, OLD, chat, keep_records, make_policy, questions, record
+from understudy.evaluation.samples.erasing import purge
+from understudy.evaluation.samples.keeping import DAY_S
+from understudy.evaluation.shadow.blame import Obstacle, Ruling
+from understudy.evaluation.shadow.enrolment import enrol, open_trial
+from understudy.evaluation.shadow.leases import Leases, Settlement, put_back
+from understudy.evaluation.shadow.tables import SCORED, pairs
+from understudy.evaluation.shadow.trials import (
     Buckets,
     MeanCost,
     Pair,
@@ -22,9 +23,8 @@ from evaluation.shadow.trials import (
     load_texts,
     mean_cost,
 )
-from policies.outcome import Answer, Outcome
-from policies.variant import Variant
-from tests.support.shadow import NEW, OLD, chat, keep_records, make_policy, questions, record
+from understudy.policies.outcome import Answer, Outcome
+from understudy.policies.variant import Variant
 
 INCUMBENT, CANDIDATE = Variant(OLD, OLD), Variant("new", NEW, system_prompt="Be brief \0")
 

@@ -3,9 +3,9 @@ from contextlib import suppress
 import anyio
 import pytest
 
-from evaluation.spend.budget import CapReached
-from evaluation.spend.daily import DaySpend, spend_by_day, spend_today
-from evaluation.spend.daily_budget import DailyBudget
+from understudy.evaluation.spend.budget import CapReached
+from understudy.evaluation.spend.daily import DaySpend, spend_by_day, spend_today
+from understudy.evaluation.spend.daily_budget import DailyBudget
 
 pytestmark = pytest.mark.anyio
 

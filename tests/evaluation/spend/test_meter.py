@@ -3,15 +3,15 @@ from contextlib import asynccontextmanager, suppress
 import anyio
 import pytest
 
-from evaluation.spend.budget import CapReached, MemoryBudget
-from evaluation.spend.daily import spend_today
-from evaluation.spend.daily_budget import DailyBudget
-from evaluation.spend.meter import Meter
-from evaluation.spend.prices import UnknownPrice
-from gateway.upstream import open_upstreams
-from policies.formats import CHAT
 from tests.support.shadow import chat, make_policy, until
 from tests.support.simulator import simulate
+from understudy.evaluation.spend.budget import CapReached, MemoryBudget
+from understudy.evaluation.spend.daily import spend_today
+from understudy.evaluation.spend.daily_budget import DailyBudget
+from understudy.evaluation.spend.meter import Meter
+from understudy.evaluation.spend.prices import UnknownPrice
+from understudy.gateway.upstream import open_upstreams
+from understudy.policies.formats import CHAT
 
 pytestmark = pytest.mark.anyio
 

@@ -3,11 +3,17 @@ import json
 import anyio
 import pytest
 
-from evaluation.spend.prices import Prices, Rates, UnknownPrice, dearest_rates, worst_case_usd
-from gateway.upstream import open_upstreams
-from policies.formats import CHAT
 from tests.support.shadow import make_policy
 from tests.support.simulator import simulate
+from understudy.evaluation.spend.prices import (
+    Prices,
+    Rates,
+    UnknownPrice,
+    dearest_rates,
+    worst_case_usd,
+)
+from understudy.gateway.upstream import open_upstreams
+from understudy.policies.formats import CHAT
 
 USUAL = {"prompt": "0.000001", "completion": "0.000004"}
 

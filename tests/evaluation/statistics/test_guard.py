@@ -3,7 +3,7 @@ import random
 import msgspec
 import pytest
 
-from evaluation.statistics.guard import Guard
+from understudy.evaluation.statistics.guard import Guard
 
 
 def requests_to_trip(guard, rate, requests, incumbent_rate=None, seed=0):

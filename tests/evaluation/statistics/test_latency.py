@@ -1,5 +1,5 @@
-from evaluation.statistics.latency import TIMED_OUT, compare_latency
-from evaluation.statistics.verdict import Count, Verdict
+from understudy.evaluation.statistics.latency import TIMED_OUT, compare_latency
+from understudy.evaluation.statistics.verdict import Count, Verdict
 
 
 def check(candidate, incumbent, streamed=None, slow_after_ms=None):

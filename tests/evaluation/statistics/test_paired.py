@@ -2,8 +2,12 @@ import random
 
 import pytest
 
-from evaluation.statistics.paired import compare_differences, compare_rates, compare_to_limit
-from evaluation.statistics.verdict import Count, Verdict, combine, pairs_to_verdict
+from understudy.evaluation.statistics.paired import (
+    compare_differences,
+    compare_rates,
+    compare_to_limit,
+)
+from understudy.evaluation.statistics.verdict import Count, Verdict, combine, pairs_to_verdict
 
 GOOD, BAD = [False], [True]
 

@@ -3,7 +3,7 @@ import random
 import msgspec
 import pytest
 
-from evaluation.statistics.spike import Change, SpikeDetector
+from understudy.evaluation.statistics.spike import Change, SpikeDetector
 
 FIRED, CLEARED = Change.FIRED, Change.CLEARED
 

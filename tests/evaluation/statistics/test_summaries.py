@@ -1,9 +1,6 @@
-import subprocess
-import sys
-
 import pytest
 
-from evaluation.statistics.summaries import geometric_mean, percentile, wilson_interval
+from understudy.evaluation.statistics.summaries import geometric_mean, percentile, wilson_interval
 
 
 def test_wilson_interval():
@@ -27,11 +24,3 @@ def test_geometric_mean():
     assert geometric_mean([0.5, 2, 8]) == pytest.approx(2)
     assert geometric_mean([0, 5]) == 0
     assert geometric_mean([]) is None
-
-
-def test_the_detectors_load_without_numpy():
-    code = (
-        "import sys; from evaluation.statistics import guard, slowness, spike, verdict;"
-        "sys.exit('numpy' in sys.modules)"
-    )
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

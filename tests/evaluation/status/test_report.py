@@ -3,18 +3,18 @@ import time
 
 import pytest
 
-from evaluation.ledger.rollback import rollback
-from evaluation.statistics.verdict import Count
-from evaluation.status.gauges import Events, read_gauges
-from evaluation.status.reading import read_status
-from evaluation.status.wording import sample_lines, spend_lines
-from evaluation.traffic.recording import record_flag_shares, record_requests
-from evaluation.traffic.rollups import Period
-from policies.schema.policy import Policy
 from tests.support.shadow import Lab, questions
 from tests.support.simulator import simulate
 from tests.support.traffic import NEW, OLD, SPARE, attempt, request
 from tests.support.watching import Scene
+from understudy.evaluation.ledger.rollback import rollback
+from understudy.evaluation.statistics.verdict import Count
+from understudy.evaluation.status.gauges import Events, read_gauges
+from understudy.evaluation.status.reading import read_status
+from understudy.evaluation.status.wording import sample_lines, spend_lines
+from understudy.evaluation.traffic.recording import record_flag_shares, record_requests
+from understudy.evaluation.traffic.rollups import Period
+from understudy.policies.schema.policy import Policy
 
 SPLIT = {"split": {NEW.name: 70}, "override": {NEW.name: "tried in staging"}}
 

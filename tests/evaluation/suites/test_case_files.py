@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from evaluation.suites.case_files import load_cases
-from policies.errors import ConfigError
+from understudy.evaluation.suites.case_files import load_cases
+from understudy.policies.errors import ConfigError
 
 
 @pytest.fixture

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import pytest
 
-from evaluation.samples.sample import Exchange
-from evaluation.suites import saved_runs
-from evaluation.suites.evidence import find_evidence
-from evaluation.suites.sample_cases import case_from_sample
-from evaluation.suites.saved_runs import list_runs, load_report
-from policies.outcome import Answer, Outcome
-from policies.variant import Variant
 from tests.support.suites import YES
+from understudy.evaluation.samples.sample import Exchange
+from understudy.evaluation.suites import saved_runs
+from understudy.evaluation.suites.evidence import find_evidence
+from understudy.evaluation.suites.sample_cases import case_from_sample
+from understudy.evaluation.suites.saved_runs import list_runs, load_report
+from understudy.policies.outcome import Answer, Outcome
+from understudy.policies.variant import Variant
 
 
 def verdict(store, model="a/one"):

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
-from gateway.simulator import Scenario, running
-from policies.documents import load_document
 from tests.support.suites import FIXTURES, failed_checks
+from understudy.gateway.simulator import Scenario, running
+from understudy.policies.documents import load_document
 
 WORKFLOW = YAML(typ="safe").load(FIXTURES.parents[1] / "deploy" / "github" / "model-gate.yml")
 REGRESSIONS = {

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from evaluation.scorers.base import PASSED, Scorer, could_not_score, missed
-from evaluation.scorers.registry import SCORERS
-from policies.variant import Variant
 from tests.support.suites import failed_checks
+from understudy.evaluation.scorers.base import PASSED, Scorer, could_not_score, missed
+from understudy.evaluation.scorers.registry import SCORERS
+from understudy.policies.variant import Variant
 
 FIELDS = ("category", "priority", "order_id")
 BUILT_IN = {

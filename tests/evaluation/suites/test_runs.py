@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from policies.schema.upstream import OPENROUTER_DEFAULTS
 from tests.support.suites import YES, failed_checks
+from understudy.policies.schema.upstream import OPENROUTER_DEFAULTS
 
 MANY = [{"id": f"c{n}", "input": f"question {n}.", "expected": "yes"} for n in range(20)]
 

@@ -1,14 +1,14 @@
 import sqlalchemy as sa
 
-from evaluation.records import Feedback
-from evaluation.statistics.verdict import Count
-from evaluation.status.report import FeedbackRate
-from evaluation.traffic import recording
-from evaluation.traffic.recording import record_feedback
-from evaluation.traffic.tables import feedback_inbox
-from evaluation.watch.state import MAX_FEEDBACK_NAMES
 from tests.support.traffic import NEW, OLD, attempt, request
 from tests.support.watching import Scene
+from understudy.evaluation.records import Feedback
+from understudy.evaluation.statistics.verdict import Count
+from understudy.evaluation.status.report import FeedbackRate
+from understudy.evaluation.traffic import recording
+from understudy.evaluation.traffic.recording import record_feedback
+from understudy.evaluation.traffic.tables import feedback_inbox
+from understudy.evaluation.watch.state import MAX_FEEDBACK_NAMES
 
 
 def waiting(store):

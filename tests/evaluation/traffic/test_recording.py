@@ -5,16 +5,16 @@ from random import Random
 import pytest
 import sqlalchemy as sa
 
-from evaluation.statistics.summaries import percentile
-from evaluation.statistics.verdict import Count
-from evaluation.status.figures import figures_of, read_series
-from evaluation.status.report import Spend
-from evaluation.traffic import backlog, recent, tables
-from evaluation.traffic.recording import record_requests
-from evaluation.traffic.rollups import Period, read_total
-from policies.schema.policy import Policy
 from tests.support.traffic import NEW, NOON, OLD, SPARE, attempt, request
 from tests.support.watching import Scene
+from understudy.evaluation.statistics.summaries import percentile
+from understudy.evaluation.statistics.verdict import Count
+from understudy.evaluation.status.figures import figures_of, read_series
+from understudy.evaluation.status.report import Spend
+from understudy.evaluation.traffic import backlog, recent, tables
+from understudy.evaluation.traffic.recording import record_requests
+from understudy.evaluation.traffic.rollups import Period, read_total
+from understudy.policies.schema.policy import Policy
 
 DAY = 86_400
 

@@ -1,11 +1,11 @@
 import pytest
 from structlog.testing import CapturingLogger
 
-from evaluation.ledger.rollback import rollback
-from evaluation.traffic.recording import record_requests
-from evaluation.watch import notices, passes
 from tests.support.traffic import NEW, OLD, SPARE, attempt, request
 from tests.support.watching import Scene
+from understudy.evaluation.ledger.rollback import rollback
+from understudy.evaluation.traffic.recording import record_requests
+from understudy.evaluation.watch import notices, passes
 
 SPIKE, FALLBACKS = ("empty_spike", OLD.name), ("fallbacks_serving", OLD.name)
 

@@ -5,16 +5,16 @@ import anyio
 import pytest
 import sqlalchemy as sa
 
-from evaluation.statistics.verdict import Count
-from evaluation.status.reading import read_status
-from evaluation.store.database import Store
-from evaluation.traffic.recording import record_requests
-from evaluation.watch import loop
-from evaluation.watch.tables import watch_states
-from policies.schema.policy import Policy
 from tests.support.shadow import until
 from tests.support.traffic import NEW, OLD, attempt, request
 from tests.support.watching import Scene
+from understudy.evaluation.statistics.verdict import Count
+from understudy.evaluation.status.reading import read_status
+from understudy.evaluation.store.database import Store
+from understudy.evaluation.traffic.recording import record_requests
+from understudy.evaluation.watch import loop
+from understudy.evaluation.watch.tables import watch_states
+from understudy.policies.schema.policy import Policy
 
 
 def test_evaluators_side_by_side_count_each_request_and_remark_once(store, store_url):

@@ -1,10 +1,10 @@
 import pytest
 
-from evaluation.statistics.verdict import Count
-from evaluation.traffic.recording import record_requests
-from evaluation.watch import passes
 from tests.support.traffic import NEW, OLD, SPARE, attempt, request
 from tests.support.watching import Scene
+from understudy.evaluation.statistics.verdict import Count
+from understudy.evaluation.traffic.recording import record_requests
+from understudy.evaluation.watch import passes
 
 SHORT = {"steps_percent": [10, 50, 100], "min_requests": 10, "watch_requests": 30}
 AT_ONCE = {"steps_percent": [100]}

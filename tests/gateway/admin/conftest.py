@@ -6,11 +6,11 @@ import pytest
 from litestar import Litestar
 from litestar.testing import TestClient
 
-from evaluation.ledger.reading import history
-from evaluation.ledger.reconciling import reconcile
-from gateway.admin.console.handlers import Console
 from tests.support.gateway import ADMIN_TOKEN
 from tests.support.trials import SHADOW, policy_of
+from understudy.evaluation.ledger.reading import history
+from understudy.evaluation.ledger.reconciling import reconcile
+from understudy.gateway.admin.console.handlers import Console
 
 
 class Site:

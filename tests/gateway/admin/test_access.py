@@ -4,10 +4,10 @@ import random
 
 import pytest
 
-from gateway.admin.console.access import SESSION_S, Access
-from gateway.admin.console.handlers import CHANGES, COOKIE, PAGES
 from tests.support.gateway import ADMIN_TOKEN
 from tests.support.trials import NEW, OLD
+from understudy.gateway.admin.console.access import SESSION_S, Access
+from understudy.gateway.admin.console.handlers import CHANGES, COOKIE, PAGES
 
 FORCE = {"force": "yes", "reason": "an outage"}
 

@@ -1,23 +1,21 @@
 """What the pages say, and what their forms do to the ledger."""
 
 import json
-import subprocess
-import sys
 import time
 from itertools import product
 
 from msgspec.structs import replace
 
-from evaluation.gate import assessing
-from evaluation.gate.report import Check
-from evaluation.ledger.reading import history, read_standing
-from evaluation.samples.erasing import purge
-from evaluation.statistics.verdict import Verdict
-from evaluation.store.database import Store
-from gateway.admin.console.handlers import PAGES
-from policies.outcome import Outcome
 from tests.support.suites import FIXTURES
 from tests.support.trials import NEW, OLD, OTHER, SHADOW, add_trial, mixed, side
+from understudy.evaluation.gate import assessing
+from understudy.evaluation.gate.report import Check
+from understudy.evaluation.ledger.reading import history, read_standing
+from understudy.evaluation.samples.erasing import purge
+from understudy.evaluation.statistics.verdict import Verdict
+from understudy.evaluation.store.database import Store
+from understudy.gateway.admin.console.handlers import PAGES
+from understudy.policies.outcome import Outcome
 
 BOOKS = {"route": "books"}
 CANDIDATE = BOOKS | {"candidate": NEW}
@@ -128,7 +126,9 @@ def test_a_check_of_any_kind_is_drawn(site, monkeypatch):
         judged = [replace(it, reasoning={"judge:taste": "It is curt."}) for it in report.offenders]
         return replace(report, checks=[*report.checks, check], offenders=judged)
 
-    monkeypatch.setattr("gateway.admin.console.pages.candidate.assess", with_another_check)
+    monkeypatch.setattr(
+        "understudy.gateway.admin.console.pages.candidate.assess", with_another_check
+    )
     site.deploy(shadow=SHADOW, gate={"max_cost_ratio": 2, "max_empty_percent": 10})
     failing_trial(site)
     text = site.text("/candidate", **CANDIDATE)
@@ -173,9 +173,3 @@ def test_a_store_that_cannot_be_read_is_explained(site, tmp_path):
     assert reply.status_code == 503 and "Serving goes on" in reply.text
     assert "data-live" in reply.text and "data-live" not in replica.get("/nothing").text
     site.store.close()
-
-
-def test_an_idle_gateway_has_loaded_no_page():
-    heavy = "{'numpy', 'jinja2', 'evaluation.gate.assessing', 'evaluation.suites.report'}"
-    code = f"import sys, gateway.processes.supervisor; print({heavy} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

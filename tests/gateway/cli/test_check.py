@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from policies.schema.policy import load_policy
 from tests.support.gateway import write_policy
 from tests.support.simulator import simulate
+from understudy.policies.schema.policy import load_policy
 
 ROUTE = "routes:\n  books:\n    primary: a/b\n"
 

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 import pytest
 from markdown_it import MarkdownIt
 
-from evaluation.spend.daily import utc_day
-from evaluation.spend.tables import spend_days
-from policies.outcome import Outcome
 from tests.support.trials import NEW, SHADOW, add_trial, mixed, side, stop_trial, write_policy
+from understudy.evaluation.spend.daily import utc_day
+from understudy.evaluation.spend.tables import spend_days
+from understudy.policies.outcome import Outcome
 
 OFTEN_EMPTY = mixed(100, 4, side(Outcome.EMPTY))
 HOSTILE = "\x1b[2J[bold]x[/bold]\n\n</pre><script>| ![a](b) `c`"
@@ -72,7 +72,7 @@ def test_a_stopped_trial_exits_3_with_the_cause_and_the_fix(understudy, score, s
 def test_wait_shows_progress_until_there_is_a_verdict(understudy, score, monkeypatch):
     clock = SimpleNamespace(time=time.time, monotonic=time.monotonic)
     clock.sleep = lambda _: score([side()] * 50)
-    monkeypatch.setattr("gateway.cli.gate.time", clock)
+    monkeypatch.setattr("understudy.gateway.cli.gate.time", clock)
 
     ran = understudy("gate", "books", NEW, "--wait", "--json")
 

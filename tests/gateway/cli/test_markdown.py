@@ -2,7 +2,7 @@ import random
 
 from markdown_it import MarkdownIt
 
-from gateway.cli.markdown import escaped
+from understudy.gateway.cli.markdown import escaped
 
 PIECES = [*"\\`*_[]()<>|~&#$@!-+=.: \n", "`a_b_`", "1.", "---", "a", "http://b.test", "&amp;"]
 

@@ -3,8 +3,8 @@ import time
 
 import pytest
 
-from policies.outcome import Answer, Outcome
 from tests.support.shadow import chat, keep_records, policy_document, record, stored_bytes
+from understudy.policies.outcome import Answer, Outcome
 
 STEERING = "Dune \x1b[2J[bold]or[/bold] \u202eEmma?"
 

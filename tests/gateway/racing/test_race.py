@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from policies.lineup import Lineup
+from understudy.policies.lineup import Lineup
 
 PATHS = ["/chat/completions", "/responses", "/messages"]
 BOOKS = {"json": {"books": [{"title": "Piranesi"}]}}

@@ -6,9 +6,9 @@ from pathlib import Path
 import httpx
 import pytest
 
-from gateway.simulator import Scenario, running
-from policies.documents import load_document
 from tests.support.simulator import simulate, wait_until
+from understudy.gateway.simulator import Scenario, running
+from understudy.policies.documents import load_document
 
 FAULTS = Path(__file__).parents[3] / "fixtures/scenarios/faults.yaml"
 PATHS = ["/chat/completions", "/responses", "/messages"]

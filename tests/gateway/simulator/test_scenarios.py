@@ -12,10 +12,10 @@ from random import Random
 import httpx
 import pytest
 
-from gateway.simulator import Scenario, running
-from gateway.simulator.behaviour import Latency
-from policies.documents import load_document
 from tests.support.simulator import simulate, wait_until
+from understudy.gateway.simulator import Scenario, running
+from understudy.gateway.simulator.behaviour import Latency
+from understudy.policies.documents import load_document
 
 
 @pytest.fixture(scope="module")
@@ -177,7 +177,7 @@ def test_a_port_in_use_exits_3(understudy):
 
 
 def test_the_command_answers_any_model_until_it_is_stopped(client):
-    command = [sys.executable, "-m", "gateway", "simulate", "--port", "0"]
+    command = [sys.executable, "-m", "understudy.gateway", "simulate", "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             url = process.stdout.readline().split()[-1]

@@ -6,13 +6,13 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from structlog.testing import CapturingLogger
 
-from evaluation.watch.alerts import Alert, AlertKind
-from evaluation.watch.notices import Notice
-from gateway.telemetry import webhook
-from gateway.telemetry.webhook import check_webhooks, open_webhook
-from policies.errors import ConfigError
-from policies.schema.policy import Policy
 from tests.support.ports import free_port
+from understudy.evaluation.watch.alerts import Alert, AlertKind
+from understudy.evaluation.watch.notices import Notice
+from understudy.gateway.telemetry import webhook
+from understudy.gateway.telemetry.webhook import check_webhooks, open_webhook
+from understudy.policies.errors import ConfigError
+from understudy.policies.schema.policy import Policy
 
 SECRET_PATH = "/services/TESTONLY"
 POLICY = Policy.model_validate(

@@ -7,12 +7,12 @@ from contextlib import suppress
 import msgspec
 import pytest
 
-from policies.errors import ConfigError
-from policies.ledger import commands, transitions
-from policies.ledger.inheritance import Books, apply_to_books
-from policies.ledger.standing import standing_of
-from policies.ledger.state import Ledger
 from tests.support.trials import policy_of
+from understudy.policies.errors import ConfigError
+from understudy.policies.ledger import commands, transitions
+from understudy.policies.ledger.inheritance import Books, apply_to_books
+from understudy.policies.ledger.standing import standing_of
+from understudy.policies.ledger.state import Ledger
 
 NAMES = ["a", "b", "c", "d"]
 

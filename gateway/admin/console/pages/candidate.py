@@ -1,14 +1,14 @@
 """The gate's verdict on one candidate, with its evidence."""
 
-from evaluation.gate.assessing import assess
-from evaluation.gate.report import Report
-from evaluation.ledger.reading import read_standing
-from evaluation.shadow.trials import answer_rule, find_trial
-from evaluation.status.report import Projection
-from evaluation.status.shadowing import project_month
-from gateway.admin.console.intervals import place
-from gateway.admin.console.visit import Page, Visit
-from policies.ledger.standing import Standing
+from understudy.evaluation.gate.assessing import assess
+from understudy.evaluation.gate.report import Report
+from understudy.evaluation.ledger.reading import read_standing
+from understudy.evaluation.shadow.trials import answer_rule, find_trial
+from understudy.evaluation.status.report import Projection
+from understudy.evaluation.status.shadowing import project_month
+from understudy.gateway.admin.console.intervals import place
+from understudy.gateway.admin.console.visit import Page, Visit
+from understudy.policies.ledger.standing import Standing
 
 MOST_PAIRS = 1000
 _FIRST_PAIRS = 10

@@ -1,10 +1,10 @@
 """The pairs that count against a candidate, worst first, as a suite's cases file."""
 
-from evaluation.samples.reading import find_exchanges
-from evaluation.suites.sample_cases import case_from_sample
-from gateway.admin.console.pages.candidate import MOST_PAIRS, report_on
-from gateway.admin.console.visit import Download, NotFound, Visit
-from policies import jsonio
+from understudy.evaluation.samples.reading import find_exchanges
+from understudy.evaluation.suites.sample_cases import case_from_sample
+from understudy.gateway.admin.console.pages.candidate import MOST_PAIRS, report_on
+from understudy.gateway.admin.console.visit import Download, NotFound, Visit
+from understudy.policies import jsonio
 
 # A download is built in memory, in a process that is meant to stay small.
 _MOST_BYTES = 32 * 2**20

@@ -1,7 +1,7 @@
 """Every change to who serves, newest first."""
 
-from evaluation.ledger.reading import history
-from gateway.admin.console.visit import Page, Visit
+from understudy.evaluation.ledger.reading import history
+from understudy.gateway.admin.console.visit import Page, Visit
 
 _FIRST_CHANGES, _MOST_CHANGES = 50, 1250
 

@@ -1,11 +1,11 @@
 """Every route at a glance."""
 
-from evaluation.status.figures import read_series
-from evaluation.status.reading import read_status
-from evaluation.traffic.rollups import Period
-from gateway.admin.console.answers import best_switch, overall_health
-from gateway.admin.console.summary import summarize
-from gateway.admin.console.visit import Page, Visit
+from understudy.evaluation.status.figures import read_series
+from understudy.evaluation.status.reading import read_status
+from understudy.evaluation.traffic.rollups import Period
+from understudy.gateway.admin.console.answers import best_switch, overall_health
+from understudy.gateway.admin.console.summary import summarize
+from understudy.gateway.admin.console.visit import Page, Visit
 
 
 def show(visit: Visit) -> Page:

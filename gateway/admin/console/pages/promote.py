@@ -2,13 +2,13 @@
 
 from http import HTTPStatus
 
-from evaluation.gate import promoting
-from evaluation.gate.assessing import candidate_named
-from evaluation.ledger.reconciling import plan
-from gateway.admin.console.pages.candidate import report_on
-from gateway.admin.console.visit import Page, Redirect, Visit, url
-from policies.errors import ConfigError
-from policies.ledger.commands import Terms
+from understudy.evaluation.gate import promoting
+from understudy.evaluation.gate.assessing import candidate_named
+from understudy.evaluation.ledger.reconciling import plan
+from understudy.gateway.admin.console.pages.candidate import report_on
+from understudy.gateway.admin.console.visit import Page, Redirect, Visit, url
+from understudy.policies.errors import ConfigError
+from understudy.policies.ledger.commands import Terms
 
 
 def show(visit: Visit, refusal: str = "") -> Page:

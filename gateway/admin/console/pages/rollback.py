@@ -3,13 +3,13 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
-from evaluation.ledger.rollback import rollback
-from evaluation.ledger.storage import load_ledgers
-from gateway.admin.console.visit import Page, Redirect, Visit, url
-from policies.errors import ConfigError
-from policies.ledger import commands
-from policies.ledger.standing import standing_of
-from policies.variant import Variant
+from understudy.evaluation.ledger.rollback import rollback
+from understudy.evaluation.ledger.storage import load_ledgers
+from understudy.gateway.admin.console.visit import Page, Redirect, Visit, url
+from understudy.policies.errors import ConfigError
+from understudy.policies.ledger import commands
+from understudy.policies.ledger.standing import standing_of
+from understudy.policies.variant import Variant
 
 
 @dataclass(frozen=True)

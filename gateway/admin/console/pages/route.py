@@ -1,13 +1,13 @@
 """One route: who serves, how well, and who wants to."""
 
-from evaluation.ledger.reading import history
-from evaluation.status.figures import Series, read_series
-from evaluation.status.reading import read_status
-from evaluation.traffic.rollups import Period
-from gateway.admin.console import charts
-from gateway.admin.console.pages.rollback import choices
-from gateway.admin.console.summary import summarize
-from gateway.admin.console.visit import Page, Visit
+from understudy.evaluation.ledger.reading import history
+from understudy.evaluation.status.figures import Series, read_series
+from understudy.evaluation.status.reading import read_status
+from understudy.evaluation.traffic.rollups import Period
+from understudy.gateway.admin.console import charts
+from understudy.gateway.admin.console.pages.rollback import choices
+from understudy.gateway.admin.console.summary import summarize
+from understudy.gateway.admin.console.visit import Page, Visit
 
 _CHANGES_SHOWN = 5
 

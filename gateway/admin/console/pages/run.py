@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from evaluation.suites.checks import counted
-from evaluation.suites.saved_runs import load_report
-from gateway.admin.console.visit import NotFound, Page, Visit
-from gateway.cli.suite_reports.outline import Block, Heading, Miss, conclusion, outline
+from understudy.evaluation.suites.checks import counted
+from understudy.evaluation.suites.saved_runs import load_report
+from understudy.gateway.admin.console.visit import NotFound, Page, Visit
+from understudy.gateway.cli.suite_reports.outline import Block, Heading, Miss, conclusion, outline
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """Saved eval runs and bake-offs, newest first."""
 
-from evaluation.suites.saved_runs import RUNS_KEPT_PER_SUITE, list_runs
-from gateway.admin.console.visit import Page, Visit
-from gateway.cli.suite_reports.outline import usd
+from understudy.evaluation.suites.saved_runs import RUNS_KEPT_PER_SUITE, list_runs
+from understudy.gateway.admin.console.visit import Page, Visit
+from understudy.gateway.cli.suite_reports.outline import usd
 
 
 def show(visit: Visit) -> Page:
