@@ -7,14 +7,13 @@ from msgspec import Struct
 
 from understudy.evaluation.models import Models
 from understudy.evaluation.spend.prices import Prices, UnknownPrice, catalog_id, refuse_server_tools
-from understudy.policies.documents import suggestion
-from understudy.policies.formats import CHAT
-from understudy.policies.formats.base import mapping, objects
-from understudy.policies.jsonio import JsonObject
-from understudy.policies.schema.policy import Policy
-from understudy.policies.schema.route import Route
-from understudy.policies.strict_schema import strict_violations
-from understudy.policies.variant import Variant
+from understudy.policies.config.documents import suggestion
+from understudy.policies.config.policy import Policy
+from understudy.policies.config.route import Route
+from understudy.policies.jsonio import JsonObject, mapping, objects
+from understudy.policies.routing import Variant
+from understudy.policies.wire import CHAT
+from understudy.policies.wire.strict_schema import strict_violations
 
 # OpenRouter's own fields, which no model lists.
 _NOT_THE_MODELS = {"provider", "service_tier", "plugins", "preset", "user", "session_id", "usage"}

@@ -4,9 +4,9 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from understudy.policies.formats.base import WireFormat
+from understudy.policies.answers import Answer
 from understudy.policies.jsonio import JsonObject
-from understudy.policies.outcome import Answer
+from understudy.policies.wire.base import WireFormat
 
 
 class Reply(Struct, frozen=True):

@@ -3,8 +3,8 @@ PostHog."""
 
 from msgspec import Struct
 
-from understudy.policies.failure import Cause
-from understudy.policies.outcome import Answer, Outcome, Role
+from understudy.policies.answers import Answer, Outcome, Role
+from understudy.policies.failures import Cause
 
 
 class AttemptRecord(Struct, array_like=True, gc=False):

@@ -10,10 +10,9 @@ from typing import Any, NoReturn
 import jsonschema_rs
 
 from understudy.policies import jsonio
-from understudy.policies.classifier import answer_json
-from understudy.policies.formats.base import WireFormat
+from understudy.policies.answers import Answer, ToolCall, answer_json
 from understudy.policies.jsonio import JsonObject
-from understudy.policies.outcome import Answer, ToolCall
+from understudy.policies.wire.base import WireFormat
 
 
 def schema_valid(wire: WireFormat, sent: JsonObject, answer: Answer) -> bool | None:

@@ -5,8 +5,8 @@ from importlib.util import find_spec
 from understudy.gateway.settings import upstream_key
 from understudy.gateway.telemetry.flags import posthog_keys
 from understudy.gateway.telemetry.webhook import check_webhooks
+from understudy.policies.config.policy import Policy
 from understudy.policies.errors import ConfigError
-from understudy.policies.schema.policy import Policy
 
 
 def check_environment(policy: Policy) -> None:

@@ -4,10 +4,10 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from understudy.policies.documents import suggestion
+from understudy.policies.config.documents import suggestion
+from understudy.policies.config.policy import Policy, load_policy
+from understudy.policies.config.route import Route
 from understudy.policies.errors import ConfigError
-from understudy.policies.schema.policy import Policy, load_policy
-from understudy.policies.schema.route import Route
 
 
 @dataclass(frozen=True)

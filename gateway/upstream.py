@@ -18,13 +18,13 @@ from msgspec.structs import replace
 from understudy.evaluation.models import CatalogError, Reply, StreamLimits
 from understudy.gateway.settings import secret
 from understudy.policies import jsonio
-from understudy.policies.failure import Failure, broken, timed_out
-from understudy.policies.formats.base import WireFormat
-from understudy.policies.formats.draft import Draft
-from understudy.policies.formats.reading import EventReader, read_whole, too_large
+from understudy.policies.config.policy import Policy
+from understudy.policies.config.services import Upstream
+from understudy.policies.failures import Failure, broken, timed_out
 from understudy.policies.jsonio import JsonObject
-from understudy.policies.schema.policy import Policy
-from understudy.policies.schema.upstream import Upstream
+from understudy.policies.wire.base import WireFormat
+from understudy.policies.wire.draft import Draft
+from understudy.policies.wire.reader import EventReader, read_whole, too_large
 
 Headers = Sequence[tuple[bytes, bytes]]
 

@@ -9,8 +9,8 @@ import pytest
 
 from tests.support.reference import DOCS, pages
 from understudy.gateway.cli.main import build_app
-from understudy.policies.documents import parse_yaml
-from understudy.policies.schema.policy import Policy
+from understudy.policies.config.documents import parse_yaml
+from understudy.policies.config.policy import Policy
 
 ROOT = DOCS.parent
 PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]

@@ -21,13 +21,13 @@ from understudy.evaluation.spend.daily import spend_today
 from understudy.evaluation.statistics.betting import Floats
 from understudy.evaluation.statistics.verdict import Verdict
 from understudy.evaluation.store.database import Store
-from understudy.policies.documents import suggestion
+from understudy.policies.answers import COMPLETED, Outcome
+from understudy.policies.config.documents import suggestion
+from understudy.policies.config.policy import Policy
+from understudy.policies.config.route import Route
 from understudy.policies.errors import ConfigError
 from understudy.policies.ledger.standing import Standing, shadowed_variants
-from understudy.policies.outcome import COMPLETED, Outcome
-from understudy.policies.schema.policy import Policy
-from understudy.policies.schema.route import Route
-from understudy.policies.variant import Variant
+from understudy.policies.routing import Variant
 
 
 def assess(

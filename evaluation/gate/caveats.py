@@ -8,8 +8,8 @@ from understudy.evaluation.gate.finding import Finding
 from understudy.evaluation.ledger.reading import history
 from understudy.evaluation.shadow.trials import Buckets
 from understudy.policies.jsonio import JsonObject
-from understudy.policies.ledger.changes import Change, Kind
 from understudy.policies.ledger.settings import describe
+from understudy.policies.ledger.state import Change, ChangeKind
 
 
 def not_measured(evidence: Evidence, findings: list[Finding], buckets: Buckets | None) -> list[str]:
@@ -44,10 +44,10 @@ def moved_goalposts(evidence: Evidence, unrecorded: list[Change]) -> Iterator[st
     """The stated confidence holds only for margins that were chosen before the pairs were seen."""
     if not (evidence.trial and evidence.pairs):
         return
-    recorded = history(evidence.store, evidence.route_name, kinds=[Kind.GATE_CHANGED])
+    recorded = history(evidence.store, evidence.route_name, kinds=[ChangeKind.GATE_CHANGED])
     since = [change for change in recorded if change.at >= evidence.trial.started_at]
     net: JsonObject = {}
-    for change in since + [each for each in unrecorded if each.kind is Kind.GATE_CHANGED]:
+    for change in since + [each for each in unrecorded if each.kind is ChangeKind.GATE_CHANGED]:
         for key, values in change.evidence.items():
             net.setdefault(key, dict(values))["after"] = values["after"]
     if moved := {key: values for key, values in net.items() if values["before"] != values["after"]}:

@@ -7,8 +7,8 @@ from msgspec import Struct
 from understudy.evaluation.gate.report import Check
 from understudy.evaluation.shadow.trials import Trial
 from understudy.evaluation.statistics.verdict import Verdict, combine
+from understudy.policies.config.trials import GateSettings
 from understudy.policies.ledger.standing import Standing
-from understudy.policies.schema.gate import GateSettings
 
 DAY_S = 86_400
 

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from understudy.evaluation.shadow.trials import Pair, Side, Trial
 from understudy.evaluation.statistics.betting import Floats
 from understudy.evaluation.store.database import Store
-from understudy.policies.outcome import Outcome
-from understudy.policies.schema.route import Route
-from understudy.policies.variant import Variant
+from understudy.policies.answers import Outcome
+from understudy.policies.config.route import Route
+from understudy.policies.routing import Variant
 
 Mask = NDArray[np.bool_]
 

@@ -6,10 +6,10 @@ Loading a policy does not read them: a replica must be able to serve without the
 from collections.abc import Iterator
 
 from understudy.evaluation.lookup import Finding
+from understudy.policies.config.policy import Policy
+from understudy.policies.config.route import Route
+from understudy.policies.config.trials import GateFile
 from understudy.policies.errors import ConfigError
-from understudy.policies.schema.gate import GateFile
-from understudy.policies.schema.policy import Policy
-from understudy.policies.schema.route import Route
 
 
 def gate_file_problems(policy: Policy) -> Iterator[Finding]:

@@ -13,7 +13,7 @@ from understudy.evaluation.judges.judge import Judge
 from understudy.evaluation.statistics.betting import Floats
 from understudy.evaluation.statistics.paired import compare_rates
 from understudy.evaluation.statistics.verdict import Comparison, Verdict
-from understudy.policies.outcome import Outcome
+from understudy.policies.answers import Outcome
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from understudy.evaluation.judges.marks import load_reasoning
 from understudy.evaluation.shadow.trials import PairText, Side, load_texts
 from understudy.evaluation.statistics.verdict import Verdict
 from understudy.policies import jsonio
-from understudy.policies.formats import FORMATS
-from understudy.policies.outcome import Answer
+from understudy.policies.answers import Answer
+from understudy.policies.wire import FORMATS
 
 _MOST_CHARACTERS = 2000
 _WEIGHTS = {Verdict.FAIL: 10_000, Verdict.INCONCLUSIVE: 100, Verdict.PASS: 1}

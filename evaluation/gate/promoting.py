@@ -11,13 +11,12 @@ from understudy.evaluation.ledger.reconciling import reconcile
 from understudy.evaluation.ledger.storage import amend, load_ledgers
 from understudy.evaluation.statistics.verdict import Verdict
 from understudy.evaluation.store.database import Store
+from understudy.policies.config.policy import Policy
+from understudy.policies.config.rollouts import RolloutSettings
 from understudy.policies.errors import ConfigError
 from understudy.policies.ledger import commands
-from understudy.policies.ledger.changes import Change, Event, Kind, Transition
 from understudy.policies.ledger.commands import Terms
-from understudy.policies.ledger.state import Ledger
-from understudy.policies.schema.policy import Policy
-from understudy.policies.schema.rollout import RolloutSettings
+from understudy.policies.ledger.state import Change, ChangeKind, Event, Ledger, Transition
 
 
 class Result(StrEnum):
@@ -61,7 +60,7 @@ def promote(
 
     def move(ledger: Ledger) -> Transition:
         if is_refused:
-            return ledger, [Event(Kind.REFUSED, variant, report.summary, evidence)]
+            return ledger, [Event(ChangeKind.REFUSED, variant, report.summary, evidence)]
         if (
             ledger.primary.fingerprint != report.incumbent.fingerprint
             or ledger.rolled_back_at != judged.rolled_back_at

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from understudy.evaluation.shadow.trials import Buckets, Stop
 from understudy.evaluation.statistics.verdict import Count, Verdict
-from understudy.policies.outcome import Outcome
+from understudy.policies.answers import Outcome
 
 # `points` is the candidate's rate less the incumbent's and `percent` is its own rate, both as
 # fractions: 0.05 is 5. `ratio` is its figure over the incumbent's.

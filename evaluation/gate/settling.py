@@ -9,9 +9,9 @@ from understudy.evaluation.ledger.reading import history, read_standing
 from understudy.evaluation.shadow.trials import Trial, end_trial, find_trial, load_pairs
 from understudy.evaluation.statistics.verdict import Verdict
 from understudy.evaluation.store.database import Store
-from understudy.policies.ledger.changes import Kind
+from understudy.policies.config.route import Route
 from understudy.policies.ledger.settings import OUTPUT_LIMIT
-from understudy.policies.schema.route import Route
+from understudy.policies.ledger.state import ChangeKind
 
 # Replays wait for a judge that is further behind, or they would take all of the day's cap.
 _MOST_UNJUDGED_PAIRS = 20
@@ -67,7 +67,7 @@ def _outgrew_its_limit(evidence: Evidence, trial: Trial) -> bool:
     """Pairs that were cut stay in a trial, and would block its pass long after the remedy."""
     if not evidence.was_cut.any():
         return False
-    changes = history(evidence.store, trial.route, kinds=[Kind.SETTINGS_CHANGED], limit=100)
+    changes = history(evidence.store, trial.route, kinds=[ChangeKind.SETTINGS_CHANGED], limit=100)
     limits = [each.evidence.get(OUTPUT_LIMIT) for each in changes if each.at > trial.started_at]
     return any(limit and limit["after"] > limit["before"] for limit in limits)
 
@@ -75,7 +75,7 @@ def _outgrew_its_limit(evidence: Evidence, trial: Trial) -> bool:
 def _accepted(store: Store, trial: Trial) -> list[str]:
     """A fail stops the scoring, perhaps before the other checks are decided. Someone who then
     asks to accept that fail needs the rest, so their refused promotion resumes it."""
-    for refusal in reversed(history(store, trial.route, kinds=[Kind.REFUSED], limit=100)):
+    for refusal in reversed(history(store, trial.route, kinds=[ChangeKind.REFUSED], limit=100)):
         if refusal.evidence["trial_id"] == trial.id and refusal.evidence["accepted"]:
             return list(refusal.evidence["accepted"])
     return []

@@ -15,7 +15,7 @@ from understudy.evaluation.gate.report import (
     Timing,
 )
 from understudy.evaluation.statistics.verdict import Count, Verdict
-from understudy.policies.ledger.changes import Change, Kind
+from understudy.policies.ledger.state import Change, ChangeKind
 
 _NONE = "-"
 _ERASED = "(no longer kept)"
@@ -125,7 +125,7 @@ def change_lines(change: Change) -> list[str]:
     what = " ".join(filter(None, [change.kind.replace("_", " "), change.variant]))
     if change.fingerprint:
         what += f" ({change.fingerprint[:8]})"
-    if change.kind is Kind.ROLLED_BACK:
+    if change.kind is ChangeKind.ROLLED_BACK:
         what += f" to {change.evidence['to']}"
     lines = [f"{utc_text(change.at)}  {change.route}: {what}, by {change.who}", change.why]
     if "trial_id" in change.evidence:
@@ -136,7 +136,7 @@ def change_lines(change: Change) -> list[str]:
             for check in record.checks
             if record.pairs
         ]
-        lines += record.notes if change.kind is not Kind.REFUSED and record.pairs else []
+        lines += record.notes if change.kind is not ChangeKind.REFUSED and record.pairs else []
     return lines
 
 

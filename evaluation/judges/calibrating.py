@@ -19,12 +19,12 @@ from understudy.evaluation.spend.budget import CapReached, MemoryBudget
 from understudy.evaluation.spend.meter import Meter
 from understudy.evaluation.suites.calls import Calls, rendered
 from understudy.evaluation.suites.tape import Slot
+from understudy.policies.answers import Answer
+from understudy.policies.config.services import Upstream
 from understudy.policies.errors import ConfigError
-from understudy.policies.formats import CHAT
 from understudy.policies.jsonio import JsonObject
-from understudy.policies.outcome import Answer
-from understudy.policies.rendering import Request
-from understudy.policies.schema.upstream import Upstream
+from understudy.policies.wire import CHAT
+from understudy.policies.wire.rendering import Request
 
 _CONCURRENCY = 8
 

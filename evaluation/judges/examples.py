@@ -16,7 +16,7 @@ from understudy.evaluation.judges.material import (
 from understudy.evaluation.suites.case_files import load_cases
 from understudy.evaluation.suites.cases import MISSING, Case, as_text
 from understudy.policies.errors import ConfigError
-from understudy.policies.formats import CHAT
+from understudy.policies.wire import CHAT
 
 _FIELDS = ("answer", "reference", "label", "why")
 _GRADES = {"pass": 1.0, "true": 1.0, "yes": 1.0, "fail": 0.0, "false": 0.0, "no": 0.0}

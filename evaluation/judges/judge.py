@@ -11,11 +11,11 @@ from pydantic import Field, field_validator, model_validator
 
 from understudy.evaluation.judges.instructions import Kind, instructions, verdict_schema
 from understudy.evaluation.suites.digests import digest
-from understudy.policies.documents import Section, load_document, mistake, suggestion
+from understudy.policies.config.documents import Section, load_document, mistake, suggestion
+from understudy.policies.config.fields import RelativePath, TextFileField
+from understudy.policies.config.route import VariantSettings
 from understudy.policies.errors import ConfigError
-from understudy.policies.schema.fields import RelativePath, TextFileField
-from understudy.policies.schema.variants import VariantSettings
-from understudy.policies.variant import Variant
+from understudy.policies.routing import Variant
 
 VERSION = 1
 CALL_TIMEOUT_MS = 120_000

@@ -24,9 +24,8 @@ from understudy.evaluation.shadow.route_loop import PairScored
 from understudy.evaluation.shadow.trials import Side, current_trials
 from understudy.evaluation.spend.meter import Metered
 from understudy.evaluation.store.database import Store
-from understudy.policies.classifier import classify
-from understudy.policies.outcome import Usage
-from understudy.policies.schema.route import Route
+from understudy.policies.answers import Usage, classify
+from understudy.policies.config.route import Route
 
 log = structlog.get_logger()
 

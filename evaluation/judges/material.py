@@ -11,9 +11,9 @@ from msgspec import Struct
 
 from understudy.evaluation.suites.cases import as_text
 from understudy.evaluation.suites.digests import digest
-from understudy.policies.formats.base import WireFormat, objects, text_of
-from understudy.policies.jsonio import JsonObject
-from understudy.policies.outcome import ToolCall
+from understudy.policies.answers import ToolCall
+from understudy.policies.jsonio import JsonObject, objects
+from understudy.policies.wire.base import WireFormat, text_of
 
 ASSISTANT = "assistant"
 _ROLES = ("system", "developer", "user", ASSISTANT, "tool")

@@ -19,11 +19,11 @@ from understudy.evaluation.shadow.trials import Pair, PairText
 from understudy.evaluation.spend.budget import CapReached
 from understudy.evaluation.spend.meter import Metered
 from understudy.evaluation.spend.prices import UnknownPrice
-from understudy.policies.failure import Cause, Failure
-from understudy.policies.formats import CHAT, FORMATS
+from understudy.policies.answers import Answer, Outcome
+from understudy.policies.failures import Cause, Failure
 from understudy.policies.jsonio import JsonObject
-from understudy.policies.outcome import Answer, Outcome
-from understudy.policies.rendering import Request, can_serve, privacy_limits
+from understudy.policies.wire import CHAT, FORMATS
+from understudy.policies.wire.rendering import Request, can_serve, privacy_limits
 
 # A pair that waited for ever would hold up all behind it.
 _MAX_OUTAGES = 5

@@ -16,7 +16,7 @@ from understudy.evaluation.judges.judge import Judge
 from understudy.evaluation.suites.digests import digest
 from understudy.evaluation.suites.files import read_versioned, write_whole
 from understudy.policies import jsonio
-from understudy.policies.documents import read_text
+from understudy.policies.config.documents import read_text
 
 _FORMAT, _VERSION = "understudy calibration", 1
 

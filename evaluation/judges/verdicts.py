@@ -10,11 +10,9 @@ from msgspec import Struct
 from understudy.evaluation.judges.instructions import VERDICT_KEYS, Kind, verdict_schema
 from understudy.evaluation.judges.judge import Judge
 from understudy.evaluation.judges.material import Subject, laid_out
-from understudy.policies.classifier import answer_json
-from understudy.policies.formats import CHAT
-from understudy.policies.formats.base import mapping
-from understudy.policies.jsonio import JsonObject
-from understudy.policies.outcome import Answer
+from understudy.policies.answers import Answer, answer_json
+from understudy.policies.jsonio import JsonObject, mapping
+from understudy.policies.wire import CHAT
 
 _MOST_CHARACTERS = 4000
 _PREFERENCES = {"a": 1.0, "tie": 0.5, "b": 0.0}

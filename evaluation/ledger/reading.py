@@ -8,10 +8,10 @@ from understudy.evaluation.ledger.storage import ledger_id_of, load_ledgers
 from understudy.evaluation.ledger.tables import ledger_changes, ledger_routes
 from understudy.evaluation.store.database import Store
 from understudy.policies import jsonio
-from understudy.policies.ledger.changes import Change, Kind
+from understudy.policies.config.policy import Policy
+from understudy.policies.config.route import Route
 from understudy.policies.ledger.standing import Standing, standing_of
-from understudy.policies.schema.policy import Policy
-from understudy.policies.schema.route import Route
+from understudy.policies.ledger.state import Change, ChangeKind
 
 
 def read_standing(store: Store, route_name: str, route: Route) -> Standing | None:
@@ -45,7 +45,7 @@ def history(
     *,
     after_id: int | None = None,
     limit: int | None = None,
-    kinds: Collection[Kind] = (),
+    kinds: Collection[ChangeKind] = (),
 ) -> list[Change]:
     """Oldest first. `limit` keeps the newest, or with `after_id` the ones that follow it.
 
@@ -68,7 +68,7 @@ def history(
             row.id,
             row.at,
             row.route,
-            Kind(row.kind),
+            ChangeKind(row.kind),
             row.variant,
             row.fingerprint,
             row.who,

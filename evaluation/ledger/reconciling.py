@@ -4,12 +4,18 @@ import time
 
 from msgspec import Struct
 
-from understudy.evaluation.ledger.storage import as_change, load_books, locked, record, save_books
+from understudy.evaluation.ledger.storage import (
+    as_change,
+    load_all_ledgers,
+    locked,
+    record,
+    save_ledgers,
+)
 from understudy.evaluation.store.database import Store
-from understudy.policies.ledger.changes import Change
-from understudy.policies.ledger.inheritance import Books, apply_to_books
+from understudy.policies.config.policy import Policy
+from understudy.policies.ledger.proposals import Ledgers, apply_to_ledgers
 from understudy.policies.ledger.standing import Standing, standing_of
-from understudy.policies.schema.policy import Policy
+from understudy.policies.ledger.state import Change
 
 
 class Plan(Struct, frozen=True):
@@ -22,18 +28,18 @@ def reconcile(
 ) -> list[Change]:
     """Idempotent. `only` names one route. Raises ConfigError, having written nothing."""
     with locked(store) as db:
-        before = load_books(db)
+        before = load_all_ledgers(db)
         after, changes = _applied(before, policy, who, now, only)
-        save_books(db, before, after)
+        save_ledgers(db, before, after)
         return [record(db, change) for change in changes]
 
 
 def plan(store: Store, policy: Policy, *, only: str | None = None) -> Plan:
     with store.read() as db:
-        before = load_books(db)
+        before = load_all_ledgers(db)
     after, changes = _applied(before, policy, "plan", time.time(), only)
     standings = {
-        name: standing_of(after.ledgers[after.by_route[name]], name, route)
+        name: standing_of(after.by_id[after.by_route[name]], name, route)
         for name, route in policy.routes.items()
         if only in (None, name)
     }
@@ -41,7 +47,7 @@ def plan(store: Store, policy: Policy, *, only: str | None = None) -> Plan:
 
 
 def _applied(
-    books: Books, policy: Policy, who: str, now: float, only: str | None
-) -> tuple[Books, list[Change]]:
-    after, events = apply_to_books(books, policy, now, only)
+    before: Ledgers, policy: Policy, who: str, now: float, only: str | None
+) -> tuple[Ledgers, list[Change]]:
+    after, events = apply_to_ledgers(before, policy, now, only)
     return after, [as_change(event, name, who, now) for name in events for event in events[name]]

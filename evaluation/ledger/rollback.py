@@ -2,10 +2,10 @@
 
 from understudy.evaluation.ledger.storage import amend
 from understudy.evaluation.store.database import Store
+from understudy.policies.config.policy import Policy
 from understudy.policies.errors import ConfigError
 from understudy.policies.ledger import commands
-from understudy.policies.ledger.changes import Change
-from understudy.policies.schema.policy import Policy
+from understudy.policies.ledger.state import Change
 
 
 def rollback(

@@ -12,8 +12,15 @@ from understudy.evaluation.ledger.storage import amend
 from understudy.evaluation.store.database import Store
 from understudy.policies.jsonio import JsonObject
 from understudy.policies.ledger import transitions
-from understudy.policies.ledger.changes import Change, Event, Kind, Transition
-from understudy.policies.ledger.state import Guard, Ledger, Rollout
+from understudy.policies.ledger.state import (
+    Change,
+    ChangeKind,
+    Event,
+    Guard,
+    Ledger,
+    Rollout,
+    Transition,
+)
 
 EVALUATOR = "evaluator"
 
@@ -33,7 +40,7 @@ def advance_rollout(
         why = "The watch found nothing wrong."
         facts = msgspec.to_builtins(evidence)
         if following := ledger.rollout:
-            then = f"Now at {following.percent}%." if kind is Kind.STEPPED else "Now watched."
+            then = f"Now at {following.percent}%." if kind is ChangeKind.STEPPED else "Now watched."
             why = f"The {rollout.percent}% step found nothing wrong. {then}"
             facts = facts | {"percent": following.percent}
         return ledger, [Event(kind, seen.variant, why, facts)]
@@ -49,7 +56,7 @@ def end_guard(
     def move(ledger: Ledger) -> Transition | None:
         ended = transitions.end_guard(ledger, seen)
         why, facts = "The watch found nothing wrong.", msgspec.to_builtins(evidence)
-        return (ended, [Event(Kind.WATCH_ENDED, seen.variant, why, facts)]) if ended else None
+        return (ended, [Event(ChangeKind.WATCH_ENDED, seen.variant, why, facts)]) if ended else None
 
     return _while_guarded(store, route_name, seen, move, now)
 
@@ -72,7 +79,7 @@ def roll_back_guarded(
             return None
         ledger, events = transitions.roll_back(ledger, seen.variant, now)
         facts = msgspec.to_builtins(evidence) | {"to": successor.name}
-        return ledger, [*events, Event(Kind.ROLLED_BACK, seen.variant, why, facts)]
+        return ledger, [*events, Event(ChangeKind.ROLLED_BACK, seen.variant, why, facts)]
 
     return _while_guarded(store, route_name, seen, move, now)
 

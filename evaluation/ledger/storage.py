@@ -16,9 +16,8 @@ from understudy.evaluation.ledger.tables import (
 )
 from understudy.evaluation.store.database import Store, upsert
 from understudy.policies import jsonio
-from understudy.policies.ledger.changes import Change, Event, Transition
-from understudy.policies.ledger.inheritance import Books
-from understudy.policies.ledger.state import Ledger
+from understudy.policies.ledger.proposals import Ledgers
+from understudy.policies.ledger.state import Change, Event, Ledger, Transition
 
 
 def locked(store: Store) -> AbstractContextManager[sa.Connection]:
@@ -35,17 +34,17 @@ def load_ledgers(db: sa.Connection, route_names: Iterable[str]) -> dict[str, Led
     return {route: _decoded(state) for route, state in db.execute(query)}
 
 
-def load_books(db: sa.Connection) -> Books:
+def load_all_ledgers(db: sa.Connection) -> Ledgers:
     # Rows are never deleted, so in this order each refers only to rows that are read after it.
     owners = {row.selector: row.route for row in db.execute(sa.select(ledger_selectors))}
     by_route = {row.route: row.ledger_id for row in db.execute(sa.select(ledger_routes))}
     states = {row.id: _decoded(row.state) for row in db.execute(sa.select(ledgers))}
-    return Books(states, by_route, owners)
+    return Ledgers(states, by_route, owners)
 
 
-def save_books(db: sa.Connection, before: Books, after: Books) -> None:
-    for ledger_id, ledger in after.ledgers.items():
-        if ledger != before.ledgers.get(ledger_id):
+def save_ledgers(db: sa.Connection, before: Ledgers, after: Ledgers) -> None:
+    for ledger_id, ledger in after.by_id.items():
+        if ledger != before.by_id.get(ledger_id):
             _put(db, ledgers, ledger_id, jsonio.encode(ledger).decode())
     for route, ledger_id in after.by_route.items() - before.by_route.items():
         _put(db, ledger_routes, route, ledger_id)

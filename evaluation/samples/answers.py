@@ -5,10 +5,9 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from understudy.policies import jsonio
-from understudy.policies.failure import Failure
-from understudy.policies.formats.base import mapping
-from understudy.policies.jsonio import JsonObject
-from understudy.policies.outcome import Answer, ToolCall
+from understudy.policies.answers import Answer, ToolCall
+from understudy.policies.failures import Failure
+from understudy.policies.jsonio import JsonObject, mapping
 
 
 def answer_texts(answer: Answer) -> JsonObject:

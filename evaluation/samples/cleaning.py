@@ -12,9 +12,9 @@ from understudy.evaluation.samples.answers import answer_texts, with_texts
 from understudy.evaluation.samples.sample import CleanSample, Exchange, Skipped, SkipReason
 from understudy.evaluation.sanitizer import Sanitizer
 from understudy.policies import jsonio
-from understudy.policies.formats import FORMATS
-from understudy.policies.formats.base import WireFormat, objects, text_of
-from understudy.policies.jsonio import JsonObject
+from understudy.policies.jsonio import JsonObject, objects
+from understudy.policies.wire import FORMATS
+from understudy.policies.wire.base import WireFormat, text_of
 
 log = structlog.get_logger()
 

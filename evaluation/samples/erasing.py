@@ -13,7 +13,7 @@ from understudy.evaluation.samples.tables import samples
 from understudy.evaluation.shadow.tables import PAIRS_LOCK, WAITING, pair_answers, pairs
 from understudy.evaluation.store.database import Store
 from understudy.evaluation.watch.forgetting import forget_user
-from understudy.policies.schema.policy import Policy
+from understudy.policies.config.policy import Policy
 
 # Short transactions leave room for the gateways' writes.
 _SAMPLES_PER_TRANSACTION = 1000

@@ -8,7 +8,7 @@ import structlog
 
 from understudy.evaluation.samples.erasing import expire
 from understudy.evaluation.store.database import Store, StoreError
-from understudy.policies.schema.policy import Policy
+from understudy.policies.config.policy import Policy
 
 log = structlog.get_logger()
 

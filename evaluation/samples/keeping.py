@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from understudy.evaluation.samples.sample import KEPT, CleanSample, Skipped, SkipReason
 from understudy.evaluation.samples.tables import SAMPLES_LOCK, sample_counts, samples
 from understudy.evaluation.store.database import Store, upsert
-from understudy.policies.schema.policy import Policy
+from understudy.policies.config.policy import Policy
 
 DAY_S = 86_400
 # Each may bring 33 hashes to look up, and both databases limit a statement's parameters.

@@ -9,8 +9,8 @@ from msgspec import Struct
 from understudy.evaluation.samples.sample import KEPT, Exchange, decode_exchange
 from understudy.evaluation.samples.tables import sample_counts, samples
 from understudy.evaluation.store.database import Store
+from understudy.policies.answers import Answer, Outcome
 from understudy.policies.jsonio import JsonObject
-from understudy.policies.outcome import Answer, Outcome
 
 _PAGE_SAMPLES = 200
 

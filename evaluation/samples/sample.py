@@ -5,8 +5,8 @@ from enum import StrEnum
 import msgspec
 from msgspec import Struct
 
+from understudy.policies.answers import Answer, Outcome
 from understudy.policies.jsonio import JsonObject
-from understudy.policies.outcome import Answer, Outcome
 
 KEPT = "kept"
 

@@ -6,8 +6,8 @@ from understudy.evaluation.scorers.base import PASSED, FieldScorer, Score, Servi
 from understudy.evaluation.scorers.phrases import folded
 from understudy.evaluation.suites.cases import Case
 from understudy.evaluation.suites.transcript import Transcript
-from understudy.policies.documents import Names
-from understudy.policies.outcome import UNANSWERED
+from understudy.policies.answers import UNANSWERED
+from understudy.policies.config.documents import Names
 
 
 class _Answering(FieldScorer):

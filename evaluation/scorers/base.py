@@ -17,11 +17,11 @@ from understudy.evaluation.suites.cases import MISSING, Case, Record, yes_or_no
 from understudy.evaluation.suites.digests import given_keys
 from understudy.evaluation.suites.hooks import Hook
 from understudy.evaluation.suites.transcript import Transcript, values_in
-from understudy.policies.documents import Percent, Section, mistake
+from understudy.policies.answers import Answer
+from understudy.policies.config.documents import Percent, Section, mistake
+from understudy.policies.config.fields import JmesPath
 from understudy.policies.jsonio import JsonObject
-from understudy.policies.outcome import Answer
-from understudy.policies.schema.fields import JmesPath
-from understudy.policies.variant import Variant
+from understudy.policies.routing import Variant
 
 
 class Status(StrEnum):

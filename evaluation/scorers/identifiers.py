@@ -18,7 +18,7 @@ from understudy.evaluation.scorers.comparing import has_token
 from understudy.evaluation.scorers.phrases import Pattern, compiled
 from understudy.evaluation.suites.cases import Case, as_text
 from understudy.evaluation.suites.transcript import Transcript, readable, values_in
-from understudy.policies.documents import mistake
+from understudy.policies.config.documents import mistake
 
 
 class Verbatim(FieldScorer, ListLabelled):

@@ -16,10 +16,10 @@ from understudy.evaluation.judges.verdicts import ask_judge
 from understudy.evaluation.scorers.base import Score, Scorer, Services, Status, could_not_score
 from understudy.evaluation.suites.cases import Case
 from understudy.evaluation.suites.transcript import Transcript
+from understudy.policies.config.fields import RelativePath
 from understudy.policies.errors import ConfigError
 from understudy.policies.jsonio import JsonObject
-from understudy.policies.schema.fields import RelativePath
-from understudy.policies.variant import Variant
+from understudy.policies.routing import Variant
 
 # For a pairwise judge, a tie.
 _PASS_AT = {Kind.SCORE: 0.7, Kind.PASS_FAIL: 1, Kind.PAIRWISE: 0.5}

@@ -14,7 +14,7 @@ from understudy.evaluation.scorers.measures import Measure
 from understudy.evaluation.scorers.phrases import Contains, Forbids
 from understudy.evaluation.scorers.ranking import Ranking
 from understudy.evaluation.scorers.structure import JsonSchema, Tool
-from understudy.policies.documents import mistake, suggestion
+from understudy.policies.config.documents import mistake, suggestion
 
 SCORERS: dict[str, type[Scorer]] = {
     "equals": Equals,

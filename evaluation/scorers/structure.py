@@ -20,10 +20,10 @@ from understudy.evaluation.scorers.comparing import has_all
 from understudy.evaluation.suites.cases import MISSING, Case, Record
 from understudy.evaluation.suites.transcript import Transcript, arguments_of
 from understudy.evaluation.validity import schema_valid, tool_calls_valid, validator_for
+from understudy.policies.answers import Answer, ToolCall
+from understudy.policies.config.fields import SchemaFile, SchemaFileField
 from understudy.policies.errors import ConfigError
 from understudy.policies.jsonio import JsonObject
-from understudy.policies.outcome import Answer, ToolCall
-from understudy.policies.schema.fields import SchemaFile, SchemaFileField
 
 _Wanted = tuple[str, JsonObject]
 

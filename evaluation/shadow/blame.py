@@ -8,8 +8,8 @@ from msgspec import Struct
 from understudy.evaluation.samples.sample import Exchange, SkipReason
 from understudy.evaluation.shadow.tables import SCORED, WAITING
 from understudy.evaluation.shadow.trials import Stop, Trial
-from understudy.policies.failure import Cause, Failure
-from understudy.policies.variant import Variant
+from understudy.policies.failures import Cause, Failure
+from understudy.policies.routing import Variant
 
 # A sample is not held through a longer `Retry-After`. It goes back to wait with the rest.
 _LONGEST_RETRY_WAIT_MS = 60_000

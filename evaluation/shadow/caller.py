@@ -10,11 +10,10 @@ from understudy.evaluation.spend.daily_budget import DailyBudget
 from understudy.evaluation.spend.meter import Meter
 from understudy.evaluation.store.database import Store
 from understudy.policies import jsonio
-from understudy.policies.formats.base import mapping
-from understudy.policies.jsonio import JsonObject
-from understudy.policies.rendering import Request, render
-from understudy.policies.schema.policy import Policy
-from understudy.policies.variant import Variant
+from understudy.policies.config.policy import Policy
+from understudy.policies.jsonio import JsonObject, mapping
+from understudy.policies.routing import Variant
+from understudy.policies.wire.rendering import Request, render
 
 _ESCAPE = re.compile(r"\\[nrt]")
 

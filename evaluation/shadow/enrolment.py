@@ -16,7 +16,7 @@ from understudy.evaluation.shadow.tables import PAIRS_LOCK, WAITING, pairs, tria
 from understudy.evaluation.shadow.trials import Trial, select_trial, trial_of
 from understudy.evaluation.store.database import Store
 from understudy.policies import jsonio
-from understudy.policies.variant import Variant
+from understudy.policies.routing import Variant
 
 MAX_PAIRS_PER_USER = 20
 # A backlog is enrolled as it is needed, so that a trial that is decided early leaves few rows.

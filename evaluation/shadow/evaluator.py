@@ -11,7 +11,7 @@ from understudy.evaluation.shadow.pacing import Timing
 from understudy.evaluation.shadow.replay import Replayer
 from understudy.evaluation.shadow.route_loop import IsSettled, PairScored, RouteLoop
 from understudy.evaluation.store.database import Store
-from understudy.policies.schema.policy import Policy
+from understudy.policies.config.policy import Policy
 
 _USUAL_TIMING = Timing()
 

@@ -27,7 +27,7 @@ from understudy.evaluation.shadow.tables import (
 from understudy.evaluation.shadow.trials import Pair, Trial
 from understudy.evaluation.store.database import Store
 from understudy.policies import jsonio
-from understudy.policies.outcome import Answer
+from understudy.policies.answers import Answer
 
 log = structlog.get_logger()
 

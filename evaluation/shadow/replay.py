@@ -29,11 +29,11 @@ from understudy.evaluation.shadow.trials import Pair, Side, Stop, Trial
 from understudy.evaluation.spend.budget import Reservation
 from understudy.evaluation.spend.meter import Metered, PricedCall
 from understudy.evaluation.spend.prices import UnknownPrice
-from understudy.policies.failure import Cause
-from understudy.policies.formats import FORMATS
-from understudy.policies.outcome import Answer
-from understudy.policies.rendering import Request, can_serve
-from understudy.policies.variant import Variant
+from understudy.policies.answers import Answer
+from understudy.policies.failures import Cause
+from understudy.policies.routing import Variant
+from understudy.policies.wire import FORMATS
+from understudy.policies.wire.rendering import Request, can_serve
 
 _RETRIES_AFTER_429 = 3
 

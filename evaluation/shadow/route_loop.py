@@ -27,8 +27,8 @@ from understudy.evaluation.shadow.replay import Replay, Replayer
 from understudy.evaluation.shadow.trials import Stop, Trial, answer_rule
 from understudy.evaluation.spend.budget import CapReached
 from understudy.evaluation.store.database import Store, StoreError
+from understudy.policies.config.route import Route
 from understudy.policies.errors import ConfigError
-from understudy.policies.schema.route import Route
 
 log = structlog.get_logger()
 

@@ -9,9 +9,8 @@ from understudy.evaluation.samples.sample import Exchange
 from understudy.evaluation.shadow.trials import Side
 from understudy.evaluation.spend.meter import Metered, PricedCall
 from understudy.evaluation.validity import schema_valid, tool_calls_valid
-from understudy.policies.classifier import answer_json, classify
-from understudy.policies.outcome import Answer, Outcome, Usage
-from understudy.policies.schema.route import Route
+from understudy.policies.answers import Answer, Outcome, Usage, answer_json, classify
+from understudy.policies.config.route import Route
 
 
 def score_side(route: Route, live: Answer | None, call: PricedCall, metered: Metered) -> Side:

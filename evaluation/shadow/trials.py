@@ -26,11 +26,11 @@ from understudy.evaluation.shadow.tables import (
 )
 from understudy.evaluation.store.database import Store, upsert
 from understudy.policies import jsonio
+from understudy.policies.answers import Answer, Outcome
+from understudy.policies.config.route import Route
 from understudy.policies.jsonio import JsonObject
 from understudy.policies.ledger.standing import Standing, shadowed_variants
-from understudy.policies.outcome import Answer, Outcome
-from understudy.policies.schema.route import Route
-from understudy.policies.variant import Variant
+from understudy.policies.routing import Variant
 
 
 class Stop(Struct, frozen=True):

@@ -8,9 +8,9 @@ from msgspec import Struct
 from understudy.evaluation.models import Models, Reply, StreamLimits
 from understudy.evaluation.spend.budget import Budget, CapReached, Reservation
 from understudy.evaluation.spend.prices import Prices, Rates, worst_case_usd
-from understudy.policies.formats.base import WireFormat, mapping
-from understudy.policies.jsonio import JsonObject
-from understudy.policies.schema.upstream import Upstream
+from understudy.policies.config.services import Upstream
+from understudy.policies.jsonio import JsonObject, mapping
+from understudy.policies.wire.base import WireFormat
 
 
 class PricedCall(Struct, frozen=True):

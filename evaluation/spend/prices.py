@@ -11,11 +11,11 @@ from msgspec import Struct
 
 from understudy.evaluation.models import CatalogError, Models
 from understudy.policies import jsonio
+from understudy.policies.answers import Usage
+from understudy.policies.config.services import Upstream
 from understudy.policies.errors import ConfigError
-from understudy.policies.formats.base import WireFormat, mapping, objects
-from understudy.policies.jsonio import JsonObject
-from understudy.policies.outcome import Usage
-from understudy.policies.schema.upstream import Upstream
+from understudy.policies.jsonio import JsonObject, mapping, objects
+from understudy.policies.wire.base import WireFormat
 
 _FRESH_S = 600
 _INPUT_PRICES = ("prompt", "input_cache_write", "input_cache_write_1h")

@@ -7,7 +7,7 @@ from understudy.evaluation.status.report import FeedbackRate, Figures, Latency, 
 from understudy.evaluation.store.database import Store
 from understudy.evaluation.traffic.rollups import Period, read_rollups
 from understudy.evaluation.traffic.tally import Histogram, Rollup, Tally, quantile_ms
-from understudy.policies.outcome import COMPLETED, FAILED, UNANSWERED, Outcome
+from understudy.policies.answers import COMPLETED, FAILED, UNANSWERED, Outcome
 
 
 class VariantSeries(Struct, frozen=True):

@@ -16,10 +16,10 @@ from understudy.evaluation.status.shadowing import shadow_spend
 from understudy.evaluation.store.database import Store
 from understudy.evaluation.watch.alerts import Alert, AlertKind, read_alerts
 from understudy.evaluation.watch.heartbeat import read_heartbeat
-from understudy.policies.ledger.changes import Kind
+from understudy.policies.config.policy import Policy
+from understudy.policies.config.route import Route
 from understudy.policies.ledger.standing import Standing
-from understudy.policies.schema.policy import Policy
-from understudy.policies.schema.route import Route
+from understudy.policies.ledger.state import ChangeKind
 
 
 class Events(Struct, frozen=True):
@@ -64,8 +64,8 @@ def read_gauges(store: Store, policy: Policy, now: float) -> Gauges:
             alerts={kind: sum(alert.kind is kind for alert in live) for kind in AlertKind},
             held=sorted({held.variant.name for held in standing.held}),
             rollout_percent={rollout.variant.name: rollout.percent} if rollout else {},
-            rollbacks=events.get((name, Kind.ROLLED_BACK), Events()),
-            refused_promotions=events.get((name, Kind.REFUSED), Events()),
+            rollbacks=events.get((name, ChangeKind.ROLLED_BACK), Events()),
+            refused_promotions=events.get((name, ChangeKind.REFUSED), Events()),
             waiting_samples=_waiting(store, name, route, standing),
             shadow=shadow_spend(store, name, route, now),
         )
@@ -92,7 +92,7 @@ def _waiting(store: Store, name: str, route: Route, standing: Standing) -> dict[
 _change = ledger_changes.c
 _EVENTS = (
     sa.select(_change.route, _change.kind, sa.func.count(), sa.func.max(_change.at))
-    .where(_change.kind.in_([Kind.ROLLED_BACK, Kind.REFUSED]))
+    .where(_change.kind.in_([ChangeKind.ROLLED_BACK, ChangeKind.REFUSED]))
     .group_by(_change.route, _change.kind)
 )
 _PLACED = sa.select(sa.func.count()).where(

@@ -23,10 +23,10 @@ from understudy.evaluation.watch.alerts import read_alerts
 from understudy.evaluation.watch.heartbeat import STALLED_AFTER_S, read_heartbeat
 from understudy.evaluation.watch.moves import requests_needed
 from understudy.evaluation.watch.state import RouteState, read_state
+from understudy.policies.config.policy import Policy
+from understudy.policies.config.route import Route
 from understudy.policies.ledger.standing import Standing, standing_of
 from understudy.policies.ledger.state import Guard, Ledger, Phase
-from understudy.policies.schema.policy import Policy
-from understudy.policies.schema.route import Route
 
 
 def read_status(

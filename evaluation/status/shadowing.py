@@ -5,8 +5,8 @@ from understudy.evaluation.spend.daily import spend_today
 from understudy.evaluation.status.report import CandidateStatus, Projection, ShadowSpend, Spend
 from understudy.evaluation.store.database import Store
 from understudy.evaluation.traffic.rollups import Period, usual_rate
+from understudy.policies.config.route import Route
 from understudy.policies.ledger.standing import Standing
-from understudy.policies.schema.route import Route
 
 
 def list_candidates(

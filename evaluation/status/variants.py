@@ -11,22 +11,20 @@ from understudy.evaluation.store.database import Store
 from understudy.evaluation.traffic.recent import count_assigned
 from understudy.evaluation.traffic.tables import flag_shares
 from understudy.evaluation.traffic.tally import Rollup, Tally
-from understudy.policies.ledger.changes import Kind
+from understudy.policies.config.route import Route
+from understudy.policies.config.services import FlagAssignment
 from understudy.policies.ledger.standing import Standing
-from understudy.policies.ledger.state import Ledger
-from understudy.policies.lineup import Lineup
-from understudy.policies.schema.posthog import FlagAssignment
-from understudy.policies.schema.route import Route
-from understudy.policies.variant import Variant
+from understudy.policies.ledger.state import ChangeKind, Ledger
+from understudy.policies.routing import Lineup, Variant
 
 _MOVES_SHARES = (
-    Kind.OVERRIDDEN,
-    Kind.ADMITTED,
-    Kind.PROMOTED,
-    Kind.FORCED,
-    Kind.STEPPED,
-    Kind.ROLLED_BACK,
-    Kind.SETTINGS_CHANGED,
+    ChangeKind.OVERRIDDEN,
+    ChangeKind.ADMITTED,
+    ChangeKind.PROMOTED,
+    ChangeKind.FORCED,
+    ChangeKind.STEPPED,
+    ChangeKind.ROLLED_BACK,
+    ChangeKind.SETTINGS_CHANGED,
 )
 
 

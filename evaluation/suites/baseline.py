@@ -18,7 +18,7 @@ from understudy.evaluation.suites.results import Result
 from understudy.evaluation.suites.scorecard import Scorecard
 from understudy.evaluation.suites.suite import Suite
 from understudy.policies import jsonio
-from understudy.policies.documents import read_text
+from understudy.policies.config.documents import read_text
 from understudy.policies.errors import ConfigError
 
 FORMAT, VERSION = "understudy baseline", 1

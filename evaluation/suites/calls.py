@@ -10,15 +10,15 @@ from understudy.evaluation.models import CatalogError
 from understudy.evaluation.spend.meter import Meter, Metered
 from understudy.evaluation.suites.tape import RECORDING, Call, Slot, Tape, request_hashes
 from understudy.evaluation.suites.turns import own_turns
+from understudy.policies.config.services import Upstream
 from understudy.policies.errors import ConfigError
-from understudy.policies.failure import Cause
-from understudy.policies.formats import CHAT
-from understudy.policies.formats.base import WireFormat
+from understudy.policies.failures import Cause
 from understudy.policies.jsonio import JsonObject
-from understudy.policies.rendering import Request, can_serve, render
-from understudy.policies.retry import backoff_ms
-from understudy.policies.schema.upstream import Upstream
-from understudy.policies.variant import Variant
+from understudy.policies.race import backoff_ms
+from understudy.policies.routing import Variant
+from understudy.policies.wire import CHAT
+from understudy.policies.wire.base import WireFormat
+from understudy.policies.wire.rendering import Request, can_serve, render
 
 RETRIES = 2
 # A suite can outrun a rate limit that production never meets, which is no fault of the model.

@@ -21,7 +21,7 @@ from understudy.evaluation.suites.cases import (
 )
 from understudy.evaluation.suites.spreadsheets import read_rows
 from understudy.policies import jsonio
-from understudy.policies.documents import parse_yaml, read_text
+from understudy.policies.config.documents import parse_yaml, read_text
 from understudy.policies.errors import ConfigError
 from understudy.policies.jsonio import JsonObject
 

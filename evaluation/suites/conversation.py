@@ -15,12 +15,11 @@ from understudy.evaluation.suites.templates import fill
 from understudy.evaluation.suites.tool_results import Script, ScriptedTools
 from understudy.evaluation.suites.transcript import Transcript, Turn, arguments_of
 from understudy.evaluation.suites.turns import result_turns
-from understudy.policies.classifier import Requirement, classify
-from understudy.policies.documents import Section, mistake
+from understudy.policies.answers import Outcome, Requirement, ToolCall, classify
+from understudy.policies.config.documents import Section, mistake
+from understudy.policies.config.route import VariantSettings
 from understudy.policies.errors import ConfigError
-from understudy.policies.outcome import Outcome, ToolCall
-from understudy.policies.rendering import Request
-from understudy.policies.schema.variants import VariantSettings
+from understudy.policies.wire.rendering import Request
 
 _DONE = "[DONE]"
 _USER_PROMPT = f"""\

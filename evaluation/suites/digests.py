@@ -4,9 +4,9 @@ import hashlib
 from typing import Any
 
 from understudy.policies import jsonio
-from understudy.policies.documents import Section
+from understudy.policies.config.documents import Section
+from understudy.policies.config.fields import SchemaFile, TextFile
 from understudy.policies.jsonio import JsonObject
-from understudy.policies.schema.fields import SchemaFile, TextFile
 
 
 def digest(value: Any) -> str:

@@ -20,10 +20,10 @@ import anyio
 from pydantic import BeforeValidator, Field, model_validator
 
 from understudy.policies import jsonio
-from understudy.policies.documents import Section, mistake, one_or_many
+from understudy.policies.config.documents import Section, mistake, one_or_many
+from understudy.policies.config.fields import Milliseconds, RelativePath, TextFileField
 from understudy.policies.errors import ConfigError
 from understudy.policies.jsonio import JsonObject
-from understudy.policies.schema.fields import Milliseconds, RelativePath, TextFileField
 
 MAX_LINE_BYTES = 64 * 2**20
 _EXIT_WAIT_S = 1

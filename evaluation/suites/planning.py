@@ -12,11 +12,11 @@ from understudy.evaluation.suites.report import Source
 from understudy.evaluation.suites.runner import Plan
 from understudy.evaluation.suites.suite import Suite, load_suite
 from understudy.evaluation.suites.tape import RECORDING, SAVED_RUN, Header, Tape, read_tape
-from understudy.policies.documents import suggestion
+from understudy.policies.config.documents import suggestion
+from understudy.policies.config.policy import Policy
+from understudy.policies.config.route import Route
 from understudy.policies.errors import ConfigError
-from understudy.policies.schema.policy import Policy
-from understudy.policies.schema.route import Route
-from understudy.policies.variant import Variant
+from understudy.policies.routing import Variant
 
 MAX_TRIALS = 100
 MAX_CONCURRENCY = 256

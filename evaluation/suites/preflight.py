@@ -11,15 +11,15 @@ from understudy.evaluation.suites.requests import build_request
 from understudy.evaluation.suites.sample_cases import with_sample_privacy
 from understudy.evaluation.suites.suite import Suite
 from understudy.policies import jsonio
-from understudy.policies.documents import suggestion
+from understudy.policies.config.documents import suggestion
+from understudy.policies.config.services import Upstream
 from understudy.policies.errors import ConfigError
-from understudy.policies.formats import MESSAGES
-from understudy.policies.formats.base import WireFormat, mapping, objects
-from understudy.policies.jsonio import JsonObject
-from understudy.policies.rendering import Request
-from understudy.policies.schema.upstream import Upstream
-from understudy.policies.strict_schema import strict_violations
-from understudy.policies.variant import Variant
+from understudy.policies.jsonio import JsonObject, mapping, objects
+from understudy.policies.routing import Variant
+from understudy.policies.wire import MESSAGES
+from understudy.policies.wire.base import WireFormat
+from understudy.policies.wire.rendering import Request
+from understudy.policies.wire.strict_schema import strict_violations
 
 _PLAIN_PATH = re.compile(r"(\w+)(?:[.\[][\w.\[\]*]*)?")
 

@@ -13,7 +13,7 @@ from understudy.evaluation.suites.checks import Check, run_checks
 from understudy.evaluation.suites.results import Result
 from understudy.evaluation.suites.scorecard import CALL_FAILED, Scorecard, scorecard
 from understudy.evaluation.suites.suite import Suite
-from understudy.policies.variant import Variant
+from understudy.policies.routing import Variant
 
 FORMAT, VERSION = "understudy report", 1
 

@@ -10,13 +10,13 @@ from understudy.evaluation.suites.cases import MISSING, Case, as_text
 from understudy.evaluation.suites.hooks import Hook, Hooks, wrong_answer
 from understudy.evaluation.suites.templates import fields_in, fill
 from understudy.policies import jsonio
-from understudy.policies.documents import Section, mistake
-from understudy.policies.formats import FORMATS
-from understudy.policies.formats.base import WireFormat, mapping, objects
-from understudy.policies.jsonio import JsonObject
-from understudy.policies.rendering import Request, privacy_limits
-from understudy.policies.schema.fields import SchemaFileField, TextFile, TextFileField
-from understudy.policies.schema.upstream import FormatName
+from understudy.policies.config.documents import Section, mistake
+from understudy.policies.config.fields import SchemaFileField, TextFile, TextFileField
+from understudy.policies.config.services import FormatName
+from understudy.policies.jsonio import JsonObject, mapping, objects
+from understudy.policies.wire import FORMATS
+from understudy.policies.wire.base import WireFormat
+from understudy.policies.wire.rendering import Request, privacy_limits
 
 _STREAMING = ("stream", "stream_options")
 

@@ -16,9 +16,9 @@ from understudy.evaluation.suites.digests import settings_digest
 from understudy.evaluation.suites.files import write_whole
 from understudy.evaluation.suites.hooks import Hook, Hooks, wrong_answer
 from understudy.policies import jsonio
-from understudy.policies.documents import Names, Section, mistake
+from understudy.policies.config.documents import Names, Section, mistake
+from understudy.policies.config.fields import RelativePath
 from understudy.policies.errors import ConfigError
-from understudy.policies.schema.fields import RelativePath
 
 _Name = tuple[str, ...]
 

@@ -15,7 +15,7 @@ from understudy.evaluation.scorers.base import (
 from understudy.evaluation.suites.conversation import Played
 from understudy.evaluation.suites.session import UNDER_TEST, Helper, Session
 from understudy.evaluation.suites.transcript import Transcript
-from understudy.policies.outcome import FAILED, UNANSWERED, Outcome
+from understudy.policies.answers import FAILED, UNANSWERED, Outcome
 
 EXCERPT_CHARACTERS = 2000
 

@@ -33,11 +33,11 @@ from understudy.evaluation.suites.results import Result, score_case
 from understudy.evaluation.suites.session import Equipment, Session
 from understudy.evaluation.suites.suite import Suite, applies_to_no_case
 from understudy.evaluation.suites.tape import Call, Header, Tape, add_to_run
-from understudy.policies.classifier import Requirement
+from understudy.policies.answers import Requirement
+from understudy.policies.config.services import Upstream
 from understudy.policies.errors import ConfigError
-from understudy.policies.rendering import Request
-from understudy.policies.schema.upstream import Upstream
-from understudy.policies.variant import Variant
+from understudy.policies.routing import Variant
+from understudy.policies.wire.rendering import Request
 
 # Told how many of how many have been done, and the dollars spent.
 Progress = Callable[[int, int, float], None]

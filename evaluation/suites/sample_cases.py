@@ -5,11 +5,10 @@ from msgspec.structs import replace
 from understudy.evaluation.samples.sample import Exchange
 from understudy.evaluation.suites.cases import MISSING, Case
 from understudy.evaluation.suites.transcript import arguments_of
-from understudy.policies.formats import FORMATS
-from understudy.policies.formats.base import mapping
-from understudy.policies.jsonio import JsonObject
-from understudy.policies.outcome import Outcome
-from understudy.policies.rendering import Request
+from understudy.policies.answers import Outcome
+from understudy.policies.jsonio import JsonObject, mapping
+from understudy.policies.wire import FORMATS
+from understudy.policies.wire.rendering import Request
 
 
 def case_from_sample(sample_id: str, exchange: Exchange, outcome: Outcome) -> JsonObject:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from understudy.evaluation.scorers.base import Scorer, Status
 from understudy.evaluation.statistics.summaries import geometric_mean, percentile, wilson_interval
 from understudy.evaluation.suites.results import Result
-from understudy.policies.outcome import UNANSWERED, Outcome
+from understudy.policies.answers import UNANSWERED, Outcome
 
 CALL_FAILED = (Outcome.ERROR, Outcome.TIMEOUT)
 

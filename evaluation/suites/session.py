@@ -9,13 +9,13 @@ from understudy.evaluation.suites.cases import Case
 from understudy.evaluation.suites.hooks import Hook, Hooks
 from understudy.evaluation.suites.resolver import Resolver
 from understudy.evaluation.suites.tape import Call, Slot
-from understudy.policies.formats import CHAT
-from understudy.policies.formats.base import WireFormat
+from understudy.policies.answers import Answer
+from understudy.policies.config.services import Upstream
 from understudy.policies.jsonio import JsonObject
-from understudy.policies.outcome import Answer
-from understudy.policies.rendering import Request, privacy_limits
-from understudy.policies.schema.upstream import Upstream
-from understudy.policies.variant import Variant
+from understudy.policies.routing import Variant
+from understudy.policies.wire import CHAT
+from understudy.policies.wire.base import WireFormat
+from understudy.policies.wire.rendering import Request, privacy_limits
 
 UNDER_TEST = ""
 

@@ -16,7 +16,7 @@ from understudy.evaluation.suites.digests import digest, settings_digest
 from understudy.evaluation.suites.requests import RequestSettings
 from understudy.evaluation.suites.resolver import ResolverSettings
 from understudy.evaluation.suites.templates import fields_in
-from understudy.policies.documents import (
+from understudy.policies.config.documents import (
     Names,
     Percent,
     Section,
@@ -24,9 +24,9 @@ from understudy.policies.documents import (
     mistake,
     one_or_many,
 )
+from understudy.policies.config.fields import JmesPath, Label, Milliseconds, RelativePath
 from understudy.policies.errors import ConfigError
-from understudy.policies.schema.fields import JmesPath, Label, Milliseconds, RelativePath
-from understudy.policies.variant import Variant
+from understudy.policies.routing import Variant
 
 
 class Thresholds(Section):

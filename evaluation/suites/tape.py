@@ -14,10 +14,10 @@ from msgspec import Struct
 from understudy.evaluation.suites.digests import digest
 from understudy.evaluation.suites.files import read_versioned, write_whole, writing
 from understudy.policies import jsonio
-from understudy.policies.documents import read_text
+from understudy.policies.answers import Answer
+from understudy.policies.config.documents import read_text
 from understudy.policies.errors import ConfigError
 from understudy.policies.jsonio import JsonObject
-from understudy.policies.outcome import Answer
 
 VERSION = 1
 RECORDING = "understudy recording"

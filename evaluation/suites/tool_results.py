@@ -7,8 +7,8 @@ from pydantic import BeforeValidator, Field, JsonValue, TypeAdapter, ValidationE
 from understudy.evaluation.scorers.comparing import has_all
 from understudy.evaluation.suites.cases import MISSING, Case
 from understudy.evaluation.suites.transcript import arguments_of
-from understudy.policies.documents import Section
-from understudy.policies.outcome import ToolCall
+from understudy.policies.answers import ToolCall
+from understudy.policies.config.documents import Section
 
 
 class ScriptedResult(Section):

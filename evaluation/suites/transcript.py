@@ -9,10 +9,9 @@ from msgspec import Struct
 
 from understudy.evaluation.suites.cases import MAX_DEPTH, MISSING, Case
 from understudy.policies import jsonio
-from understudy.policies.classifier import answer_json
-from understudy.policies.formats.base import WireFormat
+from understudy.policies.answers import Answer, Outcome, ToolCall, answer_json
 from understudy.policies.jsonio import JsonObject
-from understudy.policies.outcome import Answer, Outcome, ToolCall
+from understudy.policies.wire.base import WireFormat
 
 
 class Turn(Struct, frozen=True, omit_defaults=True):

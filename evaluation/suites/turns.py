@@ -1,10 +1,10 @@
 """Adds a model's reply and its tools' results to a request, in each wire format."""
 
 from understudy.policies import jsonio
-from understudy.policies.formats import CHAT, MESSAGES
-from understudy.policies.formats.base import WireFormat, mapping, objects
-from understudy.policies.jsonio import JsonObject
-from understudy.policies.outcome import ToolCall
+from understudy.policies.answers import ToolCall
+from understudy.policies.jsonio import JsonObject, mapping, objects
+from understudy.policies.wire import CHAT, MESSAGES
+from understudy.policies.wire.base import WireFormat
 
 _SENT_BACK = ("content", "tool_calls", "reasoning_details")
 

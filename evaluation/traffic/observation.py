@@ -6,8 +6,8 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from understudy.evaluation.records import AttemptRecord, RequestRecord
-from understudy.policies.failure import Cause
-from understudy.policies.outcome import COMPLETED, FAILED, UNANSWERED, Outcome
+from understudy.policies.answers import COMPLETED, FAILED, UNANSWERED, Outcome
+from understudy.policies.failures import Cause
 
 
 class Conduct(Struct, array_like=True, gc=False):

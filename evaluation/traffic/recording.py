@@ -13,7 +13,7 @@ from understudy.evaluation.traffic import backlog, rollups
 from understudy.evaluation.traffic.observation import Observation, observe
 from understudy.evaluation.traffic.tables import feedback_inbox, flag_shares
 from understudy.evaluation.traffic.tally import Rollup
-from understudy.policies.schema.rollout import FEEDBACK_NAME
+from understudy.policies.config.rollouts import FEEDBACK_NAME
 
 MAX_WAITING_FEEDBACK = 100_000
 _REQUEST_ID = re.compile(r"[!-~]{1,128}")

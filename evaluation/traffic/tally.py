@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 from understudy.evaluation.records import AttemptRecord, RequestRecord
 from understudy.evaluation.traffic.observation import Observation
-from understudy.policies.outcome import COMPLETED, Outcome, Role
+from understudy.policies.answers import COMPLETED, Outcome, Role
 
 # Counts by the rounded logarithm of the time. A quantile is then within 2.5% of the true one.
 Histogram = dict[int, int]

@@ -12,10 +12,9 @@ from understudy.evaluation.watch.guarding import Trip
 from understudy.evaluation.watch.history import EMPTY, FAILURE, LATENCY
 from understudy.evaluation.watch.state import RouteState
 from understudy.evaluation.watch.tables import alerts
-from understudy.policies.ledger.changes import Change
+from understudy.policies.config.route import Route
 from understudy.policies.ledger.standing import Standing
-from understudy.policies.ledger.state import Guard
-from understudy.policies.schema.route import Route
+from understudy.policies.ledger.state import Change, Guard
 
 ROLLBACK_SHOWN_S = 86_400
 

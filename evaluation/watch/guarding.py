@@ -24,8 +24,8 @@ from understudy.evaluation.watch.history import (
     feedback_signal,
     timing_of,
 )
+from understudy.policies.config.route import Route
 from understudy.policies.ledger.state import Guard
-from understudy.policies.schema.route import Route
 
 # With this much evidence against it, a variant waits at its step until the doubt is settled.
 _DOUBT_EVIDENCE = 30.0

@@ -16,7 +16,7 @@ from understudy.evaluation.watch import notices
 from understudy.evaluation.watch.heartbeat import beat
 from understudy.evaluation.watch.notices import Claim, Notice
 from understudy.evaluation.watch.passes import tidy_removed_routes, watch_route
-from understudy.policies.schema.policy import Policy
+from understudy.policies.config.policy import Policy
 
 Notify = Callable[[Notice], Awaitable[bool]]
 

@@ -7,10 +7,9 @@ from understudy.evaluation.ledger.stepping import advance_rollout, end_guard, ro
 from understudy.evaluation.store.database import Store
 from understudy.evaluation.watch.alerts import describe
 from understudy.evaluation.watch.state import RouteState
-from understudy.policies.ledger.changes import Change
+from understudy.policies.config.route import Route
 from understudy.policies.ledger.standing import Standing
-from understudy.policies.ledger.state import Guard
-from understudy.policies.schema.route import Route
+from understudy.policies.ledger.state import Change, Guard
 
 log = structlog.get_logger()
 

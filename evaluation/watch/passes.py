@@ -21,9 +21,9 @@ from understudy.evaluation.watch.moves import make_moves
 from understudy.evaluation.watch.notices import Notice, enqueue
 from understudy.evaluation.watch.state import RouteState, inherit_state, lock_state, save_state
 from understudy.evaluation.watch.tables import watch_states
-from understudy.policies.ledger.changes import Kind
+from understudy.policies.config.route import Route
 from understudy.policies.ledger.standing import Standing, standing_of
-from understudy.policies.schema.route import Route
+from understudy.policies.ledger.state import ChangeKind
 
 _ROLLBACKS_SHOWN = 10
 
@@ -98,7 +98,7 @@ def _update_alerts(
 ) -> list[Notice]:
     rollbacks = []
     if any(at > now - ROLLBACK_SHOWN_S for at in standing.rolled_back_at.values()):
-        rollbacks = history(store, name, kinds=[Kind.ROLLED_BACK], limit=_ROLLBACKS_SHOWN)
+        rollbacks = history(store, name, kinds=[ChangeKind.ROLLED_BACK], limit=_ROLLBACKS_SHOWN)
     due = list(due_alerts(name, route, standing, state, rollbacks, now))
     raised, cleared = replace_alerts(db, name, due)
     notices = [Notice(alert, firing=True, at=now) for alert in raised]

@@ -16,9 +16,9 @@ from understudy.evaluation.watch.fallbacks import FallbackLoad
 from understudy.evaluation.watch.guarding import Guarding
 from understudy.evaluation.watch.history import History, feedback_signal
 from understudy.evaluation.watch.tables import watch_states
+from understudy.policies.config.route import Route
 from understudy.policies.ledger.standing import Standing
 from understudy.policies.ledger.state import Guard
-from understudy.policies.schema.route import Route
 
 MAX_FEEDBACK_NAMES = 20
 # Variants and feedback names that have not been seen for this long are forgotten.

@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 
 from understudy.evaluation.status.gauges import Gauges, RouteGauges, read_gauges
 from understudy.evaluation.store.database import Store
-from understudy.policies.schema.policy import Policy
+from understudy.policies.config.policy import Policy
 
 # Each gauge's meaning and labels.
 GAUGES = {

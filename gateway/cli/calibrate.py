@@ -27,8 +27,8 @@ from understudy.gateway.cli.suite_reports.outline import Block, Heading, Line, M
 from understudy.gateway.cli.suite_reports.text import print_blocks
 from understudy.gateway.settings import upstream_key
 from understudy.gateway.upstream import open_upstreams
+from understudy.policies.config.policy import Policy
 from understudy.policies.errors import ConfigError
-from understudy.policies.schema.policy import Policy
 
 _SHOWN_CHARACTERS = 400
 

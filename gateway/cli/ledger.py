@@ -21,7 +21,7 @@ from understudy.gateway.cli.common import (
 from understudy.gateway.cli.gate import CandidateArgument, RouteArgument, exit_for
 
 if TYPE_CHECKING:
-    from understudy.policies.ledger.changes import Change
+    from understudy.policies.ledger.state import Change
 
 ReasonOption = Annotated[str, Parameter(help="Why, for the record.", show_default=False)]
 

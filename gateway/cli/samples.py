@@ -29,9 +29,9 @@ from understudy.gateway.cli.common import (
     terminal,
 )
 from understudy.gateway.settings import Project, load_project
+from understudy.policies.answers import Outcome
 from understudy.policies.errors import ConfigError
-from understudy.policies.formats import FORMATS
-from understudy.policies.outcome import Outcome
+from understudy.policies.wire import FORMATS
 
 samples = App(name="samples", help="List, show, export or purge samples.")
 

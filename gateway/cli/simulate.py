@@ -24,7 +24,7 @@ def simulate(scenario: Path | None = None, *, host: str = "127.0.0.1", port: int
 
     from understudy.gateway.simulator import Scenario, Simulator
     from understudy.gateway.simulator.server import base_url_of, listen, serve
-    from understudy.policies.documents import load_document
+    from understudy.policies.config.documents import load_document
 
     simulator = Simulator(load_document(scenario, Scenario) if scenario else None, keep_calls=0)
     try:

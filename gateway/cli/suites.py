@@ -39,8 +39,8 @@ from understudy.gateway.cli.suite_reports.markdown import as_markdown
 from understudy.gateway.cli.suite_reports.outline import usd
 from understudy.gateway.cli.suite_reports.text import print_report
 from understudy.gateway.settings import Project, policy_path, upstream_key
+from understudy.policies.config.policy import Policy
 from understudy.policies.errors import ConfigError
-from understudy.policies.schema.policy import Policy
 
 
 def run_suite(

@@ -11,7 +11,7 @@ from understudy.evaluation.ledger.reading import history
 from understudy.evaluation.store.database import Store
 from understudy.gateway.demo.searches import CHEAP, FICKLE, GOOD, MODELS, NO_BOOKS, PRIMARY
 from understudy.gateway.demo.stage import HEDGE_AFTER_MS, ROUTE, DemoFailed, Found, Stage
-from understudy.policies.ledger.changes import Change, Kind
+from understudy.policies.ledger.state import Change, ChangeKind
 
 _STALL_MS = 5000
 _MOST_SEARCHES = 3000
@@ -101,8 +101,8 @@ class Story:
         self._scene("A model passes, is promoted, and then goes empty on live traffic")
         stage.upstream.set_model(FICKLE, {"latency_ms": 30, "json": NO_BOOKS})
         self._promote(FICKLE)
-        found = self._trickle(until=lambda: bool(self._changes(Kind.ROLLED_BACK)), most=150)
-        _expect(bool(self._changes(Kind.ROLLED_BACK)), f"{FICKLE} was not rolled back")
+        found = self._trickle(until=lambda: bool(self._changes(ChangeKind.ROLLED_BACK)), most=150)
+        _expect(bool(self._changes(ChangeKind.ROLLED_BACK)), f"{FICKLE} was not rolled back")
         its = [each for each in found if each.assigned == FICKLE]
         rescued = sum(each.served_by == PRIMARY for each in its)
         self._say(
@@ -117,11 +117,13 @@ class Story:
         _, verdict = stage.command("gate", ROUTE, GOOD)
         self._promote(GOOD)
         for _ in range(_MOST_SEARCHES // 24):
-            if self._changes(Kind.WATCH_ENDED):
+            if self._changes(ChangeKind.WATCH_ENDED):
                 break
             stage.ask_all(stage.next_searches(24))
             time.sleep(0.2)
-        _expect(bool(self._changes(Kind.WATCH_ENDED)), f"the rollout of {GOOD} did not finish")
+        _expect(
+            bool(self._changes(ChangeKind.WATCH_ENDED)), f"the rollout of {GOOD} did not finish"
+        )
         found = stage.ask_all(stage.next_searches(100))
         new_usd, old_usd = (verdict[s]["cost_per_request_usd"] for s in ("candidate", "incumbent"))
         self._say(
@@ -142,7 +144,7 @@ class Story:
             time.sleep(max(0, 1 / _SEARCHES_PER_S - latest.took_ms / 1000))
         return found
 
-    def _changes(self, kind: Kind) -> list[Change]:
+    def _changes(self, kind: ChangeKind) -> list[Change]:
         return history(self._store, ROUTE, kinds=[kind])
 
     def _scene(self, title: str) -> None:

@@ -17,8 +17,8 @@ from understudy.gateway.serving.snapshot import Snapshot
 from understudy.gateway.telemetry import metrics
 from understudy.gateway.telemetry.webhook import open_webhook
 from understudy.gateway.upstream import open_upstreams
-from understudy.policies.outcome import COMPLETED, Role
-from understudy.policies.schema.policy import Policy
+from understudy.policies.answers import COMPLETED, Role
+from understudy.policies.config.policy import Policy
 
 if TYPE_CHECKING:
     from understudy.evaluation.shadow.route_loop import PairScored

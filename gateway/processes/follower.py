@@ -11,10 +11,10 @@ from understudy.evaluation.store.database import Store
 from understudy.gateway.processes.policy_file import PolicyFile
 from understudy.gateway.settings import Project
 from understudy.gateway.telemetry import metrics
+from understudy.policies.config.policy import Policy
 from understudy.policies.errors import ConfigError
 from understudy.policies.ledger.standing import Standing
-from understudy.policies.lineup import Lineup
-from understudy.policies.schema.policy import Policy
+from understudy.policies.routing import Lineup
 
 log = structlog.get_logger()
 

@@ -6,10 +6,10 @@ from collections import defaultdict
 from understudy.evaluation.records import RequestRecord
 from understudy.evaluation.store.database import Store
 from understudy.evaluation.store.hedge_timings import TimingKey, load_timings, save_timings
-from understudy.policies.failure import Cause
-from understudy.policies.hedge import HedgeTimes, Timings
-from understudy.policies.outcome import Outcome
-from understudy.policies.schema.policy import Policy
+from understudy.policies.answers import Outcome
+from understudy.policies.config.policy import Policy
+from understudy.policies.failures import Cause
+from understudy.policies.race import HedgeTimes, Timings
 
 
 class HedgeLearner:

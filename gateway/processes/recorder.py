@@ -21,7 +21,7 @@ from understudy.gateway.processes.sample_line import Cleaned, SampleLine
 from understudy.gateway.telemetry import metrics
 from understudy.gateway.telemetry.backlog import Backlog
 from understudy.gateway.telemetry.events import Events
-from understudy.policies.schema.policy import Policy
+from understudy.policies.config.policy import Policy
 
 
 class Recorder:

@@ -12,8 +12,8 @@ from understudy.evaluation.records import RequestRecord
 from understudy.evaluation.samples.sample import CleanSample, Skipped, SkipReason
 from understudy.gateway.processes.channel import Channel
 from understudy.gateway.processes.child import Child
-from understudy.policies.schema.policy import Policy
-from understudy.policies.schema.sampling import SampleSettings
+from understudy.policies.config.policy import Policy
+from understudy.policies.config.trials import SampleSettings
 
 Cleaned = CleanSample | Skipped
 

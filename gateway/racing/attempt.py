@@ -5,11 +5,10 @@ from collections.abc import Callable
 
 from understudy.gateway.racing.route import LiveRoute
 from understudy.gateway.upstream import Exchange
-from understudy.policies.classifier import PartialCheck, classify
-from understudy.policies.failure import Cause, Failure
-from understudy.policies.outcome import COMPLETED, Answer, Outcome, Role
-from understudy.policies.retry import Retry
-from understudy.policies.variant import Variant
+from understudy.policies.answers import COMPLETED, Answer, Outcome, PartialCheck, Role, classify
+from understudy.policies.failures import Cause, Failure
+from understudy.policies.race import Retry
+from understudy.policies.routing import Variant
 
 
 class Attempt:

@@ -14,11 +14,10 @@ from understudy.gateway.racing.attempt import Attempt
 from understudy.gateway.racing.jobs import Jobs
 from understudy.gateway.racing.route import LiveRoute
 from understudy.gateway.upstream import Exchange
-from understudy.policies.failure import Cause, Failure, timed_out
-from understudy.policies.hedge import PATIENCE
-from understudy.policies.outcome import COMPLETED, Outcome, Role
-from understudy.policies.retry import Retry, backoff_ms, decide_retry
-from understudy.policies.variant import Variant
+from understudy.policies.answers import COMPLETED, Outcome, Role
+from understudy.policies.failures import Cause, Failure, timed_out
+from understudy.policies.race import PATIENCE, Retry, backoff_ms, decide_retry
+from understudy.policies.routing import Variant
 
 # Opens nothing yet. Also says whether that variant is asked for JSON.
 Prepare = Callable[[Variant], tuple[Exchange, bool]]

@@ -7,8 +7,8 @@ import anyio
 
 from understudy.gateway.racing.attempt import Attempt
 from understudy.gateway.racing.jobs import Jobs
-from understudy.policies.failure import timed_out
-from understudy.policies.schema.route import Route
+from understudy.policies.config.route import Route
+from understudy.policies.failures import timed_out
 
 
 async def relay(

@@ -2,19 +2,16 @@
 
 from random import Random
 
-from understudy.policies.assignment import Blocks
-from understudy.policies.breaker import Breaker
-from understudy.policies.hedge import UNLEARNED_MS, HedgeTimes, WasteBudget
-from understudy.policies.lineup import Lineup
-from understudy.policies.schema.route import Route
-from understudy.policies.variant import Variant
+from understudy.policies.config.route import Route
+from understudy.policies.race import UNLEARNED_MS, Breaker, HedgeTimes, WasteBudget
+from understudy.policies.routing import Deck, Lineup, Variant
 
 
 class LiveRoute:
     def __init__(self, name: str, settings: Route, lineup: Lineup, random: Random) -> None:
         self.name = name
         self.random = random
-        self.blocks = Blocks(lineup.shares(), random)
+        self.deck = Deck(lineup.shares(), random)
         self.budget = WasteBudget(settings.hedge_waste_percent)
         self._breakers: dict[str, Breaker] = {}
         self._mean_cost_usd: dict[str, float] = {}
@@ -27,8 +24,8 @@ class LiveRoute:
         self.requires = settings.answer.requirement()
         self.written_primary = settings.variant(settings.primary)
         self._hedge_times = hedge_times
-        if lineup.shares() != self.blocks.shares:
-            self.blocks = Blocks(lineup.shares(), self.random)
+        if lineup.shares() != self.deck.shares:
+            self.deck = Deck(lineup.shares(), self.random)
         if settings.hedge_waste_percent != self.budget.percent:
             self.budget = WasteBudget(settings.hedge_waste_percent)
         for breaker in self._breakers.values():

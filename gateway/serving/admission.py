@@ -7,8 +7,8 @@ from collections.abc import Iterable
 
 from understudy.gateway.serving.caller import Caller, Reason, Rejection
 from understudy.policies import jsonio
+from understudy.policies.config.policy import Limits
 from understudy.policies.jsonio import JsonObject
-from understudy.policies.schema.policy import Limits
 
 _UPLOAD_IDLE_S = 60
 _STARTS_PER_TURN = 64

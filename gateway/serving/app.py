@@ -15,7 +15,7 @@ from understudy.gateway.serving.passthrough import pass_through
 from understudy.gateway.serving.routed import RoutedRequest, asked_model
 from understudy.gateway.serving.state import Serving
 from understudy.gateway.telemetry import metrics
-from understudy.policies.formats import CHAT, FORMATS
+from understudy.policies.wire import CHAT, FORMATS
 
 log = structlog.get_logger()
 

@@ -3,7 +3,7 @@
 from understudy.evaluation.records import AttemptRecord
 from understudy.gateway.racing.attempt import Attempt
 from understudy.gateway.racing.route import LiveRoute
-from understudy.policies.outcome import Outcome, Usage
+from understudy.policies.answers import Outcome, Usage
 
 _NO_USAGE = Usage(0, 0, None)
 

@@ -10,8 +10,8 @@ import anyio
 from understudy.gateway.racing.jobs import Jobs
 from understudy.gateway.upstream import Headers
 from understudy.policies import jsonio
-from understudy.policies.failure import Cause, Failure
-from understudy.policies.formats.base import WireFormat
+from understudy.policies.failures import Cause, Failure
+from understudy.policies.wire.base import WireFormat
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]

@@ -8,7 +8,7 @@ import msgspec
 from understudy.evaluation.records import Feedback
 from understudy.gateway.serving.caller import Caller, Reason, Rejection
 from understudy.gateway.serving.state import Serving
-from understudy.policies.schema.rollout import FEEDBACK_NAME
+from understudy.policies.config.rollouts import FEEDBACK_NAME
 
 
 class _Body(msgspec.Struct, forbid_unknown_fields=True):

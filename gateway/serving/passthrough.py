@@ -12,10 +12,10 @@ from understudy.gateway.serving.caller import Caller, Reason, Rejection
 from understudy.gateway.serving.state import Serving
 from understudy.gateway.telemetry import metrics
 from understudy.gateway.upstream import NETWORK_ERRORS, body_chunks, close_response, network_failure
-from understudy.policies.failure import timed_out
-from understudy.policies.outcome import Outcome
-from understudy.policies.schema.policy import OTHER
-from understudy.policies.variant import OPENROUTER
+from understudy.policies.answers import Outcome
+from understudy.policies.config.policy import OTHER
+from understudy.policies.failures import timed_out
+from understudy.policies.routing import OPENROUTER
 
 log = structlog.get_logger()
 

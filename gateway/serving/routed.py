@@ -19,13 +19,12 @@ from understudy.gateway.serving.redact_header import values_to_redact
 from understudy.gateway.serving.state import Serving
 from understudy.gateway.telemetry import metrics
 from understudy.gateway.upstream import Exchange
-from understudy.policies.assignment import conversation_key, sticky
-from understudy.policies.failure import Cause
+from understudy.policies.answers import Outcome
+from understudy.policies.config.services import FlagAssignment
+from understudy.policies.failures import Cause
 from understudy.policies.jsonio import JsonObject
-from understudy.policies.outcome import Outcome
-from understudy.policies.rendering import Request, can_serve, render
-from understudy.policies.schema.posthog import FlagAssignment
-from understudy.policies.variant import Variant
+from understudy.policies.routing import Variant, sticky
+from understudy.policies.wire.rendering import Request, can_serve, render
 
 log = structlog.get_logger()
 
@@ -95,15 +94,15 @@ class RoutedRequest:
         route, assign = self._route, self._route.settings.assign
         key = None if assign == "request" else self._user
         if key is None:
-            key = conversation_key(self._caller.wire, body, self._session)
+            key = self._caller.wire.conversation_key(body, self._session)
         if isinstance(assign, FlagAssignment):
             flagged = self._serving.flags.variant_name(assign, key or self._caller.request_id)
             for arm in route.lineup.arms:
                 if arm.variant.name == flagged:
                     return arm.variant
         if key is None or not route.lineup.arms:
-            return route.blocks.deal()
-        return sticky(route.name, key, route.blocks.shares)
+            return route.deck.deal()
+        return sticky(route.name, key, route.deck.shares)
 
     def _choose_chain(self, body: JsonObject) -> list[Variant]:
         request = Request(self._caller.wire, body)

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from understudy.policies.hedge import HedgeTimes
-from understudy.policies.lineup import Lineup
-from understudy.policies.schema.policy import Policy
+from understudy.policies.config.policy import Policy
+from understudy.policies.race import HedgeTimes
+from understudy.policies.routing import Lineup
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from understudy.gateway.settings import client_keys, upstream_key
 from understudy.gateway.telemetry import metrics
 from understudy.gateway.telemetry.flags import Flags
 from understudy.gateway.upstream import Upstreams
-from understudy.policies.documents import suggestion
-from understudy.policies.variant import OPENROUTER
+from understudy.policies.config.documents import suggestion
+from understudy.policies.routing import OPENROUTER
 
 
 class Reports(Protocol):

@@ -10,8 +10,8 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
 from understudy.policies import jsonio
-from understudy.policies.documents import Section, mistake
-from understudy.policies.schema.fields import RelativePath
+from understudy.policies.config.documents import Section, mistake
+from understudy.policies.config.fields import RelativePath
 
 _P95_IN_SIGMAS = 1.6449
 _SAYS = ("text", "json_text", "tool_calls", "refusal")

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from understudy.gateway.simulator.behaviour import Behaviour
-from understudy.policies.documents import Names, Section, WholePercent, mistake
+from understudy.policies.config.documents import Names, Section, WholePercent, mistake
 
 ANY_MODEL = "*"
 

@@ -12,10 +12,10 @@ from understudy.evaluation.store.database import Store
 from understudy.gateway.telemetry import metrics
 from understudy.gateway.telemetry.backlog import Backlog
 from understudy.gateway.telemetry.flags import posthog_keys
-from understudy.policies.ledger.changes import Change
-from understudy.policies.outcome import FAILED
-from understudy.policies.schema.policy import Policy
-from understudy.policies.schema.posthog import PostHogSettings
+from understudy.policies.answers import FAILED
+from understudy.policies.config.policy import Policy
+from understudy.policies.config.services import PostHogSettings
+from understudy.policies.ledger.state import Change
 
 if TYPE_CHECKING:
     from posthog import Posthog

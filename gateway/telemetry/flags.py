@@ -4,9 +4,9 @@ import threading
 from typing import TYPE_CHECKING
 
 from understudy.gateway.settings import secret
+from understudy.policies.config.policy import Policy
+from understudy.policies.config.services import FlagAssignment, PostHogSettings, flag_value_text
 from understudy.policies.jsonio import JsonObject
-from understudy.policies.schema.policy import Policy
-from understudy.policies.schema.posthog import FlagAssignment, PostHogSettings, flag_value_text
 
 if TYPE_CHECKING:
     from posthog import Posthog

@@ -11,8 +11,8 @@ from prometheus_client import Counter, Gauge, Histogram
 
 from understudy.evaluation.records import AttemptRecord, RequestRecord
 from understudy.evaluation.samples.sample import SkipReason
-from understudy.policies.lineup import Lineup
-from understudy.policies.outcome import COMPLETED, Outcome, Role
+from understudy.policies.answers import COMPLETED, Outcome, Role
+from understudy.policies.routing import Lineup
 
 _SECONDS = (0.1, 0.25, 0.5, 1, 2, 3, 5, 7.5, 10, 15, 20, 30, 60, 120, 300)
 _HEDGE_RESULTS = ("won", "lost", "unused", "put_off")

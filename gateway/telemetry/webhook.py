@@ -12,10 +12,10 @@ import structlog
 from understudy.evaluation.watch.loop import Notify
 from understudy.evaluation.watch.notices import Notice
 from understudy.gateway.settings import secret
+from understudy.policies.config.policy import Policy
+from understudy.policies.config.route import Route
 from understudy.policies.errors import ConfigError
 from understudy.policies.jsonio import JsonObject
-from understudy.policies.schema.policy import Policy
-from understudy.policies.schema.route import Route
 
 _TIMEOUT_S = 10
 _MAX_TEXT = 2000

@@ -3,16 +3,15 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from understudy.policies.documents import suggestion
+from understudy.policies.config.documents import suggestion
+from understudy.policies.config.policy import Policy
+from understudy.policies.config.route import Route
 from understudy.policies.errors import ConfigError
 from understudy.policies.jsonio import JsonObject
 from understudy.policies.ledger import transitions
-from understudy.policies.ledger.changes import Event, Kind, Transition
 from understudy.policies.ledger.standing import standing_of
-from understudy.policies.ledger.state import Ledger
-from understudy.policies.schema.policy import Policy
-from understudy.policies.schema.route import Route
-from understudy.policies.variant import Variant
+from understudy.policies.ledger.state import ChangeKind, Event, Ledger, Transition
+from understudy.policies.routing import Variant
 
 
 class Terms(Struct, frozen=True):
@@ -56,11 +55,14 @@ def promote(
     why = terms.reason.strip() or "It passed the gate."
     if terms.hold:
         admitted = transitions.admit(ledger, variant, now, terms.accept)
-        kind = Kind.FORCED if terms.force else Kind.ADMITTED
+        kind = ChangeKind.FORCED if terms.force else ChangeKind.ADMITTED
         return admitted, [Event(kind, variant, why, evidence | {"as": "arm"})]
     if terms.force:
         moved, events = transitions.take_over(ledger, variant, now, terms.accept)
-        return moved, [*events, Event(Kind.FORCED, variant, why, evidence | {"as": "primary"})]
+        return moved, [
+            *events,
+            Event(ChangeKind.FORCED, variant, why, evidence | {"as": "primary"}),
+        ]
     if (rollout := ledger.rollout) and not rollout.has_taken_over:
         raise ConfigError(
             f"{rollout.variant.name} is rolling out on {route_name}, at {rollout.percent}%. Let "
@@ -74,7 +76,10 @@ def promote(
             f"routes.{route_name}.split gives 100% to other arms, so {variant.name} would get no "
             "requests. Lower their shares first."
         )
-    return moved, [*events, Event(Kind.PROMOTED, variant, why, evidence | {"percent": steps[0]})]
+    return moved, [
+        *events,
+        Event(ChangeKind.PROMOTED, variant, why, evidence | {"percent": steps[0]}),
+    ]
 
 
 def roll_back(
@@ -97,7 +102,7 @@ def roll_back(
             f"{successor.upstream!r}. Deploy a policy that has it first."
         )
     ledger, events = transitions.roll_back(ledger, variant, now)
-    return ledger, [*events, Event(Kind.ROLLED_BACK, variant, why, {"to": successor.name})]
+    return ledger, [*events, Event(ChangeKind.ROLLED_BACK, variant, why, {"to": successor.name})]
 
 
 def _latest(ledger: Ledger, route_name: str, route: Route) -> Variant:

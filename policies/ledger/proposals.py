@@ -1,16 +1,20 @@
-"""What a policy file does to a ledger. Each thing that it asks for counts once, so that neither
-an unrelated edit nor a stale replica undoes a promotion or a rollback."""
+"""What a policy file does to the ledgers.
 
+Each thing that it asks for counts once, so that neither an unrelated edit nor a stale replica
+undoes a promotion or a rollback. A ledger follows the traffic, so that renaming a route or moving
+its `match` does not get a primary adopted afresh.
+"""
+
+from msgspec import Struct
 from msgspec.structs import replace
 
+from understudy.policies.config.policy import Policy
+from understudy.policies.config.route import Route
 from understudy.policies.errors import ConfigError
-from understudy.policies.ledger.changes import Event, Kind, Transition
 from understudy.policies.ledger.settings import record_settings
 from understudy.policies.ledger.standing import held_variants, standing_of
-from understudy.policies.ledger.state import Ledger, UsedOverride
+from understudy.policies.ledger.state import ChangeKind, Event, Ledger, Transition, UsedOverride
 from understudy.policies.ledger.transitions import admit, adopt, take_over
-from understudy.policies.schema.policy import Policy
-from understudy.policies.schema.route import Route
 
 
 def selectors_of(route_name: str, route: Route) -> frozenset[str]:
@@ -23,7 +27,9 @@ def apply_policy(ledger: Ledger | None, policy: Policy, route_name: str, now: fl
     primary, events = route.variant(route.primary), []
     if ledger is None:
         ledger = adopt(primary, now)
-        events.append(Event(Kind.ADOPTED, primary, "The primary when the route was first seen."))
+        events.append(
+            Event(ChangeKind.ADOPTED, primary, "The primary when the route was first seen.")
+        )
     if primary.fingerprint not in ledger.named_primaries:
         ledger = replace(ledger, named_primaries=(*ledger.named_primaries, primary.fingerprint))
     ledger, changed = record_settings(ledger, policy, route)
@@ -56,10 +62,12 @@ def _apply_override(ledger: Ledger, route: Route, name: str, now: float) -> Tran
     if as_primary and not ledger.is_primary(variant):
         evidence = {"as": "primary", "replaces": ledger.primary.name}
         ledger, events = take_over(ledger, variant, now)
-        return ledger, [*events, Event(Kind.OVERRIDDEN, variant, reason, evidence)]
+        return ledger, [*events, Event(ChangeKind.OVERRIDDEN, variant, reason, evidence)]
     if is_admitted:
         return ledger, []
-    return admit(ledger, variant, now), [Event(Kind.OVERRIDDEN, variant, reason, {"as": "arm"})]
+    return admit(ledger, variant, now), [
+        Event(ChangeKind.OVERRIDDEN, variant, reason, {"as": "arm"})
+    ]
 
 
 def _record_proposals(ledger: Ledger, route_name: str, route: Route) -> Transition:
@@ -67,7 +75,7 @@ def _record_proposals(ledger: Ledger, route_name: str, route: Route) -> Transiti
     for held in held_variants(ledger, route_name, route):
         if (proposal := f"{held.asked_in} {held.variant.fingerprint}") not in ledger.proposals:
             ledger = replace(ledger, proposals=ledger.proposals | {proposal})
-            events.append(Event(Kind.HELD, held.variant, held.missing, {"in": held.asked_in}))
+            events.append(Event(ChangeKind.HELD, held.variant, held.missing, {"in": held.asked_in}))
     return ledger, events
 
 
@@ -80,3 +88,67 @@ def _check_upstreams(ledger: Ledger, policy: Policy, route_name: str) -> None:
                 f"{variant.name} from it. Keep the entry until another variant is the primary, "
                 "that one's watch has ended, and `fallback` has changed."
             )
+
+
+class Ledgers(Struct):
+    """Every ledger in a store."""
+
+    by_id: dict[int, Ledger] = {}
+    # A renamed route shares its ledger with its old name, which stale replicas still read.
+    by_route: dict[str, int] = {}
+    # The route that last took each name or `match` entry, even if it has since let go of it.
+    owners: dict[str, str] = {}
+
+
+def apply_to_ledgers(
+    before: Ledgers, policy: Policy, now: float, only: str | None = None
+) -> tuple[Ledgers, dict[str, list[Event]]]:
+    after = Ledgers(dict(before.by_id), dict(before.by_route), dict(before.owners))
+    events = {
+        name: _apply_to_route(before, after, policy, name, now)
+        for name in policy.routes
+        if only in (None, name)
+    }
+    return after, events
+
+
+def _apply_to_route(
+    before: Ledgers, after: Ledgers, policy: Policy, name: str, now: float
+) -> list[Event]:
+    route, own_id = policy.routes[name], before.by_route.get(name)
+    had = before.by_id[own_id].selectors if own_id else frozenset()
+    gained = sorted(selectors_of(name, route) - had)
+    taken = {each: before.owners[each] for each in gained if each in before.owners}
+    sources = {owner: before.by_route[owner] for owner in taken.values()}
+    ledger_id = own_id or next(iter(sources.values()), None)
+
+    inherited = before.by_id[ledger_id] if ledger_id else None
+    ledger, events = apply_policy(inherited, policy, name, now)
+    for selector, owner in taken.items():
+        source = before.by_id[sources[owner]]
+        if sources[owner] != ledger_id and not ledger.is_primary(source.primary):
+            _require_override(ledger, policy, name, selector, owner, source)
+        why = f"Takes over {selector} from route {owner}."
+        events.insert(0, Event(ChangeKind.INHERITED, ledger.primary, why, {"from": owner}))
+
+    siblings = {after.by_route.get(other) for other in policy.routes if other != name}
+    if ledger_id is None or ledger_id in siblings:
+        ledger_id = max(after.by_id, default=0) + 1
+    after.by_id[ledger_id] = ledger
+    after.by_route[name] = ledger_id
+    after.owners.update(dict.fromkeys(gained, name))
+    return events
+
+
+def _require_override(
+    ledger: Ledger, policy: Policy, name: str, selector: str, owner: str, source: Ledger
+) -> None:
+    """Whichever of two ledgers won, the other's callers would get a variant with no verdict."""
+    route = policy.routes[name]
+    if not (route.primary in route.override and ledger.is_primary(route.variant(route.primary))):
+        raise ConfigError(
+            f"routes.{name} takes over {selector} from route {owner}, which would move those "
+            f"requests from {source.primary.name} to {ledger.primary.name} without a verdict. "
+            f"Promote the same variant on both routes first, or give {route.primary} an "
+            f"`override` on {name}."
+        )

@@ -3,11 +3,10 @@
 from msgspec.structs import replace
 
 from understudy.policies import jsonio
+from understudy.policies.config.policy import Policy
+from understudy.policies.config.route import Route
 from understudy.policies.jsonio import JsonObject
-from understudy.policies.ledger.changes import Event, Kind, Transition
-from understudy.policies.ledger.state import Ledger
-from understudy.policies.schema.policy import Policy
-from understudy.policies.schema.route import Route
+from understudy.policies.ledger.state import ChangeKind, Event, Ledger, Transition
 
 # The others are variants, which fingerprints cover, or do not bear on what users are served.
 _UNRECORDED = {"primary", "variants", "override", "sample", "shadow", "alerts"}
@@ -24,7 +23,7 @@ def fallback_key_on_record(ledger: Ledger) -> str:
 
 def record_settings(ledger: Ledger, policy: Policy, route: Route) -> Transition:
     settings = _flat_settings(policy, route)
-    changed: dict[Kind, JsonObject] = {}
+    changed: dict[ChangeKind, JsonObject] = {}
     for key, after in settings.items():
         # A key that is new to the record is a first sighting, not a change.
         if (before := ledger.settings.get(key, after)) != after:
@@ -67,10 +66,10 @@ def _flat_settings(policy: Policy, route: Route) -> JsonObject:
     return flat
 
 
-def _kind_of(key: str) -> Kind:
+def _kind_of(key: str) -> ChangeKind:
     if key == "fallback":
-        return Kind.FALLBACK_CHANGED
+        return ChangeKind.FALLBACK_CHANGED
     if key.startswith("gate."):
-        return Kind.GATE_CHANGED
+        return ChangeKind.GATE_CHANGED
     is_timer = key.endswith("_ms") or key.startswith(("hedge_", "breaker."))
-    return Kind.TIMERS_CHANGED if is_timer else Kind.SETTINGS_CHANGED
+    return ChangeKind.TIMERS_CHANGED if is_timer else ChangeKind.SETTINGS_CHANGED

@@ -5,12 +5,11 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from understudy.policies.config.route import Route
+from understudy.policies.config.services import FlagAssignment
 from understudy.policies.ledger.settings import fallback_key
 from understudy.policies.ledger.state import Guard, Ledger, Rollout
-from understudy.policies.lineup import Arm, Lineup
-from understudy.policies.schema.posthog import FlagAssignment
-from understudy.policies.schema.route import Route
-from understudy.policies.variant import Variant
+from understudy.policies.routing import Arm, Lineup, Variant
 
 AskedIn = Literal["primary", "split", "assign"]
 

@@ -1,12 +1,13 @@
-"""A route's ledger. It holds each variant whole, so that no edit to a file changes who serves."""
+"""A route's ledger, and the changes that make its history. It holds each variant whole, so that
+no edit to a file changes who serves."""
 
 from enum import StrEnum
 
 from msgspec import Struct
 
+from understudy.policies.config.rollouts import RolloutSettings
 from understudy.policies.jsonio import JsonObject
-from understudy.policies.schema.rollout import RolloutSettings
-from understudy.policies.variant import Variant
+from understudy.policies.routing import Variant
 
 
 class Phase(StrEnum):
@@ -110,3 +111,48 @@ class Ledger(Struct, frozen=True):
             and not (self.is_primary(arm.variant) or self.is_rolling_out(arm.variant))
         ]
         return [self.rollout.guard, *arms] if self.rollout else arms
+
+
+class ChangeKind(StrEnum):
+    ADOPTED = "adopted"
+    INHERITED = "inherited"
+    HELD = "held"
+    OVERRIDDEN = "overridden"
+    ADMITTED = "admitted"
+    PROMOTED = "promoted"
+    FORCED = "forced"
+    REFUSED = "refused"
+    STEPPED = "stepped"
+    WATCH_BEGAN = "watch_began"
+    WATCH_ENDED = "watch_ended"
+    ABANDONED = "abandoned"
+    ROLLED_BACK = "rolled_back"
+    FALLBACK_CHANGED = "fallback_changed"
+    TIMERS_CHANGED = "timers_changed"
+    GATE_CHANGED = "gate_changed"
+    SETTINGS_CHANGED = "settings_changed"
+
+
+class Event(Struct, frozen=True):
+    kind: ChangeKind
+    variant: Variant | None
+    why: str
+    evidence: JsonObject = {}
+
+
+class Change(Struct, frozen=True):
+    """An event on the record."""
+
+    # Rises in the order of commit. 0 in a plan.
+    id: int
+    at: float
+    route: str
+    kind: ChangeKind
+    variant: str | None
+    fingerprint: str | None
+    who: str
+    why: str
+    evidence: JsonObject
+
+
+Transition = tuple[Ledger, list[Event]]

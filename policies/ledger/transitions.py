@@ -10,10 +10,19 @@ decide: these functions only keep the ledger whole.
 
 from msgspec.structs import replace
 
-from understudy.policies.ledger.changes import Event, Kind, Transition
 from understudy.policies.ledger.settings import fallback_key_on_record
-from understudy.policies.ledger.state import Admission, Guard, Ledger, Phase, Rollout, Standby
-from understudy.policies.variant import Variant
+from understudy.policies.ledger.state import (
+    Admission,
+    ChangeKind,
+    Event,
+    Guard,
+    Ledger,
+    Phase,
+    Rollout,
+    Standby,
+    Transition,
+)
+from understudy.policies.routing import Variant
 
 Waived = tuple[str, ...]
 
@@ -40,15 +49,15 @@ def take_over(ledger: Ledger, variant: Variant, now: float, waived: Waived = ())
     return _at_step(ledger, rollout), _displaced(ledger, variant)
 
 
-def advance(ledger: Ledger, rollout: Rollout, now: float) -> tuple[Ledger, Kind]:
+def advance(ledger: Ledger, rollout: Rollout, now: float) -> tuple[Ledger, ChangeKind]:
     """The next step, the watch after the last step, or the end after the watch."""
     if rollout.phase is Phase.WATCHING:
-        return replace(ledger, rollout=None), Kind.WATCH_ENDED
+        return replace(ledger, rollout=None), ChangeKind.WATCH_ENDED
     if rollout.has_taken_over:
         watched = replace(rollout, phase=Phase.WATCHING, step_began_at=now)
-        return replace(ledger, rollout=watched), Kind.WATCH_BEGAN
+        return replace(ledger, rollout=watched), ChangeKind.WATCH_BEGAN
     stepped = replace(rollout, step=rollout.step + 1, step_began_at=now)
-    return _at_step(ledger, stepped), Kind.STEPPED
+    return _at_step(ledger, stepped), ChangeKind.STEPPED
 
 
 def end_guard(ledger: Ledger, guard: Guard) -> Ledger | None:
@@ -80,7 +89,7 @@ def roll_back(ledger: Ledger, variant: Variant, now: float) -> Transition:
         ledger = replace(ledger, rollout=None)
     elif ledger.rollout and ledger.rollout.against.fingerprint == fingerprint:
         why = f"{variant.name}, which it was compared with, was rolled back."
-        events = [Event(Kind.WATCH_ENDED, ledger.rollout.variant, why)]
+        events = [Event(ChangeKind.WATCH_ENDED, ledger.rollout.variant, why)]
         ledger = replace(ledger, rollout=None)
     standby = ledger.standby
     return replace(
@@ -112,9 +121,11 @@ def _displaced(ledger: Ledger, by: Variant) -> list[Event]:
     if rollout is None or ledger.is_rolling_out(by):
         return []
     if rollout.has_taken_over:
-        return [Event(Kind.WATCH_ENDED, rollout.variant, f"Cut short by the change to {by.name}.")]
+        return [
+            Event(ChangeKind.WATCH_ENDED, rollout.variant, f"Cut short by the change to {by.name}.")
+        ]
     why = f"Stopped at {rollout.percent}% by the change to {by.name}."
-    return [Event(Kind.ABANDONED, rollout.variant, why)]
+    return [Event(ChangeKind.ABANDONED, rollout.variant, why)]
 
 
 def _without(variants: tuple[Variant, ...], *unwanted: Variant) -> tuple[Variant, ...]:

@@ -18,8 +18,8 @@ from understudy.evaluation.statistics.paired import compare_rates
 from understudy.evaluation.statistics.slowness import slow_limit_ms
 from understudy.evaluation.statistics.spike import Change, SpikeDetector
 from understudy.evaluation.statistics.verdict import Verdict, combine
-from understudy.policies.schema.gate import GateSettings
-from understudy.policies.schema.rollout import RolloutSettings
+from understudy.policies.config.rollouts import RolloutSettings
+from understudy.policies.config.trials import GateSettings
 
 GATE, ROLLOUT = GateSettings(), RolloutSettings()
 MARGINS = {

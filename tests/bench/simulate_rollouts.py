@@ -16,9 +16,9 @@ from tests.support.traffic import NEW, OLD
 from understudy.evaluation.statistics.summaries import percentile
 from understudy.evaluation.traffic.observation import Conduct, Observation
 from understudy.evaluation.watch.state import RouteState
+from understudy.policies.config.route import Route
 from understudy.policies.ledger import transitions
 from understudy.policies.ledger.standing import standing_of
-from understudy.policies.schema.route import Route
 
 ROUTE = Route(primary=OLD.name)
 ADOPTED = transitions.adopt(OLD, now=0)

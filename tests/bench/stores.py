@@ -16,7 +16,7 @@ from tests.support.watching import Scene
 from understudy.evaluation import store as store_package
 from understudy.evaluation.store.database import Store
 from understudy.evaluation.traffic.recording import record_requests
-from understudy.policies.outcome import Outcome
+from understudy.policies.answers import Outcome
 
 CANDIDATE = "lab/next"
 _ROUTE = {

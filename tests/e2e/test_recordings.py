@@ -6,10 +6,10 @@ import random
 import pytest
 
 from tests.support.simulator import wait_until
-from understudy.policies.classifier import classify
-from understudy.policies.formats import FORMATS
-from understudy.policies.formats.draft import Draft
-from understudy.policies.formats.reading import EventReader
+from understudy.policies.answers import classify
+from understudy.policies.wire import FORMATS
+from understudy.policies.wire.draft import Draft
+from understudy.policies.wire.reader import EventReader
 
 OUTCOMES = {
     "text": "ok",

@@ -4,8 +4,8 @@ import pytest
 
 from tests.support.simulator import simulate
 from understudy.evaluation.validity import schema_valid, tool_calls_valid
-from understudy.policies.formats import CHAT, MESSAGES, RESPONSES
-from understudy.policies.outcome import Answer, ToolCall
+from understudy.policies.answers import Answer, ToolCall
+from understudy.policies.wire import CHAT, MESSAGES, RESPONSES
 
 BOOK = {"type": "object", "properties": {"year": {"type": "integer"}}, "required": ["year"]}
 TOOLS = {

@@ -5,8 +5,8 @@ import pytest
 from tests.support.simulator import simulate, wait_until
 from understudy.evaluation.models import StreamLimits
 from understudy.gateway.upstream import open_upstreams
-from understudy.policies.formats import CHAT
-from understudy.policies.schema.policy import Policy
+from understudy.policies.config.policy import Policy
+from understudy.policies.wire import CHAT
 
 LONG = {"text": "word " * 40, "piece_chars": 20}
 

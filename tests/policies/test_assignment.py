@@ -3,9 +3,7 @@ from random import Random
 
 import pytest
 
-from understudy.policies.assignment import Blocks, sticky
-from understudy.policies.lineup import Arm
-from understudy.policies.variant import Variant
+from understudy.policies.routing import Arm, Deck, Variant, sticky
 
 USERS = [f"user-{number}" for number in range(3000)]
 
@@ -20,7 +18,7 @@ def assigned(arms, route="books"):
 
 @pytest.mark.parametrize("percents", [{"a": 30, "b": 70}, {"a": 1, "b": 66, "c": 33, "d": 0}])
 def test_every_hundred_requests_have_the_exact_split_in_a_new_order(percents):
-    blocks = Blocks(shares(**percents), Random(1))
+    blocks = Deck(shares(**percents), Random(1))
 
     hundreds = [tuple(blocks.deal().name for _ in range(100)) for _ in range(20)]
 

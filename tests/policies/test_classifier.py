@@ -4,11 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from understudy.policies.classifier import PartialCheck, Requirement, classify
-from understudy.policies.formats import CHAT, FORMATS, MESSAGES, RESPONSES
-from understudy.policies.formats.draft import Draft
-from understudy.policies.formats.reading import EventReader, read_whole
-from understudy.policies.outcome import Answer
+from understudy.policies.answers import Answer, PartialCheck, Requirement, classify
+from understudy.policies.wire import CHAT, FORMATS, MESSAGES, RESPONSES
+from understudy.policies.wire.draft import Draft
+from understudy.policies.wire.reader import EventReader, read_whole
 
 JSON_VALUES = st.recursive(
     st.none() | st.booleans() | st.integers(0, 20) | st.sampled_from(["", "none", 'é "]}']),

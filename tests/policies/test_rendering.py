@@ -2,10 +2,10 @@ import copy
 
 import pytest
 
-from understudy.policies.formats import CHAT, MESSAGES, RESPONSES
-from understudy.policies.rendering import Request, can_serve, render
-from understudy.policies.schema.upstream import Upstream
-from understudy.policies.variant import Variant
+from understudy.policies.config.services import Upstream
+from understudy.policies.routing import Variant
+from understudy.policies.wire import CHAT, MESSAGES, RESPONSES
+from understudy.policies.wire.rendering import Request, can_serve, render
 
 OPENROUTER = Upstream(base_url="http://127.0.0.1/v1", kind="openrouter")
 USER = {"role": "user", "content": "Hi"}

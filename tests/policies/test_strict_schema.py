@@ -1,6 +1,6 @@
 import pytest
 
-from understudy.policies.strict_schema import strict_violations
+from understudy.policies.wire.strict_schema import strict_violations
 
 TEXT = {"type": "string"}
 

@@ -13,7 +13,7 @@ from rich.console import Console
 from understudy.gateway.admin.gauges import GAUGES
 from understudy.gateway.cli.main import COMMANDS, build_app
 from understudy.gateway.telemetry import metrics
-from understudy.policies.schema.policy import Policy
+from understudy.policies.config.policy import Policy
 
 DOCS = Path(__file__).parents[2] / "docs"
 GENERATED = "<!-- Written by `make docs`. Edit the code that it describes. -->"

@@ -23,9 +23,9 @@ from understudy.evaluation.shadow.trials import answer_rule, count_buckets, find
 from understudy.evaluation.store.database import Store
 from understudy.gateway.upstream import open_upstreams
 from understudy.policies import jsonio
-from understudy.policies.outcome import Answer, Outcome, Role
-from understudy.policies.schema.policy import Policy, load_policy
-from understudy.policies.variant import Variant
+from understudy.policies.answers import Answer, Outcome, Role
+from understudy.policies.config.policy import Policy, load_policy
+from understudy.policies.routing import Variant
 
 OLD, NEW = "lab/old", "lab/new"
 QUICK = Timing(poll_s=0.01, first_backoff_s=0.01, longest_backoff_s=0.05)

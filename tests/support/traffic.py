@@ -3,9 +3,9 @@
 import itertools
 
 from understudy.evaluation.records import AttemptRecord, RequestRecord
-from understudy.policies.failure import Cause
-from understudy.policies.outcome import COMPLETED, Outcome, Role
-from understudy.policies.variant import Variant
+from understudy.policies.answers import COMPLETED, Outcome, Role
+from understudy.policies.failures import Cause
+from understudy.policies.routing import Variant
 
 OLD, NEW, SPARE = (Variant(name, name) for name in ("lab/old", "lab/new", "other/spare"))
 NOON = 1_800_014_400.0

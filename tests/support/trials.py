@@ -11,8 +11,8 @@ from understudy.evaluation.samples.sample import Exchange
 from understudy.evaluation.samples.tables import samples
 from understudy.evaluation.shadow import tables
 from understudy.evaluation.shadow.trials import Pair, Side, answer_rule, find_trial
-from understudy.policies.outcome import Answer, Outcome
-from understudy.policies.schema.policy import Policy
+from understudy.policies.answers import Answer, Outcome
+from understudy.policies.config.policy import Policy
 
 OLD, NEW, OTHER, SPARE = "lab-a/old", "lab-b/new", "lab-c/other", "lab-d/spare"
 UPSTREAMS = {"openrouter": {"base_url": "http://127.0.0.1:9/api/v1"}}

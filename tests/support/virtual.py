@@ -12,8 +12,8 @@ from understudy.gateway.serving.snapshot import Snapshot
 from understudy.gateway.serving.state import Serving
 from understudy.gateway.simulator import Scenario, Simulator
 from understudy.gateway.upstream import Upstreams
-from understudy.policies.lineup import Arm, Lineup
-from understudy.policies.schema.policy import Policy
+from understudy.policies.config.policy import Policy
+from understudy.policies.routing import Arm, Lineup
 
 KEY = "virtual-key"
 

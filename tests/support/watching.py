@@ -10,9 +10,9 @@ from understudy.evaluation.records import Feedback
 from understudy.evaluation.status.reading import read_status
 from understudy.evaluation.traffic.recording import record_feedback, record_requests
 from understudy.evaluation.watch.loop import tick
-from understudy.policies.assignment import Blocks
+from understudy.policies.config.policy import Policy
 from understudy.policies.ledger import commands
-from understudy.policies.schema.policy import Policy
+from understudy.policies.routing import Deck
 
 
 class Scene:
@@ -50,7 +50,7 @@ class Scene:
         for start in range(0, count, per_tick):
             lineup = self.standing.lineup
             if not self._blocks or self._blocks.shares != lineup.shares():
-                self._blocks = Blocks(lineup.shares(), self.random)
+                self._blocks = Deck(lineup.shares(), self.random)
             size = min(per_tick, count - start)
             self.report([self._race(lineup, fields) for _ in range(size)], per_s=per_s)
 

@@ -7,7 +7,7 @@ from understudy.evaluation.gate.evidence import Evidence
 from understudy.evaluation.gate.finding import Finding, check_of, paired_rate, worst_first
 from understudy.evaluation.statistics.paired import compare_to_limit
 from understudy.evaluation.statistics.verdict import Comparison
-from understudy.policies.outcome import UNANSWERED
+from understudy.policies.answers import UNANSWERED
 
 
 def findings(evidence: Evidence) -> Iterator[Finding]:

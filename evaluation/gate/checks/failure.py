@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from understudy.evaluation.gate.evidence import Columns, Evidence
 from understudy.evaluation.gate.finding import Finding, paired_rate
 from understudy.evaluation.statistics.betting import Floats
-from understudy.policies.outcome import FAILED, Outcome
+from understudy.policies.answers import FAILED, Outcome
 
 
 def findings(evidence: Evidence) -> Iterator[Finding]:

@@ -26,8 +26,8 @@ from understudy.evaluation.judges.trust import distrust
 from understudy.evaluation.statistics.betting import Floats
 from understudy.evaluation.statistics.paired import compare_differences, compare_to_limit
 from understudy.evaluation.statistics.verdict import Comparison, Count, Verdict
+from understudy.policies.config.trials import GateSettings
 from understudy.policies.errors import ConfigError
-from understudy.policies.schema.gate import GateSettings
 
 _WORST_LAST = (Verdict.PASS, Verdict.INCONCLUSIVE, Verdict.FAIL)
 _LEFT_OUT = {

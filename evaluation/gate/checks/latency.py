@@ -9,7 +9,7 @@ from understudy.evaluation.gate.finding import Finding, check_of
 from understudy.evaluation.statistics.betting import Floats
 from understudy.evaluation.statistics.latency import TIMED_OUT, LatencyComparison, compare_latency
 from understudy.evaluation.statistics.slowness import LEAST_LATENCIES
-from understudy.policies.outcome import COMPLETED, Outcome
+from understudy.policies.answers import COMPLETED, Outcome
 
 
 def findings(evidence: Evidence) -> Iterator[Finding]:

@@ -8,8 +8,8 @@ from understudy.evaluation.gate.finding import Finding, undecidable
 from understudy.evaluation.gate.report import Check
 from understudy.evaluation.gate.wording import utc_text
 from understudy.evaluation.statistics.verdict import Verdict
+from understudy.policies.config.trials import GateFile
 from understudy.policies.errors import ConfigError
-from understudy.policies.schema.gate import GateFile
 
 
 def findings(evidence: Evidence) -> Iterator[Finding]:

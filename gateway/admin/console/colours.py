@@ -2,11 +2,17 @@
 
 from collections.abc import Sequence
 
-from understudy.policies.ledger.changes import Kind
+from understudy.policies.ledger.state import ChangeKind
 
 # As many as theme.css defines.
 COLOURS = 8
-LETS_IN = (Kind.ADOPTED, Kind.OVERRIDDEN, Kind.ADMITTED, Kind.PROMOTED, Kind.FORCED)
+LETS_IN = (
+    ChangeKind.ADOPTED,
+    ChangeKind.OVERRIDDEN,
+    ChangeKind.ADMITTED,
+    ChangeKind.PROMOTED,
+    ChangeKind.FORCED,
+)
 
 
 def assign_colours(shown: Sequence[str], let_in: Sequence[str | None]) -> dict[str, int]:

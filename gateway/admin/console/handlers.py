@@ -19,8 +19,8 @@ from understudy.gateway.admin.console.lane import Busy, Lane
 from understudy.gateway.admin.console.responses import Frame, respond, static_file
 from understudy.gateway.admin.console.visit import NotFound, Page, Redirect, Reply, Visit, problem
 from understudy.gateway.telemetry import metrics
+from understudy.policies.config.policy import Policy
 from understudy.policies.errors import ConfigError
-from understudy.policies.schema.policy import Policy
 
 log = structlog.get_logger()
 

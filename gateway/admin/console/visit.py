@@ -5,8 +5,8 @@ from http import HTTPStatus
 from urllib.parse import urlencode
 
 from understudy.evaluation.store.database import Store
-from understudy.policies.documents import suggestion
-from understudy.policies.schema.policy import Policy
+from understudy.policies.config.documents import suggestion
+from understudy.policies.config.policy import Policy
 
 
 class NotFound(Exception):

@@ -5,8 +5,8 @@ from tests.support.trials import NEW, OLD, SHADOW, mixed, policy_of, side
 from understudy.evaluation.gate.assessing import assess
 from understudy.evaluation.shadow.trials import Side
 from understudy.evaluation.statistics.verdict import Count
+from understudy.policies.answers import Outcome
 from understudy.policies.errors import ConfigError
-from understudy.policies.outcome import Outcome
 
 EMPTY = side(Outcome.EMPTY)
 

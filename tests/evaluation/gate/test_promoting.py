@@ -8,8 +8,8 @@ from understudy.evaluation.gate.assessing import assess
 from understudy.evaluation.gate.settling import is_settled
 from understudy.evaluation.ledger.reading import history
 from understudy.evaluation.shadow.trials import find_trial
+from understudy.policies.answers import Outcome
 from understudy.policies.errors import ConfigError
-from understudy.policies.outcome import Outcome
 
 DAY = 86_400
 OFTEN_EMPTY = mixed(400, 4, side(Outcome.EMPTY))

@@ -13,7 +13,7 @@ from understudy.evaluation.judges.examples import load_examples
 from understudy.evaluation.judges.judge import load_judge
 from understudy.evaluation.judges.trust import distrust
 from understudy.gateway.simulator import Scenario
-from understudy.policies.documents import load_document
+from understudy.policies.config.documents import load_document
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from tests.support.trials import OLD, add_trial
 from understudy.evaluation.gate.assessing import assess
 from understudy.evaluation.ledger.reading import history
 from understudy.evaluation.ledger.reconciling import reconcile
-from understudy.policies.schema.policy import load_policy
+from understudy.policies.config.policy import load_policy
 
 CASES = [case | {"reference": "GOOD"} for case in YES]
 JUDGED = {"helpful": {"type": "judge", "file": "helpful.yaml"}}

@@ -10,10 +10,10 @@ from tests.support.judges import write_judge
 from understudy.evaluation.judges.judge import load_judge
 from understudy.evaluation.judges.material import Part, Subject, request_parts
 from understudy.evaluation.judges.verdicts import questions, read_judgement
-from understudy.policies.failure import Cause, Failure
-from understudy.policies.formats import CHAT, FORMATS
-from understudy.policies.outcome import Answer
-from understudy.policies.strict_schema import strict_violations
+from understudy.policies.answers import Answer
+from understudy.policies.failures import Cause, Failure
+from understudy.policies.wire import CHAT, FORMATS
+from understudy.policies.wire.strict_schema import strict_violations
 
 
 def subject(answer="An answer", reference="Another"):

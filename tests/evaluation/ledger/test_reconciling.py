@@ -6,8 +6,8 @@ from tests.support.ledger import Site
 from tests.support.trials import NEW, OLD, OTHER, SPARE, UPSTREAMS, policy_of
 from understudy.evaluation.ledger.reading import history, read_standing, read_standings
 from understudy.evaluation.ledger.reconciling import plan, reconcile
+from understudy.policies.config.policy import Policy
 from understudy.policies.errors import ConfigError
-from understudy.policies.schema.policy import Policy
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ from understudy.evaluation.samples.reading import SampleTotals, iter_samples, sa
 from understudy.evaluation.samples.sample import Skipped, SkipReason
 from understudy.evaluation.store import database
 from understudy.evaluation.traffic.recording import record_requests
-from understudy.policies.schema.policy import Policy
+from understudy.policies.config.policy import Policy
 
 
 def asked(store, now=None, **filters):

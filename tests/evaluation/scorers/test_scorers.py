@@ -16,9 +16,9 @@ from understudy.evaluation.suites.requests import RequestSettings
 from understudy.evaluation.suites.resolver import ResolverSettings
 from understudy.evaluation.suites.suite import SuiteSettings, Thresholds
 from understudy.evaluation.suites.transcript import Transcript, Turn
+from understudy.policies.answers import Answer, Outcome, ToolCall
 from understudy.policies.errors import ConfigError
-from understudy.policies.formats import CHAT
-from understudy.policies.outcome import Answer, Outcome, ToolCall
+from understudy.policies.wire import CHAT
 
 SCORER = TypeAdapter(AnyScorer)
 SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}}}

@@ -7,8 +7,8 @@ import pytest
 from tests.support.shadow import NEW, OLD, QUICK, Lab, chat, questions, record, until
 from tests.support.simulator import simulate
 from understudy.evaluation.shadow.trials import Buckets, count_trials, mean_cost
-from understudy.policies.failure import read_failure
-from understudy.policies.outcome import Answer, Outcome
+from understudy.policies.answers import Answer, Outcome
+from understudy.policies.failures import read_failure
 
 pytestmark = pytest.mark.anyio
 

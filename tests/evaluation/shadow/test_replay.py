@@ -6,7 +6,7 @@ from tests.support.shadow import NEW, OLD, Lab, chat, questions, record, stored_
 from tests.support.simulator import simulate
 from understudy.evaluation.shadow.trials import Buckets, load_texts
 from understudy.evaluation.spend.daily import spend_by_day
-from understudy.policies.outcome import Answer, Outcome, ToolCall
+from understudy.policies.answers import Answer, Outcome, ToolCall
 
 pytestmark = pytest.mark.anyio
 

@@ -23,8 +23,8 @@ from understudy.evaluation.shadow.trials import (
     load_texts,
     mean_cost,
 )
-from understudy.policies.outcome import Answer, Outcome
-from understudy.policies.variant import Variant
+from understudy.policies.answers import Answer, Outcome
+from understudy.policies.routing import Variant
 
 INCUMBENT, CANDIDATE = Variant(OLD, OLD), Variant("new", NEW, system_prompt="Be brief \0")
 

@@ -11,7 +11,7 @@ from understudy.evaluation.spend.daily_budget import DailyBudget
 from understudy.evaluation.spend.meter import Meter
 from understudy.evaluation.spend.prices import UnknownPrice
 from understudy.gateway.upstream import open_upstreams
-from understudy.policies.formats import CHAT
+from understudy.policies.wire import CHAT
 
 pytestmark = pytest.mark.anyio
 

@@ -13,7 +13,7 @@ from understudy.evaluation.spend.prices import (
     worst_case_usd,
 )
 from understudy.gateway.upstream import open_upstreams
-from understudy.policies.formats import CHAT
+from understudy.policies.wire import CHAT
 
 USUAL = {"prompt": "0.000001", "completion": "0.000004"}
 

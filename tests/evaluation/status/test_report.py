@@ -14,7 +14,7 @@ from understudy.evaluation.status.reading import read_status
 from understudy.evaluation.status.wording import sample_lines, spend_lines
 from understudy.evaluation.traffic.recording import record_flag_shares, record_requests
 from understudy.evaluation.traffic.rollups import Period
-from understudy.policies.schema.policy import Policy
+from understudy.policies.config.policy import Policy
 
 SPLIT = {"split": {NEW.name: 70}, "override": {NEW.name: "tried in staging"}}
 

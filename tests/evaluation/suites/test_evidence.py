@@ -11,8 +11,8 @@ from understudy.evaluation.suites import saved_runs
 from understudy.evaluation.suites.evidence import find_evidence
 from understudy.evaluation.suites.sample_cases import case_from_sample
 from understudy.evaluation.suites.saved_runs import list_runs, load_report
-from understudy.policies.outcome import Answer, Outcome
-from understudy.policies.variant import Variant
+from understudy.policies.answers import Answer, Outcome
+from understudy.policies.routing import Variant
 
 
 def verdict(store, model="a/one"):

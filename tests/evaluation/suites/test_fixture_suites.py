@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 
 from tests.support.suites import FIXTURES, failed_checks
 from understudy.gateway.simulator import Scenario, running
-from understudy.policies.documents import load_document
+from understudy.policies.config.documents import load_document
 
 WORKFLOW = YAML(typ="safe").load(FIXTURES.parents[1] / "deploy" / "github" / "model-gate.yml")
 REGRESSIONS = {

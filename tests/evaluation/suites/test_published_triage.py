@@ -8,7 +8,7 @@ import pytest
 from tests.support.suites import failed_checks
 from understudy.evaluation.scorers.base import PASSED, Scorer, could_not_score, missed
 from understudy.evaluation.scorers.registry import SCORERS
-from understudy.policies.variant import Variant
+from understudy.policies.routing import Variant
 
 FIELDS = ("category", "priority", "order_id")
 BUILT_IN = {

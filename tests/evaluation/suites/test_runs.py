@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.suites import YES, failed_checks
-from understudy.policies.schema.upstream import OPENROUTER_DEFAULTS
+from understudy.policies.config.services import OPENROUTER_DEFAULTS
 
 MANY = [{"id": f"c{n}", "input": f"question {n}.", "expected": "yes"} for n in range(20)]
 

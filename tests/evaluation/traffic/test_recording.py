@@ -14,7 +14,7 @@ from understudy.evaluation.status.report import Spend
 from understudy.evaluation.traffic import backlog, recent, tables
 from understudy.evaluation.traffic.recording import record_requests
 from understudy.evaluation.traffic.rollups import Period, read_total
-from understudy.policies.schema.policy import Policy
+from understudy.policies.config.policy import Policy
 
 DAY = 86_400
 

@@ -14,7 +14,7 @@ from understudy.evaluation.store.database import Store
 from understudy.evaluation.traffic.recording import record_requests
 from understudy.evaluation.watch import loop
 from understudy.evaluation.watch.tables import watch_states
-from understudy.policies.schema.policy import Policy
+from understudy.policies.config.policy import Policy
 
 
 def test_evaluators_side_by_side_count_each_request_and_remark_once(store, store_url):

@@ -15,7 +15,7 @@ from understudy.evaluation.samples.erasing import purge
 from understudy.evaluation.statistics.verdict import Verdict
 from understudy.evaluation.store.database import Store
 from understudy.gateway.admin.console.handlers import PAGES
-from understudy.policies.outcome import Outcome
+from understudy.policies.answers import Outcome
 
 BOOKS = {"route": "books"}
 CANDIDATE = BOOKS | {"candidate": NEW}

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.gateway import write_policy
 from tests.support.simulator import simulate
-from understudy.policies.schema.policy import load_policy
+from understudy.policies.config.policy import load_policy
 
 ROUTE = "routes:\n  books:\n    primary: a/b\n"
 

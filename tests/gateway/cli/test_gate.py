@@ -8,7 +8,7 @@ from markdown_it import MarkdownIt
 from tests.support.trials import NEW, SHADOW, add_trial, mixed, side, stop_trial, write_policy
 from understudy.evaluation.spend.daily import utc_day
 from understudy.evaluation.spend.tables import spend_days
-from understudy.policies.outcome import Outcome
+from understudy.policies.answers import Outcome
 
 OFTEN_EMPTY = mixed(100, 4, side(Outcome.EMPTY))
 HOSTILE = "\x1b[2J[bold]x[/bold]\n\n</pre><script>| ![a](b) `c`"

@@ -4,7 +4,7 @@ import time
 import pytest
 
 from tests.support.shadow import chat, keep_records, policy_document, record, stored_bytes
-from understudy.policies.outcome import Answer, Outcome
+from understudy.policies.answers import Answer, Outcome
 
 STEERING = "Dune \x1b[2J[bold]or[/bold] \u202eEmma?"
 

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from understudy.policies.variant import Variant
+from understudy.policies.routing import Variant
 
 STALL = {"fault": "stall"}
 GONE = {"error": {"status": 404, "message": "No endpoints found for a/first."}}

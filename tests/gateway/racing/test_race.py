@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from understudy.policies.lineup import Lineup
+from understudy.policies.routing import Lineup
 
 PATHS = ["/chat/completions", "/responses", "/messages"]
 BOOKS = {"json": {"books": [{"title": "Piranesi"}]}}

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.simulator import simulate, wait_until
 from understudy.gateway.simulator import Scenario, running
-from understudy.policies.documents import load_document
+from understudy.policies.config.documents import load_document
 
 FAULTS = Path(__file__).parents[3] / "fixtures/scenarios/faults.yaml"
 PATHS = ["/chat/completions", "/responses", "/messages"]

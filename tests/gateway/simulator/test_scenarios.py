@@ -15,7 +15,7 @@ import pytest
 from tests.support.simulator import simulate, wait_until
 from understudy.gateway.simulator import Scenario, running
 from understudy.gateway.simulator.behaviour import Latency
-from understudy.policies.documents import load_document
+from understudy.policies.config.documents import load_document
 
 
 @pytest.fixture(scope="module")

@@ -11,8 +11,8 @@ from understudy.evaluation.watch.alerts import Alert, AlertKind
 from understudy.evaluation.watch.notices import Notice
 from understudy.gateway.telemetry import webhook
 from understudy.gateway.telemetry.webhook import check_webhooks, open_webhook
+from understudy.policies.config.policy import Policy
 from understudy.policies.errors import ConfigError
-from understudy.policies.schema.policy import Policy
 
 SECRET_PATH = "/services/TESTONLY"
 POLICY = Policy.model_validate(

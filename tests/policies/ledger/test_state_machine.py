@@ -10,7 +10,7 @@ import pytest
 from tests.support.trials import policy_of
 from understudy.policies.errors import ConfigError
 from understudy.policies.ledger import commands, transitions
-from understudy.policies.ledger.inheritance import Books, apply_to_books
+from understudy.policies.ledger.proposals import Ledgers, apply_to_ledgers
 from understudy.policies.ledger.standing import standing_of
 from understudy.policies.ledger.state import Ledger
 
@@ -22,7 +22,7 @@ class World:
 
     def __init__(self, seed):
         self.random = random.Random(seed)
-        self.books, self.now, self.seen = Books(), 0.0, Counter()
+        self.books, self.now, self.seen = Ledgers(), 0.0, Counter()
         self.file = {"primary": "a", "match": "app/model", "variants": {}, "override": {}}
         self.file["variants"] = {name: self._model() for name in NAMES}
         self.deployed = [policy_of({"books": self.file})]
@@ -119,9 +119,9 @@ class World:
         return f"lab/model-{self.random.randrange(7)}"
 
     def _load(self, policy):
-        self.books, events = apply_to_books(self.books, policy, self.now)
+        self.books, events = apply_to_ledgers(self.books, policy, self.now)
         self.seen.update(event.kind for each in events.values() for event in each)
-        again, repeated = apply_to_books(self.books, policy, self.now)
+        again, repeated = apply_to_ledgers(self.books, policy, self.now)
         assert again == self.books
         assert not any(repeated.values())
 

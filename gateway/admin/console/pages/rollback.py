@@ -9,7 +9,7 @@ from understudy.gateway.admin.console.visit import Page, Redirect, Visit, url
 from understudy.policies.errors import ConfigError
 from understudy.policies.ledger import commands
 from understudy.policies.ledger.standing import standing_of
-from understudy.policies.variant import Variant
+from understudy.policies.routing import Variant
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,13 @@
-"""`rollout`: the steps by which a promoted variant takes over, and what users' feedback may
-say about it."""
+"""`rollout` and `alerts`: the steps by which a promoted variant takes over, what users' feedback
+may say about it, and who is told of trouble."""
 
 import re
 from typing import Annotated
 
 from pydantic import AfterValidator, Field, field_validator
 
-from understudy.policies.documents import Section, WholePercent
+from understudy.policies.config.documents import Percent, Section, WholePercent
+from understudy.policies.config.fields import VariableName
 
 # A name is stored and shown, so it must not be room for a user's own words.
 FEEDBACK_NAME = re.compile(r"\w[\w .'-]{0,63}")
@@ -41,3 +42,12 @@ class RolloutSettings(Section):
         if list(steps) != sorted(set(steps) - {0}) or steps[-1:] != (100,):
             raise ValueError("The steps should rise and end at 100, such as [10, 50, 100]")
         return steps
+
+
+class AlertSettings(Section):
+    normal_empty_percent: Percent | None = Field(
+        None, description="The usual empty rate. By default it is learned per variant"
+    )
+    webhook_url_env: VariableName | None = Field(
+        None, description="The variable that holds a Slack-compatible webhook's URL"
+    )

@@ -1,16 +1,71 @@
-"""What counts as an answer. The race, the metrics, shadow scoring and suites all ask here."""
+"""What came back from a model, in words that do not depend on the wire format, and whether it
+counts as an answer. The race, the metrics, shadow scoring and suites all ask here."""
 
 import re
+from enum import StrEnum
 from typing import Any
 
 import jmespath
 from jmespath.exceptions import JMESPathError
 from jmespath.visitor import TreeInterpreter
+from msgspec import Struct
 from pydantic_core import from_json
 
 from understudy.policies import jsonio
-from understudy.policies.failure import Cause
-from understudy.policies.outcome import Answer, Outcome
+from understudy.policies.failures import Cause, Failure
+
+
+class Outcome(StrEnum):
+    OK = "ok"
+    REFUSED = "refused"
+    EMPTY = "empty"
+    INVALID = "invalid"
+    TIMEOUT = "timeout"
+    ERROR = "error"
+    LOST = "lost"
+    CANCELLED = "cancelled"
+
+
+# The model finished what it had to say, whatever that was worth.
+COMPLETED = frozenset({Outcome.OK, Outcome.REFUSED, Outcome.EMPTY, Outcome.INVALID})
+# What the gate, the rollout guard and the reports mean by "empty" and "failure".
+UNANSWERED = frozenset({Outcome.EMPTY, Outcome.REFUSED})
+FAILED = frozenset({Outcome.INVALID, Outcome.TIMEOUT, Outcome.ERROR})
+
+
+class Role(StrEnum):
+    FIRST = "first"
+    RETRY = "retry"
+    HEDGE = "hedge"
+    FALLBACK = "fallback"
+    SHADOW = "shadow"
+
+
+class ToolCall(Struct, frozen=True):
+    id: str
+    name: str
+    arguments: str
+
+
+class Usage(Struct, frozen=True):
+    input_tokens: int
+    output_tokens: int
+    cost_usd: float | None
+
+
+class Answer(Struct, frozen=True, omit_defaults=True):
+    text: str = ""
+    refusal: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    has_media: bool = False
+    hit_output_limit: bool = False
+    usage: Usage | None = None
+    failure: Failure | None = None
+
+    @property
+    def is_blank(self) -> bool:
+        return not (self.tool_calls or self.has_media or (self.text and not self.text.isspace()))
+
 
 _OPENING_FENCE = re.compile(rb"\s*```[A-Za-z0-9]*")
 # `search` would build one for each answer.

@@ -9,11 +9,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from understudy.policies.formats import FORMATS
-from understudy.policies.formats.base import WireFormat, mapping
-from understudy.policies.jsonio import JsonObject
-from understudy.policies.schema.upstream import Upstream
-from understudy.policies.variant import Variant
+from understudy.policies.config.services import Upstream
+from understudy.policies.jsonio import JsonObject, mapping
+from understudy.policies.routing import Variant
+from understudy.policies.wire import FORMATS
+from understudy.policies.wire.base import WireFormat
 
 _CHOOSES_THE_MODEL = ("models", "fallbacks", "route")
 # Without one of these, a server would be answering a different question.

@@ -6,12 +6,16 @@ from typing import Any, Self
 from pydantic import Field, field_validator, model_validator
 from pydantic_core import PydanticCustomError
 
-from understudy.policies.documents import Section, load_document, mistake, suggestion
-from understudy.policies.schema.fields import Label
-from understudy.policies.schema.posthog import FlagAssignment, PostHogSettings
-from understudy.policies.schema.route import Route
-from understudy.policies.schema.upstream import OPENROUTER_DEFAULTS, Upstream
-from understudy.policies.variant import OPENROUTER
+from understudy.policies.config.documents import Section, load_document, mistake, suggestion
+from understudy.policies.config.fields import Label
+from understudy.policies.config.route import Route
+from understudy.policies.config.services import (
+    OPENROUTER_DEFAULTS,
+    FlagAssignment,
+    PostHogSettings,
+    Upstream,
+)
+from understudy.policies.routing import OPENROUTER
 
 # The label of everything that the policy does not name.
 OTHER = "other"

@@ -2,19 +2,17 @@
 
 from typing import Any
 
-from understudy.policies.failure import Failure, broken, read_failure
-from understudy.policies.formats.base import (
+from understudy.policies.failures import Failure, broken, read_failure
+from understudy.policies.jsonio import JsonObject, mapping, objects
+from understudy.policies.wire.base import (
     IsForeign,
     WireFormat,
     fill_prompt,
-    mapping,
-    objects,
     split_system_turns,
     sse_event,
     text_of,
 )
-from understudy.policies.formats.draft import Draft
-from understudy.policies.jsonio import JsonObject
+from understudy.policies.wire.draft import Draft
 
 _OPENROUTERS_TURN_KEYS = (
     "reasoning",

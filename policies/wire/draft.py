@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from understudy.policies.failure import Failure
-from understudy.policies.outcome import Answer, ToolCall, Usage
+from understudy.policies.answers import Answer, ToolCall, Usage
+from understudy.policies.failures import Failure
 
 
 class Draft:

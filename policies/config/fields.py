@@ -18,7 +18,7 @@ from pydantic import (
 )
 
 from understudy.policies import jsonio
-from understudy.policies.documents import mistake, read_text
+from understudy.policies.config.documents import mistake, read_text
 from understudy.policies.errors import ConfigError
 from understudy.policies.jsonio import JsonObject
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 from understudy.policies import jsonio
-from understudy.policies.failure import Failure
-from understudy.policies.formats.draft import Draft
-from understudy.policies.jsonio import JsonObject
+from understudy.policies.failures import Failure
+from understudy.policies.jsonio import JsonObject, objects
+from understudy.policies.wire.draft import Draft
 
 # Given the label that names a signed block's origin (its format, or a tool call's id), says
 # whether to remove the block.
@@ -85,6 +85,12 @@ class WireFormat(ABC):
     def user_messages(self, body: JsonObject) -> Iterator[str]:
         return (text_of(t.get("content")) for t in self.turns(body) if t.get("role") == "user")
 
+    def conversation_key(self, body: JsonObject, session: str | None) -> str | None:
+        """What keeps a tool loop on one model. A request without tools has none."""
+        if not body.get("tools"):
+            return None
+        return session or next(self.user_messages(body), "")
+
     def output_limit(self, body: JsonObject) -> int | None:
         """The highest given, since which of two keys wins is not documented."""
         limits = [body.get(key) for key in self.output_limit_keys]
@@ -108,14 +114,6 @@ class WireFormat(ABC):
             or bool(body.get("mcp_servers"))
             or ":online" in str(body.get("model"))
         )
-
-
-def mapping(value: Any) -> JsonObject:
-    return value if isinstance(value, dict) else {}
-
-
-def objects(value: Any) -> list[JsonObject]:
-    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
 
 
 def text_of(content: Any) -> str:

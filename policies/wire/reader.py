@@ -3,9 +3,10 @@
 import re
 
 from understudy.policies import jsonio
-from understudy.policies.failure import Cause, Failure, broken, read_failure
-from understudy.policies.formats.base import WireFormat, mapping
-from understudy.policies.formats.draft import Draft
+from understudy.policies.failures import Cause, Failure, broken, read_failure
+from understudy.policies.jsonio import mapping
+from understudy.policies.wire.base import WireFormat
+from understudy.policies.wire.draft import Draft
 
 _BLANK_LINE = re.compile(rb"\n\r?\n")
 _DATA_LINE = re.compile(rb"^data: ?(.*)", re.MULTILINE)

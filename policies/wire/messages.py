@@ -3,17 +3,10 @@
 from typing import Any
 
 from understudy.policies import jsonio
-from understudy.policies.failure import Failure, broken, read_failure
-from understudy.policies.formats.base import (
-    IsForeign,
-    WireFormat,
-    fill_prompt,
-    mapping,
-    objects,
-    sse_event,
-)
-from understudy.policies.formats.draft import Draft
-from understudy.policies.jsonio import JsonObject
+from understudy.policies.failures import Failure, broken, read_failure
+from understudy.policies.jsonio import JsonObject, mapping, objects
+from understudy.policies.wire.base import IsForeign, WireFormat, fill_prompt, sse_event
+from understudy.policies.wire.draft import Draft
 
 _THINKING = ("thinking", "redacted_thinking")
 _ERROR_TYPES = {

@@ -1,0 +1,101 @@
+"""Variants, who among them serves a route right now, and who gets a request first."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from random import Random
+
+from msgspec import Struct
+
+from understudy.policies import jsonio
+from understudy.policies.jsonio import JsonObject
+
+OPENROUTER = "openrouter"
+
+
+class Variant(Struct, frozen=True, dict=True):
+    """A model with all that shapes its answers, so that no edit is served on an old verdict."""
+
+    name: str
+    model: str
+    upstream: str = OPENROUTER
+    params: JsonObject = {}
+    system_prompt: str | None = None
+    # {"name", "strict", "schema"}
+    response_schema: JsonObject | None = None
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Stored in ledgers, so it must never change. A new name is the same variant."""
+        parts = [self.model, self.upstream, self.params, self.system_prompt, self.response_schema]
+        return hashlib.sha256(jsonio.canonical(parts)).hexdigest()[:16]
+
+    @cached_property
+    def lab(self) -> str:
+        author, slash, _ = self.model.removeprefix("~").partition("/")
+        return author if slash else self.upstream
+
+
+class Arm(Struct, frozen=True):
+    variant: Variant
+    # 0 where only a PostHog flag gives it traffic.
+    percent: int
+
+
+class Lineup(Struct, frozen=True):
+    primary: Variant
+    # Admitted variants only, a rollout's present step included. The primary takes the rest.
+    arms: tuple[Arm, ...] = ()
+    fallbacks: tuple[Variant, ...] = ()
+    # A promoted primary counts as an arm until its watch ends. The old one is `fallbacks[0]`.
+    primary_is_watched: bool = False
+
+    def shares(self) -> list[Arm]:
+        rest = 100 - sum(arm.percent for arm in self.arms)
+        return [Arm(self.primary, rest), *self.arms]
+
+    def variants(self) -> list[Variant]:
+        return [self.primary, *(arm.variant for arm in self.arms), *self.fallbacks]
+
+    def chain(self, assigned: Variant) -> list[Variant]:
+        """The order in which a request tries variants. None backs itself."""
+        chain: dict[str, Variant] = {}
+        for variant in (assigned, self.primary, *self.fallbacks):
+            chain.setdefault(variant.fingerprint, variant)
+        return list(chain.values())
+
+    def is_arm(self, variant: Variant) -> bool:
+        if variant.fingerprint == self.primary.fingerprint:
+            return self.primary_is_watched
+        return any(arm.variant.fingerprint == variant.fingerprint for arm in self.arms)
+
+
+class Deck:
+    """Deals from shuffled blocks of a hundred. A flag per visitor gave 77/23 for 70/30."""
+
+    def __init__(self, shares: Sequence[Arm], random: Random) -> None:
+        self.shares = shares
+        self._random = random
+        self._block: list[Variant] = []
+
+    def deal(self) -> Variant:
+        if not self._block:
+            self._block = [arm.variant for arm in self.shares for _ in range(arm.percent)]
+            self._random.shuffle(self._block)
+        return self._block.pop()
+
+
+def sticky(route_name: str, key: str, shares: Sequence[Arm]) -> Variant:
+    """The same variant for the same key, on every machine and with no shared state.
+
+    Each variant draws a waiting time that shrinks with its share, and the shortest wins. So a
+    variant whose share rises keeps everyone it had, whatever the number and order of arms.
+    """
+    who = hashlib.sha256(f"{route_name}\0{key}".encode(errors="replace")).digest()
+
+    def wait(arm: Arm) -> float:
+        draw = hashlib.sha256(who + arm.variant.fingerprint.encode()).digest()
+        return -math.log((int.from_bytes(draw[:6]) + 1) / 2**48) / arm.percent
+
+    return min((arm for arm in shares if arm.percent), key=wait).variant

@@ -1,1 +1,0 @@
-"""The policy file, a module per section."""
