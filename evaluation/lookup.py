@@ -20,14 +20,14 @@ _NOT_THE_MODELS = {"provider", "service_tier", "plugins", "preset", "user", "ses
 _LISTED_AS = {"max_completion_tokens": "max_tokens", "max_output_tokens": "max_tokens"}
 
 
-class Finding(Struct, frozen=True):
+class PolicyProblem(Struct, frozen=True):
     level: Literal["error", "warning", "note"]
     route: str
     variant: str
     text: str
 
 
-def same_lab_fallbacks(policy: Policy) -> list[Finding]:
+def same_lab_fallbacks(policy: Policy) -> list[PolicyProblem]:
     findings = []
     for name, route in policy.routes.items():
         primary, fallbacks = route.variant(route.primary), map(route.variant, route.fallback)
@@ -37,11 +37,11 @@ def same_lab_fallbacks(policy: Policy) -> list[Finding]:
                     f"is a fallback from the primary's own lab ({primary.lab}), so the two tend "
                     "to be slow or down together. Prefer another lab's model."
                 )
-                findings.append(Finding("warning", name, fallback.name, text))
+                findings.append(PolicyProblem("warning", name, fallback.name, text))
     return findings
 
 
-async def look_up(policy: Policy, models: Models) -> list[Finding]:
+async def look_up(policy: Policy, models: Models) -> list[PolicyProblem]:
     """Raises CatalogError."""
     catalogs: dict[str, dict[str, JsonObject]] = {}
     prices, findings = Prices(models), []
@@ -58,7 +58,7 @@ async def look_up(policy: Policy, models: Models) -> list[Finding]:
             ]
             if not any(level == "error" for level, _ in found):
                 found.append(await _price(policy, route, variant, prices))
-            findings += [Finding(level, route_name, name, text) for level, text in found]
+            findings += [PolicyProblem(level, route_name, name, text) for level, text in found]
     return findings
 
 

@@ -53,14 +53,14 @@ class Upstreams:
         self.max_reply_bytes = int(policy.limits.response_mb * 2**20)
         self.max_event_bytes = int(policy.limits.event_mb * 2**20)
 
-    def exchange(
+    def prepare(
         self, upstream: Upstream, wire: WireFormat, body: JsonObject, caller_headers: Headers = ()
-    ) -> "Exchange":
+    ) -> "UpstreamCall":
         if not upstream.is_openrouter:
             caller_headers = [pair for pair in caller_headers if pair[0].startswith(b"anthropic-")]
         headers = [_JSON, *caller_headers]
         request = self.request(upstream, "POST", wire.path, headers, jsonio.encode(body))
-        return Exchange(self, upstream, wire, request)
+        return UpstreamCall(self, upstream, wire, request)
 
     def request(
         self, upstream: Upstream, method: str, path: str, headers: Headers = (), body: bytes = b""
@@ -98,27 +98,27 @@ class Upstreams:
         timeout_ms: float,
         stream: StreamLimits | None = None,
     ) -> Reply:
-        exchange = self.exchange(self._policy.upstreams[upstream], wire, body)
+        call = self.prepare(self._policy.upstreams[upstream], wire, body)
         started, first_output, piece = anyio.current_time(), None, b""
         try:
             with anyio.move_on_after(timeout_ms / 1000) as scope:
-                while not exchange.has_ended:
-                    events_before = exchange.events_seen
-                    piece = await exchange.read()
-                    if exchange.events_seen > events_before and exchange.draft.has_output:
+                while not call.has_ended:
+                    events_before = call.events_seen
+                    piece = await call.read()
+                    if call.events_seen > events_before and call.draft.has_output:
                         now = anyio.current_time()
                         first_output = first_output or now
                         if stream:
                             latest = first_output + stream.max_ms / 1000
                             scope.deadline = min(now + stream.idle_ms / 1000, latest)
             latency_ms = (anyio.current_time() - started) * 1000
-            if not exchange.has_ended:
-                exchange.fail(timed_out(f"No whole answer after {latency_ms:.0f} ms"))
+            if not call.has_ended:
+                call.fail(timed_out(f"No whole answer after {latency_ms:.0f} ms"))
         finally:
-            await exchange.close()
+            await call.close()
         first_output_ms = None if first_output is None else (first_output - started) * 1000
-        whole = b"" if exchange.is_stream or exchange.draft.failure else piece
-        return Reply(exchange.draft.answer(), exchange.status, latency_ms, first_output_ms, whole)
+        whole = b"" if call.is_stream or call.draft.failure else piece
+        return Reply(call.draft.answer(), call.status, latency_ms, first_output_ms, whole)
 
     async def catalog(self, upstream: str, path: str) -> JsonObject | None:
         try:
@@ -148,7 +148,7 @@ class Upstreams:
         return re.sub(rb"\bsk-[A-Za-z0-9_-]{8,}", b"[key]", text)
 
 
-class Exchange:
+class UpstreamCall:
     """One attempt's connection, read piece by piece into a draft. Its owner must close it."""
 
     def __init__(

@@ -8,12 +8,12 @@ import pytest
 from understudy.evaluation.gate.assessing import assess
 from understudy.evaluation.samples.cleaning import clean
 from understudy.evaluation.shadow.replay import Replayer
-from understudy.evaluation.statistics.guard import Guard
+from understudy.evaluation.statistics.guard import GuardDetector
 from understudy.evaluation.statistics.spike import SpikeDetector
 from understudy.gateway.cli.main import main
 from understudy.gateway.processes.evaluator import evaluate
 from understudy.gateway.processes.supervisor import Supervisor
-from understudy.gateway.processes.worker import Outbox
+from understudy.gateway.processes.worker import ReportBuffer
 
 HEAVY = {"numpy", "jsonschema_rs", "stdnum", "jinja2", "sqlalchemy", "pydantic"}
 
@@ -23,9 +23,9 @@ HEAVY = {"numpy", "jsonschema_rs", "stdnum", "jinja2", "sqlalchemy", "pydantic"}
     [
         (main, set()),
         (clean, {"stdnum"}),
-        (Guard, set()),
+        (GuardDetector, set()),
         (SpikeDetector, set()),
-        (Outbox, {"pydantic"}),
+        (ReportBuffer, {"pydantic"}),
         (Supervisor, {"pydantic", "sqlalchemy"}),
         (evaluate, {"pydantic", "sqlalchemy"}),
         (assess, {"pydantic", "sqlalchemy", "numpy"}),

@@ -12,7 +12,7 @@ from understudy.evaluation.gate.evidence import Columns, Evidence
 from understudy.evaluation.gate.finding import Finding
 from understudy.evaluation.gate.forecast import still_needed
 from understudy.evaluation.gate.offenders import worst_pairs
-from understudy.evaluation.gate.report import Contender, Report, Timing
+from understudy.evaluation.gate.report import GateReport, Percentiles, VariantSummary
 from understudy.evaluation.gate.wording import utc_text
 from understudy.evaluation.ledger.reading import names_of
 from understudy.evaluation.ledger.reconciling import plan
@@ -39,7 +39,7 @@ def assess(
     now: float,
     accept: tuple[str, ...] = (),
     most_offenders: int = 5,
-) -> Report:
+) -> GateReport:
     """Raises ConfigError for an unknown candidate or check, and for the incumbent itself."""
     route = policy.routes[route_name]
     planned = plan(store, policy, only=route_name)
@@ -51,7 +51,7 @@ def assess(
     stop = trial.stop if trial else None
     verdict = Verdict.INCONCLUSIVE if stop or conclusion.has_expired(now) else conclusion.verdict
 
-    buckets = trials.count_buckets(store, trial) if trial else None
+    buckets = trials.count_samples(store, trial) if trial else None
     incumbent_usd, candidate_usd = _mean_costs_usd(evidence)
     pair_usd = None if incumbent_usd is None else incumbent_usd + (candidate_usd or 0)
     if pair_usd is not None:
@@ -61,7 +61,7 @@ def assess(
     is_shadowed = evidence.candidate_variant.fingerprint in shadowed_variants(standing, route)
     is_open = verdict is Verdict.INCONCLUSIVE and not stop
     at_cap = is_open and is_shadowed and spend_today(store, route_name, now).at_cap
-    return Report(
+    return GateReport(
         route=route_name,
         verdict=verdict,
         summary=_summary(evidence, counted, conclusion, now),
@@ -177,9 +177,9 @@ def _mean_costs_usd(evidence: Evidence) -> tuple[float, float] | tuple[None, Non
     return float(incumbent[priced].mean()), float(candidate[priced].mean())
 
 
-def _contender(variant: Variant, side: Columns, cost_usd: float | None) -> Contender:
+def _contender(variant: Variant, side: Columns, cost_usd: float | None) -> VariantSummary:
     waited_for = side.ended_in({*COMPLETED, Outcome.TIMEOUT})
-    return Contender(
+    return VariantSummary(
         variant.name,
         variant.model,
         variant.fingerprint,
@@ -189,8 +189,8 @@ def _contender(variant: Variant, side: Columns, cost_usd: float | None) -> Conte
     )
 
 
-def _timing(times_ms: Floats) -> Timing | None:
+def _timing(times_ms: Floats) -> Percentiles | None:
     known = times_ms[~np.isnan(times_ms)]
     if not len(known):
         return None
-    return Timing(*np.percentile(known, [50, 95], method="inverted_cdf").tolist())
+    return Percentiles(*np.percentile(known, [50, 95], method="inverted_cdf").tolist())

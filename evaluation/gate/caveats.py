@@ -6,13 +6,15 @@ from understudy.evaluation.gate.checks.agreement import TOOLS
 from understudy.evaluation.gate.evidence import Evidence
 from understudy.evaluation.gate.finding import Finding
 from understudy.evaluation.ledger.reading import history
-from understudy.evaluation.shadow.trials import Buckets
+from understudy.evaluation.shadow.trials import SampleCounts
 from understudy.policies.jsonio import JsonObject
 from understudy.policies.ledger.settings import describe
 from understudy.policies.ledger.state import Change, ChangeKind
 
 
-def not_measured(evidence: Evidence, findings: list[Finding], buckets: Buckets | None) -> list[str]:
+def not_measured(
+    evidence: Evidence, findings: list[Finding], buckets: SampleCounts | None
+) -> list[str]:
     gaps = []
     if not any(finding.measures_correctness for finding in findings):
         gaps.append("Correctness: a wrong answer in the right form passes every check here.")

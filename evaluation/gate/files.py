@@ -5,14 +5,14 @@ Loading a policy does not read them: a replica must be able to serve without the
 
 from collections.abc import Iterator
 
-from understudy.evaluation.lookup import Finding
+from understudy.evaluation.lookup import PolicyProblem
 from understudy.policies.config.policy import Policy
 from understudy.policies.config.route import Route
 from understudy.policies.config.trials import GateFile
 from understudy.policies.errors import ConfigError
 
 
-def gate_file_problems(policy: Policy) -> Iterator[Finding]:
+def gate_file_problems(policy: Policy) -> Iterator[PolicyProblem]:
     for name, route in policy.routes.items():
         gate = route.gate
         for kind, files, read in (("judge", gate.judges, _judge), ("suite", gate.suites, _suite)):
@@ -21,10 +21,10 @@ def gate_file_problems(policy: Policy) -> Iterator[Finding]:
                 try:
                     warnings = read(policy, route, file)
                 except ConfigError as error:
-                    yield Finding("error", name, check, f"cannot be used. {error}")
+                    yield PolicyProblem("error", name, check, f"cannot be used. {error}")
                 else:
                     for warning in filter(None, warnings):
-                        yield Finding("warning", name, check, f"cannot decide yet. {warning}")
+                        yield PolicyProblem("warning", name, check, f"cannot decide yet. {warning}")
 
 
 def _judge(policy: Policy, route: Route, file: GateFile) -> list[str | None]:

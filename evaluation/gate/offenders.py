@@ -4,7 +4,7 @@ import numpy as np
 
 from understudy.evaluation.gate.evidence import Evidence
 from understudy.evaluation.gate.finding import Finding
-from understudy.evaluation.gate.report import Offender, Replay
+from understudy.evaluation.gate.report import Offender, ShownAnswer
 from understudy.evaluation.gate.wording import shortened
 from understudy.evaluation.judges.marks import load_reasoning
 from understudy.evaluation.shadow.trials import PairText, Side, load_texts
@@ -66,11 +66,11 @@ def _request_text(text: PairText) -> str:
     return shortened(said[-1] if said else jsonio.encode(text.request).decode(), _MOST_CHARACTERS)
 
 
-def _replay(side: Side, answer: Answer | None) -> Replay:
+def _replay(side: Side, answer: Answer | None) -> ShownAnswer:
     if answer is None:
-        return Replay(side.outcome, side.latency_ms, None)
+        return ShownAnswer(side.outcome, side.latency_ms, None)
     parts = [answer.text, answer.refusal]
     parts += [f"{call.name}({call.arguments})" for call in answer.tool_calls]
     parts.append(answer.failure.message if answer.failure else "")
     text = shortened("\n".join(filter(None, parts)), _MOST_CHARACTERS)
-    return Replay(side.outcome, side.latency_ms, text)
+    return ShownAnswer(side.outcome, side.latency_ms, text)

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from understudy.evaluation.gate.assessing import assess, candidate_named
-from understudy.evaluation.gate.report import Grounds, Report
+from understudy.evaluation.gate.report import GateReport, VerdictRecord
 from understudy.evaluation.ledger.reconciling import reconcile
 from understudy.evaluation.ledger.storage import amend, load_ledgers
 from understudy.evaluation.statistics.verdict import Verdict
@@ -19,19 +19,19 @@ from understudy.policies.ledger.commands import Terms
 from understudy.policies.ledger.state import Change, ChangeKind, Event, Ledger, Transition
 
 
-class Result(StrEnum):
+class PromotionResult(StrEnum):
     DONE = "done"
     ALREADY_DONE = "already_done"
     REFUSED = "refused"
 
 
 class Promotion(Struct, frozen=True):
-    result: Result
+    result: PromotionResult
     # What happened, in whole sentences.
     message: str
     # Everything that was recorded, beginning with whatever in the policy was new to the ledger.
     changes: list[Change]
-    report: Report | None = None
+    report: GateReport | None = None
 
 
 def promote(
@@ -52,10 +52,10 @@ def promote(
     with store.read() as db:
         judged = load_ledgers(db, [route_name])[route_name]
     if message := commands.already_done(judged, variant, terms):
-        return Promotion(Result.ALREADY_DONE, message, changes)
+        return Promotion(PromotionResult.ALREADY_DONE, message, changes)
 
     report = assess(store, policy, route_name, candidate_name, now=now, accept=terms.accept)
-    evidence = msgspec.to_builtins(msgspec.convert(report, Grounds, from_attributes=True))
+    evidence = msgspec.to_builtins(msgspec.convert(report, VerdictRecord, from_attributes=True))
     is_refused = report.verdict is not Verdict.PASS and not terms.force
 
     def move(ledger: Ledger) -> Transition:
@@ -71,18 +71,18 @@ def promote(
 
     changes += amend(store, route_name, move, who=who, now=now)
     if is_refused:
-        return Promotion(Result.REFUSED, _refusal(report), changes, report)
-    return Promotion(Result.DONE, _success(report, terms, route.rollout), changes, report)
+        return Promotion(PromotionResult.REFUSED, _refusal(report), changes, report)
+    return Promotion(PromotionResult.DONE, _success(report, terms, route.rollout), changes, report)
 
 
-def _refusal(report: Report) -> str:
+def _refusal(report: GateReport) -> str:
     message = f"{report.candidate.name} was not promoted. {report.summary}"
     if report.accepted and report.needed and report.is_shadowed:
         message += " Scoring goes on until the other checks are decided: try again then."
     return message
 
 
-def _success(report: Report, terms: Terms, rollout: RolloutSettings) -> str:
+def _success(report: GateReport, terms: Terms, rollout: RolloutSettings) -> str:
     name, route = report.candidate.name, report.route
     if terms.hold:
         return f"{name} is admitted on {route}. `split` or the flag sets its share."

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from understudy.evaluation.shadow.trials import Buckets, Stop
+from understudy.evaluation.shadow.trials import SampleCounts, Stop
 from understudy.evaluation.statistics.verdict import Count, Verdict
 from understudy.policies.answers import Outcome
 
@@ -39,18 +39,18 @@ class Check(Struct, frozen=True, kw_only=True):
     pairs_needed: int | None = None
 
 
-class Timing(Struct, frozen=True):
+class Percentiles(Struct, frozen=True):
     p50_ms: float
     p95_ms: float
 
 
-class Contender(Struct, frozen=True):
+class VariantSummary(Struct, frozen=True):
     name: str
     model: str
     fingerprint: str
     # Over completed answers and timeouts.
-    latency: Timing | None
-    first_output: Timing | None
+    latency: Percentiles | None
+    first_output: Percentiles | None
     cost_per_request_usd: float | None
 
 
@@ -63,7 +63,7 @@ class Needed(Struct, frozen=True):
     leaning: Verdict
 
 
-class Replay(Struct, frozen=True):
+class ShownAnswer(Struct, frozen=True):
     outcome: Outcome
     latency_ms: float
     # None once the sample has expired or been purged.
@@ -77,13 +77,13 @@ class Offender(Struct, frozen=True):
     sampled_at: float
     checks: list[str]
     request: str | None
-    incumbent: Replay
-    candidate: Replay
+    incumbent: ShownAnswer
+    candidate: ShownAnswer
     # What each judge said of it, by check name.
     reasoning: dict[str, str] = {}
 
 
-class Report(Struct, frozen=True, kw_only=True):
+class GateReport(Struct, frozen=True, kw_only=True):
     version: int = 1
     route: str
     verdict: Verdict
@@ -91,8 +91,8 @@ class Report(Struct, frozen=True, kw_only=True):
     summary: str
     pairs: int
     confidence: float
-    candidate: Contender
-    incumbent: Contender
+    candidate: VariantSummary
+    incumbent: VariantSummary
     checks: list[Check]
     # Checks that the verdict leaves out, at `promote --accept`.
     accepted: tuple[str, ...]
@@ -105,7 +105,7 @@ class Report(Struct, frozen=True, kw_only=True):
     trial_id: int | None
     # All that the route has had. Each is one more chance of a false pass.
     trials: int
-    buckets: Buckets | None
+    buckets: SampleCounts | None
     # Of a pass or a fail. An expired one reads as inconclusive.
     expires_at: float | None
     stop: Stop | None
@@ -124,13 +124,13 @@ class Report(Struct, frozen=True, kw_only=True):
         return is_open or not self.blocked
 
 
-class Grounds(Struct, frozen=True):
+class VerdictRecord(Struct, frozen=True):
     """What history keeps of a report. It outlives the samples, so it has none of their text."""
 
     verdict: Verdict
     pairs: int
     confidence: float
-    incumbent: Contender
+    incumbent: VariantSummary
     checks: list[Check]
     accepted: tuple[str, ...]
     notes: list[str]

@@ -6,13 +6,13 @@ import msgspec
 
 from understudy.evaluation.gate.report import (
     Check,
-    Contender,
-    Grounds,
+    GateReport,
     Interval,
     Needed,
-    Replay,
-    Report,
-    Timing,
+    Percentiles,
+    ShownAnswer,
+    VariantSummary,
+    VerdictRecord,
 )
 from understudy.evaluation.statistics.verdict import Count, Verdict
 from understudy.policies.ledger.state import Change, ChangeKind
@@ -30,11 +30,11 @@ def shortened(text: str, most: int) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
-def title(report: Report) -> str:
+def title(report: GateReport) -> str:
     return f"{report.candidate.name} against {report.incumbent.name} on {report.route}"
 
 
-def check_table(report: Report) -> list[list[str]]:
+def check_table(report: GateReport) -> list[list[str]]:
     """The first row holds the headings."""
     estimate = f"Estimate ({report.confidence * 100:g}% bounds)"
     rows = [["Check", "Verdict", "Candidate", "Incumbent", estimate, "Margin"]]
@@ -45,10 +45,10 @@ def check_table(report: Report) -> list[list[str]]:
     return rows
 
 
-def contender_table(report: Report) -> list[list[str]]:
+def contender_table(report: GateReport) -> list[list[str]]:
     """The first row holds the headings."""
 
-    def row(role: str, side: Contender) -> list[str]:
+    def row(role: str, side: VariantSummary) -> list[str]:
         cost_usd = side.cost_per_request_usd
         return [
             role,
@@ -65,12 +65,12 @@ def contender_table(report: Report) -> list[list[str]]:
     ]
 
 
-def offenders_heading(report: Report) -> str:
+def offenders_heading(report: GateReport) -> str:
     shown = f"{len(report.offenders)} of {report.offending_pairs:,}"
     return f"Pairs that count against the candidate ({shown})"
 
 
-def offender_table(report: Report, most_characters: int) -> list[list[str]]:
+def offender_table(report: GateReport, most_characters: int) -> list[list[str]]:
     """The first row holds the headings."""
     rows = [["Sample", "Request", "Incumbent", "Candidate", "Judges"]] + [
         [
@@ -89,7 +89,7 @@ def offender_table(report: Report, most_characters: int) -> list[list[str]]:
     return rows if is_judged else [row[:-1] for row in rows]
 
 
-def progress_lines(report: Report) -> list[str]:
+def progress_lines(report: GateReport) -> list[str]:
     """Where the trial stands, as sentences."""
     waiting = report.buckets.waiting if report.buckets else 0
     lines = [
@@ -129,7 +129,7 @@ def change_lines(change: Change) -> list[str]:
         what += f" to {change.evidence['to']}"
     lines = [f"{utc_text(change.at)}  {change.route}: {what}, by {change.who}", change.why]
     if "trial_id" in change.evidence:
-        record = msgspec.convert(change.evidence, Grounds)
+        record = msgspec.convert(change.evidence, VerdictRecord)
         lines.append(f"Gate: {record.verdict}, on {_counted(record.pairs, 'pair')}.")
         lines += [
             f"{check.name}: {_verdict_text(check, record.accepted)}, {estimate_text(check)}"
@@ -162,7 +162,7 @@ def margin_text(check: Check) -> str:
     return _figure(interval, interval.margin) + _UNITS[interval.unit] if interval else _NONE
 
 
-def _replay_text(replay: Replay, most: int) -> str:
+def _replay_text(replay: ShownAnswer, most: int) -> str:
     text = _ERASED if replay.text is None else shortened(replay.text, most)
     return f"{replay.outcome}, {replay.latency_ms:,.0f} ms\n{text}".rstrip()
 
@@ -177,7 +177,7 @@ def _figure(interval: Interval, value: float) -> str:
     return f"{value * 100:{'+' if interval.unit == 'points' else ''}.1f}"
 
 
-def _timing_text(timing: Timing | None) -> str:
+def _timing_text(timing: Percentiles | None) -> str:
     return f"{timing.p50_ms:,.0f} ms, {timing.p95_ms:,.0f} ms" if timing else _NONE
 
 

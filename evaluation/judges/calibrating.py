@@ -17,8 +17,8 @@ from understudy.evaluation.judges.verdicts import Judgement, ask_judge
 from understudy.evaluation.models import Models
 from understudy.evaluation.spend.budget import CapReached, MemoryBudget
 from understudy.evaluation.spend.meter import Meter
+from understudy.evaluation.suites.call_log import Slot
 from understudy.evaluation.suites.calls import Calls, rendered
-from understudy.evaluation.suites.tape import Slot
 from understudy.policies.answers import Answer
 from understudy.policies.config.services import Upstream
 from understudy.policies.errors import ConfigError

@@ -7,7 +7,7 @@ from statistics import fmean
 from msgspec import Struct
 
 from understudy.evaluation.judges.examples import Example
-from understudy.evaluation.judges.instructions import Kind
+from understudy.evaluation.judges.instructions import JudgeKind
 from understudy.evaluation.judges.judge import Judge
 from understudy.evaluation.judges.verdicts import Judgement
 from understudy.evaluation.statistics.summaries import geometric_mean
@@ -111,7 +111,7 @@ def rejected_by_all(models: Sequence[ModelCalibration]) -> Iterator[str]:
 
 def lacks_middle_cases(judge: Judge, examples: Sequence[Example]) -> bool:
     has_middle = any(_DISAGREES_AT <= example.label <= 1 - _DISAGREES_AT for example in examples)
-    return judge.kind is not Kind.PASS_FAIL and not has_middle
+    return judge.kind is not JudgeKind.PASS_FAIL and not has_middle
 
 
 def _graded(example: Example, judgement: Judgement) -> Graded:
@@ -130,8 +130,12 @@ def _graded(example: Example, judgement: Judgement) -> Graded:
     )
 
 
-def _blind_score(kind: Kind, examples: Sequence[Example]) -> float:
+def _blind_score(kind: JudgeKind, examples: Sequence[Example]) -> float:
     """The best that a judge could do without reading."""
     labels = [example.label for example in examples]
-    grade = {Kind.SCORE: fmean(labels), Kind.PASS_FAIL: round(fmean(labels)), Kind.PAIRWISE: 0.5}
+    grade = {
+        JudgeKind.SCORE: fmean(labels),
+        JudgeKind.PASS_FAIL: round(fmean(labels)),
+        JudgeKind.PAIRWISE: 0.5,
+    }
     return geometric_mean([agreement(label - grade[kind]) for label in labels]) or 0

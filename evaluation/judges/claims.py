@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from msgspec import Struct
 
 from understudy.evaluation.judges.judge import CALL_TIMEOUT_MS
-from understudy.evaluation.judges.marks import Mark, State
+from understudy.evaluation.judges.marks import Mark, MarkState
 from understudy.evaluation.judges.tables import judge_reasoning, judgements, trial_judges
 from understudy.evaluation.samples.tables import samples
 from understudy.evaluation.shadow.tables import PAIRS_LOCK, pairs
@@ -55,7 +55,7 @@ class Claims:
             if new:
                 version = upsert(db, trial_judges).values(**self._key, name=self._name)
                 db.execute(version.on_conflict_do_nothing())
-                waiting = judgements.insert().values(**self._key, state=State.WAITING.value)
+                waiting = judgements.insert().values(**self._key, state=MarkState.WAITING.value)
                 db.execute(waiting, [{"position": position} for position in new])
             leasing = (
                 judgements.update()
@@ -100,7 +100,7 @@ class Claims:
     def _due(self, db: sa.Connection, count: int, now: float) -> tuple[list[int], list[int]]:
         """The positions that were given back or abandoned, and those never taken."""
         ours = sa.select(judgements.c.position).filter_by(**self._key)
-        free = ours.filter_by(state=State.WAITING.value).where(judgements.c.leased_until <= now)
+        free = ours.filter_by(state=MarkState.WAITING.value).where(judgements.c.leased_until <= now)
         again = sorted(db.scalars(free))[:count]
         last = db.scalar(ours.order_by(judgements.c.position.desc()).limit(1))
         later = sa.select(pairs.c.position).where(

@@ -4,14 +4,14 @@ import re
 
 from msgspec import Struct
 
-from understudy.evaluation.judges.instructions import Kind
+from understudy.evaluation.judges.instructions import JudgeKind
 from understudy.evaluation.judges.judge import Judge
 from understudy.evaluation.judges.material import (
     ASSISTANT,
-    Part,
+    Passage,
     Subject,
-    request_parts,
-    turn_parts,
+    request_passages,
+    turn_passages,
 )
 from understudy.evaluation.suites.case_files import load_cases
 from understudy.evaluation.suites.cases import MISSING, Case, as_text
@@ -42,41 +42,41 @@ def load_examples(judge: Judge) -> list[Example]:
     return [_example(judge.kind, case) for case in load_cases([path], _FIELDS)]
 
 
-def answer_in(case: Case, field: str) -> list[Part] | None:
+def answer_in(case: Case, field: str) -> list[Passage] | None:
     value = case.get(field)
-    return None if value is MISSING or value is None else turn_parts(ASSISTANT, as_text(value))
+    return None if value is MISSING or value is None else turn_passages(ASSISTANT, as_text(value))
 
 
-def _example(kind: Kind, case: Case) -> Example:
+def _example(kind: JudgeKind, case: Case) -> Example:
     answer, reference = answer_in(case, "answer"), answer_in(case, "reference")
     if not answer:
         raise case.mistake("answer", "Give the answer to be judged")
-    if kind is Kind.PAIRWISE and not reference:
+    if kind is JudgeKind.PAIRWISE and not reference:
         raise case.mistake("reference", "Give the answer to compare it with")
     why = case.get("why")
     subject = Subject(_request(case), answer, reference)
     return Example(case.id, subject, _label(kind, case), why if isinstance(why, str) else "")
 
 
-def _request(case: Case) -> list[Part]:
+def _request(case: Case) -> list[Passage]:
     given = case.structure("input")
     is_conversation = isinstance(given, list) and all(
         isinstance(turn, dict) and "role" in turn for turn in given
     )
     if given is not MISSING and given is not None and not is_conversation:
         given = [{"role": "user", "content": as_text(given)}]
-    if not (parts := request_parts(CHAT, {"messages": given})):
+    if not (parts := request_passages(CHAT, {"messages": given})):
         raise case.mistake("input", "Give the user's message, or a list of messages")
     return parts
 
 
-def _label(kind: Kind, case: Case) -> float:
-    words = _RESULTS if kind is Kind.PAIRWISE else _GRADES
+def _label(kind: JudgeKind, case: Case) -> float:
+    words = _RESULTS if kind is JudgeKind.PAIRWISE else _GRADES
     typed = str(case.get("label")).strip().lower()
     label = words.get(typed)
     if number := _NUMBER.fullmatch(typed):
         label = float(number[1].replace(",", ".")) / (100 if number[2] else 1)
     if label is None or label > 1:
-        named = "win, tie or loss" if kind is Kind.PAIRWISE else "pass or fail"
+        named = "win, tie or loss" if kind is JudgeKind.PAIRWISE else "pass or fail"
         raise case.mistake("label", f"Give a number from 0 to 1, or {named}")
     return label

@@ -5,27 +5,27 @@ from enum import StrEnum
 from understudy.policies.jsonio import JsonObject
 
 
-class Kind(StrEnum):
+class JudgeKind(StrEnum):
     SCORE = "score"
     PASS_FAIL = "pass_fail"
     PAIRWISE = "pairwise"
 
 
-VERDICT_KEYS = {Kind.SCORE: "score", Kind.PASS_FAIL: "pass", Kind.PAIRWISE: "prefer"}
+VERDICT_KEYS = {JudgeKind.SCORE: "score", JudgeKind.PASS_FAIL: "pass", JudgeKind.PAIRWISE: "prefer"}
 
-_VERDICT_SCHEMAS: dict[Kind, JsonObject] = {
-    Kind.SCORE: {"type": "number"},
-    Kind.PASS_FAIL: {"type": "boolean"},
-    Kind.PAIRWISE: {"type": "string", "enum": ["A", "B", "tie"]},
+_VERDICT_SCHEMAS: dict[JudgeKind, JsonObject] = {
+    JudgeKind.SCORE: {"type": "number"},
+    JudgeKind.PASS_FAIL: {"type": "boolean"},
+    JudgeKind.PAIRWISE: {"type": "string", "enum": ["A", "B", "tie"]},
 }
 _GRADE = (
     "Grade the answer to the request by the rubric. If there is a reference, it is an answer "
     "that is known to be good."
 )
 _TASKS = {
-    Kind.SCORE: (_GRADE, "a number from 0 (worst) to 1 (best)"),
-    Kind.PASS_FAIL: (_GRADE, "true if the answer meets the rubric, and false if not"),
-    Kind.PAIRWISE: (
+    JudgeKind.SCORE: (_GRADE, "a number from 0 (worst) to 1 (best)"),
+    JudgeKind.PASS_FAIL: (_GRADE, "true if the answer meets the rubric, and false if not"),
+    JudgeKind.PAIRWISE: (
         "Say which of two answers to the request is better by the rubric. Their order means "
         "nothing, and length is no merit in itself.",
         '"A" for answer_a, "B" for answer_b, or "tie"',
@@ -46,12 +46,12 @@ Reply with one JSON object and nothing else. Its keys are "reasoning", a few sen
 "{key}": {verdict}."""
 
 
-def instructions(kind: Kind, rubric: str) -> str:
+def instructions(kind: JudgeKind, rubric: str) -> str:
     task, verdict = _TASKS[kind]
     return _INSTRUCTIONS.format(task=task, rubric=rubric, key=VERDICT_KEYS[kind], verdict=verdict)
 
 
-def verdict_schema(kind: Kind) -> JsonObject:
+def verdict_schema(kind: JudgeKind) -> JsonObject:
     # The reasoning comes first, so that the verdict follows from it.
     properties = {"reasoning": {"type": "string"}, VERDICT_KEYS[kind]: _VERDICT_SCHEMAS[kind]}
     schema = {

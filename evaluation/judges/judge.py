@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 import msgspec
 from pydantic import Field, field_validator, model_validator
 
-from understudy.evaluation.judges.instructions import Kind, instructions, verdict_schema
+from understudy.evaluation.judges.instructions import JudgeKind, instructions, verdict_schema
 from understudy.evaluation.suites.digests import digest
 from understudy.policies.config.documents import Section, load_document, mistake, suggestion
 from understudy.policies.config.fields import RelativePath, TextFileField
@@ -65,8 +65,8 @@ class Judge:
     variant: Variant
 
     @property
-    def kind(self) -> Kind:
-        return Kind(self.settings.type)
+    def kind(self) -> JudgeKind:
+        return JudgeKind(self.settings.type)
 
     @cached_property
     def instructions(self) -> str:

@@ -15,10 +15,10 @@ from anyio import to_thread
 from understudy.evaluation.gate.settling import judges_needed
 from understudy.evaluation.judges.claims import Claim, Claims, Marked
 from understudy.evaluation.judges.judge import Judge
-from understudy.evaluation.judges.marks import Mark, State
+from understudy.evaluation.judges.marks import Mark, MarkState
 from understudy.evaluation.judges.pairs import PairJudging
 from understudy.evaluation.ledger.reading import read_standing
-from understudy.evaluation.shadow.pacing import Timing
+from understudy.evaluation.shadow.pacing import Intervals
 from understudy.evaluation.shadow.replay import Replay
 from understudy.evaluation.shadow.route_loop import PairScored
 from understudy.evaluation.shadow.trials import Side, current_trials
@@ -34,12 +34,12 @@ _Work = tuple[str, Judge, Claims]
 
 class JudgeLoop:
     def __init__(
-        self, store: Store, name: str, on_pair: Callable[[PairScored], None], timing: Timing
+        self, store: Store, name: str, on_pair: Callable[[PairScored], None], intervals: Intervals
     ) -> None:
         self._store = store
         self._name = name
         self._on_pair = on_pair
-        self._timing = timing
+        self._intervals = intervals
         self._judging: PairJudging | None = None
         self._reviewed: PairJudging | None = None
         self._work: list[_Work] = []
@@ -55,15 +55,15 @@ class JudgeLoop:
             except Exception as error:
                 # Most often the store is away. The error's message could quote a sample.
                 log.warning("judging_failed", route=self._name, error=type(error).__name__)
-                await anyio.sleep(4 * self._timing.poll_s)
+                await anyio.sleep(4 * self._intervals.poll_s)
             else:
-                await anyio.sleep(0 if was_busy else self._timing.poll_s)
+                await anyio.sleep(0 if was_busy else self._intervals.poll_s)
 
     async def _step(self, judging: PairJudging) -> bool:
         if (began := time.monotonic()) >= self._review_at or judging is not self._reviewed:
             self._reviewed = judging
             self._work = await to_thread.run_sync(self._find_work, judging.route)
-            self._review_at = self._timing.next_review_at(began, time.monotonic())
+            self._review_at = self._intervals.next_review_at(began, time.monotonic())
         was_busy = False
         for name, judge, claims in self._work:
             if allowed := judging.pace.allowed(judging.shadow.concurrency, time.monotonic()):
@@ -86,7 +86,7 @@ class JudgeLoop:
 
     async def _judge(self, judging: PairJudging, work: _Work, taken: list[Claim]) -> None:
         name, judge, claims = work
-        results = {claim.position: Marked(claim, Mark(State.WAITING)) for claim in taken}
+        results = {claim.position: Marked(claim, Mark(MarkState.WAITING)) for claim in taken}
         made: list[Metered] = []
 
         async def mark(claim: Claim) -> None:
@@ -97,7 +97,7 @@ class JudgeLoop:
                 cause = type(error).__name__
                 log.error("judging_failed", route=self._name, error=cause)
                 problem = f"Judging fails inside Understudy with {cause}."
-                results[claim.position] = Marked(claim, Mark(State.WAITING, problem=problem))
+                results[claim.position] = Marked(claim, Mark(MarkState.WAITING, problem=problem))
                 judging.pace.set_back(time.monotonic())
 
         try:

@@ -11,7 +11,7 @@ from understudy.evaluation.shadow.trials import Trial
 from understudy.evaluation.store.database import Store
 
 
-class State(StrEnum):
+class MarkState(StrEnum):
     WAITING = "waiting"
     JUDGED = "judged"
     ERROR = "error"
@@ -25,7 +25,7 @@ class State(StrEnum):
 
 
 class Mark(Struct, frozen=True, gc=False):
-    state: State
+    state: MarkState
     # From -1 to 1. Above 0, the candidate's answer is the worse.
     difference: float | None = None
     problem: str = ""
@@ -40,7 +40,7 @@ def load_marks(store: Store, trial: Trial, fingerprint: str) -> list[Mark]:
         .order_by(judgements.c.position)
     )
     with store.read() as db:
-        return [Mark(State(state), *rest) for state, *rest in db.execute(query).all()]
+        return [Mark(MarkState(state), *rest) for state, *rest in db.execute(query).all()]
 
 
 def count_other_versions(store: Store, trial: Trial, name: str, fingerprint: str) -> int:

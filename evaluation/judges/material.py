@@ -21,41 +21,41 @@ _ROLES = ("system", "developer", "user", ASSISTANT, "tool")
 _REASONING = ("reasoning", "reasoning_details", "thinking", "redacted_thinking")
 
 
-class Part(NamedTuple):
+class Passage(NamedTuple):
     # Always a word of ours.
     role: str
     text: str
 
 
 class Subject(Struct, frozen=True):
-    request: list[Part]
-    answer: list[Part]
+    request: list[Passage]
+    answer: list[Passage]
     # What a pairwise judge compares the answer with. The others see it as a good answer.
-    reference: list[Part] | None = None
+    reference: list[Passage] | None = None
 
 
-def request_parts(wire: WireFormat, body: JsonObject) -> list[Part]:
-    parts = [Part("system", text_of(body.get(key))) for key in ("system", "instructions")]
+def request_passages(wire: WireFormat, body: JsonObject) -> list[Passage]:
+    parts = [Passage("system", text_of(body.get(key))) for key in ("system", "instructions")]
     if tools := body.get("tools"):
-        parts.append(Part("tools", as_text(tools)))
+        parts.append(Passage("tools", as_text(tools)))
     for turn in wire.turns(body):
         role = turn["role"] if turn.get("role") in _ROLES else "item"
-        parts.append(Part(role, "\n".join(_texts(wire, turn))))
+        parts.append(Passage(role, "\n".join(_texts(wire, turn))))
     return [part for part in parts if part.text]
 
 
-def turn_parts(role: str, text: str, tool_calls: Iterable[ToolCall] = ()) -> list[Part]:
-    calls = [Part("tool_call", f"{call.name}({call.arguments})") for call in tool_calls]
-    return [Part(role, text), *calls] if text or not calls else calls
+def turn_passages(role: str, text: str, tool_calls: Iterable[ToolCall] = ()) -> list[Passage]:
+    calls = [Passage("tool_call", f"{call.name}({call.arguments})") for call in tool_calls]
+    return [Passage(role, text), *calls] if text or not calls else calls
 
 
-def laid_out(blocks: dict[str, list[Part]]) -> str:
+def laid_out(blocks: dict[str, list[Passage]]) -> str:
     code = digest(list(blocks.items()))
 
     def tagged(name: str, text: str) -> str:
         return f"<{code}:{name}>\n{text}\n</{code}:{name}>"
 
-    def block(parts: list[Part]) -> str:
+    def block(parts: list[Passage]) -> str:
         if [part.role for part in parts] == [ASSISTANT]:
             return parts[0].text
         return "\n".join(tagged(*part) for part in parts)

@@ -7,10 +7,15 @@ import anyio
 from msgspec.structs import replace
 
 from understudy.evaluation.judges.claims import Claim, Marked
-from understudy.evaluation.judges.instructions import Kind
+from understudy.evaluation.judges.instructions import JudgeKind
 from understudy.evaluation.judges.judge import CALL_TIMEOUT_MS, Judge
-from understudy.evaluation.judges.marks import Mark, State
-from understudy.evaluation.judges.material import ASSISTANT, Subject, request_parts, turn_parts
+from understudy.evaluation.judges.marks import Mark, MarkState
+from understudy.evaluation.judges.material import (
+    ASSISTANT,
+    Subject,
+    request_passages,
+    turn_passages,
+)
 from understudy.evaluation.judges.verdicts import Judgement, questions, read_judgement
 from understudy.evaluation.models import CatalogError
 from understudy.evaluation.shadow.blame import is_throttled, is_unpaid
@@ -33,13 +38,13 @@ class PairJudging(RouteCaller):
     async def mark(self, judge: Judge, claim: Claim, made: list[Metered]) -> Marked:
         """Adds each call to `made`. Raises StoreError."""
         if not (text := claim.text):
-            return Marked(claim, Mark(State.ERASED))
+            return Marked(claim, Mark(MarkState.ERASED))
         if not (upstream := self.policy.upstreams.get(judge.variant.upstream)):
             problem = f"Its upstream {judge.variant.upstream} is not in the policy. Add it."
             return self._postponed(claim, problem)
         limits = {"provider": _privacy_limits(text.request)}
         if not can_serve(Request(CHAT, limits), upstream):
-            return Marked(claim, Mark(State.CANNOT_SERVE))
+            return Marked(claim, Mark(MarkState.CANNOT_SERVE))
         if mark := _without_a_call(claim.pair):
             return Marked(claim, mark)
         subjects = _subjects(judge, text)
@@ -86,7 +91,7 @@ class PairJudging(RouteCaller):
 
     def _postponed(self, claim: Claim, problem: str, failure: Failure | None = None) -> Marked:
         self.pace.set_back(time.monotonic(), failure.retry_after_ms if failure else None)
-        return Marked(claim, Mark(State.WAITING, problem=problem))
+        return Marked(claim, Mark(MarkState.WAITING, problem=problem))
 
     def _read(
         self, judge: Judge, claim: Claim, subjects: list[Subject], answers: list[Answer]
@@ -107,21 +112,21 @@ def _privacy_limits(request: JsonObject) -> JsonObject:
 
 def _without_a_call(pair: Pair) -> Mark | None:
     if pair.incumbent.cut_by_our_limit or pair.candidate.cut_by_our_limit:
-        return Mark(State.CUT)
+        return Mark(MarkState.CUT)
     incumbent, candidate = (side.outcome is Outcome.OK for side in (pair.incumbent, pair.candidate))
     if incumbent != candidate:
-        return Mark(State.FORFEIT, incumbent - candidate)
-    return None if candidate else Mark(State.UNANSWERED)
+        return Mark(MarkState.FORFEIT, incumbent - candidate)
+    return None if candidate else Mark(MarkState.UNANSWERED)
 
 
 def _subjects(judge: Judge, text: PairText) -> list[Subject]:
     """The candidate's comes last."""
-    request = request_parts(FORMATS[text.format], text.request)
+    request = request_passages(FORMATS[text.format], text.request)
     incumbent, candidate = (
-        turn_parts(ASSISTANT, answer.text, answer.tool_calls)
+        turn_passages(ASSISTANT, answer.text, answer.tool_calls)
         for answer in (text.incumbent, text.candidate)
     )
-    if judge.kind is Kind.PAIRWISE:
+    if judge.kind is JudgeKind.PAIRWISE:
         return [Subject(request, candidate, reference=incumbent)]
     return [Subject(request, incumbent), Subject(request, candidate)]
 
@@ -129,13 +134,13 @@ def _subjects(judge: Judge, text: PairText) -> list[Subject]:
 def _compared(verdicts: Sequence[Judgement]) -> tuple[Mark, str]:
     scores = [each.score for each in verdicts if each.score is not None]
     if error := next((each for each in verdicts if each.score is None), None):
-        return Mark(State.ERROR, problem=error.error), error.note
+        return Mark(MarkState.ERROR, problem=error.error), error.note
     if len(verdicts) == 1:
         reasoning = f"Candidate {scores[0]:g}. {verdicts[0].reasoning}"
-        return Mark(State.JUDGED, 1 - 2 * scores[0]), reasoning
+        return Mark(MarkState.JUDGED, 1 - 2 * scores[0]), reasoning
     incumbent, candidate = (f"{each.score:g}. {each.reasoning}" for each in verdicts)
     reasoning = f"Candidate {candidate}\nIncumbent {incumbent}"
-    return Mark(State.JUDGED, scores[0] - scores[1]), reasoning
+    return Mark(MarkState.JUDGED, scores[0] - scores[1]), reasoning
 
 
 def _obstacle(error: CapReached | UnknownPrice | CatalogError) -> str:

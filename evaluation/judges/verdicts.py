@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from understudy.evaluation.judges.instructions import VERDICT_KEYS, Kind, verdict_schema
+from understudy.evaluation.judges.instructions import VERDICT_KEYS, JudgeKind, verdict_schema
 from understudy.evaluation.judges.judge import Judge
 from understudy.evaluation.judges.material import Subject, laid_out
 from understudy.policies.answers import Answer, answer_json
@@ -36,7 +36,7 @@ class Judgement(Struct, frozen=True):
 def questions(judge: Judge, subject: Subject) -> list[JsonObject]:
     """Chat requests. A pairwise judge gets two: the answer as A, and then as B."""
     answer, reference = subject.answer, subject.reference
-    if judge.kind is Kind.PAIRWISE:
+    if judge.kind is JudgeKind.PAIRWISE:
         assert reference
         orders = [(answer, reference), (reference, answer)]
         shown = [{"answer_a": first, "answer_b": second} for first, second in orders]
@@ -50,7 +50,7 @@ def read_judgement(judge: Judge, subject: Subject, replies: Sequence[Answer]) ->
     parts = [*subject.request, *subject.answer, *(subject.reference or ())]
     material = _LAYOUT.sub("", "".join(part.text for part in parts))
     verdicts = [_read(judge.kind, reply, material) for reply in replies]
-    if judge.kind is not Kind.PAIRWISE:
+    if judge.kind is not JudgeKind.PAIRWISE:
         return verdicts[0]
     as_a, as_b = verdicts
     if as_a.score is None or as_b.score is None:
@@ -75,7 +75,7 @@ def _question(judge: Judge, material: str) -> JsonObject:
     return CHAT.with_output_limit(body, judge.settings.max_output_tokens)
 
 
-def _read(kind: Kind, reply: Answer, material: str) -> Judgement:
+def _read(kind: JudgeKind, reply: Answer, material: str) -> Judgement:
     said = (reply.text or reply.refusal)[:_MOST_CHARACTERS]
     if failure := reply.failure:
         error = f"the judge's call failed with status {failure.status}"
@@ -106,8 +106,8 @@ def _repeats_a_key(written: str) -> bool:
     return len(set(keys)) < len(keys)
 
 
-def _score(kind: Kind, given: Any) -> float | None:
-    if kind is Kind.PAIRWISE:
+def _score(kind: JudgeKind, given: Any) -> float | None:
+    if kind is JudgeKind.PAIRWISE:
         return _PREFERENCES.get(str(given).strip().lower())
-    is_of_kind = type(given) is bool if kind is Kind.PASS_FAIL else type(given) in (int, float)
+    is_of_kind = type(given) is bool if kind is JudgeKind.PASS_FAIL else type(given) in (int, float)
     return float(given) if is_of_kind and 0 <= given <= 1 else None

@@ -18,7 +18,7 @@ from understudy.policies.ledger.standing import Standing, standing_of
 from understudy.policies.ledger.state import Change
 
 
-class Plan(Struct, frozen=True):
+class LedgerPlan(Struct, frozen=True):
     changes: list[Change]
     standings: dict[str, Standing]
 
@@ -34,7 +34,7 @@ def reconcile(
         return [record(db, change) for change in changes]
 
 
-def plan(store: Store, policy: Policy, *, only: str | None = None) -> Plan:
+def plan(store: Store, policy: Policy, *, only: str | None = None) -> LedgerPlan:
     with store.read() as db:
         before = load_all_ledgers(db)
     after, changes = _applied(before, policy, "plan", time.time(), only)
@@ -43,7 +43,7 @@ def plan(store: Store, policy: Policy, *, only: str | None = None) -> Plan:
         for name, route in policy.routes.items()
         if only in (None, name)
     }
-    return Plan(changes, standings)
+    return LedgerPlan(changes, standings)
 
 
 def _applied(

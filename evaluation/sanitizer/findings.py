@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 
-class Kind(StrEnum):
+class ValueKind(StrEnum):
     EMAIL = "email"
     PHONE = "phone"
     CARD = "card"
@@ -19,18 +19,18 @@ class Kind(StrEnum):
     OTHER = "other"  # Named by the app or the policy, so its kind is unknown.
 
 
-class Finding(NamedTuple):
+class Detection(NamedTuple):
     start: int
     end: int
-    kind: Kind
+    kind: ValueKind
 
-    def moved(self, offset: int) -> "Finding":
-        return Finding(self.start + offset, self.end + offset, self.kind)
+    def moved(self, offset: int) -> "Detection":
+        return Detection(self.start + offset, self.end + offset, self.kind)
 
 
-def without_overlaps(findings: Iterable[Finding]) -> list[Finding]:
+def without_overlaps(findings: Iterable[Detection]) -> list[Detection]:
     """Covers the same text, in order. Of two findings on one stretch, the first given wins."""
-    merged: list[Finding] = []
+    merged: list[Detection] = []
     for finding in sorted(findings, key=lambda each: (each.start, -each.end)):
         if not merged or finding.start >= merged[-1].end:
             merged.append(finding)

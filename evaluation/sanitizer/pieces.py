@@ -20,7 +20,7 @@ _CUT_ESCAPE = re.compile(r"\\u[0-9a-fA-F]{0,3}\Z")
 
 
 @dataclass(slots=True)
-class Record:
+class Members:
     """A JSON object: where it is, and its keys with their string values."""
 
     place: "Place | None"
@@ -29,7 +29,7 @@ class Record:
 
 class Place(NamedTuple):
     key: str
-    record: Record
+    record: Members
 
 
 @dataclass(slots=True)
@@ -99,10 +99,10 @@ class _Reader:
     def read_json(self, start: int, place: Place | None) -> bool:
         """Reads one value, or as much of it as is JSON. False if there was none."""
         self.add_leaf(start, place)
-        enclosing: list[Record] = []
+        enclosing: list[Members] = []
         while token := _TOKEN.match(self._text, self.done):
             if token["open"]:
-                enclosing.append(Record(place))
+                enclosing.append(Members(place))
             elif token["close"] and enclosing:
                 place = enclosing.pop().place
             elif token["number"]:

@@ -14,7 +14,7 @@ import re2
 
 from understudy.evaluation.sanitizer import vocabulary
 from understudy.evaluation.sanitizer.detectors.cues import any_case
-from understudy.evaluation.sanitizer.findings import Kind
+from understudy.evaluation.sanitizer.findings import ValueKind
 from understudy.evaluation.sanitizer.plaintext import LETTER, digits_of, fold
 
 # AdaOkafor is two words, but McDonald and MacLeod are one each.
@@ -32,7 +32,7 @@ _MAX_OPENINGS = 100
 
 
 class Value(NamedTuple):
-    kind: Kind
+    kind: ValueKind
     text: str
     is_declared: bool = False  # The app named it, so no doubt or keep pattern spares it.
 
@@ -93,7 +93,7 @@ def embedded(text: str, declared: list[Value]) -> Iterator[tuple[int, int, Value
     if values:
         pattern = any_case("|".join(re2.escape(value.text) for value in values.values()))
         for match in pattern.finditer(text):
-            value = values.get(fold(match[0])) or Value(Kind.OTHER, match[0], is_declared=True)
+            value = values.get(fold(match[0])) or Value(ValueKind.OTHER, match[0], is_declared=True)
             yield match.start(), match.end(), value
 
 
@@ -139,7 +139,7 @@ def _automaton(spellings: Iterable[tuple[str, Value]]) -> _State:
 def _is_mention(text: str, start: int, end: int, spelling: str, value: Value) -> bool:
     if end - start > 2 * len(spelling) + 8:
         return False
-    if (value.kind is Kind.IP or len(spelling) < _UNMISTAKABLE_CHARS) and (
+    if (value.kind is ValueKind.IP or len(spelling) < _UNMISTAKABLE_CHARS) and (
         (text[start].isdigit() and text[start - 1 : start].isdigit())
         or (text[end - 1].isdigit() and text[end : end + 1].isdigit())
     ):
@@ -147,11 +147,11 @@ def _is_mention(text: str, start: int, end: int, spelling: str, value: Value) ->
     if len(spelling) > 64:
         return True  # Not read again, since long mentions can overlap at every token.
     written = text[start:end]
-    if value.kind is Kind.NAME:
+    if value.kind is ValueKind.NAME:
         # Someone called Will or Mark does not make the verbs personal.
         is_ordinary = len(written) < 3 or fold(written) in vocabulary.NAMES_THAT_ARE_WORDS
         return written == spelling or not (is_ordinary and written.islower())
     is_number = not any(map(str.isalpha, spelling))
-    if value.kind is Kind.IP or (is_number and len(digits_of(spelling)) < _DISTINCTIVE_DIGITS):
+    if value.kind is ValueKind.IP or (is_number and len(digits_of(spelling)) < _DISTINCTIVE_DIGITS):
         return written.lower() == spelling.lower().strip(" .,()/_+-")
     return True

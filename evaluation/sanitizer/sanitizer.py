@@ -12,7 +12,7 @@ import re2
 from understudy.evaluation.sanitizer.detectors import detect, names, phones
 from understudy.evaluation.sanitizer.detectors.fields import Fields, read_declared
 from understudy.evaluation.sanitizer.detectors.names import words_of_name
-from understudy.evaluation.sanitizer.findings import Finding, Kind, without_overlaps
+from understudy.evaluation.sanitizer.findings import Detection, ValueKind, without_overlaps
 from understudy.evaluation.sanitizer.pieces import Leaf
 from understudy.evaluation.sanitizer.plaintext import Plaintext
 from understudy.evaluation.sanitizer.recurrences import Value, embedded, recurrences
@@ -67,7 +67,7 @@ class Sanitizer:
         again = chain(recurrences(page.text, _spellings(values)), embedded(page.text, declared))
         for start, end, value in again:
             if value.is_declared or not _is_within(kept, start, end):
-                mentions.setdefault(Finding(start, end, value.kind), value)
+                mentions.setdefault(Detection(start, end, value.kind), value)
         stand_ins = StandIns(
             {identity(value.kind, value.text) for value in values},
             frozenset(map(str.lower, _CAPITALIZED.findall(page.text))),
@@ -76,7 +76,7 @@ class Sanitizer:
         page.replace(mentions, stand_ins)
         return outline.rebuild()
 
-    def _find(self, page: "_Page", kept: list[Finding]) -> Iterator[Finding]:
+    def _find(self, page: "_Page", kept: list[Detection]) -> Iterator[Detection]:
         found = [*page.fields(self._fields), *detect(page.text), *page.matches(self._redact)]
         if self._model:
             found += page.predictions(self._model)
@@ -84,7 +84,7 @@ class Sanitizer:
         for finding in found:
             if _is_within(kept, finding.start, finding.end):
                 continue
-            if finding.kind is Kind.NAME:
+            if finding.kind is ValueKind.NAME:
                 yield from words_of_name(page.text, finding.start, finding.end)
             else:
                 yield finding
@@ -103,27 +103,29 @@ class _Page:
     def _each(self) -> Iterator[tuple[Leaf, Plaintext, int]]:
         return zip(self._leaves, self._plain, self._starts, strict=False)
 
-    def fields(self, fields: Fields) -> Iterator[Finding]:
+    def fields(self, fields: Fields) -> Iterator[Detection]:
         for leaf, plain, offset in self._each():
             if leaf.place and (found := fields.read(leaf.place, plain.text)):
                 yield found.moved(offset)
         yield from fields.find(self.text)
 
-    def matches(self, patterns: list[Any]) -> Iterator[Finding]:
+    def matches(self, patterns: list[Any]) -> Iterator[Detection]:
         for pattern in patterns:
             for _, plain, offset in self._each():
                 for match in pattern.finditer(plain.text):
                     if match[0]:
-                        yield Finding(offset + match.start(), offset + match.end(), Kind.OTHER)
+                        yield Detection(
+                            offset + match.start(), offset + match.end(), ValueKind.OTHER
+                        )
 
-    def predictions(self, model: "NameModel") -> Iterator[Finding]:
+    def predictions(self, model: "NameModel") -> Iterator[Detection]:
         for leaf, plain, offset in self._each():
             if not leaf.is_key and any(map(str.isalpha, plain.text)):
                 for start, end in model.names(plain.text):
                     if not names.is_famous(plain.text[start:end]):
-                        yield Finding(offset + start, offset + end, Kind.NAME)
+                        yield Detection(offset + start, offset + end, ValueKind.NAME)
 
-    def replace(self, mentions: dict[Finding, Value], stand_ins: StandIns) -> None:
+    def replace(self, mentions: dict[Detection, Value], stand_ins: StandIns) -> None:
         by_leaf = groupby(
             without_overlaps(mentions), lambda each: bisect_right(self._starts, each.start) - 1
         )
@@ -147,7 +149,7 @@ def _declared(known_values: Sequence[str]) -> Iterator[Value]:
         text = Plaintext(known).text
         found = read_declared(text, any_case=True)
         if found:
-            is_name = found.kind is Kind.NAME
+            is_name = found.kind is ValueKind.NAME
             for start, end, kind in (is_name and words_of_name(text, *found[:2])) or [found]:
                 yield Value(kind, text[start:end], is_declared=True)
 
@@ -155,11 +157,11 @@ def _declared(known_values: Sequence[str]) -> Iterator[Value]:
 def _spellings(values: list[Value]) -> Iterator[tuple[str, Value]]:
     for value in values:
         # A stray "1" or "no" elsewhere in the sample is not a mention of anything.
-        if value.is_declared or len(value.text) >= (2 if value.kind is Kind.NAME else 3):
+        if value.is_declared or len(value.text) >= (2 if value.kind is ValueKind.NAME else 3):
             yield value.text, value
-        if value.kind is Kind.PHONE:
+        if value.kind is ValueKind.PHONE:
             yield from ((spelling, value) for spelling in phones.other_spellings(value.text))
-        elif value.kind is Kind.NAME:
+        elif value.kind is ValueKind.NAME:
             yield from ((spelling, value) for spelling in names.other_spellings(value.text))
 
 
@@ -173,7 +175,7 @@ def _occurs_in(text: str) -> Callable[[str], bool]:
     return lambda value: bool(text) and words_of(value) in words_of(text)
 
 
-def _is_within(stretches: list[Finding], start: int, end: int) -> bool:
+def _is_within(stretches: list[Detection], start: int, end: int) -> bool:
     index = bisect_right(stretches, start, key=lambda stretch: stretch.start)
     return index > 0 and end <= stretches[index - 1].end
 

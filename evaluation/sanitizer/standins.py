@@ -12,7 +12,7 @@ from ipaddress import IPv4Address, IPv6Address
 from stdnum import luhn
 from stdnum.iso7064 import mod_97_10
 
-from understudy.evaluation.sanitizer.findings import Kind
+from understudy.evaluation.sanitizer.findings import ValueKind
 from understudy.evaluation.sanitizer.plaintext import digits_of, fold
 
 # Each serves as a given name or a family name, for anyone.
@@ -22,16 +22,16 @@ _NAMES = (
 )  # fmt: skip
 _AREA_CODES = (202, 212, 312, 415, 617, 206, 303, 404, 512, 702)
 _DOCUMENTATION_NETWORKS = ("192.0.2", "198.51.100", "203.0.113")
-_NUMBERS = (Kind.PHONE, Kind.CARD, Kind.IBAN, Kind.ID)
+_NUMBERS = (ValueKind.PHONE, ValueKind.CARD, ValueKind.IBAN, ValueKind.ID)
 
 
-def identity(kind: Kind, value: str) -> str:
+def identity(kind: ValueKind, value: str) -> str:
     """What the different spellings of one value have in common."""
-    if kind is Kind.SECRET:
+    if kind is ValueKind.SECRET:
         return value
-    if kind is Kind.PHONE:
+    if kind is ValueKind.PHONE:
         return digits_of(value)[-9:] or value
-    if kind in _NUMBERS or kind is Kind.ADDRESS:
+    if kind in _NUMBERS or kind is ValueKind.ADDRESS:
         return re.sub(r"[\W_]", "", fold(value))
     return fold(value)
 
@@ -45,12 +45,12 @@ class StandIns:
         self._is_seen = is_seen
         self._taken = taken
         self._words = words
-        self._issued: Counter[Kind] = Counter()
-        self._identities: dict[tuple[Kind, str], str] = {}
+        self._issued: Counter[ValueKind] = Counter()
+        self._identities: dict[tuple[ValueKind, str], str] = {}
         self._chosen: dict[str, str] = {}
         self._used: set[str] = set()
 
-    def replace(self, kind: Kind, value: str, written: str) -> str:
+    def replace(self, kind: ValueKind, value: str, written: str) -> str:
         """The stand-in for `value`, at a place where it is spelled `written`."""
         # A long value may be mentioned often, so its identity is worked out once.
         if (kind, value) not in self._identities:
@@ -59,16 +59,16 @@ class StandIns:
         if key not in self._chosen:
             self._chosen[key] = self._next(kind, value)
         chosen = self._chosen[key]
-        if kind is Kind.NAME and written.islower():
+        if kind is ValueKind.NAME and written.islower():
             return chosen.lower()
-        return chosen.upper() if kind is Kind.NAME and written.isupper() else chosen
+        return chosen.upper() if kind is ValueKind.NAME and written.isupper() else chosen
 
-    def replace_number(self, kind: Kind, value: str) -> str:
+    def replace_number(self, kind: ValueKind, value: str) -> str:
         """Digits that are valid as a JSON number."""
         digits = digits_of(self.replace(kind, value, value))[:19]
         return digits if digits[:1] not in ("", "0") else f"9{digits}"
 
-    def _next(self, kind: Kind, value: str) -> str:
+    def _next(self, kind: ValueKind, value: str) -> str:
         while True:
             self._issued[kind] += 1
             made = _make(kind, value, self._issued[kind])
@@ -79,26 +79,26 @@ class StandIns:
                 return made
 
 
-def _make(kind: Kind, value: str, n: int) -> str:
+def _make(kind: ValueKind, value: str, n: int) -> str:
     match kind:
-        case Kind.NAME:
+        case ValueKind.NAME:
             return _name(n - 1)
-        case Kind.EMAIL:
+        case ValueKind.EMAIL:
             return f"person{n}@example.com"
-        case Kind.PHONE:
+        case ValueKind.PHONE:
             return _phone(value, n - 1)
-        case Kind.CARD if len(value) > 11:
+        case ValueKind.CARD if len(value) > 11:
             number = f"400000{n:09}"
             return _grouped(number + luhn.calc_check_digit(number), like=value)
-        case Kind.IBAN:
+        case ValueKind.IBAN:
             account = f"TEST{n:014}"
             return _grouped(f"GB{mod_97_10.calc_check_digits(account + 'GB')}{account}", like=value)
-        case Kind.IP:
+        case ValueKind.IP:
             return _ip_address(value, n)
-        case Kind.ADDRESS:
+        case ValueKind.ADDRESS:
             return f"{n} Example Street"
-        case Kind.SECRET | Kind.OTHER if not value.isdigit():
-            return f"example-{'secret' if kind is Kind.SECRET else 'value'}-{n}"
+        case ValueKind.SECRET | ValueKind.OTHER if not value.isdigit():
+            return f"example-{'secret' if kind is ValueKind.SECRET else 'value'}-{n}"
     return _same_layout(value, n)
 
 

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import Any
 
 from understudy.evaluation.sanitizer.detectors.labels import is_role, words_of_label
-from understudy.evaluation.sanitizer.pieces import Leaf, Piece, Place, Record, join, split
+from understudy.evaluation.sanitizer.pieces import Leaf, Members, Piece, Place, join, split
 
 
 class _Zone(Enum):
@@ -70,7 +70,7 @@ class Outline:
         if isinstance(value, str):
             return _String(split(value, place, self._leaves))
         if isinstance(value, dict):
-            record = Record(place, {k: v if type(v) is str else "" for k, v in value.items()})
+            record = Members(place, {k: v if type(v) is str else "" for k, v in value.items()})
             return _Object([self._member(Place(k, record), v, zone) for k, v in value.items()])
         if isinstance(value, list | tuple):
             return [self._read(item, zone, place) for item in value]
@@ -94,7 +94,7 @@ class Outline:
         if zone is _Zone.SCHEMA:
             return written, self._schema_value(place, value)
         if zone is _Zone.PROPERTIES:
-            return written, self._read(value, _Zone.SCHEMA, Place(key, Record(None)))
+            return written, self._read(value, _Zone.SCHEMA, Place(key, Members(None)))
         return written, self._read(value, zone, place)
 
     def _key(self, key: str) -> _String:

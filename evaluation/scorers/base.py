@@ -13,7 +13,7 @@ from msgspec import Struct
 from pydantic import Field, JsonValue, PlainValidator, TypeAdapter, model_validator
 
 from understudy.evaluation.scorers.paths import is_true_of, search
-from understudy.evaluation.suites.cases import MISSING, Case, Record, yes_or_no
+from understudy.evaluation.suites.cases import MISSING, Case, Row, yes_or_no
 from understudy.evaluation.suites.digests import given_keys
 from understudy.evaluation.suites.hooks import Hook
 from understudy.evaluation.suites.transcript import Transcript, values_in
@@ -24,7 +24,7 @@ from understudy.policies.jsonio import JsonObject
 from understudy.policies.routing import Variant
 
 
-class Status(StrEnum):
+class ScoreStatus(StrEnum):
     PASSED = "passed"
     MISSED = "missed"
     NOT_APPLICABLE = "not_applicable"
@@ -35,21 +35,21 @@ class Status(StrEnum):
 
 
 class Score(Struct, frozen=True, omit_defaults=True, gc=False):
-    status: Status
+    status: ScoreStatus
     value: float = 0
     note: str = ""
 
 
-PASSED = Score(Status.PASSED, 1)
-NOT_APPLICABLE = Score(Status.NOT_APPLICABLE)
+PASSED = Score(ScoreStatus.PASSED, 1)
+NOT_APPLICABLE = Score(ScoreStatus.NOT_APPLICABLE)
 
 
 def missed(note: str) -> Score:
-    return Score(Status.MISSED, 0, note)
+    return Score(ScoreStatus.MISSED, 0, note)
 
 
 def could_not_score(note: str) -> Score:
-    return Score(Status.ERROR, 0, note)
+    return Score(ScoreStatus.ERROR, 0, note)
 
 
 class Services(Protocol):
@@ -120,7 +120,9 @@ class Scorer(Section):
 
     def graded(self, value: float, note: str = "") -> Score:
         """For a score between 0 and 1."""
-        return Score(Status.PASSED if value >= (self.pass_at or 1) else Status.MISSED, value, note)
+        return Score(
+            ScoreStatus.PASSED if value >= (self.pass_at or 1) else ScoreStatus.MISSED, value, note
+        )
 
 
 class FieldScorer(Scorer):
@@ -158,10 +160,10 @@ class Labelled(Scorer):
     def definition(self) -> JsonObject:
         return super().definition() | ({"value": self.value} if self._has_value else {})
 
-    def source(self, case: Case) -> tuple[Record, str]:
+    def source(self, case: Case) -> tuple[Row, str]:
         """The record that holds the label, and the label's path in it."""
         if self._has_value:
-            return Record({"value": self.value}, lambda: f"A {self.type} scorer", False), "value"
+            return Row({"value": self.value}, lambda: f"A {self.type} scorer", False), "value"
         return case, self.expected or "expected"
 
     def label(self, case: Case) -> Any:

@@ -8,12 +8,12 @@ from typing import Annotated, Any
 from pydantic import Field, PlainValidator, TypeAdapter, ValidationInfo
 
 from understudy.evaluation.judges.examples import answer_in
-from understudy.evaluation.judges.instructions import Kind
+from understudy.evaluation.judges.instructions import JudgeKind
 from understudy.evaluation.judges.judge import Judge, load_judge
-from understudy.evaluation.judges.material import Subject, request_parts, turn_parts
+from understudy.evaluation.judges.material import Subject, request_passages, turn_passages
 from understudy.evaluation.judges.trust import distrust
 from understudy.evaluation.judges.verdicts import ask_judge
-from understudy.evaluation.scorers.base import Score, Scorer, Services, Status, could_not_score
+from understudy.evaluation.scorers.base import Score, Scorer, ScoreStatus, Services, could_not_score
 from understudy.evaluation.suites.cases import Case
 from understudy.evaluation.suites.transcript import Transcript
 from understudy.policies.config.fields import RelativePath
@@ -22,7 +22,7 @@ from understudy.policies.jsonio import JsonObject
 from understudy.policies.routing import Variant
 
 # For a pairwise judge, a tie.
-_PASS_AT = {Kind.SCORE: 0.7, Kind.PASS_FAIL: 1, Kind.PAIRWISE: 0.5}
+_PASS_AT = {JudgeKind.SCORE: 0.7, JudgeKind.PASS_FAIL: 1, JudgeKind.PAIRWISE: 0.5}
 
 
 def _judge_file(typed: Any, info: ValidationInfo) -> Judge:
@@ -46,7 +46,7 @@ class Judged(Scorer):
 
     @property
     def _reference_field(self) -> str | None:
-        return self.reference or ("reference" if self.file.kind is Kind.PAIRWISE else None)
+        return self.reference or ("reference" if self.file.kind is JudgeKind.PAIRWISE else None)
 
     def has_label(self, case: Case) -> bool:
         return not self._reference_field or bool(answer_in(case, self._reference_field))
@@ -66,12 +66,18 @@ class Judged(Scorer):
     async def score(self, transcript: Transcript, services: Services) -> Score:
         judge, field, turns = self.file, self._reference_field, transcript.turns
         subject = Subject(
-            request_parts(transcript.wire, transcript.request),
-            [part for turn in turns for part in turn_parts(turn.role, turn.text, turn.tool_calls)],
+            request_passages(transcript.wire, transcript.request),
+            [
+                part
+                for turn in turns
+                for part in turn_passages(turn.role, turn.text, turn.tool_calls)
+            ],
             answer_in(transcript.case, field) if field else None,
         )
         verdict = await ask_judge(judge, subject, partial(services.call, judge.variant))
         if verdict.score is None:
             return could_not_score(verdict.note)
         passes = verdict.score >= (self.pass_at or _PASS_AT[judge.kind])
-        return Score(Status.PASSED if passes else Status.MISSED, verdict.score, verdict.reasoning)
+        return Score(
+            ScoreStatus.PASSED if passes else ScoreStatus.MISSED, verdict.score, verdict.reasoning
+        )

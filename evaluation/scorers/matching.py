@@ -16,7 +16,7 @@ from understudy.evaluation.scorers.base import (
     shown,
 )
 from understudy.evaluation.scorers.comparing import as_number, same
-from understudy.evaluation.suites.cases import MISSING, Case, Record
+from understudy.evaluation.suites.cases import MISSING, Case, Row
 from understudy.evaluation.suites.transcript import Transcript
 
 
@@ -69,7 +69,7 @@ class InRange(FieldScorer, Labelled):
     def _range(self, case: Case) -> tuple[float, float]:
         label = self.label(case)
         if isinstance(label, dict):
-            named = Record(label, case.place, case.is_untyped)
+            named = Row(label, case.place, case.is_untyped)
             ends = [named.get("min"), named.get("max")]
         else:
             ends = label if isinstance(label, list) else [label, label]

@@ -9,8 +9,8 @@ from understudy.evaluation.scorers.base import (
     PASSED,
     FieldScorer,
     Score,
+    ScoreStatus,
     Services,
-    Status,
     missed,
 )
 from understudy.evaluation.suites.cases import MISSING
@@ -38,7 +38,7 @@ class Measure(FieldScorer):
             return missed(f"{count} {self.of}, and the least is {self.min:g}")
         if self.max is not None and count > self.max:
             return missed(f"{count} {self.of}, and the most is {self.max:g}")
-        return Score(Status.MEASURED, count) if self.is_measurement else PASSED
+        return Score(ScoreStatus.MEASURED, count) if self.is_measurement else PASSED
 
     def _count(self, transcript: Transcript) -> int | None:
         if self.of == "turns":

@@ -9,8 +9,8 @@ from understudy.evaluation.scorers.base import (
     FieldScorer,
     ListLabelled,
     Score,
+    ScoreStatus,
     Services,
-    Status,
     shown,
 )
 from understudy.evaluation.suites.cases import MISSING, as_text
@@ -43,10 +43,10 @@ class Ranking(FieldScorer, ListLabelled):
         if not ranks:
             named = [found or item for found, item in zip(ids, items, strict=True)]
             note = f"expected one of {shown(sorted(acceptable))}, got {shown(named)}"
-            return Score(Status.MISSED, 0, note)
+            return Score(ScoreStatus.MISSED, 0, note)
         value = {"p": len(ranks) / depth, "hit": 1.0, "mrr": 1 / min(ranks)}[kind]
         note = f"first right at rank {min(ranks)}" if value < 1 else ""
-        return self.graded(value, note) if self.pass_at else Score(Status.PASSED, value, note)
+        return self.graded(value, note) if self.pass_at else Score(ScoreStatus.PASSED, value, note)
 
     def _items(self, transcript: Transcript) -> list[Any]:
         found = self.value_in(transcript) if self.field else transcript.document

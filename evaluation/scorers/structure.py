@@ -17,7 +17,7 @@ from understudy.evaluation.scorers.base import (
     shown,
 )
 from understudy.evaluation.scorers.comparing import has_all
-from understudy.evaluation.suites.cases import MISSING, Case, Record
+from understudy.evaluation.suites.cases import MISSING, Case, Row
 from understudy.evaluation.suites.transcript import Transcript, arguments_of
 from understudy.evaluation.validity import schema_valid, tool_calls_valid, validator_for
 from understudy.policies.answers import Answer, ToolCall
@@ -112,7 +112,7 @@ class Tool(ListLabelled):
         return [self._one_wanted(label, case) for label in labels]
 
     def _one_wanted(self, label: Any, case: Case) -> _Wanted:
-        call = Record(label if isinstance(label, dict) else {"name": label}, str, case.is_untyped)
+        call = Row(label if isinstance(label, dict) else {"name": label}, str, case.is_untyped)
         name, arguments = call.get("name"), call.structure("arguments")
         arguments = {} if arguments is MISSING or arguments is None else arguments
         has_strays = {key.lower() for key in call.fields} - {"name", "arguments"}

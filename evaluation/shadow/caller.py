@@ -5,7 +5,7 @@ from random import Random
 
 from understudy.evaluation.models import Models
 from understudy.evaluation.sanitizer import Sanitizer
-from understudy.evaluation.shadow.pacing import Pace, Timing
+from understudy.evaluation.shadow.pacing import Intervals, Pace
 from understudy.evaluation.spend.daily_budget import DailyBudget
 from understudy.evaluation.spend.meter import Meter
 from understudy.evaluation.store.database import Store
@@ -22,14 +22,14 @@ class RouteCaller:
     """For one route, under one version of the policy."""
 
     def __init__(
-        self, store: Store, models: Models, policy: Policy, route_name: str, timing: Timing
+        self, store: Store, models: Models, policy: Policy, route_name: str, intervals: Intervals
     ) -> None:
         self.policy = policy
         self.route = route = policy.routes[route_name]
         assert route.shadow
         self.shadow = route.shadow
         self._random = Random()
-        self.pace = Pace(timing, self._random)
+        self.pace = Pace(intervals, self._random)
         budget = DailyBudget(store, route_name, self.shadow.max_usd_per_day)
         self._meter = Meter(
             models, policy.upstreams, budget, max_output_tokens=self.shadow.max_output_tokens

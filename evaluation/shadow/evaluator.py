@@ -7,13 +7,13 @@ import anyio
 from understudy.evaluation.judges.loop import JudgeLoop
 from understudy.evaluation.judges.pairs import PairJudging
 from understudy.evaluation.models import Models
-from understudy.evaluation.shadow.pacing import Timing
+from understudy.evaluation.shadow.pacing import Intervals
 from understudy.evaluation.shadow.replay import Replayer
 from understudy.evaluation.shadow.route_loop import IsSettled, PairScored, RouteLoop
 from understudy.evaluation.store.database import Store
 from understudy.policies.config.policy import Policy
 
-_USUAL_TIMING = Timing()
+_USUAL_INTERVALS = Intervals()
 
 
 async def run_shadow(
@@ -23,7 +23,7 @@ async def run_shadow(
     on_pair: Callable[[PairScored], None],
     *,
     is_settled: IsSettled,
-    timing: Timing = _USUAL_TIMING,
+    intervals: Intervals = _USUAL_INTERVALS,
 ) -> None:
     """Runs until cancelled, then stores what it has finished and gives back the rest."""
     loops: dict[str, RouteLoop] = {}
@@ -38,15 +38,15 @@ async def run_shadow(
                     continue
                 if route and route.shadow:
                     if name not in loops:
-                        loops[name] = RouteLoop(store, name, on_pair, is_settled, timing)
-                        judges[name] = JudgeLoop(store, name, on_pair, timing)
+                        loops[name] = RouteLoop(store, name, on_pair, is_settled, intervals)
+                        judges[name] = JudgeLoop(store, name, on_pair, intervals)
                         tasks.start_soon(loops[name].run)
                         tasks.start_soon(judges[name].run)
-                    loops[name].configure(Replayer(store, models, policy, name, timing))
-                    judging = PairJudging(store, models, policy, name, timing)
+                    loops[name].configure(Replayer(store, models, policy, name, intervals))
+                    judging = PairJudging(store, models, policy, name, intervals)
                     judges[name].configure(judging if route.gate.judges else None)
                 elif name in loops:
                     loops[name].configure(None)
                     judges[name].configure(None)
             known = policy
-            await anyio.sleep(timing.poll_s)
+            await anyio.sleep(intervals.poll_s)

@@ -34,7 +34,7 @@ log = structlog.get_logger()
 _MAX_OUTAGES = 5
 
 
-class Job(Struct, frozen=True):
+class LeasedSample(Struct, frozen=True):
     """One sample, and the trials that wait for a pair on it. They have one incumbent."""
 
     sample_id: int
@@ -53,7 +53,7 @@ class Settlement(Struct, frozen=True):
     answers: tuple[Answer, Answer] | None = None
 
 
-def put_back(job: Job) -> list[Settlement]:
+def put_back(job: LeasedSample) -> list[Settlement]:
     return [Settlement(trial.id, job.sample_id, Ruling(WAITING)) for trial in job.trials]
 
 
@@ -65,7 +65,7 @@ class Leases:
 
     def claim(
         self, running: Sequence[Trial], count: int, now: float, *, held: Collection[int] = ()
-    ) -> list[Job]:
+    ) -> list[LeasedSample]:
         """The oldest samples that wait, other than those already `held`."""
         by_id = {trial.id: trial for trial in running}
         with self._store.write() as db:
@@ -94,7 +94,9 @@ class Leases:
                 .returning(pairs.c.sample_id, pairs.c.trial_id)
             ).all()
             texts = sa.select(*samples.c["id", "at", "exchange"]).where(samples.c.id.in_(ids))
-            jobs = {row.id: Job(row.id, row.at, row.exchange, []) for row in db.execute(texts)}
+            jobs = {
+                row.id: LeasedSample(row.id, row.at, row.exchange, []) for row in db.execute(texts)
+            }
         for sample_id, trial_id in sorted(leased):
             jobs[sample_id].trials.append(by_id[trial_id])
         return [jobs[sample_id] for sample_id in ids if jobs[sample_id].trials]

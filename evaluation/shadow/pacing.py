@@ -10,7 +10,7 @@ _LONGEST_RETRY_AFTER_S = 3600
 _REVIEW_SHARE = 20
 
 
-class Timing(Struct, frozen=True):
+class Intervals(Struct, frozen=True):
     # How long a dead evaluator's samples wait before another takes them.
     lease_s: float = 20
     poll_s: float = 0.25
@@ -24,8 +24,8 @@ class Timing(Struct, frozen=True):
 class Pace:
     """Trouble pauses new samples, then lets one through. Each success makes room for one more."""
 
-    def __init__(self, timing: Timing, random: Random) -> None:
-        self._timing = timing
+    def __init__(self, intervals: Intervals, random: Random) -> None:
+        self._intervals = intervals
         self._random = random
         self._window = math.inf
         self._setbacks = 0
@@ -35,8 +35,10 @@ class Pace:
         return 0 if now < self._paused_until else int(min(self._window, concurrency))
 
     def backoff_s(self, setbacks: int, retry_after_ms: float | None = None) -> float:
-        timing = self._timing
-        wait_s = min(timing.first_backoff_s * 2 ** min(setbacks, 20), timing.longest_backoff_s)
+        intervals = self._intervals
+        wait_s = min(
+            intervals.first_backoff_s * 2 ** min(setbacks, 20), intervals.longest_backoff_s
+        )
         asked_s = min((retry_after_ms or 0) / 1000, _LONGEST_RETRY_AFTER_S)
         return max(wait_s * self._random.uniform(0.5, 1), asked_s)
 

@@ -22,7 +22,7 @@ from understudy.evaluation.shadow.blame import (
     rule_on,
 )
 from understudy.evaluation.shadow.caller import RouteCaller
-from understudy.evaluation.shadow.leases import Job, Settlement
+from understudy.evaluation.shadow.leases import LeasedSample, Settlement
 from understudy.evaluation.shadow.scoring import live_answer, score_side, win_limit_ms
 from understudy.evaluation.shadow.tables import SCORED, WAITING
 from understudy.evaluation.shadow.trials import Pair, Side, Stop, Trial
@@ -52,7 +52,7 @@ class _Result(Struct, frozen=True):
 
 
 class Replayer(RouteCaller):
-    async def replay(self, job: Job, replays: list[Replay]) -> list[Settlement]:
+    async def replay(self, job: LeasedSample, replays: list[Replay]) -> list[Settlement]:
         """Adds each call to `replays`. Raises CapReached, CatalogError or StoreError."""
         exchange = decode_exchange(job.exchange)
         calls, unplayed = await self._plan(job, exchange)
@@ -66,7 +66,7 @@ class Replayer(RouteCaller):
         return settlements
 
     async def _plan(
-        self, job: Job, exchange: Exchange
+        self, job: LeasedSample, exchange: Exchange
     ) -> tuple[list[tuple[Variant, PricedCall]], dict[int, Ruling]]:
         """The calls to make, the incumbent's first, and by trial why a pair gets none."""
         incumbent = await self._priced(job.trials[0].incumbent, exchange)
@@ -171,7 +171,7 @@ class Replayer(RouteCaller):
 
 
 def _settlement(
-    job: Job, trial: Trial, exchange: Exchange, incumbent: _Result, candidate: _Result
+    job: LeasedSample, trial: Trial, exchange: Exchange, incumbent: _Result, candidate: _Result
 ) -> Settlement:
     ruling = rule_on(trial, exchange, incumbent.answer.failure, candidate.answer.failure)
     if ruling.state != SCORED:

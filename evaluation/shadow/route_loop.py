@@ -21,8 +21,8 @@ from understudy.evaluation.models import CatalogError
 from understudy.evaluation.samples.sample import SkipReason
 from understudy.evaluation.shadow.blame import Obstacle, Ruling
 from understudy.evaluation.shadow.enrolment import enrol, open_trial
-from understudy.evaluation.shadow.leases import Job, Leases, Settlement, put_back
-from understudy.evaluation.shadow.pacing import Timing
+from understudy.evaluation.shadow.leases import LeasedSample, Leases, Settlement, put_back
+from understudy.evaluation.shadow.pacing import Intervals
 from understudy.evaluation.shadow.replay import Replay, Replayer
 from understudy.evaluation.shadow.trials import Stop, Trial, answer_rule
 from understudy.evaluation.spend.budget import CapReached
@@ -60,20 +60,20 @@ class RouteLoop:
         name: str,
         on_pair: Callable[[PairScored], None],
         is_settled: IsSettled,
-        timing: Timing,
+        intervals: Intervals,
     ) -> None:
         self._store = store
         self._name = name
         self._on_pair = on_pair
         self._is_settled = is_settled
-        self._timing = timing
-        self._leases = Leases(store, uuid.uuid4().hex, timing.lease_s)
+        self._intervals = intervals
+        self._leases = Leases(store, uuid.uuid4().hex, intervals.lease_s)
         self._replayer: Replayer | None = None
         self._configured_at = 0.0
         self._running: list[Trial] = []
         # A held sample is ready, being replayed, or done.
         self._held: set[int] = set()
-        self._ready: deque[Job] = deque()
+        self._ready: deque[LeasedSample] = deque()
         self._done: list[_Done] = []
         self._workers = 0
         self._finish_times: deque[float] = deque(maxlen=256)
@@ -93,7 +93,7 @@ class RouteLoop:
                 while True:
                     self._wake = anyio.Event()
                     await self._step_or_wait(workers)
-                    with anyio.move_on_after(self._timing.poll_s):
+                    with anyio.move_on_after(self._intervals.poll_s):
                         await self._wake.wait()
         finally:
             self._put_back_ready()
@@ -113,7 +113,7 @@ class RouteLoop:
         except Exception as error:
             # Most often the store is away. What is done stays in hand until it is back.
             log.warning("shadow_step_failed", route=self._name, error=type(error).__name__)
-            await anyio.sleep(4 * self._timing.poll_s)
+            await anyio.sleep(4 * self._intervals.poll_s)
 
     async def _settle(self) -> None:
         if not (done := self._done[:]):
@@ -131,7 +131,7 @@ class RouteLoop:
     async def _renew(self) -> None:
         if self._held and time.monotonic() >= self._renew_at:
             await to_thread.run_sync(self._leases.renew, set(self._held), time.time())
-            self._renew_at = time.monotonic() + self._timing.lease_s / 4
+            self._renew_at = time.monotonic() + self._intervals.lease_s / 4
 
     async def _review(self, route: Route) -> None:
         if (began := time.monotonic()) < self._review_at:
@@ -142,7 +142,7 @@ class RouteLoop:
             if running != self._running:
                 self._put_back_ready()
             self._running = running
-            self._review_at = self._timing.next_review_at(began, time.monotonic())
+            self._review_at = self._intervals.next_review_at(began, time.monotonic())
 
     def _trials_to_run(self, route: Route) -> list[Trial]:
         store, name, now = self._store, self._name, time.time()
@@ -190,7 +190,7 @@ class RouteLoop:
             self._workers += 1
             workers.start_soon(self._work, replayer)
 
-    def _claim(self, running: list[Trial], count: int, held: set[int]) -> list[Job]:
+    def _claim(self, running: list[Trial], count: int, held: set[int]) -> list[LeasedSample]:
         if not enrol(self._store, [trial.id for trial in running]):
             return []
         return self._leases.claim(running, count, time.time(), held=held)
@@ -207,7 +207,7 @@ class RouteLoop:
             self._workers -= 1
             self._wake.set()
 
-    async def _replay(self, replayer: Replayer, job: Job) -> None:
+    async def _replay(self, replayer: Replayer, job: LeasedSample) -> None:
         settlements, replays = put_back(job), list[Replay]()
         try:
             settlements = await replayer.replay(job, replays)

@@ -89,7 +89,7 @@ class PairText(Struct, frozen=True):
     candidate: Answer
 
 
-class Buckets(Struct, frozen=True):
+class SampleCounts(Struct, frozen=True):
     scored: int
     waiting: int
     # By `SkipReason`. Requests that never reached the store are counted over the route's life.
@@ -191,7 +191,7 @@ def load_texts(
     return texts
 
 
-def count_buckets(store: Store, trial: Trial) -> Buckets:
+def count_samples(store: Store, trial: Trial) -> SampleCounts:
     """Each sampled request is in exactly one."""
     this, count = trials.c.id == trial.id, sa.func.count()
     unseen = samples.join(
@@ -212,7 +212,7 @@ def count_buckets(store: Store, trial: Trial) -> Buckets:
             counts[bucket] += requests
     # What is left of `kept` was erased before the trial came to it.
     counts[SkipReason.ERASED.value] += counts.pop(KEPT)
-    return Buckets(counts.pop(SCORED, 0), counts.pop(WAITING), dict((+counts).most_common()))
+    return SampleCounts(counts.pop(SCORED, 0), counts.pop(WAITING), dict((+counts).most_common()))
 
 
 def mean_cost(store: Store, trial: Trial) -> MeanCost | None:

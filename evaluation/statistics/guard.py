@@ -21,7 +21,7 @@ _Z = 1.3
 _RECENT_REQUESTS = 20
 
 
-class Guard(Struct, kw_only=True):
+class GuardDetector(Struct, kw_only=True):
     """One signal's state. Store it with `msgspec.json` between batches.
 
     Start it with the margin and the incumbent's history, if there is any:

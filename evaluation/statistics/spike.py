@@ -37,12 +37,12 @@ _LEAST_RATE = 0.005
 _REMEMBERED = 256
 
 
-class Change(StrEnum):
+class SpikeChange(StrEnum):
     FIRED = "fired"
     CLEARED = "cleared"
 
 
-class Tally(Struct):
+class Empties(Struct):
     empty: int = 0
     of: int = 0
 
@@ -55,11 +55,11 @@ class SpikeDetector(Struct):
     learning: bool = True
     # An upper confidence bound on `learned`: the normal, unless one is configured.
     learned_rate: float = _MOST_LEARNED_RATE
-    learned: Tally = field(default_factory=Tally)
+    learned: Empties = field(default_factory=Empties)
     # The outcomes under suspicion; while firing, those of the spike.
-    suspect: Tally = field(default_factory=Tally)
+    suspect: Empties = field(default_factory=Empties)
     # Ordinary outcomes since learning ended, which may show that `learned` was itself a fault.
-    later: Tally = field(default_factory=Tally)
+    later: Empties = field(default_factory=Empties)
     mild: float = 1.0
     steep: float = 1.0
     recovery: float = 1.0
@@ -77,7 +77,7 @@ class SpikeDetector(Struct):
         normal_rate: float | None = None,
         request: str | None = None,
         user: str | None = None,
-    ) -> Change | None:
+    ) -> SpikeChange | None:
         """Take one completed answer, given at Unix time `at`, and say if the alert changed.
 
         `normal_rate` is the configured normal, as a fraction. `request` and `user` are opaque
@@ -98,7 +98,7 @@ class SpikeDetector(Struct):
         rate = max(self.learned_rate if normal_rate is None else normal_rate, _LEAST_RATE)
         return self._seek_recovery(empty, rate) if self.firing else self._seek_spike(empty, rate)
 
-    def _seek_spike(self, empty: bool, rate: float) -> Change | None:
+    def _seek_spike(self, empty: bool, rate: float) -> SpikeChange | None:
         self.mild = weigh(self.mild, empty, rate, _MILD_ODDS)
         self.steep = weigh(self.steep, empty, rate, _STEEP_ODDS)
         is_proven = empty and self._suffices(max(self.mild, self.steep) / _FIRE_EVIDENCE)
@@ -111,10 +111,10 @@ class SpikeDetector(Struct):
             # A lull in this fault may clear the alert, and what follows must not be learned.
             if self.learned.of >= _LEAST_LEARNED:
                 self.learning = False
-            return Change.FIRED
+            return SpikeChange.FIRED
         return None
 
-    def _seek_recovery(self, empty: bool, rate: float) -> Change | None:
+    def _seek_recovery(self, empty: bool, rate: float) -> SpikeChange | None:
         spike_odds = (self.suspect.empty + 1) / (self.suspect.of - self.suspect.empty + 1)
         odds_ratio = spike_odds * (1 - rate) / rate
         odds_ratio = min(max(odds_ratio, _MILD_ODDS), _MOST_RECOVERY_ODDS)
@@ -124,8 +124,8 @@ class SpikeDetector(Struct):
             return None
         self.firing = False
         self.mild = self.steep = self.recovery = 1.0
-        self.suspect = Tally()
-        return Change.CLEARED
+        self.suspect = Empties()
+        return SpikeChange.CLEARED
 
     def _suffices(self, share_of_evidence: float) -> bool:
         return share_of_evidence >= max(1.0, self.requests_per_day / _QUIET_REQUESTS_PER_DAY)
@@ -142,10 +142,10 @@ class SpikeDetector(Struct):
             # Following every lucky stretch down would end in false alerts.
             if _upper_rate(tally) * _MILD_ODDS < self.learned.empty / self.learned.of:
                 self.learned, self.learned_rate = tally, _upper_rate(tally)
-            self.later = Tally()
+            self.later = Empties()
 
 
-def _upper_rate(tally: Tally) -> float:
+def _upper_rate(tally: Empties) -> float:
     return min(wilson_interval(tally.empty, tally.of)[1], _MOST_LEARNED_RATE)
 
 

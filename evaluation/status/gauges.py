@@ -22,7 +22,7 @@ from understudy.policies.ledger.standing import Standing
 from understudy.policies.ledger.state import ChangeKind
 
 
-class Events(Struct, frozen=True):
+class Occurrences(Struct, frozen=True):
     count: int = 0
     last_at: float | None = None
 
@@ -37,8 +37,8 @@ class RouteGauges(Struct, frozen=True):
     held: list[str]
     # One entry during a rollout and its watch.
     rollout_percent: dict[str, int]
-    rollbacks: Events
-    refused_promotions: Events
+    rollbacks: Occurrences
+    refused_promotions: Occurrences
     # By candidate. It goes on rising for a trial that is decided, which replays no more.
     waiting_samples: dict[str, int]
     shadow: ShadowSpend | None
@@ -54,7 +54,7 @@ def read_gauges(store: Store, policy: Policy, now: float) -> Gauges:
     standings = read_standings(store, policy)
     with store.read() as db:
         seen_at, alerts = read_heartbeat(db), read_alerts(db, standings)
-        events = {(route, kind): Events(*rest) for route, kind, *rest in db.execute(_EVENTS)}
+        events = {(route, kind): Occurrences(*rest) for route, kind, *rest in db.execute(_EVENTS)}
     routes = {}
     for name, standing in standings.items():
         route, rollout = policy.routes[name], standing.rollout
@@ -64,8 +64,8 @@ def read_gauges(store: Store, policy: Policy, now: float) -> Gauges:
             alerts={kind: sum(alert.kind is kind for alert in live) for kind in AlertKind},
             held=sorted({held.variant.name for held in standing.held}),
             rollout_percent={rollout.variant.name: rollout.percent} if rollout else {},
-            rollbacks=events.get((name, ChangeKind.ROLLED_BACK), Events()),
-            refused_promotions=events.get((name, ChangeKind.REFUSED), Events()),
+            rollbacks=events.get((name, ChangeKind.ROLLED_BACK), Occurrences()),
+            refused_promotions=events.get((name, ChangeKind.REFUSED), Occurrences()),
             waiting_samples=_waiting(store, name, route, standing),
             shadow=shadow_spend(store, name, route, now),
         )

@@ -5,14 +5,14 @@ from enum import StrEnum
 from msgspec import Struct
 
 from understudy.evaluation.samples.reading import SampleTotals
-from understudy.evaluation.shadow.trials import Buckets, Stop
+from understudy.evaluation.shadow.trials import SampleCounts, Stop
 from understudy.evaluation.statistics.verdict import Count
 from understudy.evaluation.traffic.rollups import Period
 from understudy.evaluation.watch.alerts import Alert
 from understudy.policies.ledger.standing import AskedIn
 
 
-class Part(StrEnum):
+class Position(StrEnum):
     PRIMARY = "primary"
     ARM = "arm"
     # A rollout's variant, until it has taken over.
@@ -22,7 +22,7 @@ class Part(StrEnum):
     FORMER = "former"
 
 
-class Evidence(StrEnum):
+class FallbackEvidence(StrEnum):
     """What is known of a fallback, which no gate has to pass."""
 
     ADMITTED = "admitted"
@@ -96,12 +96,12 @@ class VariantStatus(Struct, frozen=True):
     name: str
     fingerprint: str
     model: str | None
-    part: Part
+    part: Position
     figures: Figures
     # For those that are assigned requests.
     share: Share | None
     # For fallbacks.
-    evidence: Evidence | None
+    evidence: FallbackEvidence | None
 
 
 class GuardStatus(Struct, frozen=True):
@@ -142,7 +142,7 @@ class Projection(Struct, frozen=True):
 class CandidateStatus(Struct, frozen=True):
     name: str
     # None until an evaluator has begun its trial.
-    samples: Buckets | None
+    samples: SampleCounts | None
     stop: Stop | None
     monthly: Projection | None
 

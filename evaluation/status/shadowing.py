@@ -1,6 +1,6 @@
 """How far each candidate's trial has come, and what the candidate would cost."""
 
-from understudy.evaluation.shadow.trials import Trial, count_buckets, current_trials, mean_cost
+from understudy.evaluation.shadow.trials import Trial, count_samples, current_trials, mean_cost
 from understudy.evaluation.spend.daily import spend_today
 from understudy.evaluation.status.report import CandidateStatus, Projection, ShadowSpend, Spend
 from understudy.evaluation.store.database import Store
@@ -14,7 +14,7 @@ def list_candidates(
 ) -> list[CandidateStatus]:
     return [
         CandidateStatus(
-            variant.name, count_buckets(store, trial), trial.stop, project_month(store, trial, now)
+            variant.name, count_samples(store, trial), trial.stop, project_month(store, trial, now)
         )
         if trial
         else CandidateStatus(variant.name, None, None, None)

@@ -6,7 +6,7 @@ from understudy.evaluation.ledger.reading import history
 from understudy.evaluation.shadow.tables import SCORED, pairs, trials
 from understudy.evaluation.statistics.verdict import Count
 from understudy.evaluation.status.figures import figures_of
-from understudy.evaluation.status.report import Evidence, Part, Share, VariantStatus
+from understudy.evaluation.status.report import FallbackEvidence, Position, Share, VariantStatus
 from understudy.evaluation.store.database import Store
 from understudy.evaluation.traffic.recent import count_assigned
 from understudy.evaluation.traffic.tables import flag_shares
@@ -73,12 +73,12 @@ def list_variants(
     traffic: Rollup,
 ) -> list[VariantStatus]:
     lineup = standing.lineup
-    parts = [(lineup.primary, Part.PRIMARY)]
+    parts = [(lineup.primary, Position.PRIMARY)]
     parts += [
-        (arm.variant, Part.CANARY if ledger.is_rolling_out(arm.variant) else Part.ARM)
+        (arm.variant, Position.CANARY if ledger.is_rolling_out(arm.variant) else Position.ARM)
         for arm in lineup.arms
     ]
-    parts += [(it, Part.FALLBACK) for it in lineup.fallbacks if it.fingerprint not in shares]
+    parts += [(it, Position.FALLBACK) for it in lineup.fallbacks if it.fingerprint not in shares]
     tallies = dict(traffic.variants)
     present = [
         VariantStatus(
@@ -88,21 +88,21 @@ def list_variants(
             part,
             figures_of(tallies.pop(variant.fingerprint, Tally())),
             shares.get(variant.fingerprint),
-            _evidence(store, name, ledger, variant) if part is Part.FALLBACK else None,
+            _evidence(store, name, ledger, variant) if part is Position.FALLBACK else None,
         )
         for variant, part in parts
     ]
     return present + [
-        VariantStatus(tally.name, key, None, Part.FORMER, figures_of(tally), None, None)
+        VariantStatus(tally.name, key, None, Position.FORMER, figures_of(tally), None, None)
         for key, tally in tallies.items()
     ]
 
 
-def _evidence(store: Store, route_name: str, ledger: Ledger, variant: Variant) -> Evidence:
+def _evidence(store: Store, route_name: str, ledger: Ledger, variant: Variant) -> FallbackEvidence:
     if variant.fingerprint in ledger.admitted:
-        return Evidence.ADMITTED
+        return FallbackEvidence.ADMITTED
     if variant.fingerprint in ledger.rolled_back_at:
-        return Evidence.ROLLED_BACK
+        return FallbackEvidence.ROLLED_BACK
     scored = (
         sa.select(pairs.c.position)
         .join(trials)
@@ -110,4 +110,8 @@ def _evidence(store: Store, route_name: str, ledger: Ledger, variant: Variant) -
         .where(trials.c.candidate_fingerprint == variant.fingerprint)
     )
     with store.read() as db:
-        return Evidence.SHADOWED if db.scalar(sa.select(scored.exists())) else Evidence.NONE
+        return (
+            FallbackEvidence.SHADOWED
+            if db.scalar(sa.select(scored.exists()))
+            else FallbackEvidence.NONE
+        )

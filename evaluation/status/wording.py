@@ -6,7 +6,7 @@ from understudy.evaluation.gate.wording import count_text
 from understudy.evaluation.statistics.verdict import Count
 from understudy.evaluation.status.report import (
     CandidateStatus,
-    Evidence,
+    FallbackEvidence,
     Figures,
     GuardStatus,
     Latency,
@@ -19,10 +19,10 @@ from understudy.evaluation.status.report import (
 
 _NONE = "-"
 _EVIDENCE = {
-    Evidence.ADMITTED: "admitted before",
-    Evidence.SHADOWED: "shadowed, not admitted",
-    Evidence.ROLLED_BACK: "was rolled back",
-    Evidence.NONE: "no evidence",
+    FallbackEvidence.ADMITTED: "admitted before",
+    FallbackEvidence.SHADOWED: "shadowed, not admitted",
+    FallbackEvidence.ROLLED_BACK: "was rolled back",
+    FallbackEvidence.NONE: "no evidence",
 }
 
 

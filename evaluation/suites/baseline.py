@@ -12,9 +12,9 @@ from statistics import fmean
 import msgspec
 from msgspec import Struct
 
-from understudy.evaluation.scorers.base import Status
+from understudy.evaluation.scorers.base import ScoreStatus
 from understudy.evaluation.suites.files import read_versioned, write_whole
-from understudy.evaluation.suites.results import Result
+from understudy.evaluation.suites.results import CaseResult
 from understudy.evaluation.suites.scorecard import Scorecard
 from understudy.evaluation.suites.suite import Suite
 from understudy.policies import jsonio
@@ -43,7 +43,9 @@ class Baseline(Struct, frozen=True, kw_only=True):
     cases: dict[str, BaselineCase]
 
 
-def as_baseline(suite: Suite, model: str, card: Scorecard, results: Sequence[Result]) -> Baseline:
+def as_baseline(
+    suite: Suite, model: str, card: Scorecard, results: Sequence[CaseResult]
+) -> Baseline:
     trials = defaultdict(list)
     for result in results:
         trials[result.case].append(result)
@@ -88,15 +90,15 @@ def some_of(names: Sequence[str]) -> str:
     return ", ".join(names[:_IDS_NAMED]) + more
 
 
-def _case(case_hash: str, trials: list[Result]) -> BaselineCase:
+def _case(case_hash: str, trials: list[CaseResult]) -> BaselineCase:
     values = defaultdict(list)
     for result in trials:
         for name, score in result.scores.items():
-            if score.status is not Status.NOT_APPLICABLE:
+            if score.status is not ScoreStatus.NOT_APPLICABLE:
                 values[name].append(score.value)
     return BaselineCase(
         case_hash,
-        all(result.status is Status.PASSED for result in trials),
+        all(result.status is ScoreStatus.PASSED for result in trials),
         {name: round(fmean(each), 4) for name, each in values.items()},
     )
 

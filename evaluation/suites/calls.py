@@ -1,4 +1,4 @@
-"""The one path by which a run reaches a model: from the tape if it can, else live and metered."""
+"""The one path by which a run reaches a model: from its log if it can, else live and metered."""
 
 import random
 from collections.abc import Callable, Iterable, Mapping
@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from understudy.evaluation.models import CatalogError
 from understudy.evaluation.spend.meter import Meter, Metered
-from understudy.evaluation.suites.tape import RECORDING, Call, Slot, Tape, request_hashes
+from understudy.evaluation.suites.call_log import RECORDING, Call, CallLog, Slot, request_hashes
 from understudy.evaluation.suites.turns import own_turns
 from understudy.policies.config.services import Upstream
 from understudy.policies.errors import ConfigError
@@ -46,7 +46,7 @@ def rendered(request: Request, variant: Variant, upstreams: Mapping[str, Upstrea
 class Calls:
     def __init__(
         self,
-        tape: Tape | None,
+        call_log: CallLog | None,
         meter: Meter | None,
         *,
         timeout_ms: float,
@@ -55,7 +55,7 @@ class Calls:
         may_replace: bool,
     ) -> None:
         """`keep` is given each live call. `may_replace` lets one stand in for a stale reply."""
-        self._tape = tape
+        self._call_log = call_log
         self._meter = meter
         self._timeout_ms = timeout_ms
         self._max_output_tokens = max_output_tokens
@@ -79,11 +79,11 @@ class Calls:
         # The meter adds this limit, and a reply under one says nothing of another.
         added = {} if wire.output_limit(body) else {"max_output_tokens": self._max_output_tokens}
         hashes = request_hashes(upstream, body | added)
-        call = self._tape.calls.get(slot) if self._tape else None
+        call = self._call_log.calls.get(slot) if self._call_log else None
         if call is None or call.request != hashes:
             is_under_test = not slot.speaker
             if self._meter is None or (is_under_test and not self._may_replace):
-                raise self._not_on_tape(slot, call, hashes)
+                raise self._not_in_log(slot, call, hashes)
             tries = await self._live(self._meter, upstream, wire, body)
             call = _as_call(slot, hashes, tries, wire if goes_on else None)
             self._keep(call)
@@ -113,22 +113,22 @@ class Calls:
             wait_ms = max(growing_ms * 2 ** (len(tries) - 1), failure.retry_after_ms or 0)
             await anyio.sleep(min(wait_ms, _LONGEST_WAIT_MS) / 1000)
 
-    def _not_on_tape(self, slot: Slot, call: Call | None, hashes: dict[str, str]) -> ConfigError:
-        assert self._tape
+    def _not_in_log(self, slot: Slot, call: Call | None, hashes: dict[str, str]) -> ConfigError:
+        assert self._call_log
         what = f"case {slot.case} for {slot.variant}"
         what += f" (trial {slot.trial})" if slot.trial > 1 else ""
         what += f", the call of {slot.speaker}" if slot.speaker else ""
-        if self._tape.header.format == RECORDING:
+        if self._call_log.header.format == RECORDING:
             fix = "Record it again with --record and --max-cost."
         elif slot.speaker:
             fix = "Add --max-cost to make that call now."
         else:
             fix = "Use --resume with --max-cost to make the calls that it lacks."
         if call is None:
-            return ConfigError(f"{self._tape.path}: has no reply to {what}. {fix}")
+            return ConfigError(f"{self._call_log.path}: has no reply to {what}. {fix}")
         changed = sorted({key for key, _ in call.request.items() ^ hashes.items()})
         return ConfigError(
-            f"{self._tape.path}: holds the reply to a different request. In {what}, "
+            f"{self._call_log.path}: holds the reply to a different request. In {what}, "
             f"{', '.join(changed)} changed. {fix}"
         )
 

@@ -15,11 +15,11 @@ from understudy.evaluation.suites.cases import (
     MAX_DEPTH,
     OWN_FIELDS,
     Case,
-    Record,
+    Row,
     as_case,
     plain_name,
 )
-from understudy.evaluation.suites.spreadsheets import read_rows
+from understudy.evaluation.suites.spreadsheets import _csv_rows
 from understudy.policies import jsonio
 from understudy.policies.config.documents import parse_yaml, read_text
 from understudy.policies.errors import ConfigError
@@ -35,7 +35,7 @@ def load_cases(paths: Sequence[Path], known_fields: Collection[str] = ()) -> lis
     cases: dict[str, Case] = {}
     for path in paths:
         prefix = f"{path.stem}-" if len(paths) > 1 else ""
-        records = read_records(path, [*OWN_FIELDS, *known_fields])
+        records = load_rows(path, [*OWN_FIELDS, *known_fields])
         for number, record in enumerate(records, 1):
             case = as_case(record, f"{prefix}{number}")
             if case.id in cases:
@@ -47,15 +47,15 @@ def load_cases(paths: Sequence[Path], known_fields: Collection[str] = ()) -> lis
     return list(cases.values())
 
 
-def read_records(path: Path, known_fields: Collection[str]) -> list[Record]:
+def load_rows(path: Path, known_fields: Collection[str]) -> list[Row]:
     """`known_fields` tell a spreadsheet's header from the title above it."""
     suffix = path.suffix.lower()
     if suffix in (".csv", ".tsv"):
-        read = partial(read_rows, known_fields=known_fields)
+        read = partial(_csv_rows, known_fields=known_fields)
     elif suffix in (".jsonl", ".ndjson", ".json"):
-        read = partial(_json_records)
+        read = partial(_json_rows)
     elif suffix in (".yaml", ".yml"):
-        read = partial(_yaml_records)
+        read = partial(_yaml_rows)
     else:
         raise ConfigError(f"{path}: cannot be read. Save it as .jsonl, .json, .yaml or .csv.")
     if path.is_file() and path.stat().st_size > MAX_FILE_BYTES:
@@ -68,7 +68,7 @@ def read_records(path: Path, known_fields: Collection[str]) -> list[Record]:
     return records
 
 
-def _check_shape(record: Record) -> None:
+def _check_shape(record: Row) -> None:
     if not isinstance(record.fields, dict):
         raise ConfigError(
             f"{record.place()}: is {record.fields!r:.60}. It should have named fields, such as "
@@ -82,7 +82,7 @@ def _check_shape(record: Record) -> None:
         raise ConfigError(f"{record.place()}: {twins} name one field. Remove or rename one.")
 
 
-def _json_records(path: Path, text: str) -> Iterator[Record]:
+def _json_rows(path: Path, text: str) -> Iterator[Row]:
     """Values one after another, or in a list, or in a list under `cases`."""
     at = _next_value(text, 0)
     closers = ""
@@ -106,7 +106,7 @@ def _json_records(path: Path, text: str) -> Iterator[Record]:
             ) from None
         except (ValueError, RecursionError) as error:
             raise ConfigError(f"{path}:{line}: is not valid JSON: {error}.") from None
-        yield Record(fields, partial("{}:{}".format, path, line), is_untyped=False)
+        yield Row(fields, partial("{}:{}".format, path, line), is_untyped=False)
         at = end
     if _BETWEEN_VALUES.sub("", text[at:]) != closers:
         line += text.count("\n", counted_to, at)
@@ -126,7 +126,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> JsonObject:
     return fields
 
 
-def _yaml_records(path: Path, text: str) -> Iterator[Record]:
+def _yaml_rows(path: Path, text: str) -> Iterator[Row]:
     document = parse_yaml(path, text) or []
     if isinstance(document, dict) and [plain_name(str(key)) for key in document] == ["cases"]:
         [document] = document.values()
@@ -146,4 +146,4 @@ def _yaml_records(path: Path, text: str) -> Iterator[Record]:
             raise ConfigError(
                 f"{place(index)}: has a key or a value that JSON cannot hold. Put it in quotes."
             ) from None
-        yield Record(plain, partial(place, index), is_untyped=False)
+        yield Row(plain, partial(place, index), is_untyped=False)

@@ -33,7 +33,7 @@ _YES_OR_NO = {
 
 
 @dataclass(slots=True)
-class Record:
+class Row:
     """A row of a user's file."""
 
     fields: JsonObject
@@ -86,14 +86,14 @@ class Record:
 
 
 @dataclass(slots=True)
-class Case(Record):
+class Case(Row):
     id: str
     tags: tuple[str, ...]
     answerable: bool
     critical: bool
 
 
-def as_case(record: Record, default_id: str) -> Case:
+def as_case(record: Row, default_id: str) -> Case:
     given_id = record.get("id")
     if isinstance(given_id, dict | list):
         raise record.mistake("id", "Give a short name or a number")

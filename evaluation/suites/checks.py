@@ -15,18 +15,20 @@ _P95_SLACK_MS = 250
 _EPSILON = 1e-9
 
 
-class Check(Struct, frozen=True):
+class ThresholdCheck(Struct, frozen=True):
     name: str
     verdict: Verdict
     detail: str
 
 
-def run_checks(card: Scorecard, settings: SuiteSettings, baseline: Baseline | None) -> list[Check]:
+def run_checks(
+    card: Scorecard, settings: SuiteSettings, baseline: Baseline | None
+) -> list[ThresholdCheck]:
     limits = settings.thresholds
     checks = list(_score_checks(card, settings, baseline))
     if not checks:
         detail = "nothing to hold them to. Use --save-baseline, or set thresholds.min_pass_percent"
-        checks.append(Check("scores", Verdict.INCONCLUSIVE, detail))
+        checks.append(ThresholdCheck("scores", Verdict.INCONCLUSIVE, detail))
     if card.empty.of:
         checks.append(_at_most("empty", card.empty, limits.max_empty_percent, Verdict.FAIL))
     checks += _completeness_checks(card, limits)
@@ -46,7 +48,9 @@ def counted(rate: Rate) -> str:
     return f"{round(rate.count, 1):.10g}/{rate.of} ({_percent(rate.percent)})"
 
 
-def _without_untrusted(checks: list[Check], settings: SuiteSettings) -> list[Check]:
+def _without_untrusted(
+    checks: list[ThresholdCheck], settings: SuiteSettings
+) -> list[ThresholdCheck]:
     """A judge that is not calibrated can neither pass a model nor fail one."""
     doubts = {name: why for name, scorer in settings.scorers.items() if (why := scorer.distrust())}
     if not doubts:
@@ -54,11 +58,14 @@ def _without_untrusted(checks: list[Check], settings: SuiteSettings) -> list[Che
     swayed = {"passed", "critical", *(f"score:{name}" for name in doubts)}
     return [
         *(check for check in checks if check.name not in swayed),
-        *(Check(f"judge:{name}", Verdict.INCONCLUSIVE, why) for name, why in doubts.items()),
+        *(
+            ThresholdCheck(f"judge:{name}", Verdict.INCONCLUSIVE, why)
+            for name, why in doubts.items()
+        ),
     ]
 
 
-def _completeness_checks(card: Scorecard, limits: Thresholds) -> Iterator[Check]:
+def _completeness_checks(card: Scorecard, limits: Thresholds) -> Iterator[ThresholdCheck]:
     yield _at_most("failed_calls", card.failed_calls, limits.max_failed_percent, Verdict.FAIL)
     if card.unscored.count:
         yield _at_most("unscored", card.unscored, limits.max_unscored_percent, Verdict.INCONCLUSIVE)
@@ -66,7 +73,7 @@ def _completeness_checks(card: Scorecard, limits: Thresholds) -> Iterator[Check]
 
 def _score_checks(
     card: Scorecard, settings: SuiteSettings, baseline: Baseline | None
-) -> Iterator[Check]:
+) -> Iterator[ThresholdCheck]:
     limits = settings.thresholds
     before = baseline.pass_percent if baseline else None
     yield from _at_least(
@@ -82,7 +89,7 @@ def _score_checks(
 
 def _at_least(
     name: str, rate: Rate, minimum: float | None, before: float | None, tolerance: float
-) -> Iterator[Check]:
+) -> Iterator[ThresholdCheck]:
     floors = [] if minimum is None else [(minimum, "the minimum")]
     if before is not None:
         floors.append((before - tolerance, f"the baseline's {_percent(before)} less {tolerance:g}"))
@@ -97,32 +104,32 @@ def _at_least(
         verdict = Verdict.FAIL
     unscored = f" with {rate.errors} unscored" if rate.errors else ""
     detail = f"{counted(rate)}{unscored}, floor {_percent(max(floor, 0))} ({source})"
-    yield Check(name, verdict, detail)
+    yield ThresholdCheck(name, verdict, detail)
 
 
-def _at_most(name: str, rate: Rate, limit: float, otherwise: Verdict) -> Check:
+def _at_most(name: str, rate: Rate, limit: float, otherwise: Verdict) -> ThresholdCheck:
     verdict = Verdict.PASS if (rate.percent or 0) <= limit + _EPSILON else otherwise
-    return Check(name, verdict, f"{counted(rate)}, limit {_percent(limit)}")
+    return ThresholdCheck(name, verdict, f"{counted(rate)}, limit {_percent(limit)}")
 
 
 def _latency_check(
     card: Scorecard, limits: Thresholds, baseline: Baseline | None
-) -> Iterator[Check]:
+) -> Iterator[ThresholdCheck]:
     limit_ms: float | None = limits.max_p95_ms
     if limit_ms is None and baseline and baseline.p95_ms is not None:
         limit_ms = baseline.p95_ms * limits.max_p95_ratio + _P95_SLACK_MS
     if limit_ms is not None and card.p95_ms is not None:
         verdict = Verdict.PASS if card.p95_ms <= limit_ms else Verdict.FAIL
-        yield Check("p95", verdict, f"{card.p95_ms:,.0f} ms, limit {limit_ms:,.0f} ms")
+        yield ThresholdCheck("p95", verdict, f"{card.p95_ms:,.0f} ms, limit {limit_ms:,.0f} ms")
 
 
-def _critical_check(card: Scorecard) -> Check:
+def _critical_check(card: Scorecard) -> ThresholdCheck:
     if card.critical_misses:
-        return Check("critical", Verdict.FAIL, f"missed {some_of(card.critical_misses)}")
+        return ThresholdCheck("critical", Verdict.FAIL, f"missed {some_of(card.critical_misses)}")
     if card.critical_unscored:
         detail = f"could not score {some_of(card.critical_unscored)}"
-        return Check("critical", Verdict.INCONCLUSIVE, detail)
-    return Check("critical", Verdict.PASS, "no critical miss")
+        return ThresholdCheck("critical", Verdict.INCONCLUSIVE, detail)
+    return ThresholdCheck("critical", Verdict.PASS, "no critical miss")
 
 
 def _percent(value: float) -> str:

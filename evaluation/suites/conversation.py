@@ -7,10 +7,10 @@ from msgspec.structs import replace
 from pydantic import Field, model_validator
 
 from understudy.evaluation.suites.calls import rendered
+from understudy.evaluation.suites.case_run import UNDER_TEST, CaseRun, CaseServices
 from understudy.evaluation.suites.cases import MISSING, Case, as_text
 from understudy.evaluation.suites.hooks import Hook
 from understudy.evaluation.suites.requests import user_turn
-from understudy.evaluation.suites.session import UNDER_TEST, Helper, Session
 from understudy.evaluation.suites.templates import fill
 from understudy.evaluation.suites.tool_results import Script, ScriptedTools
 from understudy.evaluation.suites.transcript import Transcript, Turn, arguments_of
@@ -72,18 +72,18 @@ class Played(Struct, frozen=True):
 
 
 async def play(
-    session: Session, settings: ConversationSettings | None, requires: Requirement | None
+    case_run: CaseRun, settings: ConversationSettings | None, requires: Requirement | None
 ) -> Played:
-    request, variant, wire = session.request, session.variant, session.request.wire
-    opening = body = rendered(request, variant, session.equipment.upstreams)
-    others = _Others(session, settings) if settings else None
+    request, variant, wire = case_run.request, case_run.variant, case_run.request.wire
+    opening = body = rendered(request, variant, case_run.resources.upstreams)
+    others = _Others(case_run, settings) if settings else None
     turns: list[Turn] = []
     while True:
-        call = await session.call(UNDER_TEST, variant.upstream, wire, body, goes_on=bool(others))
+        call = await case_run.call(UNDER_TEST, variant.upstream, wire, body, goes_on=bool(others))
         answer = call.answer
         outcome = classify(answer, wants_json=wire.wants_json(body), requires=requires)
         turns.append(Turn("assistant", answer.text or answer.refusal, answer.tool_calls))
-        played = Played(Transcript(session.case, wire, opening, turns, answer, outcome))
+        played = Played(Transcript(case_run.case, wire, opening, turns, answer, outcome))
         if others is None or outcome is not Outcome.OK:
             return played
         if answer.tool_calls:
@@ -104,11 +104,11 @@ async def play(
 class _Others:
     """The user and the tools of one conversation."""
 
-    def __init__(self, session: Session, settings: ConversationSettings) -> None:
-        self._session = session
+    def __init__(self, case_run: CaseRun, settings: ConversationSettings) -> None:
+        self._case_run = case_run
         self._settings = settings
-        self._helper = Helper(session, "the simulated user")
-        self._tools = ScriptedTools(session.case, settings.tool_results)
+        self._services = CaseServices(case_run, "the simulated user")
+        self._tools = ScriptedTools(case_run.case, settings.tool_results)
         self.rounds_left = settings.max_tool_rounds
         self.user_error = ""
 
@@ -118,7 +118,7 @@ class _Others:
 
     async def next_message(self, turns: list[Turn]) -> str | None:
         self.rounds_left = self._settings.max_tool_rounds
-        case, sent = self._session.case, sum(turn.role == "user" for turn in turns)
+        case, sent = self._case_run.case, sum(turn.role == "user" for turn in turns)
         if sent + 1 >= self._settings.max_turns:
             return None
         if self._settings.user and case.get("user_turns") is MISSING:
@@ -127,7 +127,7 @@ class _Others:
         return as_text(script[sent]) if sent < len(script) else None
 
     async def _result(self, call: ToolCall) -> object:
-        request, arguments = self._session.request, arguments_of(call)
+        request, arguments = self._case_run.request, arguments_of(call)
         # A model's own mistakes go back to it, as they would in the application.
         if call.name not in request.wire.tool_schemas(request.body):
             return {"error": f"There is no tool named {call.name}."}
@@ -137,14 +137,14 @@ class _Others:
             return {"error": "Nothing matches these arguments."}
         if not isinstance(arguments, dict):
             return {"error": "The arguments are not a JSON object."}
-        question = {"name": call.name, "arguments": arguments, "case": self._session.case.fields}
-        return await self._helper.ask(self._settings.tool_hook, question)
+        question = {"name": call.name, "arguments": arguments, "case": self._case_run.case.fields}
+        return await self._services.ask(self._settings.tool_hook, question)
 
     async def _simulated_message(self, user: VariantSettings, turns: list[Turn]) -> str | None:
         """It sees what a person would, and no tool call. Its own words are the `assistant` role."""
-        request = self._session.request
+        request = self._case_run.request
         opening = list(request.wire.user_messages(request.body))
-        persona = fill(self._settings.persona, self._session.case)
+        persona = fill(self._settings.persona, self._case_run.case)
         messages = [
             {"role": "system", "content": _USER_PROMPT + persona},
             user_turn("How can I help?"),
@@ -155,7 +155,7 @@ class _Others:
                 if turn.role != "tool" and turn.text.strip()
             ),
         ]
-        answer = await self._helper.call(user.named(user.model), {"messages": messages})
+        answer = await self._services.call(user.named(user.model), {"messages": messages})
         outcome = classify(answer, wants_json=False, requires=None)
         if outcome is not Outcome.OK or answer.hit_output_limit or not answer.text.strip():
             cause = answer.failure.message if answer.failure else "no whole message"

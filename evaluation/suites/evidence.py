@@ -14,13 +14,13 @@ from understudy.evaluation.store.database import Store, upsert
 from understudy.evaluation.suites.baseline import load_baseline
 from understudy.evaluation.suites.checks import run_checks
 from understudy.evaluation.suites.files import read_versioned
-from understudy.evaluation.suites.report import Report, Source
+from understudy.evaluation.suites.report import RunReport, Source
 from understudy.evaluation.suites.scorecard import Scorecard
 from understudy.evaluation.suites.suite import load_suite
 from understudy.evaluation.suites.tables import suite_evidence
 from understudy.policies import jsonio
 
-_FORMAT, _VERSION = "understudy scorecard", 1
+_SCORES_FORMAT, _SCORES_VERSION = "understudy scorecard", 1
 
 
 class LatestRun(Struct, frozen=True):
@@ -32,8 +32,8 @@ class LatestRun(Struct, frozen=True):
 
 class _Scores(Struct, frozen=True):
     scorecard: Scorecard
-    format: str = _FORMAT
-    version: int = _VERSION
+    format: str = _SCORES_FORMAT
+    version: int = _SCORES_VERSION
 
 
 def find_evidence(
@@ -50,7 +50,9 @@ def find_evidence(
     if row is None:
         detail = "no complete live run on the suite's present cases, prompt and scoring"
         return LatestRun(Verdict.INCONCLUSIVE, detail)
-    card = read_versioned(f"Run {row.run_id}", row.scores, _Scores, _FORMAT, _VERSION).scorecard
+    card = read_versioned(
+        f"Run {row.run_id}", row.scores, _Scores, _SCORES_FORMAT, _SCORES_VERSION
+    ).scorecard
     checks = run_checks(card, suite.settings, baseline)
     verdict = combine(check.verdict for check in checks)
     deciding = [f"{check.name}: {check.detail}" for check in checks if check.verdict is verdict]
@@ -58,7 +60,7 @@ def find_evidence(
     return LatestRun(verdict, detail, row.started_at)
 
 
-def record_evidence(db: sa.Connection, report: Report, suite_digest: str) -> None:
+def record_evidence(db: sa.Connection, report: RunReport, suite_digest: str) -> None:
     if report.source is not Source.LIVE or report.is_partial or report.verdict is None:
         return
     for model in report.models:

@@ -7,11 +7,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from understudy.evaluation.suites.call_log import (
+    RECORDING,
+    SAVED_RUN,
+    CallLog,
+    Header,
+    read_call_log,
+)
 from understudy.evaluation.suites.cases import Case, plain_tag
 from understudy.evaluation.suites.report import Source
-from understudy.evaluation.suites.runner import Plan
+from understudy.evaluation.suites.runner import RunPlan
 from understudy.evaluation.suites.suite import Suite, load_suite
-from understudy.evaluation.suites.tape import RECORDING, SAVED_RUN, Header, Tape, read_tape
 from understudy.policies.config.documents import suggestion
 from understudy.policies.config.policy import Policy
 from understudy.policies.config.route import Route
@@ -36,11 +42,11 @@ class Choices:
     rescore: Path | None = None
 
 
-def plan_run(suite_path: Path, policy: Policy, choices: Choices, now: float) -> Plan:
-    """A tape supplies the route, models, trials and cases that the user does not name."""
+def plan_run(suite_path: Path, policy: Policy, choices: Choices, now: float) -> RunPlan:
+    """A call log supplies the route, models, trials and cases that the user does not name."""
     _check(choices)
-    tape = _tape(choices)
-    earlier = tape.header if tape else None
+    call_log = _call_log(choices)
+    earlier = call_log.header if call_log else None
     route_name = choices.route or (earlier.route if earlier else None)
     route = _route(policy, route_name) if route_name else None
     suite = load_suite(suite_path, route.answer.requires if route else None)
@@ -63,14 +69,14 @@ def plan_run(suite_path: Path, policy: Policy, choices: Choices, now: float) -> 
     )
     new_file = None if choices.replay else suite.work_folder / "runs" / f"{new_id}.jsonl"
     source = Source.REPLAY if choices.replay else Source.RESCORE if choices.rescore else Source.LIVE
-    return Plan(
+    return RunPlan(
         suite=suite,
         cases=cases,
         variants=variants,
         upstreams=policy.upstreams,
         header=header,
         source=source,
-        tape=tape,
+        call_log=call_log,
         run_file=choices.resume or choices.rescore or new_file,
         max_cost_usd=None if choices.replay else choices.max_cost_usd,
         concurrency=choices.concurrency,
@@ -90,11 +96,11 @@ def _check(choices: Choices) -> None:
             raise ConfigError(f"{flag} is {value}. Give a number from 1 to {most}.")
 
 
-def _tape(choices: Choices) -> Tape | None:
+def _call_log(choices: Choices) -> CallLog | None:
     if choices.replay:
-        return read_tape(choices.replay, RECORDING)
+        return read_call_log(choices.replay, RECORDING)
     saved_run = choices.resume or choices.rescore
-    return read_tape(saved_run, SAVED_RUN) if saved_run else None
+    return read_call_log(saved_run, SAVED_RUN) if saved_run else None
 
 
 def _route(policy: Policy, name: str) -> Route:

@@ -6,11 +6,11 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from understudy.evaluation.scorers.base import Status
+from understudy.evaluation.scorers.base import ScoreStatus
 from understudy.evaluation.statistics.verdict import Verdict, combine
 from understudy.evaluation.suites.baseline import Baseline
-from understudy.evaluation.suites.checks import Check, run_checks
-from understudy.evaluation.suites.results import Result
+from understudy.evaluation.suites.checks import ThresholdCheck, run_checks
+from understudy.evaluation.suites.results import CaseResult
 from understudy.evaluation.suites.scorecard import CALL_FAILED, Scorecard, scorecard
 from understudy.evaluation.suites.suite import Suite
 from understudy.policies.routing import Variant
@@ -31,7 +31,7 @@ class ModelReport(Struct, frozen=True, kw_only=True):
     fingerprint: str
     # None with --report-only.
     verdict: Verdict | None
-    checks: list[Check]
+    checks: list[ThresholdCheck]
     scorecard: Scorecard
     by_tag: dict[str, Scorecard]
     # Cases that the baseline passed and it does not, and the reverse.
@@ -39,10 +39,10 @@ class ModelReport(Struct, frozen=True, kw_only=True):
     newly_passed: list[str]
     # Cases on which its trials disagree: suspect the prompt.
     unstable: list[str]
-    results: list[Result]
+    results: list[CaseResult]
 
 
-class Stop(Struct, frozen=True):
+class CapStop(Struct, frozen=True):
     """The spend cap ended the run."""
 
     skipped_cases: int
@@ -51,7 +51,7 @@ class Stop(Struct, frozen=True):
     needed_usd: float
 
 
-class Report(Struct, frozen=True, kw_only=True):
+class RunReport(Struct, frozen=True, kw_only=True):
     format: str = FORMAT
     version: int = VERSION
     run_id: str
@@ -60,7 +60,7 @@ class Report(Struct, frozen=True, kw_only=True):
     source: Source
     # None with --report-only, or when it was stopped.
     verdict: Verdict | None = None
-    stopped: Stop | None = None
+    stopped: CapStop | None = None
     cases: int
     # Only some of the suite's cases were chosen.
     is_partial: bool
@@ -82,7 +82,7 @@ class Report(Struct, frozen=True, kw_only=True):
 def model_report(
     suite: Suite,
     variant: Variant,
-    results: list[Result],
+    results: list[CaseResult],
     baseline: Baseline | None,
     *,
     with_verdict: bool,
@@ -91,7 +91,7 @@ def model_report(
     card = scorecard(results, scorers)
     checks = run_checks(card, suite.settings, baseline) if with_verdict else []
     by_case = _by_case(results)
-    by_tag: dict[str, list[Result]] = defaultdict(list)
+    by_tag: dict[str, list[CaseResult]] = defaultdict(list)
     for case in suite.cases:
         for tag in case.tags if case.id in by_case else ():
             by_tag[tag] += by_case[case.id]
@@ -106,9 +106,11 @@ def model_report(
         checks=checks,
         scorecard=card,
         by_tag={tag: scorecard(each, scorers) for tag, each in sorted(by_tag.items())},
-        newly_missed=[k for k, passed in before.items() if passed and Status.MISSED in statuses[k]],
+        newly_missed=[
+            k for k, passed in before.items() if passed and ScoreStatus.MISSED in statuses[k]
+        ],
         newly_passed=[
-            k for k, passed in before.items() if not passed and statuses[k] == {Status.PASSED}
+            k for k, passed in before.items() if not passed and statuses[k] == {ScoreStatus.PASSED}
         ],
         unstable=[id_ for id_, trials in by_case.items() if _disagree(trials)],
         results=results,
@@ -134,7 +136,9 @@ def missed_by_all(models: Sequence[ModelReport]) -> list[str]:
     suspects = []
     for id_ in dict.fromkeys(result.case for result in models[0].results):
         answers = [each[id_] for each in answered if id_ in each]
-        if len(answers) > 1 and all(r.status is Status.MISSED for each in answers for r in each):
+        if len(answers) > 1 and all(
+            r.status is ScoreStatus.MISSED for each in answers for r in each
+        ):
             suspects.append(id_)
     return suspects
 
@@ -145,13 +149,15 @@ def _rank(model: ModelReport) -> tuple[float, ...]:
     return -mean, -passed, card.empty.count, card.cost_usd, card.p95_ms or 0
 
 
-def _by_case(results: Sequence[Result]) -> dict[str, list[Result]]:
+def _by_case(results: Sequence[CaseResult]) -> dict[str, list[CaseResult]]:
     grouped = defaultdict(list)
     for result in results:
         grouped[result.case].append(result)
     return dict(grouped)
 
 
-def _disagree(trials: list[Result]) -> bool:
-    decided = [t for t in trials if t.outcome not in CALL_FAILED and t.status is not Status.ERROR]
+def _disagree(trials: list[CaseResult]) -> bool:
+    decided = [
+        t for t in trials if t.outcome not in CALL_FAILED and t.status is not ScoreStatus.ERROR
+    ]
     return len({(t.status, *(score.status for score in t.scores.values())) for t in decided}) > 1

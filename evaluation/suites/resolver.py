@@ -10,8 +10,8 @@ import msgspec
 from pydantic import Field, model_validator
 
 from understudy.evaluation.scorers.comparing import normalized
-from understudy.evaluation.suites.case_files import read_records
-from understudy.evaluation.suites.cases import MISSING, Record, as_text
+from understudy.evaluation.suites.case_files import load_rows
+from understudy.evaluation.suites.cases import MISSING, Row, as_text
 from understudy.evaluation.suites.digests import settings_digest
 from understudy.evaluation.suites.files import write_whole
 from understudy.evaluation.suites.hooks import Hook, Hooks, wrong_answer
@@ -39,8 +39,8 @@ class ResolverSettings(Section):
     @cached_property
     def known(self) -> dict[_Name, str]:
         """The snapshot's ids. Several rows may give one id its several names."""
-        rows: dict[_Name, Record] = {}
-        for row in read_records(self.snapshot, ["id", *self.match]) if self.snapshot else ():
+        rows: dict[_Name, Row] = {}
+        for row in load_rows(self.snapshot, ["id", *self.match]) if self.snapshot else ():
             for field in ("id", self.match[0]):
                 if row.get(field) in (MISSING, None):
                     raise row.mistake(field, "Fill it in")
@@ -59,7 +59,7 @@ class ResolverSettings(Section):
         """Only the `match` fields. The rest, such as a model's reasons, would defeat the cache."""
         if not (self.match and isinstance(item, dict)):
             return item
-        values = map(Record(item, str, is_untyped=False).get, self.match)
+        values = map(Row(item, str, is_untyped=False).get, self.match)
         return {k: None if v is MISSING else v for k, v in zip(self.match, values, strict=True)}
 
     def name_of(self, item: Any) -> _Name:

@@ -8,26 +8,26 @@ from understudy.evaluation.scorers.base import (
     NOT_APPLICABLE,
     Score,
     Scorer,
-    Status,
+    ScoreStatus,
     could_not_score,
     missed,
 )
+from understudy.evaluation.suites.case_run import UNDER_TEST, CaseRun, CaseServices
 from understudy.evaluation.suites.conversation import Played
-from understudy.evaluation.suites.session import UNDER_TEST, Helper, Session
 from understudy.evaluation.suites.transcript import Transcript
 from understudy.policies.answers import FAILED, UNANSWERED, Outcome
 
 EXCERPT_CHARACTERS = 2000
 
 
-class Result(Struct, frozen=True, kw_only=True):
+class CaseResult(Struct, frozen=True, kw_only=True):
     case: str
     trial: int
     outcome: Outcome
     # It passes when every scorer that applies does.
-    status: Status
+    status: ScoreStatus
     # The same, over the scorers and the cases that are critical.
-    critical: Status
+    critical: ScoreStatus
     # What kept it from being scored at all.
     problem: str
     scores: dict[str, Score]
@@ -44,25 +44,25 @@ class Result(Struct, frozen=True, kw_only=True):
     cut_by_our_limit: bool
 
 
-async def score_case(session: Session, played: Played, scorers: dict[str, Scorer]) -> Result:
-    case, transcript = session.case, played.transcript
+async def score_case(case_run: CaseRun, played: Played, scorers: dict[str, Scorer]) -> CaseResult:
+    case, transcript = case_run.case, played.transcript
     for_all = _unscorable(played)
     scores = {}
     for name, scorer in scorers.items():
         if not scorer.applies(case) or (for_all and scorer.is_measurement):
             scores[name] = NOT_APPLICABLE
         else:
-            scores[name] = for_all or await scorer.score(transcript, Helper(session, name))
+            scores[name] = for_all or await scorer.score(transcript, CaseServices(case_run, name))
     status = for_all.status if for_all else _worst(scores.values())
     critical = _worst(score for name, score in scores.items() if scorers[name].is_critical(case))
     if case.critical:
         # One that nothing checked, as when its label is blank, has not been shown to pass.
-        critical = Status.ERROR if status is Status.NOT_APPLICABLE else status
-    own = [call for call in session.calls if call.slot.speaker == UNDER_TEST]
-    is_shown = status in (Status.MISSED, Status.ERROR)
-    return Result(
+        critical = ScoreStatus.ERROR if status is ScoreStatus.NOT_APPLICABLE else status
+    own = [call for call in case_run.calls if call.slot.speaker == UNDER_TEST]
+    is_shown = status in (ScoreStatus.MISSED, ScoreStatus.ERROR)
+    return CaseResult(
         case=case.id,
-        trial=session.trial,
+        trial=case_run.trial,
         outcome=transcript.outcome,
         status=status,
         critical=critical,
@@ -78,9 +78,9 @@ async def score_case(session: Session, played: Played, scorers: dict[str, Scorer
             if not call.answer.failure or transcript.outcome is Outcome.TIMEOUT
         ],
         cost_usd=sum(call.cost_usd for call in own),
-        scoring_cost_usd=sum(c.cost_usd for c in session.calls if c.slot.speaker != UNDER_TEST),
-        cost_is_partial=any(call.cost_is_partial for call in session.calls),
-        cut_by_our_limit=any(call.cut_by_our_limit for call in session.calls),
+        scoring_cost_usd=sum(c.cost_usd for c in case_run.calls if c.slot.speaker != UNDER_TEST),
+        cost_is_partial=any(call.cost_is_partial for call in case_run.calls),
+        cut_by_our_limit=any(call.cut_by_our_limit for call in case_run.calls),
     )
 
 
@@ -98,10 +98,10 @@ def _unscorable(played: Played) -> Score | None:
     return could_not_score(played.user_error) if played.user_error else None
 
 
-def _worst(scores: Iterable[Score]) -> Status:
+def _worst(scores: Iterable[Score]) -> ScoreStatus:
     statuses = {score.status for score in scores}
-    order = (Status.MISSED, Status.ERROR, Status.PASSED)
-    return next((status for status in order if status in statuses), Status.NOT_APPLICABLE)
+    order = (ScoreStatus.MISSED, ScoreStatus.ERROR, ScoreStatus.PASSED)
+    return next((status for status in order if status in statuses), ScoreStatus.NOT_APPLICABLE)
 
 
 def _last_question(transcript: Transcript) -> str:

@@ -14,25 +14,25 @@ from understudy.evaluation.spend.budget import CapReached, MemoryBudget
 from understudy.evaluation.spend.meter import Meter
 from understudy.evaluation.statistics.verdict import combine
 from understudy.evaluation.suites.baseline import Baseline
+from understudy.evaluation.suites.call_log import Call, CallLog, Header, add_to_run
 from understudy.evaluation.suites.calls import Calls
+from understudy.evaluation.suites.case_run import CaseRun, RunResources
 from understudy.evaluation.suites.cases import Case
 from understudy.evaluation.suites.conversation import play
 from understudy.evaluation.suites.files import write_whole
 from understudy.evaluation.suites.hooks import open_hooks
 from understudy.evaluation.suites.preflight import checked_requests
 from understudy.evaluation.suites.report import (
-    Report,
+    CapStop,
+    RunReport,
     Source,
-    Stop,
     best_two,
     missed_by_all,
     model_report,
 )
 from understudy.evaluation.suites.resolver import Resolver
-from understudy.evaluation.suites.results import Result, score_case
-from understudy.evaluation.suites.session import Equipment, Session
+from understudy.evaluation.suites.results import CaseResult, score_case
 from understudy.evaluation.suites.suite import Suite, applies_to_no_case
-from understudy.evaluation.suites.tape import Call, Header, Tape, add_to_run
 from understudy.policies.answers import Requirement
 from understudy.policies.config.services import Upstream
 from understudy.policies.errors import ConfigError
@@ -46,14 +46,14 @@ _Key = tuple[str, str, int]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class RunPlan:
     suite: Suite
     cases: list[Case]
     variants: list[Variant]
     upstreams: Mapping[str, Upstream]
     header: Header
     source: Source
-    tape: Tape | None
+    call_log: CallLog | None
     # Where live calls are saved.
     run_file: Path | None
     # None forbids live calls.
@@ -75,14 +75,14 @@ class Plan:
 
 class Run(Struct, frozen=True):
     # By variant name, in the order of the cases. Empty if it was stopped.
-    results: dict[str, list[Result]]
+    results: dict[str, list[CaseResult]]
     calls: list[Call]
-    stopped: Stop | None
+    stopped: CapStop | None
     spent_usd: float
     held_usd: float
 
 
-async def run(plan: Plan, models: Models | None, progress: Progress) -> Run:
+async def run(plan: RunPlan, models: Models | None, progress: Progress) -> Run:
     """`models` is needed only where the plan allows live calls. Raises ConfigError."""
     suite, settings = plan.suite, plan.suite.settings
     requests = await checked_requests(suite, plan.cases, plan.variants, plan.upstreams)
@@ -94,7 +94,7 @@ async def run(plan: Plan, models: Models | None, progress: Progress) -> Run:
             add_to_run(plan.run_file, plan.header, call)
 
     calls = Calls(
-        plan.tape,
+        plan.call_log,
         Meter(models, plan.upstreams, budget, max_output_tokens=limit) if models else None,
         timeout_ms=settings.timeout_ms,
         max_output_tokens=limit,
@@ -107,7 +107,7 @@ async def run(plan: Plan, models: Models | None, progress: Progress) -> Run:
         write_whole(suite.work_folder / ".gitignore", b"*\n")
     async with open_hooks() as hooks:
         resolver = Resolver(settings.resolver, hooks, suite.work_folder / "cache")
-        work = _Work(plan, requests, Equipment(calls, hooks, resolver, plan.upstreams))
+        work = _Work(plan, requests, RunResources(calls, hooks, resolver, plan.upstreams))
         async with anyio.create_task_group() as workers:
             for _ in range(plan.concurrency):
                 workers.start_soon(
@@ -121,8 +121,10 @@ async def run(plan: Plan, models: Models | None, progress: Progress) -> Run:
     return Run(results, calls.made, stop, budget.settled_usd, budget.reserved_usd)
 
 
-def report_on(plan: Plan, done: Run, baseline: Baseline | None, *, with_verdict: bool) -> Report:
-    report = Report(
+def report_on(
+    plan: RunPlan, done: Run, baseline: Baseline | None, *, with_verdict: bool
+) -> RunReport:
+    report = RunReport(
         run_id=plan.header.run_id,
         suite=plan.suite.name,
         started_at=plan.header.started_at,
@@ -162,36 +164,36 @@ def report_on(plan: Plan, done: Run, baseline: Baseline | None, *, with_verdict:
 class _Work:
     """After an error or at the cap no case starts, but open calls end: they are paid for."""
 
-    def __init__(self, plan: Plan, requests: list[Request], equipment: Equipment) -> None:
+    def __init__(self, plan: RunPlan, requests: list[Request], resources: RunResources) -> None:
         self._plan = plan
         self._trials = range(1, plan.header.trials + 1)
         self._requires = Requirement(plan.suite.requires) if plan.suite.requires else None
         # Models take turns, so that each meets the same minutes of the upstream's day.
-        self._sessions = (
-            Session(equipment, case, request, variant, trial)
+        self._case_runs = (
+            CaseRun(resources, case, request, variant, trial)
             for case, request in zip(plan.cases, requests, strict=True)
             for trial, variant in product(self._trials, plan.variants)
         )
-        self._results: dict[_Key, Result] = {}
+        self._results: dict[_Key, CaseResult] = {}
         self._cap: CapReached | None = None
         self.error: ConfigError | None = None
         self.size = len(plan.cases) * len(plan.variants) * plan.header.trials
 
     async def take_cases(self, on_done: Callable[[int], None]) -> None:
         settings = self._plan.suite.settings
-        while not (self.error or self._cap) and (session := next(self._sessions, None)):
+        while not (self.error or self._cap) and (case_run := next(self._case_runs, None)):
             try:
-                played = await play(session, settings.conversation, self._requires)
-                result = await score_case(session, played, settings.scorers)
+                played = await play(case_run, settings.conversation, self._requires)
+                result = await score_case(case_run, played, settings.scorers)
             except CapReached as reached:
                 self._cap = reached
             except ConfigError as error:
                 self.error = self.error or error
             else:
-                self._results[session.variant.name, result.case, result.trial] = result
+                self._results[case_run.variant.name, result.case, result.trial] = result
                 on_done(len(self._results))
 
-    def stop(self) -> Stop | None:
+    def stop(self) -> CapStop | None:
         if not self._cap:
             return None
         goes = list(product(self._plan.variants, self._trials))
@@ -199,9 +201,9 @@ class _Work:
             any((variant.name, case.id, trial) not in self._results for variant, trial in goes)
             for case in self._plan.cases
         )
-        return Stop(skipped, self._cap.cap_usd, self._cap.needed_usd)
+        return CapStop(skipped, self._cap.cap_usd, self._cap.needed_usd)
 
-    def results_by_variant(self) -> dict[str, list[Result]]:
+    def results_by_variant(self) -> dict[str, list[CaseResult]]:
         goes = list(product(self._plan.cases, self._trials))
         return {
             variant.name: [self._results[variant.name, case.id, trial] for case, trial in goes]

@@ -9,7 +9,7 @@ from understudy.evaluation.statistics.verdict import Verdict
 from understudy.evaluation.store.database import Store, upsert
 from understudy.evaluation.suites.evidence import record_evidence
 from understudy.evaluation.suites.files import read_versioned
-from understudy.evaluation.suites.report import FORMAT, VERSION, Report, Source
+from understudy.evaluation.suites.report import FORMAT, VERSION, RunReport, Source
 from understudy.evaluation.suites.scorecard import Rate
 from understudy.evaluation.suites.tables import suite_runs
 from understudy.policies import jsonio
@@ -38,7 +38,7 @@ class RunSummary(Struct, frozen=True, kw_only=True):
     models: list[ModelSummary]
 
 
-def save_run(store: Store, report: Report, suite_digest: str) -> None:
+def save_run(store: Store, report: RunReport, suite_digest: str) -> None:
     """A resumed run replaces its earlier self."""
     content = {
         "summary": jsonio.encode(_summary(report)),
@@ -70,16 +70,16 @@ def list_runs(store: Store, suite: str | None = None, limit: int = 100) -> list[
     return [read_versioned(f"Run {id_}", data, RunSummary, FORMAT, VERSION) for id_, data in rows]
 
 
-def load_report(store: Store, run_id: str) -> Report | None:
+def load_report(store: Store, run_id: str) -> RunReport | None:
     query = sa.select(suite_runs.c.report).where(suite_runs.c.id == run_id.replace("\0", ""))
     with store.read() as db:
         packed = db.scalar(query)
     if packed is None:
         return None
-    return read_versioned(f"Run {run_id}", zlib.decompress(packed), Report, FORMAT, VERSION)
+    return read_versioned(f"Run {run_id}", zlib.decompress(packed), RunReport, FORMAT, VERSION)
 
 
-def _summary(report: Report) -> RunSummary:
+def _summary(report: RunReport) -> RunSummary:
     return RunSummary(
         run_id=report.run_id,
         suite=report.suite,

@@ -6,9 +6,9 @@ from statistics import fmean
 
 from msgspec import Struct
 
-from understudy.evaluation.scorers.base import Scorer, Status
+from understudy.evaluation.scorers.base import Scorer, ScoreStatus
 from understudy.evaluation.statistics.summaries import geometric_mean, percentile, wilson_interval
-from understudy.evaluation.suites.results import Result
+from understudy.evaluation.suites.results import CaseResult
 from understudy.policies.answers import UNANSWERED, Outcome
 
 CALL_FAILED = (Outcome.ERROR, Outcome.TIMEOUT)
@@ -46,7 +46,7 @@ class Scorecard(Struct, frozen=True, kw_only=True):
     cost_is_partial: bool
 
 
-def scorecard(results: Sequence[Result], scorers: dict[str, Scorer]) -> Scorecard:
+def scorecard(results: Sequence[CaseResult], scorers: dict[str, Scorer]) -> Scorecard:
     scores = {
         name: _rate([(r.case, r.scores[name].status, r.scores[name].value) for r in results])
         for name, scorer in scorers.items()
@@ -55,7 +55,7 @@ def scorecard(results: Sequence[Result], scorers: dict[str, Scorer]) -> Scorecar
     latencies_ms = [each for result in results for each in result.latencies_ms]
     answerable = [result for result in results if result.answerable]
     return Scorecard(
-        passed=_rate([(r.case, r.status, r.status is Status.PASSED) for r in results]),
+        passed=_rate([(r.case, r.status, r.status is ScoreStatus.PASSED) for r in results]),
         scores=scores,
         measurements={name: _mean(results, name) for name in scorers if name not in scores},
         geometric_mean=geometric_mean(
@@ -64,9 +64,9 @@ def scorecard(results: Sequence[Result], scorers: dict[str, Scorer]) -> Scorecar
         empty=_share(answerable, UNANSWERED),
         invalid=_share(results, [Outcome.INVALID]),
         failed_calls=_share(results, CALL_FAILED),
-        unscored=_rate([(r.case, Status.MEASURED, _is_unscored(r)) for r in results]),
-        critical_misses=_critical(results, Status.MISSED),
-        critical_unscored=_critical(results, Status.ERROR),
+        unscored=_rate([(r.case, ScoreStatus.MEASURED, _is_unscored(r)) for r in results]),
+        critical_misses=_critical(results, ScoreStatus.MISSED),
+        critical_unscored=_critical(results, ScoreStatus.ERROR),
         p50_ms=percentile(latencies_ms, 50),
         p95_ms=percentile(latencies_ms, 95),
         cost_usd=round(math.fsum(result.cost_usd for result in results), 9),
@@ -75,8 +75,8 @@ def scorecard(results: Sequence[Result], scorers: dict[str, Scorer]) -> Scorecar
     )
 
 
-def _rate(rows: list[tuple[str, Status, float]]) -> Rate:
-    counted = [row for row in rows if row[1] is not Status.NOT_APPLICABLE]
+def _rate(rows: list[tuple[str, ScoreStatus, float]]) -> Rate:
+    counted = [row for row in rows if row[1] is not ScoreStatus.NOT_APPLICABLE]
     count, of = math.fsum(value for _, _, value in counted), len(counted)
     cases = len({case for case, _, _ in counted})
     low, high = wilson_interval(min(count / of * cases, cases) if of else 0, cases)
@@ -85,23 +85,25 @@ def _rate(rows: list[tuple[str, Status, float]]) -> Rate:
         of,
         100 * count / of if of else None,
         (round(100 * low, 2), round(100 * high, 2)),
-        errors=sum(status is Status.ERROR for _, status, _ in counted),
+        errors=sum(status is ScoreStatus.ERROR for _, status, _ in counted),
         not_applicable=len(rows) - of,
     )
 
 
-def _share(results: Sequence[Result], outcomes: Collection[Outcome]) -> Rate:
-    return _rate([(r.case, Status.MEASURED, r.outcome in outcomes) for r in results])
+def _share(results: Sequence[CaseResult], outcomes: Collection[Outcome]) -> Rate:
+    return _rate([(r.case, ScoreStatus.MEASURED, r.outcome in outcomes) for r in results])
 
 
-def _mean(results: Sequence[Result], name: str) -> float | None:
-    values = [r.scores[name].value for r in results if r.scores[name].status is Status.MEASURED]
+def _mean(results: Sequence[CaseResult], name: str) -> float | None:
+    values = [
+        r.scores[name].value for r in results if r.scores[name].status is ScoreStatus.MEASURED
+    ]
     return fmean(values) if values else None
 
 
-def _is_unscored(result: Result) -> bool:
-    return Status.ERROR in (result.status, *(score.status for score in result.scores.values()))
+def _is_unscored(result: CaseResult) -> bool:
+    return ScoreStatus.ERROR in (result.status, *(score.status for score in result.scores.values()))
 
 
-def _critical(results: Sequence[Result], status: Status) -> list[str]:
+def _critical(results: Sequence[CaseResult], status: ScoreStatus) -> list[str]:
     return list(dict.fromkeys(result.case for result in results if result.critical is status))

@@ -9,7 +9,7 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from understudy.evaluation.suites.cases import Record, plain_name
+from understudy.evaluation.suites.cases import Row, plain_name
 from understudy.policies.errors import ConfigError
 from understudy.policies.jsonio import JsonObject
 
@@ -17,21 +17,21 @@ _DELIMITERS = ",;\t|"
 _ROWS_SEARCHED_FOR_HEADER = 30
 _DELIMITER_HINT = re.compile(r'\A"?sep=."?[,;\t]*$', re.MULTILINE)
 
-_Row = tuple[int, list[str]]
+_Cells = tuple[int, list[str]]
 
 
-def read_rows(path: Path, text: str, known_fields: Collection[str]) -> Iterator[Record]:
+def _csv_rows(path: Path, text: str, known_fields: Collection[str]) -> Iterator[Row]:
     # The default, 128 KB, is less than a long conversation.
     csv.field_size_limit(2**31 - 1)
     text = _DELIMITER_HINT.sub("", text.rstrip("\x1a"))
     delimiter, header_line = _find_header(path, text, known_fields)
     header: list[str] = []
-    for line, cells in _rows(path, text, delimiter):
+    for line, cells in _cells(path, text, delimiter):
         if line == header_line:
             header = _checked_header(f"{path}:{line}", cells)
         elif header and cells != header:
             fields = _fields(f"{path}:{line}", header, cells)
-            yield Record(fields, partial("{}:{}".format, path, line), is_untyped=True)
+            yield Row(fields, partial("{}:{}".format, path, line), is_untyped=True)
 
 
 def _find_header(path: Path, text: str, known_fields: Collection[str]) -> tuple[str, int]:
@@ -41,14 +41,14 @@ def _find_header(path: Path, text: str, known_fields: Collection[str]) -> tuple[
     for delimiter in _DELIMITERS:
         # The wrong delimiter can make sound quotes look broken.
         with suppress(ConfigError):
-            for line, cells in islice(_rows(path, text, delimiter), _ROWS_SEARCHED_FOR_HEADER):
+            for line, cells in islice(_cells(path, text, delimiter), _ROWS_SEARCHED_FOR_HEADER):
                 named = {plain_name(cell.partition(".")[0]) for cell in cells}
                 if (fit := (len(named & known), -line, len(cells))) > most:
                     best, most = (delimiter, line), fit
     return best
 
 
-def _rows(path: Path, text: str, delimiter: str) -> Iterator[_Row]:
+def _cells(path: Path, text: str, delimiter: str) -> Iterator[_Cells]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     line = 1
     try:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from understudy.evaluation.suites.cases import MISSING, Record, as_text
+from understudy.evaluation.suites.cases import MISSING, Row, as_text
 
 _PLACEHOLDER = re.compile(r"\{\{ *(\w[\w .-]*?)(\?)? *\}\}")
 
@@ -12,7 +12,7 @@ def fields_in(template: str) -> list[str]:
     return [placeholder[1] for placeholder in _PLACEHOLDER.finditer(template)]
 
 
-def fill(template: str, case: Record, *, keep: Collection[str] = ()) -> str:
+def fill(template: str, case: Row, *, keep: Collection[str] = ()) -> str:
     """`{{field?}}` may be missing. The names in `keep` are left for a later step."""
 
     def value(placeholder: re.Match[str]) -> str:

@@ -27,7 +27,7 @@ _FULL_PEEK = 300
 _decode = msgspec.msgpack.Decoder(list[Observation]).decode
 
 
-def push(db: sa.Connection, route: str, observations: Iterable[Observation]) -> None:
+def push_observations(db: sa.Connection, route: str, observations: Iterable[Observation]) -> None:
     slots: defaultdict[float, list[Observation]] = defaultdict(list)
     for observation in observations:
         slots[observation.at // _SLOT_S].append(observation)
@@ -47,7 +47,7 @@ def waiting_routes(db: sa.Connection) -> set[str]:
     return set(db.scalars(sa.select(backlog.c.route).distinct()))
 
 
-def take(db: sa.Connection, route: str, arrived_by: float) -> list[Observation]:
+def take_observations(db: sa.Connection, route: str, arrived_by: float) -> list[Observation]:
     """Removes what it returns. A cursor would miss rows that PostgreSQL commits out of order."""
     if not (ids := _oldest(db, route, arrived_by, FULL_TAKE)):
         return []
@@ -55,13 +55,13 @@ def take(db: sa.Connection, route: str, arrived_by: float) -> list[Observation]:
     return _in_order(db.scalars(taken))
 
 
-def peek(db: sa.Connection, route: str, arrived_by: float) -> list[Observation]:
+def peek_observations(db: sa.Connection, route: str, arrived_by: float) -> list[Observation]:
     """The next few that `take` would give."""
     ids = _oldest(db, route, arrived_by, _FULL_PEEK)
     return _in_order(db.scalars(sa.select(backlog.c.observations).where(backlog.c.id.in_(ids))))
 
 
-def forget_person(db: sa.Connection, route: str, person: str) -> None:
+def unlink_in_backlog(db: sa.Connection, route: str, person: str) -> None:
     rows = sa.select(backlog.c.id, backlog.c.observations).where(backlog.c.route == route)
     for row in [row for row in db.execute(rows) if person.encode() in row.observations]:
         unlinked = msgspec.msgpack.encode(
@@ -91,7 +91,7 @@ def _in_order(rows: Iterable[bytes]) -> list[Observation]:
     return sorted((each for row in rows for each in _decode(row)), key=attrgetter("at"))
 
 
-def trim(db: sa.Connection, route: str, now: float) -> int:
+def trim_backlog(db: sa.Connection, route: str, now: float) -> int:
     """Drops the oldest past the limits. Returns how many."""
     mine, cutoff = backlog.c.route == route, now - _KEEP_S
     if (db.scalar(sa.select(sa.func.sum(backlog.c.size)).where(mine)) or 0) > MAX_WAITING:

@@ -19,7 +19,7 @@ _inbox, _request = feedback_inbox.c, recent_requests.c
 _MATCHED = feedback_inbox.join(recent_requests, _request.id == _inbox.request_id)
 
 
-class Remark(Struct, frozen=True):
+class MatchedFeedback(Struct, frozen=True):
     """Feedback, with what is known of its request."""
 
     name: str
@@ -35,7 +35,7 @@ def routes_with_feedback(db: sa.Connection, now: float) -> set[str]:
     return set(db.scalars(routes)) - {None}
 
 
-def take_feedback(db: sa.Connection, route: str, now: float) -> list[Remark]:
+def take_feedback(db: sa.Connection, route: str, now: float) -> list[MatchedFeedback]:
     """Removes it from the inbox. Only the first under each name counts for a request."""
     rows = db.execute(
         sa.select(_inbox.name, _inbox.value, recent_requests)
@@ -63,19 +63,21 @@ def take_feedback(db: sa.Connection, route: str, now: float) -> list[Remark]:
             [{"request": key, "feedback_names": counted} for key, counted in names.items()],
         )
     return [
-        Remark(row.name, row.value, row.at, row.served_by, row.served_by != row.assigned)
+        MatchedFeedback(row.name, row.value, row.at, row.served_by, row.served_by != row.assigned)
         # In the order of the requests, since people are quicker to complain than to approve.
         for row in sorted(fresh, key=lambda row: row.at)
     ]
 
 
-def count_feedback(db: sa.Connection, route: str, remarks: Iterable[Remark]) -> None:
+def count_feedback(db: sa.Connection, route: str, matched: Iterable[MatchedFeedback]) -> None:
     """At the time of its request, so that a response rate compares like with like."""
     by_minute: defaultdict[int, Rollup] = defaultdict(Rollup)
-    for remark in remarks:
-        tally = by_minute[int(remark.at // 60)].of(remark.served_by)
-        tally.feedback_given[remark.name] = tally.feedback_given.get(remark.name, 0) + 1
-        tally.feedback_yes[remark.name] = tally.feedback_yes.get(remark.name, 0) + remark.value
+    for feedback in matched:
+        tally = by_minute[int(feedback.at // 60)].of(feedback.served_by)
+        tally.feedback_given[feedback.name] = tally.feedback_given.get(feedback.name, 0) + 1
+        tally.feedback_yes[feedback.name] = (
+            tally.feedback_yes.get(feedback.name, 0) + feedback.value
+        )
     if by_minute:
         add_rollups(db, route, by_minute)
 

@@ -10,7 +10,7 @@ from understudy.policies.answers import COMPLETED, FAILED, UNANSWERED, Outcome
 from understudy.policies.failures import Cause
 
 
-class Conduct(Struct, array_like=True, gc=False):
+class VariantResult(Struct, array_like=True, gc=False):
     """How one variant did on one request. None means that the request says nothing on that."""
 
     fingerprint: str
@@ -39,24 +39,24 @@ class Observation(Struct, array_like=True, gc=False):
     # Until the request was over, and so could be reported.
     latency_ms: float
     served_by: str | None
-    own: Conduct
-    rescuers: list[Conduct]
+    own: VariantResult
+    rescuers: list[VariantResult]
 
 
 def observe(record: RequestRecord, keyed_hash: Callable[[str], str]) -> Observation:
-    conducts: dict[str, Conduct] = {}
+    results: dict[str, VariantResult] = {}
     served_by = None
     for attempt in record.attempts:
-        conduct = conducts.get(attempt.fingerprint)
-        if conduct is None:
-            conduct = conducts[attempt.fingerprint] = _first_try(attempt, record)
+        result = results.get(attempt.fingerprint)
+        if result is None:
+            result = results[attempt.fingerprint] = _first_try(attempt, record)
         if attempt.outcome in COMPLETED:
-            conduct.empty = attempt.outcome in UNANSWERED
+            result.empty = attempt.outcome in UNANSWERED
             first_output_ms = attempt.first_output_ms
-            conduct.wait_ms = attempt.latency_ms if first_output_ms is None else first_output_ms
+            result.wait_ms = attempt.latency_ms if first_output_ms is None else first_output_ms
         if attempt.variant == record.served_by:
             served_by = attempt.fingerprint
-    own = conducts.pop(record.assigned_fingerprint, None) or _untried(record)
+    own = results.pop(record.assigned_fingerprint, None) or _untried(record)
     return Observation(
         record.id,
         record.at,
@@ -66,24 +66,26 @@ def observe(record: RequestRecord, keyed_hash: Callable[[str], str]) -> Observat
         record.latency_ms,
         served_by,
         own,
-        list(conducts.values()),
+        list(results.values()),
     )
 
 
-def _first_try(attempt: AttemptRecord, record: RequestRecord) -> Conduct:
+def _first_try(attempt: AttemptRecord, record: RequestRecord) -> VariantResult:
     if attempt.outcome in COMPLETED:
-        return Conduct(attempt.fingerprint, attempt.outcome in FAILED)
+        return VariantResult(attempt.fingerprint, attempt.outcome in FAILED)
     if attempt.outcome is Outcome.LOST:
-        return Conduct(attempt.fingerprint, lost_after_ms=attempt.latency_ms)
+        return VariantResult(attempt.fingerprint, lost_after_ms=attempt.latency_ms)
     if attempt.outcome is Outcome.CANCELLED:
-        return Conduct(attempt.fingerprint)
+        return VariantResult(attempt.fingerprint)
     # If another variant could answer it, the request was not the problem.
     if attempt.cause is Cause.REQUEST and not any(a.outcome in COMPLETED for a in record.attempts):
-        return Conduct(attempt.fingerprint)
-    return Conduct(attempt.fingerprint, failed=True, locked_out=attempt.cause is Cause.ACCOUNT)
+        return VariantResult(attempt.fingerprint)
+    return VariantResult(
+        attempt.fingerprint, failed=True, locked_out=attempt.cause is Cause.ACCOUNT
+    )
 
 
-def _untried(record: RequestRecord) -> Conduct:
+def _untried(record: RequestRecord) -> VariantResult:
     if record.outcome is Outcome.CANCELLED:
-        return Conduct(record.assigned_fingerprint)
-    return Conduct(record.assigned_fingerprint, failed=True, skipped=True)
+        return VariantResult(record.assigned_fingerprint)
+    return VariantResult(record.assigned_fingerprint, failed=True, skipped=True)

@@ -15,10 +15,10 @@ PEOPLE_AMONG = 20_000
 # One transaction's worth, so that gateways do not wait on a large erasure.
 _PRUNE_ROWS = 10_000
 
-_column = recent_requests.c
+_request = recent_requests.c
 
 
-def remember(db: sa.Connection, route: str, observations: Sequence[Observation]) -> None:
+def add_requests(db: sa.Connection, route: str, observations: Sequence[Observation]) -> None:
     rows = [
         {
             "id": each.request_id,
@@ -35,30 +35,30 @@ def remember(db: sa.Connection, route: str, observations: Sequence[Observation])
 
 
 def has_expired(db: sa.Connection, route: str, now: float) -> bool:
-    expired = sa.exists().where(_column.route == route, _column.at < now - KEEP_S)
+    expired = sa.exists().where(_request.route == route, _request.at < now - KEEP_S)
     return bool(db.scalar(sa.select(expired)))
 
 
-def forget(db: sa.Connection, route: str, kept: int, now: float) -> int:
+def prune_requests(db: sa.Connection, route: str, kept: int, now: float) -> int:
     """Erases the oldest past the limits, given how many are `kept`. Returns how many went."""
-    oldest = sa.select(_column.id).where(_column.route == route).order_by(_column.at)
+    oldest = sa.select(_request.id).where(_request.route == route).order_by(_request.at)
     if kept > MAX_PER_ROUTE:
         oldest = oldest.limit(min(kept - MAX_PER_ROUTE, _PRUNE_ROWS))
     else:
-        oldest = oldest.where(_column.at < now - KEEP_S).limit(_PRUNE_ROWS)
-    return db.execute(recent_requests.delete().where(_column.id.in_(oldest))).rowcount
+        oldest = oldest.where(_request.at < now - KEEP_S).limit(_PRUNE_ROWS)
+    return db.execute(recent_requests.delete().where(_request.id.in_(oldest))).rowcount
 
 
-def forget_person(db: sa.Connection, route: str, person: str) -> None:
+def unlink_in_requests(db: sa.Connection, route: str, person: str) -> None:
     db.execute(recent_requests.update().filter_by(route=route, person=person).values(person=None))
 
 
 def count_assigned(db: sa.Connection, route: str, since: float) -> dict[str, tuple[int, int]]:
     """Requests and distinct people by fingerprint, among the latest requests."""
     latest = (
-        sa.select(_column.assigned, _column.person)
-        .where(_column.route == route, _column.at >= since)
-        .order_by(_column.at.desc())
+        sa.select(_request.assigned, _request.person)
+        .where(_request.route == route, _request.at >= since)
+        .order_by(_request.at.desc())
         .limit(PEOPLE_AMONG)
         .subquery()
     )

@@ -31,9 +31,9 @@ def record_requests(store: Store, records: Sequence[RequestRecord]) -> None:
         observation = observe(record, store.keyed_hash)
         observed[record.route].append(observation)
         counted[record.route][int(record.at // 60)].count(record, observation)
-    with store.write(lock=rollups.LOCK) as db:
+    with store.write(lock=rollups.TRAFFIC_LOCK) as db:
         for route, by_minute in counted.items():
-            backlog.push(db, route, observed[route])
+            backlog.push_observations(db, route, observed[route])
             # A bucket begins about once a minute, which is often enough to tidy up.
             if rollups.add_rollups(db, route, by_minute):
                 _prune(db, route, max(by_minute))
@@ -41,7 +41,7 @@ def record_requests(store: Store, records: Sequence[RequestRecord]) -> None:
 
 def _prune(db: sa.Connection, route: str, minute: int) -> None:
     rollups.prune_rollups(db, minute * 60)
-    if dropped := backlog.trim(db, route, minute * 60):
+    if dropped := backlog.trim_backlog(db, route, minute * 60):
         rollups.add_rollups(db, route, {minute: Rollup(unwatched=dropped)})
         log.warning("observations_dropped", route=route, count=dropped)
 

@@ -13,7 +13,7 @@ from understudy.evaluation.traffic.tables import rollups
 from understudy.evaluation.traffic.tally import Rollup
 
 # Writers read, add and write back, so they hold this lock.
-LOCK = "traffic"
+TRAFFIC_LOCK = "traffic"
 
 _decode = msgspec.msgpack.Decoder(Rollup).decode
 

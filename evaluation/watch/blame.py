@@ -14,7 +14,7 @@ from enum import Enum, auto
 
 from msgspec import Struct, field
 
-from understudy.evaluation.statistics.guard import Guard as Detector
+from understudy.evaluation.statistics.guard import GuardDetector
 from understudy.evaluation.statistics.stragglers import Stragglers
 
 _LOG_ITS_OWN = math.log(400)
@@ -52,10 +52,10 @@ class _Outcomes(Struct, array_like=True):
         return sum(n * math.log(n / self.of / chance) for n, chance in sides if n > 0)
 
 
-class Check(Struct):
+class Signal(Struct):
     """One signal of one guard. The counts cover the stretch that is under suspicion."""
 
-    detector: Detector
+    detector: GuardDetector
     # The incumbent's word is waited for while it is heard once in this many bad outcomes.
     heard_every: int = 2
     # The detector's idea of the incumbent's rate follows it up in a shared fault. This does not.
@@ -98,7 +98,7 @@ class Check(Struct):
     def restart(self) -> None:
         old = self.detector
         self.bad = self.of = 0
-        self.detector = Detector(
+        self.detector = GuardDetector(
             margin=old.margin,
             assumed_rate=old.assumed_rate,
             incumbent_bad=old.incumbent_bad,

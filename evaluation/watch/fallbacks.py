@@ -14,7 +14,7 @@ _FIRE_EVIDENCE = 10_000.0
 # Clears under about a fifth, so that a route near the limit does not flap.
 _RECOVERY_ODDS = 1.8
 _CLEAR_EVIDENCE = 1_000.0
-_RECENT_S = 30
+_LOAD_RECENT_S = 30
 
 
 class FallbackLoad(Struct):
@@ -32,7 +32,7 @@ class FallbackLoad(Struct):
 
     def observe(self, by_fallback: bool, at: float) -> None:
         """Takes one request that was served."""
-        fade = math.exp(min(self.last_at - at, 0) / _RECENT_S)
+        fade = math.exp(min(self.last_at - at, 0) / _LOAD_RECENT_S)
         self.last_at = max(self.last_at, at)
         self.recent_by_fallback = self.recent_by_fallback * fade + by_fallback
         self.recent_served = self.recent_served * fade + 1

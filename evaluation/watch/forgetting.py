@@ -16,8 +16,8 @@ def forget_user(store: Store, user_hash: str) -> None:
         with store.write() as db:
             # Under this lock no evaluator moves the hash from one of these places to the next.
             state = lock_state(db, route)
-            backlog.forget_person(db, route, user_hash)
-            recent.forget_person(db, route, user_hash)
+            backlog.unlink_in_backlog(db, route, user_hash)
+            recent.unlink_in_requests(db, route, user_hash)
             for history in state.histories.values():
                 history.spike.empty_users.pop(user_hash, None)
             save_state(db, route, state)

@@ -8,21 +8,21 @@ import math
 
 from msgspec import Struct, field
 
-from understudy.evaluation.statistics.guard import Guard as Detector
+from understudy.evaluation.statistics.guard import GuardDetector
 from understudy.evaluation.statistics.slowness import slow_limit_ms
 from understudy.evaluation.statistics.summaries import percentile
-from understudy.evaluation.traffic.feedback import Remark
-from understudy.evaluation.traffic.observation import Conduct, Observation
-from understudy.evaluation.watch.blame import Blame, Check
+from understudy.evaluation.traffic.feedback import MatchedFeedback
+from understudy.evaluation.traffic.observation import Observation, VariantResult
+from understudy.evaluation.watch.blame import Blame, Signal
 from understudy.evaluation.watch.history import (
     EMPTY,
     FAILURE,
     LATENCY,
+    Frequency,
     History,
-    Rate,
-    Timing,
+    Wait,
     feedback_signal,
-    timing_of,
+    wait_of,
 )
 from understudy.policies.config.route import Route
 from understudy.policies.ledger.state import Guard
@@ -47,13 +47,13 @@ class Trip(Struct, frozen=True):
     margin_points: float
 
 
-class Pace(Struct, frozen=True):
+class Speed(Struct, frozen=True):
     """The incumbent's speed on one kind of request, fixed before the answers that it judges."""
 
     slow_after_ms: float = math.inf
     p95_ms: float = 0
 
-    def is_slow(self, timing: Timing | None) -> bool | None:
+    def is_slow(self, timing: Wait | None) -> bool | None:
         if timing is None:
             return None
         if timing.lost:
@@ -70,9 +70,9 @@ class Guarding(Struct):
     # The variant's requests since its step, or its guard, began.
     counted_from: float
     requests: int = 0
-    checks: dict[str, Check] = field(default_factory=dict)
-    plain_pace: Pace = Pace()
-    stream_pace: Pace = Pace()
+    checks: dict[str, Signal] = field(default_factory=dict)
+    plain_pace: Speed = Speed()
+    stream_pace: Speed = Speed()
     # What its open breaker counts as. None if it opened in an outage of every variant.
     breaker_check: str | None = FAILURE
     blamed: Trip | None = None
@@ -87,14 +87,14 @@ class Guarding(Struct):
         in_doubt = any(max(it.slight, it.mild, it.steep) >= _DOUBT_EVIDENCE for it in detectors)
         return not (self.blamed or self.excused or in_doubt)
 
-    def pace(self, streamed: bool) -> Pace:
+    def speed(self, streamed: bool) -> Speed:
         return self.stream_pace if streamed else self.plain_pace
 
     def follow(self, guard: Guard, route: Route, incumbent: History) -> None:
         """Brings the checks into line with the policy, which may change during a rollout."""
         limit_ms = route.gate.slow_after_ms
-        self.plain_pace = _pace(self.plain_pace, incumbent.plain_timings, limit_ms)
-        self.stream_pace = _pace(self.stream_pace, incumbent.stream_timings, limit_ms)
+        self.plain_pace = _speed(self.plain_pace, incumbent.plain_timings, limit_ms)
+        self.stream_pace = _speed(self.stream_pace, incumbent.stream_timings, limit_ms)
         margins = {
             EMPTY: route.gate.empty_margin_points,
             FAILURE: route.gate.failure_margin_points,
@@ -140,22 +140,26 @@ class Guarding(Struct):
         if faults:
             self._count(observation.at)
 
-    def hear(self, remark: Remark, is_complaint: bool, incumbent: History) -> None:
+    def observe_feedback(
+        self, feedback: MatchedFeedback, is_complaint: bool, incumbent: History
+    ) -> None:
         """Feedback on an answer of the guarded variant, or of the incumbent."""
-        name = feedback_signal(remark.name)
-        if remark.served_by != self.against:
-            self._weigh(name, is_complaint, None, incumbent, remark.at)
+        name = feedback_signal(feedback.name)
+        if feedback.served_by != self.against:
+            self._weigh(name, is_complaint, None, incumbent, feedback.at)
         elif name in self.checks:
             self.checks[name].observe_incumbent(is_complaint, is_usual=True)
 
-    def _faults(self, conduct: Conduct, streamed: bool, is_rescue: bool = False) -> dict[str, bool]:
-        timing = timing_of(conduct)
-        pace = self.pace(streamed)
-        slow = pace.is_slow(timing)
+    def _faults(
+        self, result: VariantResult, streamed: bool, is_rescue: bool = False
+    ) -> dict[str, bool]:
+        timing = wait_of(result)
+        speed = self.speed(streamed)
+        slow = speed.is_slow(timing)
         if timing and timing.lost and is_rescue:
             # A hedge that loses started late, so only its time can show that it was slow.
-            slow = timing.ms > pace.slow_after_ms or None
-        faults = ((EMPTY, conduct.empty), (FAILURE, conduct.failed), (LATENCY, slow))
+            slow = timing.ms > speed.slow_after_ms or None
+        faults = ((EMPTY, result.empty), (FAILURE, result.failed), (LATENCY, slow))
         return {name: bad for name, bad in faults if bad is not None}
 
     def _weigh(
@@ -176,7 +180,9 @@ class Guarding(Struct):
         elif blame is Blame.ITS_OWN and bad and not (name == FAILURE and rescue_bad):
             self.blamed = _trip(name, check)
 
-    def _note_breaker(self, own: Conduct, theirs: dict[str, bool], incumbent: History) -> None:
+    def _note_breaker(
+        self, own: VariantResult, theirs: dict[str, bool], incumbent: History
+    ) -> None:
         """A breaker stays open after an outage has ended, for longer on some workers."""
         if own.lost_after_ms is not None:
             self.breaker_check = None if theirs.get(LATENCY) else LATENCY
@@ -192,36 +198,36 @@ class Guarding(Struct):
         if self.calm_requests >= _CALM_REQUESTS and at >= self.excused_at + _CALM_S:
             self.excused = None
 
-    def _new_check(self, name: str, route: Route, incumbent: History) -> Check:
-        usual = incumbent.rates.get(name, Rate())
+    def _new_check(self, name: str, route: Route, incumbent: History) -> Signal:
+        usual = incumbent.rates.get(name, Frequency())
         if name == LATENCY:
             slow = [
-                self.pace(streamed).is_slow(timing)
+                self.speed(streamed).is_slow(timing)
                 for streamed in (False, True)
                 for timing in incumbent.timings(streamed)
             ]
-            usual = Rate(slow.count(True), len(slow) - slow.count(None))
-        detector = Detector(margin=0, incumbent_bad=usual.yes, incumbent_of=usual.of)
+            usual = Frequency(slow.count(True), len(slow) - slow.count(None))
+        detector = GuardDetector(margin=0, incumbent_bad=usual.yes, incumbent_of=usual.of)
         for feedback_name, settings in route.rollout.feedback.items():
             if name == feedback_signal(feedback_name):
                 # Most of the people who bother to reply may well complain.
                 detector.assumed_rate = 1
                 detector.incumbent_bad = usual.yes if settings.bad else usual.of - usual.yes
-        check = Check(detector, _FAILURES_PER_RESCUE) if name == FAILURE else Check(detector)
+        check = Signal(detector, _FAILURES_PER_RESCUE) if name == FAILURE else Signal(detector)
         check.note_usual()
         return check
 
 
-def _trip(name: str, check: Check) -> Trip:
+def _trip(name: str, check: Signal) -> Trip:
     usual = check.detector
     margin_points = round(usual.margin * 100, 6)
     return Trip(name, check.bad, check.of, usual.incumbent_bad, usual.incumbent_of, margin_points)
 
 
-def _pace(known: Pace, timings: list[Timing], slow_after_ms: float | None) -> Pace:
+def _speed(known: Speed, timings: list[Wait], slow_after_ms: float | None) -> Speed:
     if known.p95_ms:
-        return Pace(slow_after_ms or known.slow_after_ms, known.p95_ms)
+        return Speed(slow_after_ms or known.slow_after_ms, known.p95_ms)
     completed_ms = [timing.ms for timing in timings if not timing.lost]
     learned_ms = slow_limit_ms(completed_ms)
     p95_ms = percentile(completed_ms, 95) if learned_ms else None
-    return Pace(slow_after_ms or learned_ms or math.inf, p95_ms or 0)
+    return Speed(slow_after_ms or learned_ms or math.inf, p95_ms or 0)

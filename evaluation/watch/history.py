@@ -6,7 +6,7 @@ from typing import TypeVar
 from msgspec import Struct, field
 
 from understudy.evaluation.statistics.spike import SpikeDetector
-from understudy.evaluation.traffic.observation import Conduct, Observation
+from understudy.evaluation.traffic.observation import Observation, VariantResult
 
 T = TypeVar("T")
 
@@ -24,30 +24,30 @@ def feedback_signal(name: str) -> str:
     return f"feedback {name}"
 
 
-class Rate(Struct, array_like=True):
+class Frequency(Struct, array_like=True):
     yes: int = 0
     of: int = 0
 
 
-class Timing(Struct, array_like=True, frozen=True, gc=False):
+class Wait(Struct, array_like=True, frozen=True, gc=False):
     ms: float
     # It was cut short, so the answer would have taken longer.
     lost: bool
 
 
-def timing_of(conduct: Conduct) -> Timing | None:
-    if conduct.lost_after_ms is not None:
-        return Timing(conduct.lost_after_ms, lost=True)
-    return None if conduct.wait_ms is None else Timing(conduct.wait_ms, lost=False)
+def wait_of(result: VariantResult) -> Wait | None:
+    if result.lost_after_ms is not None:
+        return Wait(result.lost_after_ms, lost=True)
+    return None if result.wait_ms is None else Wait(result.wait_ms, lost=False)
 
 
 class History(Struct):
     last_at: float = 0
     spike: SpikeDetector = field(default_factory=SpikeDetector)
     # As first choice only: rescues are the requests that another variant found hard.
-    rates: dict[str, Rate] = field(default_factory=dict)
-    plain_timings: list[Timing] = field(default_factory=list)
-    stream_timings: list[Timing] = field(default_factory=list)
+    rates: dict[str, Frequency] = field(default_factory=dict)
+    plain_timings: list[Wait] = field(default_factory=list)
+    stream_timings: list[Wait] = field(default_factory=list)
     # In any role.
     latest_failed: list[bool] = field(default_factory=list)
     latest_empty: list[bool] = field(default_factory=list)
@@ -60,7 +60,7 @@ class History(Struct):
     def is_failing(self) -> bool:
         return self.is_down or (self.spike.firing and _mostly(self.latest_empty))
 
-    def timings(self, streamed: bool) -> list[Timing]:
+    def timings(self, streamed: bool) -> list[Wait]:
         return self.stream_timings if streamed else self.plain_timings
 
     def is_repeat(self, observation: Observation) -> bool:
@@ -68,12 +68,12 @@ class History(Struct):
         spike = self.spike
         return observation.body in spike.empty_requests or observation.person in spike.empty_users
 
-    def note_attempt(self, conduct: Conduct, at: float) -> None:
+    def note_attempt(self, result: VariantResult, at: float) -> None:
         self.last_at = at
-        if conduct.failed is not None:
-            _keep_last(self.latest_failed, conduct.failed, _LATEST)
-        if conduct.empty is not None:
-            _keep_last(self.latest_empty, conduct.empty, _LATEST)
+        if result.failed is not None:
+            _keep_last(self.latest_failed, result.failed, _LATEST)
+        if result.empty is not None:
+            _keep_last(self.latest_empty, result.empty, _LATEST)
 
     def note_request(self, observation: Observation, normal_empty_rate: float | None) -> None:
         """A request assigned to it. A fault under way is kept out of what is usual."""
@@ -87,11 +87,11 @@ class History(Struct):
                 self.count(EMPTY, own.empty)
         if own.failed is not None and not self.is_down:
             self.count(FAILURE, own.failed)
-        if timing := timing_of(own):
+        if timing := wait_of(own):
             _keep_last(self.timings(observation.streamed), timing, _TIMINGS)
 
     def count(self, signal: str, yes: bool) -> None:
-        rate = self.rates.get(signal) or self.rates.setdefault(signal, Rate())
+        rate = self.rates.get(signal) or self.rates.setdefault(signal, Frequency())
         rate.yes += yes
         rate.of += 1
         if rate.of >= _RATE_MEMORY:

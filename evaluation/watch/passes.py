@@ -32,7 +32,7 @@ log = structlog.get_logger()
 
 def watch_route(store: Store, name: str, route: Route, now: float, has_feedback: bool) -> bool:
     """Returns whether there may be more to do at once."""
-    with store.write(lock=rollups.LOCK if has_feedback else None) as db:
+    with store.write(lock=rollups.TRAFFIC_LOCK if has_feedback else None) as db:
         state = lock_state(db, name)
         # Read under the state's lock, so that no evaluator follows an older ledger than the last.
         ledger = load_ledgers(db, [name]).get(name)
@@ -42,15 +42,15 @@ def watch_route(store: Store, name: str, route: Route, now: float, has_feedback:
             state = inherit_state(db, state, names_of(store, name) - {name})
         standing = standing_of(ledger, name, route)
         state.follow(standing, route, now)
-        observations = backlog.take(db, name, arrived_by=now - state.settle_s)
+        observations = backlog.take_observations(db, name, arrived_by=now - state.settle_s)
         state.absorb(observations, standing, route)
         if state.guardings:
-            young = backlog.peek(db, name, arrived_by=now - state.halfway_s)
+            young = backlog.peek_observations(db, name, arrived_by=now - state.halfway_s)
             state.look_ahead(young, standing, route)
-        recent.remember(db, name, observations)
+        recent.add_requests(db, name, observations)
         if has_feedback:
-            _hear_feedback(db, name, route, state, now)
-        state.requests_kept -= recent.forget(db, name, state.requests_kept, now)
+            _observe_feedback(db, name, route, state, now)
+        state.requests_kept -= recent.prune_requests(db, name, state.requests_kept, now)
         save_state(db, name, state)
         notices = _update_alerts(store, db, name, route, standing, state, now)
     for notice in notices:
@@ -72,18 +72,18 @@ def tidy_removed_routes(store: Store, routes: Collection[str], now: float) -> No
     for name in stale:
         with store.write() as db:
             state = lock_state(db, name)
-            state.requests_kept -= recent.forget(db, name, state.requests_kept, now)
+            state.requests_kept -= recent.prune_requests(db, name, state.requests_kept, now)
             save_state(db, name, state)
-            backlog.trim(db, name, now)
+            backlog.trim_backlog(db, name, now)
 
 
-def _hear_feedback(
+def _observe_feedback(
     db: sa.Connection, name: str, route: Route, state: RouteState, now: float
 ) -> None:
-    remarks = take_feedback(db, name, now)
-    heard = [remark for remark in remarks if state.hear(remark, route)]
+    matched = take_feedback(db, name, now)
+    heard = [feedback for feedback in matched if state.observe_feedback(feedback, route)]
     count_feedback(db, name, heard)
-    if dropped := len(remarks) - len(heard):
+    if dropped := len(matched) - len(heard):
         log.warning("feedback_dropped", reason="too_many_names", route=name, count=dropped)
 
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from understudy.evaluation.statistics.spike import SpikeDetector
 from understudy.evaluation.statistics.summaries import percentile
 from understudy.evaluation.store.database import upsert
-from understudy.evaluation.traffic.feedback import Remark
+from understudy.evaluation.traffic.feedback import MatchedFeedback
 from understudy.evaluation.traffic.observation import Observation
 from understudy.evaluation.watch.fallbacks import FallbackLoad
 from understudy.evaluation.watch.guarding import Guarding
@@ -128,20 +128,22 @@ class RouteState(Struct):
         """When its latest request arrived, or 0."""
         return max((history.last_at for history in self.histories.values()), default=0)
 
-    def hear(self, remark: Remark, route: Route) -> bool:
+    def observe_feedback(self, feedback: MatchedFeedback, route: Route) -> bool:
         """False if its name is one too many. Those in the policy always have room."""
-        settings = route.rollout.feedback.get(remark.name)
-        is_known = settings or remark.name in self.feedback_names
+        settings = route.rollout.feedback.get(feedback.name)
+        is_known = settings or feedback.name in self.feedback_names
         if not is_known and len(self.feedback_names) >= MAX_FEEDBACK_NAMES:
             return False
-        self.feedback_names[remark.name] = remark.at
-        if remark.was_rescue:
+        self.feedback_names[feedback.name] = feedback.at
+        if feedback.was_rescue:
             return True
-        self.history(remark.served_by).count(feedback_signal(remark.name), remark.value)
+        self.history(feedback.served_by).count(feedback_signal(feedback.name), feedback.value)
         for fingerprint, guarding in self.guardings.items():
-            is_own = remark.served_by == fingerprint and remark.at >= guarding.since
-            if settings and (is_own or remark.served_by == guarding.against):
-                guarding.hear(remark, remark.value == settings.bad, self.history(guarding.against))
+            is_own = feedback.served_by == fingerprint and feedback.at >= guarding.since
+            if settings and (is_own or feedback.served_by == guarding.against):
+                guarding.observe_feedback(
+                    feedback, feedback.value == settings.bad, self.history(guarding.against)
+                )
         return True
 
     def _guard(self, observation: Observation, history: History) -> None:

@@ -13,8 +13,8 @@ from understudy.gateway.cli.common import (
 from understudy.policies.errors import ConfigError
 
 if TYPE_CHECKING:
-    from understudy.evaluation.ledger.reconciling import Plan
-    from understudy.evaluation.lookup import Finding
+    from understudy.evaluation.ledger.reconciling import LedgerPlan
+    from understudy.evaluation.lookup import PolicyProblem
     from understudy.gateway.settings import Project
 
 
@@ -56,14 +56,14 @@ def check(
     return Exit.PASSED if is_valid else Exit.BAD_USAGE
 
 
-def _look_up(project: "Project") -> "list[Finding]":
+def _look_up(project: "Project") -> "list[PolicyProblem]":
     import anyio
 
     from understudy.evaluation.lookup import look_up
     from understudy.evaluation.models import CatalogError
     from understudy.gateway.upstream import open_upstreams
 
-    async def run() -> "list[Finding]":
+    async def run() -> "list[PolicyProblem]":
         async with open_upstreams(project.policy) as upstreams:
             return await look_up(project.policy, upstreams)
 
@@ -73,14 +73,14 @@ def _look_up(project: "Project") -> "list[Finding]":
         raise ConfigError(f"{error}. Check its base_url, or leave out --online.") from None
 
 
-def _plan(project: "Project") -> "Plan":
+def _plan(project: "Project") -> "LedgerPlan":
     from understudy.evaluation.ledger.reconciling import plan
 
     with open_store(project) as store:
         return plan(store, project.policy)
 
 
-def _plan_lines(planned: "Plan") -> list[str]:
+def _plan_lines(planned: "LedgerPlan") -> list[str]:
     lines = []
     for route, standing in planned.standings.items():
         lineup = standing.lineup

@@ -21,7 +21,7 @@ from understudy.gateway.cli.common import (
 from understudy.policies.errors import ConfigError
 
 if TYPE_CHECKING:
-    from understudy.evaluation.gate.report import Report
+    from understudy.evaluation.gate.report import GateReport
 
 RouteArgument = Annotated[str, Parameter(help="The route's name.")]
 CandidateArgument = Annotated[str, Parameter(help="A variant's name, or a model id.")]
@@ -56,7 +56,7 @@ def gate(
     waits = wait or timeout is not None
     with open_store(project) as store:
 
-        def look() -> "Report":
+        def look() -> "GateReport":
             return assess(
                 store, project.policy, route, candidate, now=time.time(), most_offenders=offenders
             )
@@ -68,11 +68,11 @@ def gate(
     return Exit.SPEND_CAP if waits and report.at_spend_cap else exit_for(report)
 
 
-def exit_for(report: "Report") -> Exit:
+def exit_for(report: "GateReport") -> Exit:
     return Exit.BAD_USAGE if report.stop else EXITS[report.verdict]
 
 
-def _awaited(look: Callable[[], "Report"], timeout_s: float | None) -> "Report":
+def _awaited(look: Callable[[], "GateReport"], timeout_s: float | None) -> "GateReport":
     """Also returns when no verdict can come: the trial has stopped, nothing is scoring it, or all
     that is missing is a suite's run or a judge's calibration."""
     from understudy.evaluation.gate.wording import progress_lines
@@ -93,7 +93,7 @@ def _awaited(look: Callable[[], "Report"], timeout_s: float | None) -> "Report":
         time.sleep(min(_POLL_S, left_s))
 
 
-def _print(report: "Report", json: bool, markdown: bool) -> None:
+def _print(report: "GateReport", json: bool, markdown: bool) -> None:
     if json:
         print_json(report)
     elif markdown:

@@ -3,14 +3,14 @@
 import html
 
 from understudy.evaluation.gate import wording
-from understudy.evaluation.gate.report import Report
+from understudy.evaluation.gate.report import GateReport
 from understudy.gateway.cli import markdown
 from understudy.gateway.cli.common import printable
 
 _MOST_CHARACTERS = 600
 
 
-def as_markdown(report: Report) -> str:
+def as_markdown(report: GateReport) -> str:
     blocks = [
         f"## {report.verdict.capitalize()}: {_text(wording.title(report))}",
         _text(" ".join([report.summary, *wording.progress_lines(report)])),
@@ -39,7 +39,7 @@ def _table(rows: list[list[str]]) -> str:
     return markdown.table(rows[0], rows[1:])
 
 
-def _offenders(report: Report) -> str:
+def _offenders(report: GateReport) -> str:
     """HTML, since inside `pre` nothing becomes a link, an image or a mention."""
     headings, *pairs = wording.offender_table(report, _MOST_CHARACTERS)
     rows = [[f"<th>{heading}</th>" for heading in headings], *(map(_cell, pair) for pair in pairs)]

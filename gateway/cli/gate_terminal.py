@@ -6,13 +6,13 @@ from rich.table import Table
 from rich.text import Text
 
 from understudy.evaluation.gate import wording
-from understudy.evaluation.gate.report import Report
+from understudy.evaluation.gate.report import GateReport
 from understudy.gateway.cli.common import STYLES, printable
 
 _MOST_CHARACTERS = 300
 
 
-def print_report(console: Console, report: Report) -> None:
+def print_report(console: Console, report: GateReport) -> None:
     headline = (report.verdict.upper(), f"bold {STYLES[report.verdict]}")
     console.print(Text.assemble(headline, "  ", (wording.title(report), "bold")))
     for line in (report.summary, *wording.progress_lines(report)):
@@ -44,7 +44,7 @@ def text_table(rows: list[list[str]]) -> Table:
     return table
 
 
-def _offenders(report: Report) -> Table:
+def _offenders(report: GateReport) -> Table:
     table = text_table(wording.offender_table(report, _MOST_CHARACTERS))
     table.expand = table.show_lines = True
     table.box = box.HORIZONTALS

@@ -52,7 +52,7 @@ def promote(
         promotion = promoting.promote(
             store, project.policy, route, candidate, terms, who=_operator(), now=time.time()
         )
-    refused = promotion.report if promotion.result is promoting.Result.REFUSED else None
+    refused = promotion.report if promotion.result is promoting.PromotionResult.REFUSED else None
     if json:
         print_json(promotion)
     elif refused:

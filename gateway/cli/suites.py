@@ -17,13 +17,13 @@ from understudy.evaluation.scorers.judged import Judged
 from understudy.evaluation.statistics.verdict import Verdict
 from understudy.evaluation.suites.baseline import Baseline, as_baseline, load_baseline
 from understudy.evaluation.suites.baseline import save_baseline as write_baseline
+from understudy.evaluation.suites.call_log import check_replaceable, write_recording
 from understudy.evaluation.suites.checks import unfit_for_baseline
 from understudy.evaluation.suites.files import write_whole
 from understudy.evaluation.suites.planning import Choices, plan_run
 from understudy.evaluation.suites.preflight import checked_requests
-from understudy.evaluation.suites.report import Report, Source
-from understudy.evaluation.suites.runner import Plan, Progress, Run, report_on, run
-from understudy.evaluation.suites.tape import check_replaceable, write_recording
+from understudy.evaluation.suites.report import RunReport, Source
+from understudy.evaluation.suites.runner import Progress, Run, RunPlan, report_on, run
 from understudy.gateway.cli.common import (
     EXITS,
     Exit,
@@ -118,7 +118,7 @@ def run_suite(
     return EXITS[verdict]
 
 
-def _baseline_for(plan: Plan, *, is_replaced: bool, report_only: bool) -> Baseline | None:
+def _baseline_for(plan: RunPlan, *, is_replaced: bool, report_only: bool) -> Baseline | None:
     part = f"{len(plan.cases):,} of the suite's {len(plan.suite.cases):,} cases"
     if is_replaced and plan.is_partial:
         raise ConfigError(f"A baseline needs every case, and this run has {part}. Run them all.")
@@ -128,7 +128,7 @@ def _baseline_for(plan: Plan, *, is_replaced: bool, report_only: bool) -> Baseli
     return baseline
 
 
-def _validate(plan: Plan, *, as_json: bool) -> Exit:
+def _validate(plan: RunPlan, *, as_json: bool) -> Exit:
     suite = plan.suite
     anyio.run(checked_requests, suite, plan.cases, plan.variants, plan.upstreams)
     applies = {
@@ -146,7 +146,7 @@ def _validate(plan: Plan, *, as_json: bool) -> Exit:
     return Exit.PASSED
 
 
-def _check_runnable(plan: Plan, policy: Policy, record: Path | None) -> None:
+def _check_runnable(plan: RunPlan, policy: Policy, record: Path | None) -> None:
     if not plan.variants:
         raise ConfigError("No model is named. Add --model or --route, or `models` to the suite.")
     if plan.source is Source.LIVE and plan.max_cost_usd is None:
@@ -160,16 +160,18 @@ def _check_runnable(plan: Plan, policy: Policy, record: Path | None) -> None:
         check_replaceable(record)
 
 
-def _check_report_paths(plan: Plan, reports: list[Path | None], others: list[Path | None]) -> None:
+def _check_report_paths(
+    plan: RunPlan, reports: list[Path | None], others: list[Path | None]
+) -> None:
     """A slip such as `--markdown cases.csv` must not cost the cases."""
-    suite, tape = plan.suite, plan.tape.path if plan.tape else None
-    kept = [suite.path, *suite.settings.cases, suite.baseline_path, tape, *others]
+    suite, call_log = plan.suite, plan.call_log.path if plan.call_log else None
+    kept = [suite.path, *suite.settings.cases, suite.baseline_path, call_log, *others]
     for path in filter(None, reports):
         if path.is_dir() or path.resolve() in {each.resolve() for each in kept if each}:
             raise ConfigError(f"{path}: is a folder, or a file that this run uses. Name another.")
 
 
-def _run(plan: Plan, policy: Policy) -> Run:
+def _run(plan: RunPlan, policy: Policy) -> Run:
     async def with_upstreams(progress: Progress) -> Run:
         if not plan.live_variants:
             return await run(plan, None, progress)
@@ -206,7 +208,7 @@ def _progress_bar() -> Iterator[Progress]:
         )
 
 
-def _saved_baseline(plan: Plan, report: Report) -> Baseline | None:
+def _saved_baseline(plan: RunPlan, report: RunReport) -> Baseline | None:
     if report.stopped:
         _note("No baseline was saved: the run was stopped.")
         return None
@@ -220,7 +222,7 @@ def _saved_baseline(plan: Plan, report: Report) -> Baseline | None:
     return baseline
 
 
-def _store(project: Project, plan: Plan, report: Report) -> None:
+def _store(project: Project, plan: RunPlan, report: RunReport) -> None:
     """CI often cannot reach the store, which changes no score."""
     from understudy.evaluation.suites.saved_runs import save_run
 

@@ -17,10 +17,10 @@ from understudy.evaluation.traffic.recording import (
 )
 from understudy.gateway.processes.channel import Batch
 from understudy.gateway.processes.hedge_times import HedgeLearner
-from understudy.gateway.processes.sample_line import Cleaned, SampleLine
+from understudy.gateway.processes.sample_line import Cleaned, SampleQueue
 from understudy.gateway.telemetry import metrics
-from understudy.gateway.telemetry.backlog import Backlog
-from understudy.gateway.telemetry.events import Events
+from understudy.gateway.telemetry.backlog import WriteBuffer
+from understudy.gateway.telemetry.events import PostHogEvents
 from understudy.policies.config.policy import Policy
 
 
@@ -28,15 +28,15 @@ class Recorder:
     def __init__(self, store: Store, current_policy: Callable[[], Policy]) -> None:
         self._store = store
         self._current_policy = current_policy
-        self._requests = Backlog[RequestRecord](
+        self._requests = WriteBuffer[RequestRecord](
             "requests", 100_000, partial(record_requests, store)
         )
-        self._feedback = Backlog[Feedback]("feedback", 20_000, partial(record_feedback, store))
-        self._cleaned = Backlog[Cleaned]("samples", 64 * 2**20, self._keep, weigh=_size_bytes)
+        self._feedback = WriteBuffer[Feedback]("feedback", 20_000, partial(record_feedback, store))
+        self._cleaned = WriteBuffer[Cleaned]("samples", 64 * 2**20, self._keep, weigh=_size_bytes)
         self._flag_shares: dict[str, dict[str, float]] = {}
-        self.samples = SampleLine(current_policy, self._cleaned.add)
+        self.samples = SampleQueue(current_policy, self._cleaned.add)
         self.hedges = HedgeLearner(store)
-        self.events = Events(store, current_policy)
+        self.events = PostHogEvents(store, current_policy)
 
     def take(self, batch: Batch) -> None:
         records = batch.requests

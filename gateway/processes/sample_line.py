@@ -24,7 +24,7 @@ _BATCH_BYTES = 2**17
 _BATCH_TIMEOUT_S = 600
 
 
-class SampleLine:
+class SampleQueue:
     def __init__(
         self, current_policy: Callable[[], Policy], deliver: Callable[[list[Cleaned]], None]
     ) -> None:

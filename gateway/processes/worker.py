@@ -13,7 +13,7 @@ from understudy.evaluation.records import Feedback, RequestRecord
 from understudy.gateway.processes.channel import Batch, Channel, inherited_socket
 from understudy.gateway.processes.http import Server
 from understudy.gateway.serving.app import serving_app
-from understudy.gateway.serving.state import Serving
+from understudy.gateway.serving.state import WorkerState
 from understudy.gateway.telemetry import metrics
 from understudy.gateway.upstream import open_upstreams
 
@@ -23,7 +23,7 @@ _REPORT_EVERY_S = 0.1
 _MAX_UNSENT_BYTES = 64 * 2**20
 
 
-class Outbox:
+class ReportBuffer:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._batch = Batch()
@@ -62,9 +62,9 @@ async def main() -> None:
     channel = await Channel.to_parent()
     if (first := await channel.receive()) is None:
         return
-    snapshot, outbox = pickle.loads(first), Outbox(channel)
+    snapshot, reports = pickle.loads(first), ReportBuffer(channel)
     async with open_upstreams(snapshot.policy) as upstreams, anyio.create_task_group() as group:
-        serving = Serving(snapshot, upstreams, outbox)
+        serving = WorkerState(snapshot, upstreams, reports)
         server = Server(serving_app(serving))
 
         def drain() -> None:
@@ -78,7 +78,7 @@ async def main() -> None:
         async def report() -> None:
             while True:
                 await anyio.sleep(_REPORT_EVERY_S)
-                outbox.flush(serving.flags.intended_shares(serving.policy))
+                reports.flush(serving.flags.intended_shares(serving.policy))
                 serving.show_breakers()
 
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, drain)
@@ -86,5 +86,5 @@ async def main() -> None:
         group.start_soon(report)
         await server.serve([inherited_socket(1)])
         group.cancel_scope.cancel()
-    outbox.flush({})
+    reports.flush({})
     await channel.close()

@@ -4,7 +4,7 @@ sees the start of an answer that another model has to finish."""
 from collections.abc import Callable
 
 from understudy.gateway.racing.route import LiveRoute
-from understudy.gateway.upstream import Exchange
+from understudy.gateway.upstream import UpstreamCall
 from understudy.policies.answers import COMPLETED, Answer, Outcome, PartialCheck, Role, classify
 from understudy.policies.failures import Cause, Failure
 from understudy.policies.race import Retry
@@ -17,7 +17,7 @@ class Attempt:
         route: LiveRoute,
         variant: Variant,
         role: Role,
-        exchange: Exchange,
+        call: UpstreamCall,
         *,
         wants_json: bool,
         in_first_lane: bool,
@@ -25,7 +25,7 @@ class Attempt:
     ) -> None:
         self.variant = variant
         self.role = role
-        self.exchange = exchange
+        self.call = call
         self.in_first_lane = in_first_lane
         self._held = bytearray()
         self.outcome: Outcome | None = None
@@ -52,23 +52,23 @@ class Attempt:
         return self.outcome is Outcome.EMPTY and not self.answer.is_blank
 
     async def hold(self, max_bytes: int, empty_would_stand: Callable[[], bool]) -> None:
-        """Reads until the exchange ends, or until its stream is good enough to commit to."""
-        exchange, requires = self.exchange, self._route.requires
+        """Reads until the call ends, or until its stream is good enough to commit to."""
+        call, requires = self.call, self._route.requires
         partial = PartialCheck(requires) if requires else None
         while True:
             self._held += await self.read()
             if len(self._held) > max_bytes:
-                exchange.overflow()
-            if exchange.has_ended:
+                call.overflow()
+            if call.has_ended:
                 return
             if self._can_commit(None if empty_would_stand() else partial):
                 self.ready_ms = self._elapsed_ms()
                 return
 
     async def read(self) -> bytes:
-        exchange = self.exchange
-        piece = await exchange.read()
-        if self.first_output_ms is None and exchange.is_stream and exchange.draft.has_output:
+        call = self.call
+        piece = await call.read()
+        if self.first_output_ms is None and call.is_stream and call.draft.has_output:
             self.first_output_ms = self._elapsed_ms()
         return piece
 
@@ -80,8 +80,8 @@ class Attempt:
         """Books the outcome, once, and closes the connection."""
         if self.outcome is not None:
             return
-        self.answer = self.exchange.draft.answer()
-        if cut_as is Outcome.CANCELLED and self.exchange.draft.is_finished:
+        self.answer = self.call.draft.answer()
+        if cut_as is Outcome.CANCELLED and self.call.draft.is_finished:
             # Many callers stop reading at the finish reason. They had their answer.
             cut_as = None
         self.outcome = cut_as or classify(
@@ -94,11 +94,11 @@ class Attempt:
             self._route.breaker(self.variant).record(self.outcome, self.cause, self._now())
         elif self.role is Role.HEDGE:
             self._route.budget.charge()
-        await self.exchange.close()
+        await self.call.close()
 
     def summary(self) -> dict[str, object]:
         """For the log: no text of the upstream's, which can quote the prompt."""
-        status = self.failure.status if self.failure else self.exchange.status
+        status = self.failure.status if self.failure else self.call.status
         return {
             "variant": self.variant.name,
             "role": self.role,
@@ -108,7 +108,7 @@ class Attempt:
         } | ({"retry": self.retry} if self.retry else {})
 
     def _can_commit(self, partial: PartialCheck | None) -> bool:
-        draft, mode = self.exchange.draft, self._route.settings.stream_commit
+        draft, mode = self.call.draft, self._route.settings.stream_commit
         # A refusal is short, and may have to wait for another attempt, so it is read whole.
         if mode == "complete" or draft.has_refusal:
             return False

@@ -13,14 +13,14 @@ import anyio
 from understudy.gateway.racing.attempt import Attempt
 from understudy.gateway.racing.jobs import Jobs
 from understudy.gateway.racing.route import LiveRoute
-from understudy.gateway.upstream import Exchange
+from understudy.gateway.upstream import UpstreamCall
 from understudy.policies.answers import COMPLETED, Outcome, Role
 from understudy.policies.failures import Cause, Failure, timed_out
 from understudy.policies.race import PATIENCE, Retry, backoff_ms, decide_retry
 from understudy.policies.routing import Variant
 
 # Opens nothing yet. Also says whether that variant is asked for JSON.
-Prepare = Callable[[Variant], tuple[Exchange, bool]]
+Prepare = Callable[[Variant], tuple[UpstreamCall, bool]]
 
 
 class Race:
@@ -96,8 +96,8 @@ class Race:
         if self._cut_as or not self._queue:
             return
         # An open breaker is respected only while a healthier variant is in the race.
-        is_desperate = self._route.breaker(self.attempts[-1].variant).is_open
-        if not (variant := self._take() or (self._queue.pop(0) if is_desperate else None)):
+        leader_is_down = self._route.breaker(self.attempts[-1].variant).is_open
+        if not (variant := self._take() or (self._queue.pop(0) if leader_is_down else None)):
             return
         lane, ended = self._hedge_lane, self._hedge_ended = anyio.CancelScope(), anyio.Event()
 
@@ -128,12 +128,12 @@ class Race:
             variant, role = self._take() or self._queue.pop(0), Role.FALLBACK
 
     async def _attempt(self, variant: Variant, role: Role, in_first_lane: bool) -> Attempt:
-        exchange, wants_json = self._prepare(variant)
+        call, wants_json = self._prepare(variant)
         attempt = Attempt(
             self._route,
             variant,
             role,
-            exchange,
+            call,
             wants_json=wants_json,
             in_first_lane=in_first_lane,
             now=self._jobs.now,
@@ -152,15 +152,15 @@ class Race:
         if self._cut_as:
             # It became ready in the same instant as the winner.
             await self._cut(attempt)
-        elif exchange.has_ended or attempt.ready_ms is None:
-            if not exchange.has_ended:
-                exchange.fail(timed_out(f"No answer within attempt_timeout_ms ({limit_ms})"))
+        elif call.has_ended or attempt.ready_ms is None:
+            if not call.has_ended:
+                call.fail(timed_out(f"No answer within attempt_timeout_ms ({limit_ms})"))
             await attempt.end()
         return attempt
 
     async def _cut(self, attempt: Attempt) -> None:
         if self._cut_as is Outcome.TIMEOUT:
-            attempt.exchange.fail(self._out_of_time())
+            attempt.call.fail(self._out_of_time())
             await attempt.end()
         else:
             was_overtaken = attempt.in_first_lane and self._winner is not None

@@ -15,7 +15,7 @@ async def relay(
     attempt: Attempt, write: Callable[[bytes], Awaitable[None]], settings: Route, jobs: Jobs
 ) -> None:
     """Ends the attempt. If the stream broke, that is the attempt's failure."""
-    exchange = attempt.exchange
+    call = attempt.call
     # Time spent waiting for the caller is not the upstream's silence.
     silent_since: float | None = None
     limit = f"stream_max_ms ({settings.stream_max_ms})"
@@ -33,15 +33,15 @@ async def relay(
         jobs.call_after(settings.stream_idle_ms, check_idle)
         await write(attempt.take_held())
         silent_since = jobs.now()
-        while not exchange.has_ended:
-            events_before = exchange.events_seen
+        while not call.has_ended:
+            events_before = call.events_seen
             piece = await attempt.read()
-            if exchange.events_seen != events_before:
+            if call.events_seen != events_before:
                 silent_since = None
             if piece:
                 await write(piece)
             if silent_since is None:
                 silent_since = jobs.now()
-    if not exchange.has_ended:
-        exchange.fail(timed_out(f"The stream was stopped at {limit}"))
+    if not call.has_ended:
+        call.fail(timed_out(f"The stream was stopped at {limit}"))
     await attempt.end()

@@ -5,7 +5,7 @@ import hashlib
 import hmac
 from collections.abc import Iterable
 
-from understudy.gateway.serving.caller import Caller, Reason, Rejection
+from understudy.gateway.serving.caller import Caller, Rejection, RejectReason
 from understudy.policies import jsonio
 from understudy.policies.config.policy import Limits
 from understudy.policies.jsonio import JsonObject
@@ -15,7 +15,7 @@ _STARTS_PER_TURN = 64
 _CROWD = 8
 
 
-class Keys:
+class ClientKeys:
     def __init__(self, keys: Iterable[str]) -> None:
         # Digests are all one length, so not even a key's length shows in the time taken.
         self._digests = [hashlib.sha256(key.encode()).digest() for key in keys]
@@ -31,7 +31,7 @@ class Keys:
         # Anthropic's SDKs send it this way.
         if not self.accepts(caller.headers.get(b"x-api-key", b"")):
             raise Rejection(
-                Reason.BAD_KEY,
+                RejectReason.BAD_KEY,
                 "Send `Authorization: Bearer KEY` with one of this gateway's "
                 "UNDERSTUDY_CLIENT_KEYS, or with its OpenRouter key.",
             )
@@ -56,7 +56,7 @@ class Load:
         asyncio.get_running_loop().call_soon(self._turns.release)
 
 
-class Admitted:
+class LoadShare:
     """One request's part of the load, given back when its block ends."""
 
     def __init__(self, load: Load, limits: Limits) -> None:
@@ -64,7 +64,7 @@ class Admitted:
         self._limits = limits
         self._body_bytes = 0
 
-    def __enter__(self) -> "Admitted":
+    def __enter__(self) -> "LoadShare":
         if self._load.requests >= self._limits.in_flight:
             raise _overloaded(f"limits.in_flight ({self._limits.in_flight})")
         self._load.requests += 1
@@ -83,7 +83,7 @@ class Admitted:
                     chunk, more = await caller.read_chunk()
             except TimeoutError:
                 message = f"No more of the request's body came for {_UPLOAD_IDLE_S} s."
-                raise Rejection(Reason.TOO_SLOW, message) from None
+                raise Rejection(RejectReason.TOO_SLOW, message) from None
             chunks.append(chunk)
             self._body_bytes += len(chunk)
             self._load.body_bytes += len(chunk)
@@ -94,7 +94,7 @@ class Admitted:
         limits = self._limits
         if size_bytes > limits.request_mb * 2**20:
             message = f"The request is over limits.request_mb ({limits.request_mb:g} MiB)."
-            raise Rejection(Reason.TOO_LARGE, message)
+            raise Rejection(RejectReason.TOO_LARGE, message)
         if self._load.body_bytes > limits.in_flight_mb * 2**20:
             raise _overloaded(f"limits.in_flight_mb ({limits.in_flight_mb:g} MiB)")
 
@@ -103,14 +103,14 @@ def parse_body(raw: bytes, limits: Limits) -> JsonObject:
     try:
         body = jsonio.decode(raw)
     except ValueError as error:
-        raise Rejection(Reason.BAD_REQUEST, f"The body cannot be read: {error}.") from None
+        raise Rejection(RejectReason.BAD_REQUEST, f"The body cannot be read: {error}.") from None
     if not isinstance(body, dict):
-        raise Rejection(Reason.BAD_REQUEST, "The body should be a JSON object.")
+        raise Rejection(RejectReason.BAD_REQUEST, "The body should be a JSON object.")
     if jsonio.is_deeper_than(body, limits.json_depth):
         message = f"The body is nested too deeply: limits.json_depth is {limits.json_depth}."
-        raise Rejection(Reason.BAD_REQUEST, message)
+        raise Rejection(RejectReason.BAD_REQUEST, message)
     return body
 
 
 def _overloaded(limit: str) -> Rejection:
-    return Rejection(Reason.OVERLOADED, f"The gateway is at {limit}. Try again shortly.")
+    return Rejection(RejectReason.OVERLOADED, f"The gateway is at {limit}. Try again shortly.")

@@ -8,12 +8,12 @@ from typing import Any
 import structlog
 from litestar import Litestar, asgi
 
-from understudy.gateway.serving.admission import Admitted, parse_body
-from understudy.gateway.serving.caller import Caller, CallerLeft, Reason, Rejection
+from understudy.gateway.serving.admission import LoadShare, parse_body
+from understudy.gateway.serving.caller import Caller, CallerLeft, Rejection, RejectReason
 from understudy.gateway.serving.feedback import take_feedback
 from understudy.gateway.serving.passthrough import pass_through
 from understudy.gateway.serving.routed import RoutedRequest, asked_model
-from understudy.gateway.serving.state import Serving
+from understudy.gateway.serving.state import WorkerState
 from understudy.gateway.telemetry import metrics
 from understudy.policies.wire import CHAT, FORMATS
 
@@ -22,10 +22,10 @@ log = structlog.get_logger()
 _WIRE_OF_PATH = {wire.path: wire for wire in FORMATS.values()}
 _TEXT = [(b"content-type", b"text/plain")]
 # Another replica, or this one a moment later, may well take these.
-_PASSING = (Reason.OVERLOADED, Reason.NOT_READY)
+_PASSING = (RejectReason.OVERLOADED, RejectReason.NOT_READY)
 
 
-def serving_app(serving: Serving) -> Litestar:
+def serving_app(serving: WorkerState) -> Litestar:
     # One raw handler, since a proxy must control when the status line and each byte go out.
     @asgi("/", is_mount=True, copy_scope=False)
     async def every_path(scope: Any, receive: Any, send: Any) -> None:
@@ -41,14 +41,16 @@ def serving_app(serving: Serving) -> Litestar:
         except Exception:
             log.exception("request_crashed", id=caller.request_id)
             message = f"The gateway failed. Its log has this request as {caller.request_id}."
-            await _reject(caller, Rejection(Reason.INTERNAL, message))
+            await _reject(caller, Rejection(RejectReason.INTERNAL, message))
 
-    for reason in Reason:
+    for reason in RejectReason:
         metrics.rejected.of(reason)
     return Litestar([every_path], openapi_config=None, logging_config=None)
 
 
-async def _dispatch(serving: Serving, caller: Caller, scope: Any, path: str, api_path: str) -> None:
+async def _dispatch(
+    serving: WorkerState, caller: Caller, scope: Any, path: str, api_path: str
+) -> None:
     if path in ("/healthz", "/readyz"):
         is_up = serving.is_ready or path == "/healthz"
         return await caller.answer(
@@ -57,11 +59,11 @@ async def _dispatch(serving: Serving, caller: Caller, scope: Any, path: str, api
     method = scope["method"]
     is_feedback = method == "POST" and "/feedback" in (path, api_path)
     if not (api_path or is_feedback):
-        raise Rejection(Reason.NOT_FOUND, "Use a base URL that ends in /api/v1 or /v1.")
+        raise Rejection(RejectReason.NOT_FOUND, "Use a base URL that ends in /api/v1 or /v1.")
     serving.keys.check(caller)
-    with Admitted(serving.load, serving.policy.limits) as admitted:
+    with LoadShare(serving.load, serving.policy.limits) as share:
         await serving.load.take_turn()
-        raw = await admitted.read_body(caller)
+        raw = await share.read_body(caller)
         if is_feedback:
             return await take_feedback(serving, caller, raw)
         if method == "POST" and api_path.rstrip("/") == caller.wire.path:

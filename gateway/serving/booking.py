@@ -8,7 +8,7 @@ from understudy.policies.answers import Outcome, Usage
 _NO_USAGE = Usage(0, 0, None)
 
 
-def book_attempts(route: LiveRoute, attempts: list[Attempt]) -> list[AttemptRecord]:
+def attempt_records(route: LiveRoute, attempts: list[Attempt]) -> list[AttemptRecord]:
     records = []
     for attempt in attempts:
         assert attempt.outcome is not None
@@ -41,9 +41,9 @@ def _billed_usd(attempt: Attempt) -> float | None:
     usage = attempt.answer.usage
     if usage and usage.cost_usd is not None:
         return usage.cost_usd
-    if usage and (price := attempt.exchange.upstream.prices.get(attempt.variant.model)):
+    if usage and (price := attempt.call.upstream.prices.get(attempt.variant.model)):
         return price.cost_usd(usage)
-    was_turned_away = attempt.outcome is Outcome.ERROR and not attempt.exchange.draft.has_output
+    was_turned_away = attempt.outcome is Outcome.ERROR and not attempt.call.draft.has_output
     return 0.0 if was_turned_away else None
 
 

@@ -33,7 +33,7 @@ _EVENTS = (b"content-type", b"text/event-stream")
 _WATCH_AFTER_MS = 100
 
 
-class Reason(StrEnum):
+class RejectReason(StrEnum):
     BAD_KEY = "bad_key"
     BAD_REQUEST = "bad_request"
     NOT_FOUND = "not_found"
@@ -45,21 +45,21 @@ class Reason(StrEnum):
 
 
 _STATUS = {
-    Reason.BAD_KEY: 401,
-    Reason.BAD_REQUEST: 400,
-    Reason.NOT_FOUND: 404,
-    Reason.TOO_LARGE: 413,
-    Reason.TOO_SLOW: 408,
-    Reason.OVERLOADED: 503,
-    Reason.NOT_READY: 503,
-    Reason.INTERNAL: 500,
+    RejectReason.BAD_KEY: 401,
+    RejectReason.BAD_REQUEST: 400,
+    RejectReason.NOT_FOUND: 404,
+    RejectReason.TOO_LARGE: 413,
+    RejectReason.TOO_SLOW: 408,
+    RejectReason.OVERLOADED: 503,
+    RejectReason.NOT_READY: 503,
+    RejectReason.INTERNAL: 500,
 }
 
 
 class Rejection(Exception):
     """The gateway's own refusal. Its message goes to the caller and is never logged."""
 
-    def __init__(self, reason: Reason, message: str) -> None:
+    def __init__(self, reason: RejectReason, message: str) -> None:
         self.reason = reason
         self.failure = Failure(Cause.REQUEST, _STATUS[reason], message)
 

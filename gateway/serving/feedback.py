@@ -6,8 +6,8 @@ from typing import Annotated
 import msgspec
 
 from understudy.evaluation.records import Feedback
-from understudy.gateway.serving.caller import Caller, Reason, Rejection
-from understudy.gateway.serving.state import Serving
+from understudy.gateway.serving.caller import Caller, Rejection, RejectReason
+from understudy.gateway.serving.state import WorkerState
 from understudy.policies.config.rollouts import FEEDBACK_NAME
 
 
@@ -17,12 +17,12 @@ class _Body(msgspec.Struct, forbid_unknown_fields=True):
     value: bool
 
 
-async def take_feedback(serving: Serving, caller: Caller, raw: bytes) -> None:
+async def take_feedback(serving: WorkerState, caller: Caller, raw: bytes) -> None:
     try:
         body = msgspec.json.decode(raw, type=_Body)
     except ValueError as error:
         raise Rejection(
-            Reason.BAD_REQUEST,
+            RejectReason.BAD_REQUEST,
             f'{error}. Send {{"request_id": the x-understudy-request-id of the answer, '
             '"name": a short label such as "none_match", "value": true or false}.',
         ) from None

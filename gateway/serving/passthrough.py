@@ -8,8 +8,8 @@ import structlog
 from anyio.lowlevel import checkpoint_if_cancelled
 
 from understudy.gateway.racing.jobs import Jobs
-from understudy.gateway.serving.caller import Caller, Reason, Rejection
-from understudy.gateway.serving.state import Serving
+from understudy.gateway.serving.caller import Caller, Rejection, RejectReason
+from understudy.gateway.serving.state import WorkerState
 from understudy.gateway.telemetry import metrics
 from understudy.gateway.upstream import NETWORK_ERRORS, body_chunks, close_response, network_failure
 from understudy.policies.answers import Outcome
@@ -28,7 +28,7 @@ _BODY_HEADERS = (b"content-type", b"content-encoding", b"accept")
 
 
 async def pass_through(
-    serving: Serving, caller: Caller, method: str, path: str, query: str, body: bytes
+    serving: WorkerState, caller: Caller, method: str, path: str, query: str, body: bytes
 ) -> None:
     target = _safe_target(path, query)
     jobs, outcome = Jobs(), Outcome.CANCELLED
@@ -65,13 +65,17 @@ def _safe_target(path: str, query: str) -> str:
     decoded = unquote(path)
     climbs = re.search(r"(^|/)\.\.?(/|;|$)|//|[\\%\x00-\x1f]", decoded)
     if climbs or len(path) > 2048 or not _PLAIN_PATH.fullmatch(path):
-        raise Rejection(Reason.NOT_FOUND, "That is not a path of OpenRouter's API.")
+        raise Rejection(RejectReason.NOT_FOUND, "That is not a path of OpenRouter's API.")
     if not _PLAIN_QUERY.fullmatch(query):
-        raise Rejection(Reason.BAD_REQUEST, "The query is too long, or is not percent-encoded.")
+        raise Rejection(
+            RejectReason.BAD_REQUEST, "The query is too long, or is not percent-encoded."
+        )
     return f"{path}?{query}" if query else path
 
 
-async def _relay(serving: Serving, caller: Caller, method: str, target: str, body: bytes) -> None:
+async def _relay(
+    serving: WorkerState, caller: Caller, method: str, target: str, body: bytes
+) -> None:
     upstreams = serving.upstreams
     describing = [pair for pair in caller.raw_headers if pair[0] in _BODY_HEADERS]
     headers = [*caller.forwarded_headers(), *describing]

@@ -13,12 +13,12 @@ from understudy.gateway.racing.jobs import Jobs
 from understudy.gateway.racing.race import Race
 from understudy.gateway.racing.relay import relay
 from understudy.gateway.racing.route import LiveRoute
-from understudy.gateway.serving.booking import book_attempts
-from understudy.gateway.serving.caller import Caller, Reason, Rejection
+from understudy.gateway.serving.booking import attempt_records
+from understudy.gateway.serving.caller import Caller, Rejection, RejectReason
 from understudy.gateway.serving.redact_header import values_to_redact
-from understudy.gateway.serving.state import Serving
+from understudy.gateway.serving.state import WorkerState
 from understudy.gateway.telemetry import metrics
-from understudy.gateway.upstream import Exchange
+from understudy.gateway.upstream import UpstreamCall
 from understudy.policies.answers import Outcome
 from understudy.policies.config.services import FlagAssignment
 from understudy.policies.failures import Cause
@@ -37,7 +37,7 @@ _NO = ("no", "false", "0", "off")
 
 class RoutedRequest:
     def __init__(
-        self, serving: Serving, route: LiveRoute, caller: Caller, raw: bytes, body: JsonObject
+        self, serving: WorkerState, route: LiveRoute, caller: Caller, raw: bytes, body: JsonObject
     ) -> None:
         self._serving = serving
         self._route = route
@@ -113,18 +113,18 @@ class RoutedRequest:
         ]
         if not chain:
             raise Rejection(
-                Reason.BAD_REQUEST,
+                RejectReason.BAD_REQUEST,
                 f"No variant of route {self._route.name} has an upstream that speaks "
                 f"{self._caller.wire.path} and honours the request's privacy limits and plugins.",
             )
         return chain[:1] if self._says_no(b"x-understudy-fallback") else chain
 
-    def _prepare(self, variant: Variant) -> tuple[Exchange, bool]:
+    def _prepare(self, variant: Variant) -> tuple[UpstreamCall, bool]:
         wire, upstream = self._caller.wire, self._upstreams[variant.upstream]
         body = render(self._request, variant, upstream)
         headers = self._caller.forwarded_headers()
-        exchange = self._serving.upstreams.exchange(upstream, wire, body, headers)
-        return exchange, wire.wants_json(body)
+        call = self._serving.upstreams.prepare(upstream, wire, body, headers)
+        return call, wire.wants_json(body)
 
     def _keep_alive_ms(self) -> float | None:
         every_ms = self._route.settings.keep_alive_ms
@@ -140,13 +140,13 @@ class RoutedRequest:
         if result.outcome not in (Outcome.ERROR, Outcome.TIMEOUT):
             self._served_by = result.variant.name
             caller.reply_headers.append((b"x-understudy-served-by", self._served_by.encode()))
-        if result.exchange.is_stream and not result.failure:
-            await caller.begin(200, result.exchange.headers, streamed=True)
+        if result.call.is_stream and not result.failure:
+            await caller.begin(200, result.call.headers, streamed=True)
             await relay(result, caller.write, self._route.settings, jobs)
 
     async def _end_reply(self, result: Attempt) -> None:
-        caller, headers = self._caller, result.exchange.headers
-        if not (result.failure or result.exchange.is_stream):
+        caller, headers = self._caller, result.call.headers
+        if not (result.failure or result.call.is_stream):
             await caller.answer(200, headers, result.take_held())
             return
         # A caller that has stopped reading would hold this open for ever.
@@ -172,7 +172,7 @@ class RoutedRequest:
             latency_ms,
             self._user,
             zlib.crc32(self._raw),
-            book_attempts(route, race.attempts),
+            attempt_records(route, race.attempts),
             self._sample(result) if self._is_sampled else None,
         )
         metrics.count_request(record)

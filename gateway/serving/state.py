@@ -5,8 +5,8 @@ from typing import Protocol
 
 from understudy.evaluation.records import Feedback, RequestRecord
 from understudy.gateway.racing.route import LiveRoute
-from understudy.gateway.serving.admission import Keys, Load
-from understudy.gateway.serving.caller import Reason, Rejection
+from understudy.gateway.serving.admission import ClientKeys, Load
+from understudy.gateway.serving.caller import Rejection, RejectReason
 from understudy.gateway.serving.snapshot import Snapshot
 from understudy.gateway.settings import client_keys, upstream_key
 from understudy.gateway.telemetry import metrics
@@ -21,7 +21,7 @@ class Reports(Protocol):
         """Never waits."""
 
 
-class Serving:
+class WorkerState:
     def __init__(self, snapshot: Snapshot, upstreams: Upstreams, reports: Reports) -> None:
         self.upstreams = upstreams
         self.reports = reports
@@ -35,7 +35,7 @@ class Serving:
     def apply(self, snapshot: Snapshot) -> None:
         policy = self.policy = snapshot.policy
         self.is_ready = snapshot.lineups is not None
-        self.keys = Keys(filter(None, [*client_keys(), upstream_key(policy, OPENROUTER)]))
+        self.keys = ClientKeys(filter(None, [*client_keys(), upstream_key(policy, OPENROUTER)]))
         self.upstreams.configure(policy)
         self.flags.configure(policy)
         self._route_of_model = {
@@ -64,10 +64,10 @@ class Serving:
         """None for a request that passes through."""
         if named is not None and named not in self.policy.routes:
             hint = suggestion(named[:200], self.policy.routes)
-            raise Rejection(Reason.BAD_REQUEST, f"x-understudy-route names no route. {hint}")
+            raise Rejection(RejectReason.BAD_REQUEST, f"x-understudy-route names no route. {hint}")
         if (name := named or self._route_of_model.get(model)) is None:
             return None
         if name not in self._routes:
             message = "The gateway has not yet read from its store who may serve this route."
-            raise Rejection(Reason.NOT_READY, message)
+            raise Rejection(RejectReason.NOT_READY, message)
         return self._routes[name]

@@ -9,26 +9,26 @@ from typing import Any
 
 from understudy.gateway.simulator import catalog
 from understudy.gateway.simulator.behaviour import Error
-from understudy.gateway.simulator.calls import Call
-from understudy.gateway.simulator.casting import Actor
+from understudy.gateway.simulator.calls import ReceivedCall
+from understudy.gateway.simulator.casting import BehaviourChooser
 from understudy.gateway.simulator.connection import ClientLeft, Connection, Message, Receive, Send
 from understudy.gateway.simulator.delivery import Delivery, is_billed
 from understudy.gateway.simulator.prompt import Prompt
 from understudy.gateway.simulator.reply import compose, tokens_in, usage_of
 from understudy.gateway.simulator.scenario import ANY_MODEL, Model, Scenario
-from understudy.gateway.simulator.wire.base import Wire
-from understudy.gateway.simulator.wire.chat import Chat
-from understudy.gateway.simulator.wire.messages import Messages
-from understudy.gateway.simulator.wire.responses import Responses
+from understudy.gateway.simulator.wire.base import Writer
+from understudy.gateway.simulator.wire.chat import ChatWriter
+from understudy.gateway.simulator.wire.messages import MessagesWriter
+from understudy.gateway.simulator.wire.responses import ResponsesWriter
 from understudy.policies import jsonio
 from understudy.policies.jsonio import JsonObject
 
 PREFIX = "/api/v1"
 
-_WIRES: dict[str, type[Wire]] = {
-    f"{PREFIX}/chat/completions": Chat,
-    f"{PREFIX}/responses": Responses,
-    f"{PREFIX}/messages": Messages,
+_WIRES: dict[str, type[Writer]] = {
+    f"{PREFIX}/chat/completions": ChatWriter,
+    f"{PREFIX}/responses": ResponsesWriter,
+    f"{PREFIX}/messages": MessagesWriter,
 }
 _ENDPOINTS = re.compile(rf"{PREFIX}/models/(.+)/endpoints")
 _ROUTING_SUFFIX = re.compile(r":(nitro|floor|exacto|online)$")
@@ -44,8 +44,8 @@ class Simulator:
 
     def __init__(self, scenario: Scenario | None = None, *, keep_calls: int = 10_000) -> None:
         self._scenario = scenario or Scenario()
-        self._calls: deque[Call] = deque(maxlen=keep_calls)
-        self._actors: dict[str, Actor] = {}
+        self._calls: deque[ReceivedCall] = deque(maxlen=keep_calls)
+        self._actors: dict[str, BehaviourChooser] = {}
         self._generations = itertools.count(1)
         self.total_calls = 0
         self.open_calls = 0
@@ -55,22 +55,22 @@ class Simulator:
             self.set_model(model_id, model)
 
     @property
-    def calls(self) -> list[Call]:
+    def calls(self) -> list[ReceivedCall]:
         """The latest calls, oldest first."""
         return list(self._calls)
 
-    def calls_to(self, model_id: str) -> list[Call]:
+    def calls_to(self, model_id: str) -> list[ReceivedCall]:
         return [call for call in self.calls if call.model == model_id]
 
     def set_model(self, model_id: str, spec: Model | Mapping[str, Any]) -> None:
         """Adds or replaces a model, from any thread. Its script and its blocks start afresh."""
-        actor = Actor(Model.model_validate(spec), f"{self._scenario.seed}/{model_id}")
+        actor = BehaviourChooser(Model.model_validate(spec), f"{self._scenario.seed}/{model_id}")
         self._actors = {**self._actors, model_id: actor}
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         headers = {name.decode(): value.decode("latin-1") for name, value in scope["headers"]}
         query = scope["query_string"].decode("latin-1")
-        call = Call(scope["method"], scope["path"], query, headers, time.monotonic())
+        call = ReceivedCall(scope["method"], scope["path"], query, headers, time.monotonic())
         self.total_calls += 1
         self.open_calls += 1
         self.peak_open_calls = max(self.peak_open_calls, self.open_calls)
@@ -84,7 +84,7 @@ class Simulator:
             call.state = "closed_early" if left else "finished"
             self.open_calls -= 1
 
-    async def _answer(self, call: Call, connection: Connection) -> None:
+    async def _answer(self, call: ReceivedCall, connection: Connection) -> None:
         try:
             prompt = await self._read(call, connection)
             if call.method == "GET":
@@ -96,10 +96,10 @@ class Simulator:
             else:
                 raise _Refused(404, "Not Found")
         except _Refused as refused:
-            body = _WIRES.get(call.path, Wire).error_body(refused.error)
+            body = _WIRES.get(call.path, Writer).error_body(refused.error)
             await connection.send_json(refused.error.status, body)
 
-    async def _read(self, call: Call, connection: Connection) -> Prompt:
+    async def _read(self, call: ReceivedCall, connection: Connection) -> Prompt:
         """Records the call only once it is read, since other threads look at the record."""
         try:
             raw_body = await connection.read_body()
@@ -115,7 +115,7 @@ class Simulator:
         finally:
             self._calls.append(call)
 
-    def _look_up(self, call: Call) -> JsonObject:
+    def _look_up(self, call: ReceivedCall) -> JsonObject:
         if call.path == f"{PREFIX}/models":
             return catalog.models_body({name: a.model for name, a in self._actors.items()})
         if call.path == f"{PREFIX}/key":
@@ -125,16 +125,16 @@ class Simulator:
             return catalog.endpoints_body(found[1], actor.model)
         raise _Refused(404, "Not Found")
 
-    def _embed(self, call: Call, prompt: Prompt) -> JsonObject:
+    def _embed(self, call: ReceivedCall, prompt: Prompt) -> JsonObject:
         usage = usage_of(self._admit(call, prompt).model, tokens_in(len(call.raw_body)), [])
         self._bill(call, usage.cost_usd)
         return catalog.embeddings_body(prompt.model, prompt.body.get("input"), usage)
 
-    def _plan(self, call: Call, prompt: Prompt, connection: Connection) -> Delivery:
+    def _plan(self, call: ReceivedCall, prompt: Prompt, connection: Connection) -> Delivery:
         actor = self._admit(call, prompt)
         wire_class = _WIRES[call.path]
         is_stateful = prompt.body.get("store") or prompt.body.get("previous_response_id")
-        if wire_class is Responses and is_stateful:
+        if wire_class is ResponsesWriter and is_stateful:
             raise _Refused(400, "store and previous_response_id are not supported")
         behaviour = actor.next_behaviour(prompt)
         try:
@@ -150,7 +150,7 @@ class Simulator:
         latency_s = actor.draw_latency_s(behaviour)
         return Delivery(connection, wire, behaviour, reply, prompt.streamed, latency_s)
 
-    def _admit(self, call: Call, prompt: Prompt) -> Actor:
+    def _admit(self, call: ReceivedCall, prompt: Prompt) -> BehaviourChooser:
         self._check_key(call)
         if not prompt.model:
             raise _Refused(400, "No models provided")
@@ -161,12 +161,12 @@ class Simulator:
             raise _Refused(400, "Input required: specify messages or input")
         return actor
 
-    def _check_key(self, call: Call) -> None:
+    def _check_key(self, call: ReceivedCall) -> None:
         key, given = self._scenario.api_key, call.headers.get("authorization")
         if key and given != f"Bearer {key}":
             raise _Refused(401, "User not found." if given else "Missing Authentication header")
 
-    def _find(self, model_id: str) -> Actor | None:
+    def _find(self, model_id: str) -> BehaviourChooser | None:
         actors = self._actors
         return (
             actors.get(model_id)
@@ -174,6 +174,6 @@ class Simulator:
             or actors.get(ANY_MODEL)
         )
 
-    def _bill(self, call: Call, cost_usd: float) -> None:
+    def _bill(self, call: ReceivedCall, cost_usd: float) -> None:
         call.cost_usd = cost_usd
         self.billed_usd += cost_usd

@@ -41,7 +41,7 @@ class Fault(StrEnum):
     TRICKLE = "trickle"
 
 
-class Latency(Section):
+class LatencySpread(Section):
     """A constant, or a lognormal spread."""
 
     median: float = Field(ge=0)
@@ -65,7 +65,7 @@ class Latency(Section):
         return random.lognormvariate(math.log(self.median), sigma)
 
 
-class ToolCall(Section):
+class ScriptedCall(Section):
     name: str
     arguments: JsonText = "{}"
 
@@ -110,7 +110,7 @@ class Raw(Section):
 
 
 class Behaviour(Section):
-    latency_ms: Latency = Latency(median=0)
+    latency_ms: LatencySpread = LatencySpread(median=0)
     pad_ms: float = Field(100, ge=1)
     piece_chars: int = Field(16, gt=0)
     piece_ms: float = Field(0, ge=0)
@@ -118,7 +118,7 @@ class Behaviour(Section):
     reasoning: str | None = None
     text: str | None = None
     json_text: JsonText | None = Field(None, alias="json")
-    tool_calls: tuple[ToolCall, ...] = ()
+    tool_calls: tuple[ScriptedCall, ...] = ()
     refusal: str | None = None
 
     fault: Fault | None = None

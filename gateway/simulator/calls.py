@@ -7,7 +7,7 @@ from understudy.policies import jsonio
 
 
 @dataclass(slots=True)
-class Call:
+class ReceivedCall:
     """Times are `time.monotonic()` seconds."""
 
     method: str

@@ -5,10 +5,10 @@ from random import Random
 
 from understudy.gateway.simulator.behaviour import Behaviour
 from understudy.gateway.simulator.prompt import Prompt
-from understudy.gateway.simulator.scenario import Model, Rule, Share
+from understudy.gateway.simulator.scenario import Model, Rule, Sometimes
 
 
-class Actor:
+class BehaviourChooser:
     """One model, with its place in its script and in its shuffled blocks."""
 
     def __init__(self, model: Model, seed: str) -> None:
@@ -37,8 +37,8 @@ class Actor:
         return behaviour.latency_ms.draw_ms(self._latency_random) / 1000
 
 
-def _deal(shares: Sequence[Share], random: Random) -> Iterator[Share | None]:
-    block: list[Share | None] = [share for share in shares for _ in range(share.percent)]
+def _deal(shares: Sequence[Sometimes], random: Random) -> Iterator[Sometimes | None]:
+    block: list[Sometimes | None] = [share for share in shares for _ in range(share.percent)]
     block += [None] * (100 - len(block))
     while True:
         random.shuffle(block)

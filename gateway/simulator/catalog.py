@@ -4,8 +4,8 @@ import hashlib
 from collections.abc import Mapping
 from decimal import Decimal
 
-from understudy.gateway.simulator.reply import Usage
-from understudy.gateway.simulator.scenario import ANY_MODEL, Endpoint, Model, Price, Rates
+from understudy.gateway.simulator.reply import Bill
+from understudy.gateway.simulator.scenario import ANY_MODEL, Endpoint, ListPrice, Model, TokenPrices
 from understudy.policies import jsonio
 from understudy.policies.jsonio import JsonObject
 
@@ -47,7 +47,7 @@ def key_body(billed_usd: float) -> JsonObject:
     return {"data": data}
 
 
-def embeddings_body(model_id: str, inputs: object, usage: Usage) -> JsonObject:
+def embeddings_body(model_id: str, inputs: object, usage: Bill) -> JsonObject:
     """Equal inputs get equal vectors, which mean nothing."""
     data = [
         {"object": "embedding", "index": index, "embedding": _vector(text)}
@@ -114,7 +114,7 @@ def _endpoint(model_id: str, endpoint: Endpoint) -> JsonObject:
     }
 
 
-def _pricing(price: Price | None) -> JsonObject:
+def _pricing(price: ListPrice | None) -> JsonObject:
     if price is None:
         return {"prompt": "-1", "completion": "-1"}
     pricing = _per_token(price)
@@ -128,7 +128,7 @@ def _pricing(price: Price | None) -> JsonObject:
     return pricing
 
 
-def _per_token(rates: Rates) -> JsonObject:
+def _per_token(rates: TokenPrices) -> JsonObject:
     return {"prompt": _decimal(rates.prompt, -6), "completion": _decimal(rates.completion, -6)}
 
 

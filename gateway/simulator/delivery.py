@@ -6,8 +6,8 @@ from math import inf
 
 from understudy.gateway.simulator.behaviour import Behaviour, Fault, Raw
 from understudy.gateway.simulator.connection import EVENTS, JSON, Connection
-from understudy.gateway.simulator.reply import Kind, Part, Reply, first_half
-from understudy.gateway.simulator.wire.base import Wire
+from understudy.gateway.simulator.reply import Generation, Part, PartKind, first_half
+from understudy.gateway.simulator.wire.base import Writer
 from understudy.policies import jsonio
 from understudy.policies.jsonio import JsonObject
 
@@ -35,9 +35,9 @@ def is_billed(behaviour: Behaviour) -> bool:
 @dataclass
 class Delivery:
     connection: Connection
-    wire: Wire
+    wire: Writer
     behaviour: Behaviour
-    reply: Reply
+    reply: Generation
     streamed: bool
     latency_s: float
 
@@ -109,7 +109,7 @@ class Delivery:
             event = self.wire.frame(self.wire.error_event(error))
             return await self.connection.write(event, last=True)
         if self.behaviour.fault is Fault.TRICKLE:
-            index, part = (len(said) - 1, said[-1]) if said else (0, Part(Kind.TEXT, ""))
+            index, part = (len(said) - 1, said[-1]) if said else (0, Part(PartKind.TEXT, ""))
             while True:
                 await self._wait_for_a_drip()
                 await self._emit(self.wire.piece(index, part, "."))

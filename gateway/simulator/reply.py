@@ -12,7 +12,7 @@ from understudy.policies import jsonio
 CHARS_PER_TOKEN = 4
 
 
-class Kind(Enum):
+class PartKind(Enum):
     REASONING = auto()
     TEXT = auto()
     REFUSAL = auto()
@@ -28,14 +28,14 @@ class Finish(Enum):
 
 @dataclass(slots=True)
 class Part:
-    kind: Kind
+    kind: PartKind
     # A tool call's text is its arguments.
     text: str
     tool_name: str = ""
 
 
 @dataclass(slots=True)
-class Usage:
+class Bill:
     prompt_tokens: int
     completion_tokens: int
     reasoning_tokens: int
@@ -46,37 +46,37 @@ class Usage:
 
 
 @dataclass(slots=True)
-class Reply:
+class Generation:
     parts: list[Part]
     finish: Finish
-    usage: Usage
+    usage: Bill
 
 
 def tokens_in(characters: int) -> int:
     return -(-characters // CHARS_PER_TOKEN)
 
 
-def compose(behaviour: Behaviour, prompt: Prompt, model: Model, prompt_tokens: int) -> Reply:
+def compose(behaviour: Behaviour, prompt: Prompt, model: Model, prompt_tokens: int) -> Generation:
     parts = _parts(behaviour, prompt)
-    finishes = {Kind.TOOL_CALL: Finish.TOOL_CALL, Kind.REFUSAL: Finish.REFUSAL}
+    finishes = {PartKind.TOOL_CALL: Finish.TOOL_CALL, PartKind.REFUSAL: Finish.REFUSAL}
     finish = finishes.get(parts[-1].kind, Finish.STOP) if parts else Finish.STOP
     limit = prompt.output_limit
     if limit is not None and _length(parts) > limit * CHARS_PER_TOKEN:
         parts, finish = _first(limit * CHARS_PER_TOKEN, parts), Finish.LENGTH
-    return Reply(parts, finish, usage_of(model, prompt_tokens, parts))
+    return Generation(parts, finish, usage_of(model, prompt_tokens, parts))
 
 
-def usage_of(model: Model, prompt_tokens: int, parts: list[Part]) -> Usage:
+def usage_of(model: Model, prompt_tokens: int, parts: list[Part]) -> Bill:
     # A router lists no price, and still bills for the model that it picked.
     price = model.price or USUAL_PRICE
     rates = price.rates_at(prompt_tokens)
     completion_tokens = tokens_in(_length(parts))
     prompt_usd = prompt_tokens * rates.prompt / 1e6
     completion_usd = completion_tokens * rates.completion / 1e6
-    return Usage(
+    return Bill(
         prompt_tokens=prompt_tokens,
         completion_tokens=completion_tokens,
-        reasoning_tokens=tokens_in(_length([p for p in parts if p.kind is Kind.REASONING])),
+        reasoning_tokens=tokens_in(_length([p for p in parts if p.kind is PartKind.REASONING])),
         prompt_usd=prompt_usd,
         completion_usd=completion_usd,
         cost_usd=round(prompt_usd + completion_usd + price.request_usd, 12),
@@ -86,7 +86,7 @@ def usage_of(model: Model, prompt_tokens: int, parts: list[Part]) -> Usage:
 
 def first_half(parts: list[Part]) -> list[Part]:
     """All the reasoning and half of the answer, so that a caller has seen real output."""
-    answer = _length([part for part in parts if part.kind is not Kind.REASONING])
+    answer = _length([part for part in parts if part.kind is not PartKind.REASONING])
     return _first(_length(parts) - answer // 2, parts)
 
 
@@ -94,28 +94,28 @@ def _parts(behaviour: Behaviour, prompt: Prompt) -> list[Part]:
     if behaviour.fault is Fault.BLANK:
         return []
     if behaviour.fault is Fault.REASONING_ONLY:
-        return [Part(Kind.REASONING, behaviour.reasoning or "Let me think about this.")]
+        return [Part(PartKind.REASONING, behaviour.reasoning or "Let me think about this.")]
     parts = _scripted(behaviour) or [_improvised(prompt)]
     if behaviour.fault is Fault.INVALID_JSON:
         parts[-1].text = "{" + parts[-1].text[:-1].removeprefix("{").rstrip("} \n") + ","
-    return [Part(Kind.REASONING, behaviour.reasoning), *parts] if behaviour.reasoning else parts
+    return [Part(PartKind.REASONING, behaviour.reasoning), *parts] if behaviour.reasoning else parts
 
 
 def _scripted(behaviour: Behaviour) -> list[Part]:
     if behaviour.refusal:
-        return [Part(Kind.REFUSAL, behaviour.refusal)]
+        return [Part(PartKind.REFUSAL, behaviour.refusal)]
     text = behaviour.json_text or behaviour.text
-    calls = [Part(Kind.TOOL_CALL, call.arguments, call.name) for call in behaviour.tool_calls]
-    return calls if text is None else [Part(Kind.TEXT, text), *calls]
+    calls = [Part(PartKind.TOOL_CALL, call.arguments, call.name) for call in behaviour.tool_calls]
+    return calls if text is None else [Part(PartKind.TEXT, text), *calls]
 
 
 def _improvised(prompt: Prompt) -> Part:
     if tool := prompt.tool_to_call:
         arguments = example_of(tool.get("parameters") or tool.get("input_schema"))
-        return Part(Kind.TOOL_CALL, jsonio.encode(arguments).decode(), tool["name"])
+        return Part(PartKind.TOOL_CALL, jsonio.encode(arguments).decode(), tool["name"])
     if asked := prompt.json_format:
-        return Part(Kind.TEXT, jsonio.encode(example_of(asked["schema"])).decode())
-    return Part(Kind.TEXT, f"This is a simulated answer from {prompt.model}.")
+        return Part(PartKind.TEXT, jsonio.encode(example_of(asked["schema"])).decode())
+    return Part(PartKind.TEXT, f"This is a simulated answer from {prompt.model}.")
 
 
 def _length(parts: list[Part]) -> int:

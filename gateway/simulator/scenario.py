@@ -25,12 +25,12 @@ _PARAMETERS = (
 )
 
 
-class Share(Behaviour):
+class Sometimes(Behaviour):
     percent: WholePercent
 
 
 class Mix(Behaviour):
-    sometimes: tuple[Share, ...] = ()
+    sometimes: tuple[Sometimes, ...] = ()
 
     @model_validator(mode="after")
     def _fits_in_a_hundred(self) -> Self:
@@ -50,29 +50,30 @@ class Rule(Mix):
         return self
 
 
-class Rates(Section):
+class TokenPrices(Section):
     """US dollars per million tokens."""
 
     prompt: float = Field(ge=0)
     completion: float = Field(ge=0)
 
 
-class Override(Rates):
+class Override(TokenPrices):
     min_prompt_tokens: int = Field(ge=0)
 
 
-class Price(Rates):
+class ListPrice(TokenPrices):
     request_usd: float = Field(0, ge=0)
     overrides: tuple[Override, ...] = ()
 
-    def rates_at(self, prompt_tokens: int) -> Rates:
+    def rates_at(self, prompt_tokens: int) -> TokenPrices:
         applying = (o for o in reversed(self.overrides) if prompt_tokens > o.min_prompt_tokens)
         return next(applying, self)
 
 
-USUAL_PRICE = Price(prompt=1, completion=4)
+USUAL_PRICE = ListPrice(prompt=1, completion=4)
 PriceOrUnknown = Annotated[
-    Price | None, BeforeValidator(lambda typed: None if typed in ("unknown", "-1", -1) else typed)
+    ListPrice | None,
+    BeforeValidator(lambda typed: None if typed in ("unknown", "-1", -1) else typed),
 ]
 
 

@@ -12,7 +12,7 @@ ItemT = TypeVar("ItemT")
 _BATCH = 1000
 
 
-class Backlog(Generic[ItemT]):
+class WriteBuffer(Generic[ItemT]):
     """The event loop adds, and one thread at a time writes."""
 
     def __init__(

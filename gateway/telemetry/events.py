@@ -10,7 +10,7 @@ from understudy.evaluation.ledger.reading import history
 from understudy.evaluation.records import AttemptRecord, RequestRecord
 from understudy.evaluation.store.database import Store
 from understudy.gateway.telemetry import metrics
-from understudy.gateway.telemetry.backlog import Backlog
+from understudy.gateway.telemetry.backlog import WriteBuffer
 from understudy.gateway.telemetry.flags import posthog_keys
 from understudy.policies.answers import FAILED
 from understudy.policies.config.policy import Policy
@@ -23,14 +23,14 @@ if TYPE_CHECKING:
 _ANONYMOUS = {"$process_person_profile": False}
 
 
-class Events:
+class PostHogEvents:
     def __init__(self, store: Store, current_policy: Callable[[], Policy]) -> None:
         self._store = store
         self._current_policy = current_policy
         self._settings: PostHogSettings | None = None
         self._client: Posthog | None = None
         self._last_change_id: int | None = None
-        self._requests = Backlog[RequestRecord]("posthog", 20_000, self._send_generations)
+        self._requests = WriteBuffer[RequestRecord]("posthog", 20_000, self._send_generations)
 
     def add(self, records: list[RequestRecord]) -> None:
         if self._wanted():

@@ -12,11 +12,11 @@ from itertools import count
 
 import numpy as np
 
-from understudy.evaluation.statistics.guard import Guard
+from understudy.evaluation.statistics.guard import GuardDetector
 from understudy.evaluation.statistics.latency import compare_latency
 from understudy.evaluation.statistics.paired import compare_rates
 from understudy.evaluation.statistics.slowness import slow_limit_ms
-from understudy.evaluation.statistics.spike import Change, SpikeDetector
+from understudy.evaluation.statistics.spike import SpikeChange, SpikeDetector
 from understudy.evaluation.statistics.verdict import Verdict, combine
 from understudy.policies.config.rollouts import RolloutSettings
 from understudy.policies.config.trials import GateSettings
@@ -92,7 +92,7 @@ def alerts_after_learning(rng, normal, rate, requests):
     for empty in draw(rng, normal, HISTORY).tolist():
         detector.observe(empty, next(clock))
     for number, empty in enumerate(draw(rng, rate, requests).tolist(), 1):
-        if detector.observe(empty, next(clock)) is Change.FIRED:
+        if detector.observe(empty, next(clock)) is SpikeChange.FIRED:
             yield number
 
 
@@ -133,7 +133,7 @@ def requests_to_rollback(rng, canary_rate, incumbent_rate):
 
 def requests_to_trip(margin, incumbent, canary, gaps):
     history = [bad for bad in incumbent[:HISTORY] if bad is not None]
-    guard = Guard(margin=margin, incumbent_bad=sum(history), incumbent_of=len(history))
+    guard = GuardDetector(margin=margin, incumbent_bad=sum(history), incumbent_of=len(history))
     seen = HISTORY
     for number, (gap, canary_bad) in enumerate(zip(gaps, canary, strict=True), 1):
         if gap:

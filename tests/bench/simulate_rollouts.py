@@ -14,7 +14,7 @@ from random import Random
 
 from tests.support.traffic import NEW, OLD
 from understudy.evaluation.statistics.summaries import percentile
-from understudy.evaluation.traffic.observation import Conduct, Observation
+from understudy.evaluation.traffic.observation import Observation, VariantResult
 from understudy.evaluation.watch.state import RouteState
 from understudy.policies.config.route import Route
 from understudy.policies.ledger import transitions
@@ -89,11 +89,11 @@ class Rollout:
 
     def _attempt(self, random, variant, chances, hardness):
         if random.random() < chances[1]:
-            return Conduct(variant.fingerprint, failed=True)
+            return VariantResult(variant.fingerprint, failed=True)
         empty = (hardness if self.same_requests else random.random()) < chances[0]
         wait_ms = self.median_s * 1000 * random.lognormvariate(0, 0.7)
         wait_ms *= self.empty_speed if empty else 1
-        return Conduct(variant.fingerprint, False, empty, wait_ms)
+        return VariantResult(variant.fingerprint, False, empty, wait_ms)
 
 
 def shared(usual, both, **how):

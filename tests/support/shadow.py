@@ -18,8 +18,8 @@ from understudy.evaluation.samples.expiry import run_expiry
 from understudy.evaluation.samples.keeping import keep
 from understudy.evaluation.sanitizer import Sanitizer
 from understudy.evaluation.shadow.evaluator import run_shadow
-from understudy.evaluation.shadow.pacing import Timing
-from understudy.evaluation.shadow.trials import answer_rule, count_buckets, find_trial, load_pairs
+from understudy.evaluation.shadow.pacing import Intervals
+from understudy.evaluation.shadow.trials import answer_rule, count_samples, find_trial, load_pairs
 from understudy.evaluation.store.database import Store
 from understudy.gateway.upstream import open_upstreams
 from understudy.policies import jsonio
@@ -28,7 +28,7 @@ from understudy.policies.config.policy import Policy, load_policy
 from understudy.policies.routing import Variant
 
 OLD, NEW = "lab/old", "lab/new"
-QUICK = Timing(poll_s=0.01, first_backoff_s=0.01, longest_backoff_s=0.05)
+QUICK = Intervals(poll_s=0.01, first_backoff_s=0.01, longest_backoff_s=0.05)
 SANITIZER = Sanitizer()
 _ANSWER = Answer("An answer")
 _ids = itertools.count()
@@ -136,11 +136,11 @@ class Lab:
         return load_pairs(self.store, self.trial(candidate))
 
     def buckets(self, candidate=NEW):
-        return count_buckets(self.store, self.trial(candidate))
+        return count_samples(self.store, self.trial(candidate))
 
     def is_idle(self, candidate=NEW):
         trial = self.trial(candidate)
-        return trial and (trial.stop or not count_buckets(self.store, trial).waiting)
+        return trial and (trial.stop or not count_samples(self.store, trial).waiting)
 
     @asynccontextmanager
     async def evaluator(self):
@@ -151,7 +151,7 @@ class Lab:
                 lambda: self.policy,
                 self.scored.append,
                 is_settled=self.settling or (lambda *_: self.is_settled),
-                timing=QUICK,
+                intervals=QUICK,
             )
 
         async with open_upstreams(self.policy) as models, anyio.create_task_group() as tasks:
@@ -175,7 +175,9 @@ async def _evaluate(policy_path, store_url):
             lambda: policy,
             lambda scored: print(f"pairs {scored.pairs}", flush=True),
             is_settled=lambda *_: False,
-            timing=Timing(lease_s=2, poll_s=0.02, first_backoff_s=0.02, longest_backoff_s=0.1),
+            intervals=Intervals(
+                lease_s=2, poll_s=0.02, first_backoff_s=0.02, longest_backoff_s=0.1
+            ),
         )
 
 

@@ -9,7 +9,7 @@ import httpx
 
 from understudy.gateway.serving.app import serving_app
 from understudy.gateway.serving.snapshot import Snapshot
-from understudy.gateway.serving.state import Serving
+from understudy.gateway.serving.state import WorkerState
 from understudy.gateway.simulator import Scenario, Simulator
 from understudy.gateway.upstream import Upstreams
 from understudy.policies.config.policy import Policy
@@ -142,7 +142,7 @@ class VirtualGateway:
         self._runner = asyncio.Runner(loop_factory=VirtualLoop)
         times = {(route.variant(name).fingerprint, False): ms for name, ms in learned_ms.items()}
         snapshot = Snapshot(policy, "", {"r": lineup}, {"r": times})
-        self.serving = Serving(snapshot, Upstreams(policy, lambda _: self._transport), self)
+        self.serving = WorkerState(snapshot, Upstreams(policy, lambda _: self._transport), self)
         self._app = serving_app(self.serving)
 
     def add(self, record):

@@ -21,7 +21,7 @@ from understudy.evaluation.gate.finding import (
     undecidable,
 )
 from understudy.evaluation.judges.judge import Judge, load_judge
-from understudy.evaluation.judges.marks import Mark, State, count_other_versions, load_marks
+from understudy.evaluation.judges.marks import Mark, MarkState, count_other_versions, load_marks
 from understudy.evaluation.judges.trust import distrust
 from understudy.evaluation.statistics.betting import Floats
 from understudy.evaluation.statistics.paired import compare_differences, compare_to_limit
@@ -31,8 +31,8 @@ from understudy.policies.errors import ConfigError
 
 _WORST_LAST = (Verdict.PASS, Verdict.INCONCLUSIVE, Verdict.FAIL)
 _LEFT_OUT = {
-    State.ERASED: "whose text was erased before it was judged",
-    State.CANNOT_SERVE: "whose privacy limits its upstream does not meet",
+    MarkState.ERASED: "whose text was erased before it was judged",
+    MarkState.CANNOT_SERVE: "whose privacy limits its upstream does not meet",
 }
 
 
@@ -51,17 +51,17 @@ def _find(evidence: Evidence, judge: Judge, name: str, about: str) -> Finding:
     gate, trial = evidence.route.gate, evidence.trial
     taken = load_marks(evidence.store, trial, judge.fingerprint) if trial else []
     del taken[len(evidence.pairs) :]
-    marks = list(takewhile(lambda mark: mark.state is not State.WAITING, taken))
+    marks = list(takewhile(lambda mark: mark.state is not MarkState.WAITING, taken))
     differences = np.array([mark.difference for mark in marks], np.float64)
-    erred, judged = _in(marks, State.ERROR), _in(marks, State.JUDGED)
+    erred, judged = _in(marks, MarkState.ERROR), _in(marks, MarkState.JUDGED)
     error_limit = gate.max_judge_errors_percent / 100
     errors = erred[erred | judged]
     if compare_to_limit(errors, error_limit, gate.confidence).verdict is Verdict.FAIL:
         fix = f"It is asked no more. Change the model or max_output_tokens in {judge.path}."
         return undecidable(name, about, f"{_errors_note(name, marks, errors, gate)} {fix}")
 
-    answered = erred | judged | _in(marks, State.CUT)
-    both_ways = [answered, answered | _in(marks, State.FORFEIT)]
+    answered = erred | judged | _in(marks, MarkState.CUT)
+    both_ways = [answered, answered | _in(marks, MarkState.FORFEIT)]
     comparison = max((_compare(differences, each, gate) for each in both_ways), key=_badness)
     if errors.sum() > error_limit * len(errors):
         unknown = dict.fromkeys(("decided_at", "leaning", "pairs_needed"))
@@ -88,7 +88,7 @@ def _find(evidence: Evidence, judge: Judge, name: str, about: str) -> Finding:
     )
 
 
-def _in(marks: list[Mark], state: State) -> Mask:
+def _in(marks: list[Mark], state: MarkState) -> Mask:
     return np.array([mark.state is state for mark in marks], np.bool_)
 
 
@@ -108,7 +108,7 @@ def _badness(comparison: Comparison) -> tuple[int, float]:
 
 
 def _errors_note(name: str, marks: list[Mark], errors: Mask, gate: GateSettings) -> str:
-    [(cause, _)] = Counter(m.problem for m in marks if m.state is State.ERROR).most_common(1)
+    [(cause, _)] = Counter(m.problem for m in marks if m.state is MarkState.ERROR).most_common(1)
     return (
         f"{name} gave no verdict on {int(errors.sum()):,} of {len(errors):,} pairs, most often "
         f"because {cause}. These count against a pass, and over "
@@ -118,7 +118,7 @@ def _errors_note(name: str, marks: list[Mark], errors: Mask, gate: GateSettings)
 
 def _gaps(name: str, marks: list[Mark]) -> Iterator[str]:
     counts = Counter(mark.state for mark in marks)
-    if counts[State.JUDGED]:
+    if counts[MarkState.JUDGED]:
         yield f"Correctness beyond the rubric of {name}, whose grades are a model's opinion."
     for state, which in _LEFT_OUT.items():
         if counts[state]:

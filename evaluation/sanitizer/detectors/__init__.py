@@ -15,10 +15,10 @@ from understudy.evaluation.sanitizer.detectors import (
     network,
     phones,
 )
-from understudy.evaluation.sanitizer.findings import Finding
+from understudy.evaluation.sanitizer.findings import Detection
 
 
-def detect(text: str) -> Iterator[Finding]:
+def detect(text: str) -> Iterator[Detection]:
     """Where two detectors claim the same stretch, the one that comes first is right."""
     for detector in (network, identifiers, phones, credentials, addresses, introductions, forms):
         yield from detector.find(text)

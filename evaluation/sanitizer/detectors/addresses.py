@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from understudy.evaluation.sanitizer.detectors.cues import Cues
-from understudy.evaluation.sanitizer.findings import Finding, Kind
+from understudy.evaluation.sanitizer.findings import Detection, ValueKind
 from understudy.evaluation.sanitizer.plaintext import fold
 from understudy.evaluation.sanitizer.vocabulary import FAMOUS, ORDINARY
 
@@ -91,16 +91,16 @@ _DESCRIBED = re.compile(
 )
 
 
-def find(text: str) -> Iterator[Finding]:
+def find(text: str) -> Iterator[Detection]:
     for start, end in _streets(text):
         if fold(text[start:end]) in FAMOUS:
             continue
         before = _UNIT_BEFORE.search(text, max(0, start - 24), start)
         after = _UNIT_AFTER.match(text, end)
         end = after.end() if after else end
-        yield Finding(before.start() if before else start, end, Kind.ADDRESS)
+        yield Detection(before.start() if before else start, end, ValueKind.ADDRESS)
         if postcode := _POSTCODE.match(text, end):
-            yield Finding(*postcode.span(1), Kind.POSTCODE)
+            yield Detection(*postcode.span(1), ValueKind.POSTCODE)
 
 
 def _streets(text: str) -> Iterator[tuple[int, int]]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import re2
 
 from understudy.evaluation.sanitizer.detectors.cues import Cues
-from understudy.evaluation.sanitizer.findings import Finding, Kind
+from understudy.evaluation.sanitizer.findings import Detection, ValueKind
 from understudy.evaluation.sanitizer.plaintext import fold
 from understudy.evaluation.sanitizer.vocabulary import ORDINARY
 
@@ -107,34 +107,34 @@ _SENTENCE_END = re.compile(
 )
 
 
-def find(text: str) -> Iterator[Finding]:
+def find(text: str) -> Iterator[Detection]:
     for match in _SHAPE.finditer(text):
         start, end = match.span(match.lastindex or 0)
         secret = text[start:end].rstrip(".")
         is_token = _looks_random(secret, 8) or (match[0][1:6] == "earer" and len(secret) > 15)
         if (is_token or not match.lastindex) and not _PLACEHOLDER.fullmatch(secret):
-            yield Finding(start, start + len(secret), Kind.SECRET)
+            yield Detection(start, start + len(secret), ValueKind.SECRET)
     for match in _PLACE.finditer(text):
         if not _PLACEHOLDER.fullmatch(match[match.lastindex][:200]):
             start, end = match.span(match.lastindex)
-            yield Finding(start, end, Kind.SECRET)
+            yield Detection(start, end, ValueKind.SECRET)
     for _, end in _COOKIE_HEADERS.find(text):
         yield from _cookies(text, end)
     for _, end in _WORD_LIST_CUES.find(text):
         words = _WORD_LIST.match(text, end)
         if words and {"the", "and", "for", "are"}.isdisjoint(words[1].split()):
-            yield Finding(*words.span(1), Kind.SECRET)
+            yield Detection(*words.span(1), ValueKind.SECRET)
     yield from _announced(text)
 
 
-def _cookies(text: str, at: int) -> Iterator[Finding]:
+def _cookies(text: str, at: int) -> Iterator[Detection]:
     while cookie := _COOKIE.match(text, at):
         at = cookie.end()
         if _looks_random(cookie[1], 12):
-            yield Finding(*cookie.span(1), Kind.SECRET)
+            yield Detection(*cookie.span(1), ValueKind.SECRET)
 
 
-def _announced(text: str) -> Iterator[Finding]:
+def _announced(text: str) -> Iterator[Detection]:
     for start, end in _PASSWORD_CUES.find(text):
         gap = _SPOKEN.match(text, end)
         cue = text[start:end].lower()
@@ -156,17 +156,17 @@ def is_secret(value: str, *, is_clear: bool) -> bool:
     return is_clear or _looks_random(value, 12) or bool(_LIKE_A_PASSWORD.fullmatch(value))
 
 
-def read_secret(text: str, at: int, *, is_clear: bool, is_spoken: bool = False) -> Finding | None:
+def read_secret(text: str, at: int, *, is_clear: bool, is_spoken: bool = False) -> Detection | None:
     """The secret that starts at `at`, unless what stands there is prose or code."""
     if quoted := _QUOTED.match(text, at):
         is_found = is_secret(quoted[2], is_clear=is_clear) and not quoted[2].startswith((" ", ")"))
-        return Finding(*quoted.span(2), Kind.SECRET) if is_found else None
+        return Detection(*quoted.span(2), ValueKind.SECRET) if is_found else None
     phrase = _PHRASE.match(text, at) if is_clear and not is_spoken else None
     if phrase and ORDINARY.isdisjoint(phrase[0].split()) and not _DESCRIBES.fullmatch(phrase[1]):
-        return Finding(*phrase.span(), Kind.SECRET)
+        return Detection(*phrase.span(), ValueKind.SECRET)
     at += text[at : at + 1] in ("'", '"')
     if is_clear and is_spoken and (groups := _DIGIT_GROUPS.match(text, at)):
-        return Finding(*groups.span(), Kind.SECRET)
+        return Detection(*groups.span(), ValueKind.SECRET)
     is_in_url = _IN_URL.search(text, max(0, at - 40), at)
     bare = (_URL_VALUE if is_in_url else _BARE).match(text, at)
     value = bare[0].rstrip(".,;:)") if bare else ""
@@ -174,7 +174,7 @@ def read_secret(text: str, at: int, *, is_clear: bool, is_spoken: bool = False) 
         return None
     end = at + len(value)
     if len(value) > 190 and (rest := _REST.match(text, end)):
-        return Finding(at, rest.end(), Kind.SECRET)
+        return Detection(at, rest.end(), ValueKind.SECRET)
     if not (is_spoken or _looks_random(value, 20)) and (
         _CODE.fullmatch(bare[0].rstrip(".,;)") if bare else "") or _NAMES_A_SECRET.fullmatch(value)
     ):
@@ -184,7 +184,7 @@ def read_secret(text: str, at: int, *, is_clear: bool, is_spoken: bool = False) 
         is_prose = fold(word) in ORDINARY or (is_spoken and _DESCRIBES.fullmatch(word))
         if is_prose or not (is_in_url or _SENTENCE_END.match(text, end)):
             return None
-    return Finding(at, end, Kind.SECRET)
+    return Detection(at, end, ValueKind.SECRET)
 
 
 def _needs_no_verb(cue: str, value: str) -> bool:

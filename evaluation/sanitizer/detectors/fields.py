@@ -17,7 +17,7 @@ from understudy.evaluation.sanitizer.detectors.labels import (
 )
 from understudy.evaluation.sanitizer.detectors.names import Cue, is_famous, read_name
 from understudy.evaluation.sanitizer.detectors.tables import cells
-from understudy.evaluation.sanitizer.findings import Finding, Kind
+from understudy.evaluation.sanitizer.findings import Detection, ValueKind
 from understudy.evaluation.sanitizer.pieces import Place
 from understudy.evaluation.sanitizer.plaintext import LETTER, UNSPACED, digits_of, fold
 from understudy.evaluation.sanitizer.vocabulary import (
@@ -63,7 +63,7 @@ class Fields:
         )
         self._redact_labels = Cues(*spellings) if any(self._redact_keys) else None
 
-    def find(self, text: str) -> Iterator[Finding]:
+    def find(self, text: str) -> Iterator[Detection]:
         """Fields outside JSON: a table's cells, and `key: value` for the policy's keys."""
         for place, offset, cell in cells(text):
             if found := self.read(place, cell):
@@ -73,16 +73,16 @@ class Fields:
             if value and (found := read_declared(value[value.lastindex or 0])):
                 yield found.moved(value.start(value.lastindex or 0))
 
-    def read(self, place: Place, text: str) -> Finding | None:
+    def read(self, place: Place, text: str) -> Detection | None:
         if self._redact_keys and self._is_redacted(place):
             return read_declared(text)
         label = _label(place) if place.key else None
         if label is None or not (value := text.strip()):
             return None
         start = text.index(value)
-        if label.kind is Kind.NAME and not (label.is_clear and _ONLY_A_NAME.fullmatch(value)):
+        if label.kind is ValueKind.NAME and not (label.is_clear and _ONLY_A_NAME.fullmatch(value)):
             return read_name(text, start, Cue.CLEAR if label.is_clear else _name_cue(place))
-        return Finding(start, start + len(value), label.kind) if _fits(label, value) else None
+        return Detection(start, start + len(value), label.kind) if _fits(label, value) else None
 
     def _is_redacted(self, place: Place) -> bool:
         outer: Place | None = place
@@ -95,7 +95,7 @@ class Fields:
         return True  # Too deep to tell in linear time.
 
 
-def read_declared(text: str, *, any_case: bool = False) -> Finding | None:
+def read_declared(text: str, *, any_case: bool = False) -> Detection | None:
     """All of a value that must go, with the kind that gives it the most fitting stand-in."""
     value = text.strip()
     if not value:
@@ -107,7 +107,9 @@ def read_declared(text: str, *, any_case: bool = False) -> Finding | None:
         and (any_case or value.istitle())
         and not any(fold(word) in ORDINARY for word in value.split())
     )
-    return Finding(start, start + len(value), next(kinds, Kind.NAME if is_name else Kind.OTHER))
+    return Detection(
+        start, start + len(value), next(kinds, ValueKind.NAME if is_name else ValueKind.OTHER)
+    )
 
 
 def _bare(key: str) -> str:
@@ -127,7 +129,7 @@ def _label(place: Place) -> Label | None:
                 return label
     if outer and _PARTS.fullmatch(place.key):
         if place.key == "number" and words_of_label(outer.key)[-1:] == ["card"]:
-            return Label(Kind.CARD)
+            return Label(ValueKind.CARD)
         label = meaning_of(outer.key)
         is_part = place.key not in ("value", "text")
         return label and Label(label.kind, label.is_clear or is_part)
@@ -136,7 +138,7 @@ def _label(place: Place) -> Label | None:
         return None
     is_name = _bare(place.key) in ("name", "displayname")
     if is_name and outer and is_role(owner := words_of_label(outer.key)):
-        return Label(Kind.NAME, is_clear=owner[-1] not in _ALSO_THINGS)
+        return Label(ValueKind.NAME, is_clear=owner[-1] not in _ALSO_THINGS)
     return meaning_of(place.key)
 
 
@@ -155,15 +157,17 @@ def _name_cue(place: Place) -> Cue:
 def _fits(label: Label, value: str) -> bool:
     """False for what stands in a field without being its value: "unknown", "string"."""
     match label.kind:
-        case Kind.NAME:
+        case ValueKind.NAME:
             words = re.split("[ _]", fold(value))
             is_known = words[0] in GIVEN_NAMES or words[0] in NAMES_THAT_ARE_WORDS
             return is_known or not all(word in ORDINARY for word in words)
-        case Kind.SECRET:
+        case ValueKind.SECRET:
             return is_secret(value, is_clear=label.is_clear)
-        case Kind.ADDRESS:
+        case ValueKind.ADDRESS:
             is_street = label.is_clear and " " in value and not any(addresses.find(value))
             return (is_street and not _DESCRIBES_AN_ADDRESS.match(value)) or is_address(value)
-        case Kind.PHONE:
+        case ValueKind.PHONE:
             return len(value) <= 40 and len(digits_of(value)) >= 6
-    return len(value) <= 40 and len(digits_of(value)) >= (2 if label.kind is Kind.POSTCODE else 3)
+    return len(value) <= 40 and len(digits_of(value)) >= (
+        2 if label.kind is ValueKind.POSTCODE else 3
+    )

@@ -12,7 +12,7 @@ from understudy.evaluation.sanitizer.detectors.labels import (
     words_of_label,
 )
 from understudy.evaluation.sanitizer.detectors.names import Cue, read_name
-from understudy.evaluation.sanitizer.findings import Finding, Kind
+from understudy.evaluation.sanitizer.findings import Detection, ValueKind
 
 _SEPARATOR = re.compile(
     r"(?:[:=>|\t](?!//|:)[>=]?|-(?<= -)(?= ))\*{0,2}[ \t]{0,20}\*{0,2}(?:\r?\n(?!\0))?"
@@ -51,7 +51,7 @@ _POSTCODE = re.compile(r"[A-Z]{0,2}[0-9][0-9A-Z]{0,6}(?:[ -][0-9A-Z]{2,4}\b)?")
 _STREET_AND_NUMBER = re.compile(r"(?=.*[0-9])(?=.*[^\W\d]{3})(?:.* .*|.*[\u3040-\ud7af].*)", re.S)
 
 
-def find(text: str) -> Iterator[Finding]:
+def find(text: str) -> Iterator[Detection]:
     done = 0
     for separator in _SEPARATOR.finditer(text):
         at = separator.start()
@@ -62,7 +62,7 @@ def find(text: str) -> Iterator[Finding]:
         label = meaning_of(written)
         # A dash or a line break follows far more headings than labels.
         is_loose = text[at] in "-\t" or separator[0].endswith("\n")
-        if label and (not is_loose or (label.is_clear and label.kind is not Kind.SECRET)):
+        if label and (not is_loose or (label.is_clear and label.kind is not ValueKind.SECRET)):
             for found in _values(text, separator.end(), label, written):
                 done = found.end
                 yield found
@@ -80,22 +80,22 @@ def is_address(value: str) -> bool:
     return bool(_STREET_AND_NUMBER.match(value[:200])) and not any(addresses.find(value))
 
 
-def _values(text: str, at: int, label: Label, written: str) -> Iterator[Finding]:
+def _values(text: str, at: int, label: Label, written: str) -> Iterator[Detection]:
     quote = _QUOTE.match(text, at)
     start = quote.end() if quote else at
-    if label.kind is Kind.SECRET:
+    if label.kind is ValueKind.SECRET:
         if secret := read_secret(text, at, is_clear=label.is_clear):
             yield secret
-    elif label.kind is Kind.NAME:
+    elif label.kind is ValueKind.NAME:
         yield from _names(text, start, label, written)
     else:
         pattern, is_plausible = _READERS[label.kind]
         value = pattern.match(text, start)
         if value and is_plausible(value[0]):
-            yield Finding(*value.span(), label.kind)
+            yield Detection(*value.span(), label.kind)
 
 
-def _names(text: str, at: int, label: Label, written: str) -> Iterator[Finding]:
+def _names(text: str, at: int, label: Label, written: str) -> Iterator[Detection]:
     words = words_of_label(written)
     if label.is_clear:
         # `first_name = models.CharField` and `last_name=last` are code.
@@ -126,9 +126,9 @@ def _names(text: str, at: int, label: Label, written: str) -> Iterator[Finding]:
 
 
 _READERS = {
-    Kind.PHONE: (phones.NUMBER, phones.is_dialable),
-    Kind.CARD: (identifiers.ID, identifiers.is_id_like),
-    Kind.ID: (identifiers.ID, identifiers.is_id_like),
-    Kind.ADDRESS: (_LINE, is_address),
-    Kind.POSTCODE: (_POSTCODE, lambda value: len(value) >= 4),
+    ValueKind.PHONE: (phones.NUMBER, phones.is_dialable),
+    ValueKind.CARD: (identifiers.ID, identifiers.is_id_like),
+    ValueKind.ID: (identifiers.ID, identifiers.is_id_like),
+    ValueKind.ADDRESS: (_LINE, is_address),
+    ValueKind.POSTCODE: (_POSTCODE, lambda value: len(value) >= 4),
 }

@@ -12,7 +12,7 @@ from stdnum.iso7064 import mod_11_2
 
 from understudy.evaluation.sanitizer.detectors.cues import Cues
 from understudy.evaluation.sanitizer.detectors.phones import NOT_PERSONAL
-from understudy.evaluation.sanitizer.findings import Finding, Kind
+from understudy.evaluation.sanitizer.findings import Detection, ValueKind
 from understudy.evaluation.sanitizer.plaintext import digits_of
 
 _CARD = re.compile(
@@ -89,14 +89,14 @@ _ID_GAP = re.compile(r"[^\0\n0-9$€£]{0,32}\n?")
 _NOT_AN_ID = re.compile(r"\d{4}-\d\d-\d\d|\d\d?[./-]\d\d?[./-]\d{4}|\d{4}[/-]\d{4}|\d+\.\d\d")
 
 
-def find(text: str) -> Iterator[Finding]:
+def find(text: str) -> Iterator[Detection]:
     yield from _ibans(text)
     yield from _cards(text)
     for start, end in _ANY_LAYOUT.find(text):
         number = text[start:end].upper()
         is_id = any(layout.fullmatch(number) and check(number) for layout, check in _CHECKS)
         if is_id and not _is_explained(text, start):
-            yield Finding(start, end, Kind.ID)
+            yield Detection(start, end, ValueKind.ID)
     yield from _announced_ids(text)
 
 
@@ -110,7 +110,7 @@ def _is_explained(text: str, start: int) -> bool:
     return said is not None and not said[0].lower().startswith("id")
 
 
-def _cards(text: str) -> Iterator[Finding]:
+def _cards(text: str) -> Iterator[Detection]:
     at = 0
     while match := _CARD.search(text, at):
         start, end = match.span()
@@ -121,24 +121,24 @@ def _cards(text: str) -> Iterator[Finding]:
         # A mistyped number is still most of someone's card.
         is_card = is_valid or any(_CARD_CUES.find(text[max(0, start - 30) : end + 30]))
         if is_card and not _is_explained(text, start):
-            yield Finding(start, end, Kind.CARD)
+            yield Detection(start, end, ValueKind.CARD)
         at = end if is_card else start + 4
     for _, end in _CARD_CODE_CUES.find(text):
         if code := _CARD_CODE.match(text, end):
-            yield Finding(*code.span(1), Kind.CARD)
+            yield Detection(*code.span(1), ValueKind.CARD)
 
 
-def _ibans(text: str) -> Iterator[Finding]:
+def _ibans(text: str) -> Iterator[Detection]:
     for start, _ in _IBAN_START.find(text):
         end = start
         while (group := _IBAN_GROUP.match(text, end)) and group.end() - start <= 44:
             end = group.end()
             if end - start >= 15 and iban.is_valid(text[start:end], check_country=False):
-                yield Finding(start, end, Kind.IBAN)
+                yield Detection(start, end, ValueKind.IBAN)
                 break
 
 
-def _announced_ids(text: str) -> Iterator[Finding]:
+def _announced_ids(text: str) -> Iterator[Detection]:
     for _, end in _ID_CUES.find(text):
         number = ID.search(text, end, end + 100)
         if (
@@ -147,4 +147,4 @@ def _announced_ids(text: str) -> Iterator[Finding]:
             and _ID_GAP.fullmatch(text, end, number.start())
             and not NOT_PERSONAL.search(text, end, number.start())
         ):
-            yield Finding(*number.span(), Kind.ID)
+            yield Detection(*number.span(), ValueKind.ID)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from understudy.evaluation.sanitizer.detectors.cues import Cues
 from understudy.evaluation.sanitizer.detectors.names import Cue, is_famous, read_name
-from understudy.evaluation.sanitizer.findings import Finding, Kind
+from understudy.evaluation.sanitizer.findings import Detection, ValueKind
 from understudy.evaluation.sanitizer.plaintext import LETTER
 
 _RELATIVES = (
@@ -81,13 +81,13 @@ _DISPLAY_NAME = re.compile(rf"(?<![\w'-])(?:(?![a-z]){LETTER}[\w'.-]{{0,24}}+\"?
 _FROM_A_PLACE = re.compile(r",? (?:from|with|calling|speaking|here|again)\b")
 
 
-def find(text: str) -> Iterator[Finding]:
+def find(text: str) -> Iterator[Detection]:
     for found in (*_introduced(text), *_signed(text), *_speaking(text), *_mailing(text)):
         if found and not is_famous(text[found.start : found.end]):
             yield found
 
 
-def _introduced(text: str) -> Iterator[Finding | None]:
+def _introduced(text: str) -> Iterator[Detection | None]:
     for cue, openings in _OPENINGS.items():
         for start, end in openings.find(text):
             opening = text[start:end]
@@ -105,7 +105,7 @@ def _introduced(text: str) -> Iterator[Finding | None]:
                 yield read_name(text, gap.end(), cue)
 
 
-def _unless_a_title(text: str, start: int, at: int) -> Finding | None:
+def _unless_a_title(text: str, start: int, at: int) -> Detection | None:
     """Tells "My Name Is Lucy Barton", the book, from someone who capitalizes every word."""
     if _BEFORE_A_TITLE.search(text, max(0, start - 3), start):
         return None
@@ -113,7 +113,7 @@ def _unless_a_title(text: str, start: int, at: int) -> Finding | None:
     return None if found and text.startswith(" by ", found.end) else found
 
 
-def _caller(text: str, at: int) -> Finding | None:
+def _caller(text: str, at: int) -> Detection | None:
     """After "this is" or "it's", which introduce things far more often than people."""
     found = read_name(text, at, Cue.LIKELY)
     if found and _FROM_A_PLACE.match(text, found.end):
@@ -121,7 +121,7 @@ def _caller(text: str, at: int) -> Finding | None:
     return read_name(text, at, Cue.FAINT)
 
 
-def _signed(text: str) -> Iterator[Finding]:
+def _signed(text: str) -> Iterator[Detection]:
     for start, end in _CLOSINGS.find(text):
         gap = _AFTER_CLOSING.match(text, end)
         if gap and gap[0]:
@@ -143,19 +143,19 @@ def _signed(text: str) -> Iterator[Finding]:
             yield found
 
 
-def _mailing(text: str) -> Iterator[Finding | None]:
+def _mailing(text: str) -> Iterator[Detection | None]:
     """The name that stands before an address in angle brackets."""
     for mailbox in _MAILBOX.finditer(text):
         if shown := _DISPLAY_NAME.search(text, max(0, mailbox.start() - 80), mailbox.start()):
             yield read_name(text, shown.start(), Cue.WEAK)
 
 
-def _speaking(text: str) -> Iterator[Finding | None]:
+def _speaking(text: str) -> Iterator[Detection | None]:
     """Where the cue comes after the name: "Priya here"."""
     for start, _ in _SPEAKER_CUES.find(text):
         speaker = _SPEAKER.search(text, max(0, start - 50), start)
         if speaker and speaker["japanese"]:
-            yield Finding(*speaker.span(), Kind.NAME)
+            yield Detection(*speaker.span(), ValueKind.NAME)
         elif speaker:
             cue = Cue.LIKELY if speaker[0].istitle() and " " in speaker[0] else Cue.FAINT
             found = read_name(text, speaker.start(), cue)

@@ -4,34 +4,34 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from understudy.evaluation.sanitizer.findings import Kind
+from understudy.evaluation.sanitizer.findings import ValueKind
 from understudy.evaluation.sanitizer.plaintext import fold
 from understudy.evaluation.sanitizer.vocabulary import ROLES, TECHNICAL, THINGS
 
 
 class Label(NamedTuple):
-    kind: Kind
+    kind: ValueKind
     is_clear: bool = True  # False for `token` or `customer`, which also label harmless things.
 
 
 # A label is known by its last words, run together.
 _CLEAR = {
-    Kind.NAME: "firstname lastname fullname givenname familyname middlename maidenname surname"
+    ValueKind.NAME: "firstname lastname fullname givenname familyname middlename maidenname surname"
     " forename legalname preferredname nickname yourname myname fname lname billingname"
     " shippingname realname printname nameoncard nameonaccount nameonthecard nameontheaccount"
     " vorname nachname prenom nomdefamille nomcomplet apellido apellidos nombrecompleto cognome"
     " sobrenome nomecompleto voornaam achternaam nazwisko imie adsoyad фио имя фамилия 姓名 氏名"
     " お名前 名前 联系人 收件人 이름 성명 الاسم",
-    Kind.PHONE: "phone telephone tel mobile cell cellphone mob fax whatsapp msisdn landline"
+    ValueKind.PHONE: "phone telephone tel mobile cell cellphone mob fax whatsapp msisdn landline"
     " contactnumber contactno callback callbacknumber telefon telefono telefone telefoon celular"
     " movil telefonnummer телефон 电话 手机 電話 電話番号 전화번호",
-    Kind.CARD: "cardnumber cardno ccnumber ccnum creditcard debitcard cvv cvc securitycode",
-    Kind.ID: "ssn socialsecurity nationalid nationalinsurance socialinsurance licensenumber"
+    ValueKind.CARD: "cardnumber cardno ccnumber ccnum creditcard debitcard cvv cvc securitycode",
+    ValueKind.ID: "ssn socialsecurity nationalid nationalinsurance socialinsurance licensenumber"
     " licencenumber nino passport taxid taxpayerid driverslicense driverlicense drivinglicence"
     " driverslicence idnumber idcard governmentid aadhaar cpf dni nie curp pesel bsn personnummer"
     " nric codicefiscale nhsnumber iban taxnumber medicare medicalrecordnumber mrn documentnumber"
     " identitynumber bsb clabe bankaccount accountnumber routingnumber sortcode",
-    Kind.SECRET: "password passwd passphrase passcode pwd apikey apisecret secretkey clientsecret"
+    ValueKind.SECRET: "password passwd passphrase passcode pwd apikey apisecret secretkey clientsecret"
     " accesskey privatekey accesstoken refreshtoken authtoken apitoken idtoken bearertoken"
     " sessiontoken authorizationtoken accountkey signingkey encryptionkey licensekey otp pincode"
     " pin pw dbpass smtppass mailpass adminpass userpass doorcode gatecode entrycode accesscode"
@@ -40,16 +40,16 @@ _CLEAR = {
     " jelszo katasandi matkhau verificationcode recoverycode seedphrase recoveryphrase"
     " securityanswer passwordhash passwort kennwort contrasena senha motdepasse wachtwoord пароль"
     " 密码 パスワード 비밀번호",
-    Kind.ADDRESS: "street streetaddress addressline streetname homeaddress shippingaddress"
+    ValueKind.ADDRESS: "street streetaddress addressline streetname homeaddress shippingaddress"
     " billingaddress deliveryaddress mailingaddress postaladdress strasse anschrift lieferadresse"
     " rechnungsadresse domicilio alamat",
-    Kind.POSTCODE: "postcode postalcode zipcode zip plz",
+    ValueKind.POSTCODE: "postcode postalcode zipcode zip plz",
 }
 _UNCLEAR = {
-    Kind.NAME: "name nom nombre nome naam namn navn",
-    Kind.SECRET: "secret token pass auth authorization credential credentials cookie session"
+    ValueKind.NAME: "name nom nombre nome naam namn navn",
+    ValueKind.SECRET: "secret token pass auth authorization credential credentials cookie session"
     " sessionid sessid phpsessid jsessionid sid csrftoken jwt bearer key signature sig",
-    Kind.ADDRESS: "address addr adresse direccion indirizzo endereco adres adress osoite адрес"
+    ValueKind.ADDRESS: "address addr adresse direccion indirizzo endereco adres adress osoite адрес"
     " 地址 住所 주소",
 }
 _LABELS = {
@@ -88,12 +88,14 @@ def _meaning_of(label: str) -> Label | None:
     if known is None:
         if not is_role(words):
             return None
-        return Label(Kind.NAME, is_clear="name" in words[-4:] and "of" in words[-3:])
-    if known.kind is Kind.NAME:
+        return Label(ValueKind.NAME, is_clear="name" in words[-4:] and "of" in words[-3:])
+    if known.kind is ValueKind.NAME:
         if qualifier in THINGS or (len(words) > 2 and words[-3] in THINGS and known.is_clear):
             return None
         # A user name is a handle, which only sometimes is a person's name.
-        return Label(Kind.NAME, known.is_clear or (is_role(words[:-1]) and qualifier != "user"))
+        return Label(
+            ValueKind.NAME, known.is_clear or (is_role(words[:-1]) and qualifier != "user")
+        )
     return None if not known.is_clear and qualifier in TECHNICAL else known
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from enum import Enum, auto
 
-from understudy.evaluation.sanitizer.findings import Finding, Kind
+from understudy.evaluation.sanitizer.findings import Detection, ValueKind
 from understudy.evaluation.sanitizer.plaintext import LETTER, UNSPACED, fold
 from understudy.evaluation.sanitizer.vocabulary import (
     FAMILY_NAMES,
@@ -48,9 +48,9 @@ _CLAUSE_END = re.compile(
 _MAX_WORDS = 6
 
 
-def read_name(text: str, at: int, cue: Cue) -> Finding | None:
+def read_name(text: str, at: int, cue: Cue) -> Detection | None:
     if cue is Cue.CLEAR and (unspaced := _UNSPACED_NAME.match(text, at)):
-        return Finding(*unspaced.span(), Kind.NAME)
+        return Detection(*unspaced.span(), ValueKind.NAME)
     title = _TITLE.match(text, at)
     start = title.end() if title else at
     words, end = _read_words(text, start, cue)
@@ -58,16 +58,16 @@ def read_name(text: str, at: int, cue: Cue) -> Finding | None:
         return None
     if start > at and cue is Cue.WEAK:
         cue = Cue.LIKELY
-    return Finding(start, end, Kind.NAME) if _is_person(words, cue, text, end) else None
+    return Detection(start, end, ValueKind.NAME) if _is_person(words, cue, text, end) else None
 
 
-def words_of_name(text: str, start: int, end: int) -> list[Finding]:
+def words_of_name(text: str, start: int, end: int) -> list[Detection]:
     """The parts that get a stand-in each, so that "Ms Okafor" still is "Ada Okafor"."""
     parts = [part for part in _PART.finditer(text, start, end) if part[0] != "s"]
     personal = [
         part for part in parts if not (part[0] in PARTICLES or fold(part[0]) in _TITLE_WORDS)
     ]
-    return [Finding(*part.span(), Kind.NAME) for part in personal or parts]
+    return [Detection(*part.span(), ValueKind.NAME) for part in personal or parts]
 
 
 def other_spellings(word: str) -> Iterator[str]:

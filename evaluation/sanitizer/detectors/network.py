@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ipaddress import ip_address
 
 from understudy.evaluation.sanitizer.detectors.cues import any_case
-from understudy.evaluation.sanitizer.findings import Finding, Kind
+from understudy.evaluation.sanitizer.findings import Detection, ValueKind
 from understudy.evaluation.sanitizer.plaintext import UNSPACED
 
 _ALNUM = rf"[^\W_{UNSPACED}]"
@@ -41,23 +41,23 @@ _VERSION = re.compile(
 _PUBLIC_RESOLVERS = frozenset({"8.8.8.8", "8.8.4.4", "1.1.1.1", "1.0.0.1", "9.9.9.9"})
 
 
-def find(text: str) -> Iterator[Finding]:
+def find(text: str) -> Iterator[Detection]:
     yield from _emails(text)
     if _SPELLED_AT.search(text):
-        yield from (Finding(*match.span(), Kind.EMAIL) for match in _SPELLED.finditer(text))
+        yield from (Detection(*match.span(), ValueKind.EMAIL) for match in _SPELLED.finditer(text))
     for match in _IPV4.finditer(text):
         is_version = _VERSION.search(text, max(0, match.start() - 40), match.start())
         if not is_version and _is_host(match[0]):
-            yield Finding(*match.span(), Kind.IP)
+            yield Detection(*match.span(), ValueKind.IP)
     if _TWO_COLONS.search(text):
         for match in _IPV6.finditer(text):
             address = match[0] if match[0].endswith("::") else match[0].rstrip(":")
             # `a::b` and `1::2` are code.
             if len(address) > 6 and any(map(str.isdigit, address)) and _is_host(address):
-                yield Finding(match.start(), match.start() + len(address), Kind.IP)
+                yield Detection(match.start(), match.start() + len(address), ValueKind.IP)
 
 
-def _emails(text: str) -> Iterator[Finding]:
+def _emails(text: str) -> Iterator[Detection]:
     for domain in _DOMAIN.finditer(text):
         at = domain.start()
         mailbox = _MAILBOX.match(text[max(0, at - 128) : at][::-1])
@@ -65,7 +65,7 @@ def _emails(text: str) -> Iterator[Finding]:
         if mailbox and not is_in_url and domain["top"] not in _FILE_TYPES:
             start = at - mailbox.end()
             if text[start:at] != "git":
-                yield Finding(start, domain.end(), Kind.EMAIL)
+                yield Detection(start, domain.end(), ValueKind.EMAIL)
 
 
 def _is_host(candidate: str) -> bool:

@@ -7,7 +7,7 @@ import phonenumbers
 from stdnum import isbn
 
 from understudy.evaluation.sanitizer.detectors.cues import Cues
-from understudy.evaluation.sanitizer.findings import Finding, Kind
+from understudy.evaluation.sanitizer.findings import Detection, ValueKind
 from understudy.evaluation.sanitizer.plaintext import digits_of
 
 NUMBER = re.compile(
@@ -64,11 +64,11 @@ _CUE_REACH = 45
 _NEW_SUBJECT = re.compile(r"\0|[a-z]{4}[.?!] [A-Z]")
 
 
-def find(text: str) -> Iterator[Finding]:
+def find(text: str) -> Iterator[Detection]:
     for match in NUMBER.finditer(text):
         for start, end in _candidates(match):
             if _is_phone(text, start, end):
-                yield Finding(start, end, Kind.PHONE)
+                yield Detection(start, end, ValueKind.PHONE)
 
 
 def is_dialable(number: str) -> bool:

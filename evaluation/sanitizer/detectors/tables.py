@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from understudy.evaluation.sanitizer.pieces import Place, Record
+from understudy.evaluation.sanitizer.pieces import Members, Place
 
 _HEAD = re.compile(
     r'^\|?[ "]{0,3}[^\W\d][\w ]{0,30}+"?(?P<separator>[,;|\t])[\w ,;|\t".#-]{1,1000}+\r?\n',
@@ -24,7 +24,7 @@ def cells(text: str) -> Iterator[tuple[Place, int, str]]:
         names = [(quoted or bare).strip() for quoted, bare in cell.findall(head[0])]
         if any(name.count(" ") > 2 for name in names):
             continue  # A sentence with a comma in it.
-        record = Record(None, dict.fromkeys(map(str.lower, names), ""))
+        record = Members(None, dict.fromkeys(map(str.lower, names), ""))
         while at < len(text):
             line_end = text.find("\n", at)
             line = text[at : line_end if line_end >= 0 else len(text)]

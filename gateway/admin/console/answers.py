@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from understudy.evaluation.gate.report import Report
+from understudy.evaluation.gate.report import GateReport
 from understudy.evaluation.gate.wording import count_text, needed_text
 from understudy.evaluation.statistics.summaries import wilson_interval
 from understudy.evaluation.statistics.verdict import Count, Verdict
@@ -50,7 +50,7 @@ class Answer(Struct, frozen=True):
 class Candidate(Struct, frozen=True):
     name: str
     # None where the gate cannot judge it, and `problem` says why.
-    report: Report | None
+    report: GateReport | None
     problem: str
     monthly: Projection | None
     is_rolling_out: bool

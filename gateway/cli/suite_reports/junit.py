@@ -3,19 +3,23 @@
 import re
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from understudy.evaluation.scorers.base import Status
+from understudy.evaluation.scorers.base import ScoreStatus
 from understudy.evaluation.statistics.verdict import Verdict
-from understudy.evaluation.suites.report import ModelReport, Report
-from understudy.evaluation.suites.results import Result
+from understudy.evaluation.suites.report import ModelReport, RunReport
+from understudy.evaluation.suites.results import CaseResult
 from understudy.gateway.cli.common import printable
 from understudy.gateway.cli.suite_reports.outline import conclusion, reasons
 
 _OF_VERDICT = {Verdict.FAIL: "failure", Verdict.INCONCLUSIVE: "error"}
-_OF_STATUS = {Status.MISSED: "failure", Status.ERROR: "error", Status.NOT_APPLICABLE: "skipped"}
+_OF_STATUS = {
+    ScoreStatus.MISSED: "failure",
+    ScoreStatus.ERROR: "error",
+    ScoreStatus.NOT_APPLICABLE: "skipped",
+}
 _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
-def as_junit(report: Report) -> bytes:
+def as_junit(report: RunReport) -> bytes:
     root = Element("testsuites", name=_text(report.suite))
     if report.stopped:
         suite = SubElement(root, "testsuite", name=_text(report.suite))
@@ -37,7 +41,7 @@ def as_junit(report: Report) -> bytes:
     return xml + b"\n"
 
 
-def _add_result(suite: Element, model: ModelReport, result: Result, trials: int) -> None:
+def _add_result(suite: Element, model: ModelReport, result: CaseResult, trials: int) -> None:
     tag = _OF_STATUS.get(result.status)
     message = "; ".join(f"{name}: {note}" for name, note in reasons(result))
     if tag and model.verdict in (Verdict.PASS, None):

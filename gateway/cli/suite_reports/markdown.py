@@ -2,7 +2,7 @@
 
 import re
 
-from understudy.evaluation.suites.report import Report
+from understudy.evaluation.suites.report import RunReport
 from understudy.gateway.cli.common import printable
 from understudy.gateway.cli.markdown import escaped, table
 from understudy.gateway.cli.suite_reports.outline import (
@@ -16,7 +16,7 @@ from understudy.gateway.cli.suite_reports.outline import (
 )
 
 
-def as_markdown(report: Report) -> str:
+def as_markdown(report: RunReport) -> str:
     title, *blocks = outline(report)
     verdict = f"**{escaped(conclusion(report).text)}**"
     # The reader starts at the top here, so the scores go before the misses.

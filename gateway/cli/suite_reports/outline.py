@@ -4,12 +4,12 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from understudy.evaluation.scorers.base import Status
+from understudy.evaluation.scorers.base import ScoreStatus
 from understudy.evaluation.statistics.verdict import Verdict
 from understudy.evaluation.suites.baseline import some_of
 from understudy.evaluation.suites.checks import counted
-from understudy.evaluation.suites.report import ModelReport, Report, Stop
-from understudy.evaluation.suites.results import Result, excerpt
+from understudy.evaluation.suites.report import CapStop, ModelReport, RunReport
+from understudy.evaluation.suites.results import CaseResult, excerpt
 from understudy.evaluation.suites.scorecard import Rate, Scorecard
 
 MISSES_SHOWN = 10
@@ -44,7 +44,7 @@ class Miss:
 Block = Heading | Line | Table | Miss
 
 
-def outline(report: Report) -> Iterator[Block]:
+def outline(report: RunReport) -> Iterator[Block]:
     """The misses come before the scores, so that a terminal ends on what matters most."""
     trials = f", {report.trials} trials" if report.trials > 1 else ""
     chosen = " (a part of the suite)" if report.is_partial else ""
@@ -62,7 +62,7 @@ def outline(report: Report) -> Iterator[Block]:
         yield Line(f"{use} {shlex.quote(report.run_file)}")
 
 
-def conclusion(report: Report) -> Line:
+def conclusion(report: RunReport) -> Line:
     if report.stopped:
         return Line(_stopped(report.stopped, report.cases), Verdict.INCONCLUSIVE)
     if report.verdict is None:
@@ -82,15 +82,15 @@ def conclusion(report: Report) -> Line:
     return Line(f"FAIL{against}: {'; '.join(causes)}.", report.verdict)
 
 
-def reasons(result: Result) -> list[tuple[str, str]]:
+def reasons(result: CaseResult) -> list[tuple[str, str]]:
     if result.problem:
         return [("problem", result.problem)]
     return [
         (name, f"could not score: {score.note}")
-        if score.status is Status.ERROR
+        if score.status is ScoreStatus.ERROR
         else (name, score.note or f"scored {score.value:g}")
         for name, score in result.scores.items()
-        if score.status in (Status.MISSED, Status.ERROR)
+        if score.status in (ScoreStatus.MISSED, ScoreStatus.ERROR)
     ]
 
 
@@ -98,7 +98,7 @@ def usd(amount: float) -> str:
     return f"${amount:.2f}" if amount >= 1 or amount == 0 else f"${amount:.5f}"
 
 
-def _stopped(stop: Stop, cases: int) -> str:
+def _stopped(stop: CapStop, cases: int) -> str:
     return (
         f"STOPPED at --max-cost {stop.cap_usd:g}: {stop.skipped_cases:,} of {cases:,} cases were "
         f"skipped, so there is no score. The next call could cost up to {usd(stop.needed_usd)}."
@@ -106,16 +106,20 @@ def _stopped(stop: Stop, cases: int) -> str:
 
 
 def _misses(model: ModelReport, trials: int) -> Iterator[Block]:
-    missed = [each for each in model.results if each.status in (Status.MISSED, Status.ERROR)]
+    missed = [
+        each for each in model.results if each.status in (ScoreStatus.MISSED, ScoreStatus.ERROR)
+    ]
     new = set(model.newly_missed)
-    missed.sort(key=lambda each: (each.critical is not Status.MISSED, each.case not in new))
-    by_case: dict[str, list[Result]] = {}
+    missed.sort(key=lambda each: (each.critical is not ScoreStatus.MISSED, each.case not in new))
+    by_case: dict[str, list[CaseResult]] = {}
     for result in missed:
         by_case.setdefault(result.case, []).append(result)
     if by_case:
         yield Heading(f"Misses of {model.name}")
     for first, *others in list(by_case.values())[:MISSES_SHOWN]:
-        marks = ["critical"] * (first.critical is Status.MISSED) + ["new"] * (first.case in new)
+        marks = ["critical"] * (first.critical is ScoreStatus.MISSED) + ["new"] * (
+            first.case in new
+        )
         marks += [f"{1 + len(others)} of {trials} trials"] * (trials > 1)
         parts = [("input", first.input), ("answer", first.answer), *reasons(first)]
         yield Miss(
@@ -166,7 +170,7 @@ def _model_row(model: ModelReport) -> list[str]:
     ]
 
 
-def _findings(report: Report) -> Iterator[str]:
+def _findings(report: RunReport) -> Iterator[str]:
     if report.best:
         fallback = report.best_fallback or "none that holds up"
         yield f"Best: {report.best}. Best fallback from another lab: {fallback}."
@@ -188,7 +192,7 @@ def _model_findings(model: ModelReport) -> Iterator[str]:
         yield f"{model.name} misses {some_of(model.newly_missed)}, which the baseline passed."
     if model.newly_passed:
         yield f"{model.name} passes {some_of(model.newly_passed)}, which the baseline missed."
-    if unlabelled := [r.case for r in model.results if r.status is Status.NOT_APPLICABLE]:
+    if unlabelled := [r.case for r in model.results if r.status is ScoreStatus.NOT_APPLICABLE]:
         ids = some_of(list(dict.fromkeys(unlabelled)))
         yield f"No scorer applies to {ids}, so the pass rate of {model.name} leaves that out."
     if cut := sum(result.cut_by_our_limit for result in model.results):

@@ -7,7 +7,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from understudy.evaluation.statistics.verdict import Verdict
-from understudy.evaluation.suites.report import Report
+from understudy.evaluation.suites.report import RunReport
 from understudy.gateway.cli.common import STYLES, printable, terminal
 from understudy.gateway.cli.suite_reports.outline import (
     Block,
@@ -20,7 +20,7 @@ from understudy.gateway.cli.suite_reports.outline import (
 )
 
 
-def print_report(report: Report) -> None:
+def print_report(report: RunReport) -> None:
     print_blocks([*outline(report), conclusion(report)])
 
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from understudy.gateway.simulator.behaviour import Error
-from understudy.gateway.simulator.reply import Part, Reply, Usage
+from understudy.gateway.simulator.reply import Bill, Generation, Part
 from understudy.policies import jsonio
 from understudy.policies.jsonio import JsonObject
 
@@ -26,17 +26,17 @@ _ERROR_TYPES = {
 
 
 @dataclass
-class Wire(ABC):
+class Writer(ABC):
     generation_id: str
     created: int
     model: str
     provider: str
 
     @abstractmethod
-    def body(self, reply: Reply) -> JsonObject: ...
+    def body(self, reply: Generation) -> JsonObject: ...
 
     @abstractmethod
-    def failed_body(self, error: Error, said: Reply) -> JsonObject:
+    def failed_body(self, error: Error, said: Generation) -> JsonObject:
         """The body of a 200 that failed after saying `said`."""
 
     @abstractmethod
@@ -53,7 +53,7 @@ class Wire(ABC):
     def part_end(self, index: int, part: Part) -> list[JsonObject]: ...
 
     @abstractmethod
-    def closing(self, reply: Reply) -> list[JsonObject]: ...
+    def closing(self, reply: Generation) -> list[JsonObject]: ...
 
     @abstractmethod
     def error_event(self, error: Error) -> JsonObject: ...
@@ -89,7 +89,7 @@ def error_type_of(error: Error) -> str:
     return error.error_type or _ERROR_TYPES.get(error.status, usual)
 
 
-def cost_fields(usage: Usage, prompt_name: str, completion_name: str) -> JsonObject:
+def cost_fields(usage: Bill, prompt_name: str, completion_name: str) -> JsonObject:
     """With the caller's own key, `cost` is only OpenRouter's fee, which is waived here."""
     return {
         "cost": 0 if usage.byok else usage.cost_usd,

@@ -1,8 +1,8 @@
 """Chat completions."""
 
 from understudy.gateway.simulator.behaviour import Error
-from understudy.gateway.simulator.reply import Finish, Kind, Part, Reply, Usage
-from understudy.gateway.simulator.wire.base import Wire, cost_fields
+from understudy.gateway.simulator.reply import Bill, Finish, Generation, Part, PartKind
+from understudy.gateway.simulator.wire.base import Writer, cost_fields
 from understudy.policies.jsonio import JsonObject
 
 _FINISH_REASONS = {
@@ -13,16 +13,16 @@ _FINISH_REASONS = {
 }
 
 
-class Chat(Wire):
+class ChatWriter(Writer):
     _tool_index = -1
 
-    def body(self, reply: Reply) -> JsonObject:
+    def body(self, reply: Generation) -> JsonObject:
         choice = _choice(_FINISH_REASONS[reply.finish], message=self._message(reply.parts))
         return self._envelope(
             "chat.completion", [choice], system_fingerprint=None, usage=_usage(reply.usage)
         )
 
-    def failed_body(self, error: Error, said: Reply) -> JsonObject:
+    def failed_body(self, error: Error, said: Generation) -> JsonObject:
         if not said.parts:
             return self.error_body(error)
         choice = _choice("error", message=self._message(said.parts), **self.error_body(error))
@@ -32,7 +32,7 @@ class Chat(Wire):
         return [self._chunk()]
 
     def part_start(self, index: int, part: Part) -> list[JsonObject]:
-        if part.kind is not Kind.TOOL_CALL:
+        if part.kind is not PartKind.TOOL_CALL:
             return []
         self._tool_index += 1
         call = {"index": self._tool_index, **self._tool_call(index, part.tool_name, "")}
@@ -40,22 +40,22 @@ class Chat(Wire):
 
     def piece(self, index: int, part: Part, text: str) -> JsonObject:
         match part.kind:
-            case Kind.TEXT:
+            case PartKind.TEXT:
                 return self._chunk(content=text)
-            case Kind.REFUSAL:
+            case PartKind.REFUSAL:
                 return self._chunk(refusal=text)
-            case Kind.REASONING:
+            case PartKind.REASONING:
                 return self._chunk(reasoning=text, reasoning_details=self._details(text=text))
-            case Kind.TOOL_CALL:
+            case PartKind.TOOL_CALL:
                 call = {"index": self._tool_index, "function": {"arguments": text}}
                 return self._chunk(content=None, tool_calls=[call])
 
     def part_end(self, index: int, part: Part) -> list[JsonObject]:
-        if part.kind is not Kind.REASONING:
+        if part.kind is not PartKind.REASONING:
             return []
         return [self._chunk(reasoning_details=self._details(signature=self.signature))]
 
-    def closing(self, reply: Reply) -> list[JsonObject]:
+    def closing(self, reply: Generation) -> list[JsonObject]:
         last = self._chunk(_FINISH_REASONS[reply.finish])
         return [last, {**last, "usage": _usage(reply.usage)}]
 
@@ -81,14 +81,14 @@ class Chat(Wire):
         message: JsonObject = {"role": "assistant"}
         message.update(content=None, refusal=None, reasoning=None)
         for index, part in enumerate(parts):
-            if part.kind is Kind.TOOL_CALL:
+            if part.kind is PartKind.TOOL_CALL:
                 call = self._tool_call(index, part.tool_name, part.text)
                 message.setdefault("tool_calls", []).append(call)
-            elif part.kind is Kind.REASONING:
+            elif part.kind is PartKind.REASONING:
                 details = self._details(text=part.text, signature=self.signature)
                 message.update(reasoning=part.text, reasoning_details=details)
             else:
-                message["content" if part.kind is Kind.TEXT else "refusal"] = part.text
+                message["content" if part.kind is PartKind.TEXT else "refusal"] = part.text
         return message
 
     def _tool_call(self, index: int, name: str, arguments: str) -> JsonObject:
@@ -104,7 +104,7 @@ def _choice(finish_reason: str | None, **content: object) -> JsonObject:
     return {"index": 0, **content, **finish}
 
 
-def _usage(usage: Usage) -> JsonObject:
+def _usage(usage: Bill) -> JsonObject:
     return {
         "prompt_tokens": usage.prompt_tokens,
         "completion_tokens": usage.completion_tokens,

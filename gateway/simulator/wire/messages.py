@@ -4,8 +4,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from understudy.gateway.simulator.behaviour import Error
-from understudy.gateway.simulator.reply import Finish, Kind, Part, Reply, Usage
-from understudy.gateway.simulator.wire.base import Wire, cost_fields, error_type_of
+from understudy.gateway.simulator.reply import Bill, Finish, Generation, Part, PartKind
+from understudy.gateway.simulator.wire.base import Writer, cost_fields, error_type_of
 from understudy.policies import jsonio
 from understudy.policies.jsonio import JsonObject
 
@@ -16,10 +16,10 @@ _STOP_REASONS = {
     Finish.REFUSAL: "refusal",
 }
 _DELTAS = {
-    Kind.REASONING: ("thinking_delta", "thinking"),
-    Kind.TEXT: ("text_delta", "text"),
-    Kind.REFUSAL: ("text_delta", "text"),
-    Kind.TOOL_CALL: ("input_json_delta", "partial_json"),
+    PartKind.REASONING: ("thinking_delta", "thinking"),
+    PartKind.TEXT: ("text_delta", "text"),
+    PartKind.REFUSAL: ("text_delta", "text"),
+    PartKind.TOOL_CALL: ("input_json_delta", "partial_json"),
 }
 _ERROR_CLASSES = {
     "authentication": "authentication_error",
@@ -32,8 +32,8 @@ _ERROR_CLASSES = {
 }
 
 
-class Messages(Wire):
-    def body(self, reply: Reply) -> JsonObject:
+class MessagesWriter(Writer):
+    def body(self, reply: Generation) -> JsonObject:
         return {
             **self._blank_message(),
             "content": [self._block(index, part) for index, part in enumerate(reply.parts)],
@@ -41,7 +41,7 @@ class Messages(Wire):
             "usage": _usage(reply.usage),
         }
 
-    def failed_body(self, error: Error, said: Reply) -> JsonObject:
+    def failed_body(self, error: Error, said: Generation) -> JsonObject:
         return self.error_body(error)
 
     def opening(self) -> list[JsonObject]:
@@ -56,11 +56,11 @@ class Messages(Wire):
 
     def part_end(self, index: int, part: Part) -> list[JsonObject]:
         stop = {"type": "content_block_stop", "index": index}
-        if part.kind is Kind.REASONING:
+        if part.kind is PartKind.REASONING:
             return [_delta(index, "signature_delta", "signature", self.signature), stop]
         return [stop]
 
-    def closing(self, reply: Reply) -> list[JsonObject]:
+    def closing(self, reply: Generation) -> list[JsonObject]:
         delta = {"stop_reason": _STOP_REASONS[reply.finish], "stop_sequence": None}
         return [
             {"type": "message_delta", "delta": delta, "usage": _usage(reply.usage)},
@@ -95,10 +95,10 @@ class Messages(Wire):
         }
 
     def _block(self, index: int, part: Part) -> JsonObject:
-        if part.kind is Kind.REASONING:
+        if part.kind is PartKind.REASONING:
             signature = self.signature if part.text else ""
             return {"type": "thinking", "thinking": part.text, "signature": signature}
-        if part.kind is not Kind.TOOL_CALL:
+        if part.kind is not PartKind.TOOL_CALL:
             return {"type": "text", "text": part.text}
         block: JsonObject = {"type": "tool_use", "id": self.item_id("toolu", index)}
         block.update(name=part.tool_name, input={})
@@ -112,7 +112,7 @@ def _delta(index: int, kind: str, key: str, text: str) -> JsonObject:
     return {"type": "content_block_delta", "index": index, "delta": {"type": kind, key: text}}
 
 
-def _usage(usage: Usage) -> JsonObject:
+def _usage(usage: Bill) -> JsonObject:
     return {
         "input_tokens": usage.prompt_tokens,
         "output_tokens": usage.completion_tokens,

@@ -3,31 +3,31 @@
 from dataclasses import replace
 
 from understudy.gateway.simulator.behaviour import Error
-from understudy.gateway.simulator.reply import Finish, Kind, Part, Reply, Usage
-from understudy.gateway.simulator.wire.base import Wire, cost_fields, error_type_of
+from understudy.gateway.simulator.reply import Bill, Finish, Generation, Part, PartKind
+from understudy.gateway.simulator.wire.base import Writer, cost_fields, error_type_of
 from understudy.policies.jsonio import JsonObject
 
 # The name of each kind's events, and the key that holds its whole text.
 _NAMES = {
-    Kind.REASONING: ("reasoning_text", "text"),
-    Kind.TEXT: ("output_text", "text"),
-    Kind.REFUSAL: ("refusal", "refusal"),
-    Kind.TOOL_CALL: ("function_call_arguments", "arguments"),
+    PartKind.REASONING: ("reasoning_text", "text"),
+    PartKind.TEXT: ("output_text", "text"),
+    PartKind.REFUSAL: ("refusal", "refusal"),
+    PartKind.TOOL_CALL: ("function_call_arguments", "arguments"),
 }
-_ID_PREFIXES = {Kind.REASONING: "rs", Kind.TOOL_CALL: "fc"}
+_ID_PREFIXES = {PartKind.REASONING: "rs", PartKind.TOOL_CALL: "fc"}
 
 
-class Responses(Wire):
+class ResponsesWriter(Writer):
     _sequence_number = -1
 
-    def body(self, reply: Reply) -> JsonObject:
+    def body(self, reply: Generation) -> JsonObject:
         response = self._response("completed", reply.parts)
         response.update(completed_at=self.created, usage=_usage(reply.usage))
         if reply.finish is Finish.LENGTH:
             response.update(status="incomplete", incomplete_details={"reason": "max_output_tokens"})
         return response
 
-    def failed_body(self, error: Error, said: Reply) -> JsonObject:
+    def failed_body(self, error: Error, said: Generation) -> JsonObject:
         return self._failed(error, said.parts)
 
     def opening(self) -> list[JsonObject]:
@@ -38,7 +38,7 @@ class Responses(Wire):
         blank = replace(part, text="")
         item = {**self._item(index, blank), "status": "in_progress"}
         item.pop("encrypted_content", None)
-        if part.kind is Kind.TOOL_CALL:
+        if part.kind is PartKind.TOOL_CALL:
             return [_event("output_item.added", output_index=index, item=item)]
         return [
             _event("output_item.added", output_index=index, item={**item, "content": []}),
@@ -51,12 +51,12 @@ class Responses(Wire):
     def part_end(self, index: int, part: Part) -> list[JsonObject]:
         whole = self._text_event("done", index, part, **{_NAMES[part.kind][1]: part.text})
         item_done = _event("output_item.done", output_index=index, item=self._item(index, part))
-        if part.kind is Kind.TOOL_CALL:
+        if part.kind is PartKind.TOOL_CALL:
             return [{**whole, "name": part.tool_name}, item_done]
         part_done = _event("content_part.done", **self._place(index, part), part=_content(part))
         return [whole, part_done, item_done]
 
-    def closing(self, reply: Reply) -> list[JsonObject]:
+    def closing(self, reply: Generation) -> list[JsonObject]:
         response = self.body(reply)
         return [_event(response["status"], response=response)]
 
@@ -108,10 +108,10 @@ class Responses(Wire):
 
     def _item(self, index: int, part: Part) -> JsonObject:
         item: JsonObject = {"id": self._place(index, part)["item_id"], "status": "completed"}
-        if part.kind is Kind.TOOL_CALL:
+        if part.kind is PartKind.TOOL_CALL:
             item.update(type="function_call", call_id=self.item_id("call", index))
             item.update(name=part.tool_name, arguments=part.text)
-        elif part.kind is Kind.REASONING:
+        elif part.kind is PartKind.REASONING:
             item.update(type="reasoning", summary=[], content=[_content(part)])
             item.update(encrypted_content=self.signature, format=self.reasoning_format)
         else:
@@ -120,11 +120,11 @@ class Responses(Wire):
 
     def _place(self, index: int, part: Part) -> JsonObject:
         item_id = self.item_id(_ID_PREFIXES.get(part.kind, "msg"), index)
-        content = {} if part.kind is Kind.TOOL_CALL else {"content_index": 0}
+        content = {} if part.kind is PartKind.TOOL_CALL else {"content_index": 0}
         return {"item_id": item_id, "output_index": index, **content}
 
     def _text_event(self, stage: str, index: int, part: Part, /, **fields: object) -> JsonObject:
-        if part.kind is Kind.TEXT:
+        if part.kind is PartKind.TEXT:
             fields["logprobs"] = []
         return _event(f"{_NAMES[part.kind][0]}.{stage}", **self._place(index, part), **fields)
 
@@ -135,11 +135,11 @@ def _event(name: str, /, **fields: object) -> JsonObject:
 
 def _content(part: Part) -> JsonObject:
     kind, key = _NAMES[part.kind]
-    annotations: JsonObject = {"annotations": []} if part.kind is Kind.TEXT else {}
+    annotations: JsonObject = {"annotations": []} if part.kind is PartKind.TEXT else {}
     return {"type": kind, key: part.text, **annotations}
 
 
-def _usage(usage: Usage) -> JsonObject:
+def _usage(usage: Bill) -> JsonObject:
     return {
         "input_tokens": usage.prompt_tokens,
         "input_tokens_details": {"cached_tokens": 0},

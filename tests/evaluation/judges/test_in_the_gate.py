@@ -10,11 +10,11 @@ from understudy.evaluation.gate.assessing import assess
 from understudy.evaluation.gate.settling import is_settled, judges_needed
 from understudy.evaluation.judges.claims import Claims, Marked
 from understudy.evaluation.judges.judge import load_judge
-from understudy.evaluation.judges.marks import Mark, State, load_marks
+from understudy.evaluation.judges.marks import Mark, MarkState, load_marks
 
-LEVEL, WORSE = Mark(State.JUDGED, 0), Mark(State.JUDGED, 0.6)
-ERROR = Mark(State.ERROR, problem="the judge's reply has no `score`")
-LOST, WON = Mark(State.FORFEIT, 1), Mark(State.FORFEIT, -1)
+LEVEL, WORSE = Mark(MarkState.JUDGED, 0), Mark(MarkState.JUDGED, 0.6)
+ERROR = Mark(MarkState.ERROR, problem="the judge's reply has no `score`")
+LOST, WON = Mark(MarkState.FORFEIT, 1), Mark(MarkState.FORFEIT, -1)
 
 
 class Judged:
@@ -53,15 +53,17 @@ def judged(sqlite_store, tmp_path):
         pytest.param([LEVEL] * 200, "pass", id="level"),
         pytest.param(mixed(200, 2, WORSE, LEVEL), "fail", id="worse"),
         pytest.param(mixed(200, 50, ERROR, LEVEL), "pass", id="few errors"),
-        pytest.param(mixed(200, 16, ERROR, Mark(State.JUDGED, -1)), "inconclusive", id="errors"),
+        pytest.param(
+            mixed(200, 16, ERROR, Mark(MarkState.JUDGED, -1)), "inconclusive", id="errors"
+        ),
         pytest.param(mixed(200, 16, ERROR, WORSE), "inconclusive", id="errors and worse"),
-        pytest.param(mixed(200, 5, Mark(State.CUT), LEVEL), "inconclusive", id="cut"),
+        pytest.param(mixed(200, 5, Mark(MarkState.CUT), LEVEL), "inconclusive", id="cut"),
         pytest.param(mixed(200, 3, LOST, LEVEL), "fail", id="dodges hard requests"),
         pytest.param(mixed(200, 2, WON, WORSE), "fail", id="is worse and guesses"),
         pytest.param([WON] * 200, "inconclusive", id="only guesses"),
-        pytest.param(mixed(200, 8, WORSE, Mark(State.UNANSWERED)), "fail", id="both empty"),
+        pytest.param(mixed(200, 8, WORSE, Mark(MarkState.UNANSWERED)), "fail", id="both empty"),
         pytest.param([LOST, WON, *[LEVEL] * 18] * 10, "pass", id="as often empty"),
-        pytest.param([Mark(State.ERASED)] * 200, "inconclusive", id="erased"),
+        pytest.param([Mark(MarkState.ERASED)] * 200, "inconclusive", id="erased"),
     ],
 )
 def test_marks_give_a_verdict(judged, marks, verdict):
@@ -69,7 +71,7 @@ def test_marks_give_a_verdict(judged, marks, verdict):
 
 
 def test_not_measured_follows_what_the_judge_has_read(judged):
-    gaps = " ".join(judged.mark([Mark(State.ERASED)] * 3).not_measured)
+    gaps = " ".join(judged.mark([Mark(MarkState.ERASED)] * 3).not_measured)
     assert "Correctness: a wrong answer" in gaps
     assert "3 of the pairs, whose text was erased" in gaps
     gaps = " ".join(judged.mark([LEVEL]).not_measured)
@@ -80,7 +82,7 @@ def test_not_measured_follows_what_the_judge_has_read(judged):
 def test_replays_wait_for_a_judge_that_is_behind_and_all_rests_at_a_verdict(sqlite_store, tmp_path):
     judged = Judged(sqlite_store, tmp_path, pairs=60)
     assert judged.needs() == (False, True)
-    judged.mark([LEVEL] * 10 + [Mark(State.UNANSWERED)] * 40)
+    judged.mark([LEVEL] * 10 + [Mark(MarkState.UNANSWERED)] * 40)
     assert judged.needs() == (True, True)
     add_trial(sqlite_store, judged.policy, at=time.time())
     judged.mark([LEVEL] * 100)

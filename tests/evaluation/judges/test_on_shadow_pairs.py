@@ -10,7 +10,7 @@ from tests.support.simulator import simulate
 from understudy.evaluation.gate.assessing import assess
 from understudy.evaluation.gate.settling import is_settled
 from understudy.evaluation.judges.judge import load_judge
-from understudy.evaluation.judges.marks import State, load_marks
+from understudy.evaluation.judges.marks import MarkState, load_marks
 from understudy.evaluation.samples.erasing import purge
 from understudy.evaluation.spend.daily import spend_today
 
@@ -46,7 +46,8 @@ class Court(Lab):
         self.keep(records)
         await self.run_until(
             lambda: (
-                sum(m.state is not State.WAITING for m in self.marks()) == (pairs or len(records))
+                sum(m.state is not MarkState.WAITING for m in self.marks())
+                == (pairs or len(records))
             )
         )
         return [(mark.state, mark.difference) for mark in self.marks()]

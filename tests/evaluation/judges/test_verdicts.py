@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.judges import write_judge
 from understudy.evaluation.judges.judge import load_judge
-from understudy.evaluation.judges.material import Part, Subject, request_parts
+from understudy.evaluation.judges.material import Passage, Subject, request_passages
 from understudy.evaluation.judges.verdicts import questions, read_judgement
 from understudy.policies.answers import Answer
 from understudy.policies.failures import Cause, Failure
@@ -17,8 +17,8 @@ from understudy.policies.wire.strict_schema import strict_violations
 
 
 def subject(answer="An answer", reference="Another"):
-    request = [Part("user", "A question")]
-    return Subject(request, [Part("assistant", answer)], [Part("assistant", reference)])
+    request = [Passage("user", "A question")]
+    return Subject(request, [Passage("assistant", answer)], [Passage("assistant", reference)])
 
 
 @pytest.fixture
@@ -139,7 +139,7 @@ def test_a_conversation_is_shown_in_each_format_without_media_or_reasoning():
         },
     }
     for name, body in bodies.items():
-        system, user, called = request_parts(FORMATS[name], body | {"model": "SECRET"})
+        system, user, called = request_passages(FORMATS[name], body | {"model": "SECRET"})
         assert (system, user.text[:5]) == (("system", "Rules"), "Hello")
         assert '"find"' in called.text
         assert "SECRET" not in str([user, called])

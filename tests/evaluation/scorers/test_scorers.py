@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 
 from understudy.evaluation.scorers.comparing import normalized
 from understudy.evaluation.scorers.registry import SCORERS, AnyScorer
-from understudy.evaluation.suites.cases import MISSING, Record, as_case
+from understudy.evaluation.suites.cases import MISSING, Row, as_case
 from understudy.evaluation.suites.conversation import ConversationSettings
 from understudy.evaluation.suites.hooks import Hook
 from understudy.evaluation.suites.requests import RequestSettings
@@ -38,7 +38,7 @@ def score(keys, label, said, *, calls=(), cell=False, answerable=True):
     """The score, or None where the scorer does not apply."""
     scorer = SCORER.validate_python(keys)
     fields = {"answerable": answerable} | ({} if label is MISSING else {"expected": label})
-    case = as_case(Record(fields, lambda: "cases:1", cell), "1")
+    case = as_case(Row(fields, lambda: "cases:1", cell), "1")
     text = said if isinstance(said, str) else json.dumps(said)
     answer = Answer(text, tool_calls=tuple(ToolCall("id", n, json.dumps(a)) for n, a in calls))
     outcome = Outcome.EMPTY if answer.is_blank else Outcome.OK
@@ -229,5 +229,5 @@ def test_the_reference_names_every_scorer_and_every_key():
 )
 def test_when_reads_a_spreadsheet_as_it_reads_json(when, applies):
     row = {"Expect": {"Priority": "urgent"}, "Is VIP": "FALSE", "isNew": "no", "Tags": "Billing"}
-    case = as_case(Record(row, str, is_untyped=True), "1")
+    case = as_case(Row(row, str, is_untyped=True), "1")
     assert SCORER.validate_python(of("json_schema", when=when)).applies(case) is applies

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.shadow import NEW, OLD, QUICK, Lab, chat, questions, record, until
 from tests.support.simulator import simulate
-from understudy.evaluation.shadow.trials import Buckets, count_trials, mean_cost
+from understudy.evaluation.shadow.trials import SampleCounts, count_trials, mean_cost
 from understudy.policies.answers import Answer, Outcome
 from understudy.policies.failures import read_failure
 
@@ -79,7 +79,7 @@ async def test_a_long_retry_after_pauses_the_route_and_blames_nobody(lab):
         await until(lambda: lab.scored)
         await anyio.sleep(0.2)
 
-    assert (lab.buckets(), len(lab.upstream.calls_to(NEW))) == (Buckets(0, 3, {}), 1)
+    assert (lab.buckets(), len(lab.upstream.calls_to(NEW))) == (SampleCounts(0, 3, {}), 1)
 
 
 @pytest.mark.parametrize("behaviour", [{"error": 402}, error(403, "Key limit exceeded")])
@@ -89,7 +89,7 @@ async def test_no_credit_counts_against_nobody_and_one_sample_at_a_time_probes(l
 
     async with lab.evaluator():
         await until(lambda: len(lab.upstream.calls_to(NEW)) > 10)
-        assert lab.buckets() == Buckets(0, 10, {})
+        assert lab.buckets() == SampleCounts(0, 10, {})
         probes = [call.started_at for call in lab.upstream.calls_to(NEW)[4:]]
         assert min(b - a for a, b in pairwise(probes)) >= QUICK.first_backoff_s / 2
         lab.upstream.set_model("*", {})
@@ -99,7 +99,7 @@ async def test_no_credit_counts_against_nobody_and_one_sample_at_a_time_probes(l
 
 
 @pytest.mark.parametrize(
-    ("failures", "buckets"), [(2, Buckets(1, 0, {})), (5, Buckets(0, 0, {"outage": 1}))]
+    ("failures", "buckets"), [(2, SampleCounts(1, 0, {})), (5, SampleCounts(0, 0, {"outage": 1}))]
 )
 async def test_an_outage_of_both_sides_is_no_evidence(lab, failures, buckets):
     for model in (OLD, NEW):
@@ -119,7 +119,7 @@ async def test_a_400_for_the_signed_reasoning_that_we_dropped_counts_against_nob
 
     await lab.score(map(record, bodies))
 
-    assert (lab.buckets(), lab.trial().stop) == (Buckets(0, 0, {"signed_reasoning": 6}), None)
+    assert (lab.buckets(), lab.trial().stop) == (SampleCounts(0, 0, {"signed_reasoning": 6}), None)
 
 
 async def test_callers_own_mistakes_stop_no_trial(lab):
@@ -128,7 +128,7 @@ async def test_callers_own_mistakes_stop_no_trial(lab):
 
     await lab.score(record(f"Bad {n}", answer=rejected, outcome=Outcome.ERROR) for n in range(6))
 
-    assert (lab.buckets(), lab.trial().stop) == (Buckets(0, 0, {"bad_request": 6}), None)
+    assert (lab.buckets(), lab.trial().stop) == (SampleCounts(0, 0, {"bad_request": 6}), None)
 
 
 @pytest.mark.parametrize(

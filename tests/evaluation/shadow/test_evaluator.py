@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from tests.support.shadow import NEW, OLD, Lab, policy_document, questions, record, until
 from tests.support.simulator import simulate, wait_until
 from understudy.evaluation.samples.reading import sample_totals
-from understudy.evaluation.shadow.trials import Buckets
+from understudy.evaluation.shadow.trials import SampleCounts
 from understudy.evaluation.spend.daily import spend_by_day, spend_today
 
 pytestmark = pytest.mark.anyio
@@ -91,7 +91,7 @@ async def test_a_new_candidate_is_scored_at_once_on_the_samples_already_kept(
         lab.configure(shadow={"candidates": [NEW, "lab/newer"]})
         await until(lambda: lab.is_idle("lab/newer"))
 
-    assert lab.buckets() == lab.buckets("lab/newer") == Buckets(10, 0, {})
+    assert lab.buckets() == lab.buckets("lab/newer") == SampleCounts(10, 0, {})
     assert len(upstream.calls_to(NEW)) == 10
 
 
@@ -117,7 +117,7 @@ async def test_an_evaluator_that_is_stopped_hands_its_samples_back_at_once(sqlit
 
     with sqlite_store.read() as db:
         assert db.scalar(sa.text("SELECT max(leased_until) FROM pairs")) == 0
-    assert lab.buckets() == Buckets(0, 2, {})
+    assert lab.buckets() == SampleCounts(0, 2, {})
 
 
 async def test_while_the_store_is_away_nothing_is_spent_and_no_pair_is_lost(sqlite_store, upstream):
@@ -137,7 +137,7 @@ async def test_while_the_store_is_away_nothing_is_spent_and_no_pair_is_lost(sqli
         sa.event.remove(sqlite_store.engine, "before_cursor_execute", refuse)
         await until(lab.is_idle)
 
-    assert lab.buckets() == Buckets(20, 0, {})
+    assert lab.buckets() == SampleCounts(20, 0, {})
     assert len(upstream.calls_to(NEW)) == 20
 
 

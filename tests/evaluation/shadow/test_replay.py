@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.shadow import NEW, OLD, Lab, chat, questions, record, stored_bytes
 from tests.support.simulator import simulate
-from understudy.evaluation.shadow.trials import Buckets, load_texts
+from understudy.evaluation.shadow.trials import SampleCounts, load_texts
 from understudy.evaluation.spend.daily import spend_by_day
 from understudy.policies.answers import Answer, Outcome, ToolCall
 
@@ -84,7 +84,7 @@ async def test_another_upstream_is_priced_by_the_policy_and_kept_from_private_re
 
     await lab.score([record("Dune?"), record(chat("Emma?", provider={"zdr": True}))], "new")
 
-    assert lab.buckets("new") == Buckets(1, 0, {"cannot_serve": 1})
+    assert lab.buckets("new") == SampleCounts(1, 0, {"cannot_serve": 1})
     assert "provider" not in upstream.calls_to("small")[0].body
     assert lab.pairs("new")[0].candidate.cost_usd == pytest.approx(0.0014)
 

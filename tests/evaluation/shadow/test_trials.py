@@ -9,13 +9,13 @@ from understudy.evaluation.shadow.enrolment import enrol, open_trial
 from understudy.evaluation.shadow.leases import Leases, Settlement, put_back
 from understudy.evaluation.shadow.tables import SCORED, pairs
 from understudy.evaluation.shadow.trials import (
-    Buckets,
     MeanCost,
     Pair,
+    SampleCounts,
     Side,
     Stop,
     answer_rule,
-    count_buckets,
+    count_samples,
     count_trials,
     end_trial,
     find_trial,
@@ -58,7 +58,7 @@ def buckets_of(store, *batches):
     for records in batches:
         keep_records(store, records)
         enrol(store, [trial.id])
-    return count_buckets(store, trial)
+    return count_samples(store, trial)
 
 
 def test_a_trial_belongs_to_both_fingerprints_and_the_answer_rule(store):
@@ -91,13 +91,13 @@ def test_pairs_only_ever_grow_at_the_end_whatever_is_late_lost_or_erased(store):
                 settle(store, [job])
             else:
                 Leases(store, "a", 10).settle(put_back(job), 0)
-        now_shown, buckets = load_pairs(store, trial), count_buckets(store, trial)
+        now_shown, buckets = load_pairs(store, trial), count_samples(store, trial)
         assert now_shown[: len(shown)] == shown
         assert buckets.scored + buckets.waiting + sum(buckets.skipped.values()) == kept
         shown = now_shown
 
     settle(store, open_jobs + claim(store, trial))
-    assert len(load_pairs(store, trial)) == count_buckets(store, trial).scored > len(shown) > 0
+    assert len(load_pairs(store, trial)) == count_samples(store, trial).scored > len(shown) > 0
 
 
 def test_pairs_come_in_the_order_sampled_and_not_before_those_ahead_of_them(store):
@@ -130,7 +130,7 @@ def test_identical_requests_count_once(store):
     first = [record("Dune?", user="a"), record(chat("Dune?", stream=True))]
     later = [record(chat("Dune?", user="b"), user="b"), record("Emma?")]
 
-    assert buckets_of(store, first, later) == Buckets(0, 2, {"repeat": 2})
+    assert buckets_of(store, first, later) == SampleCounts(0, 2, {"repeat": 2})
 
 
 def test_a_conversation_is_one_observation(store):
@@ -139,14 +139,14 @@ def test_a_conversation_is_one_observation(store):
     first = [record(chat(marked)), record("Emma?", session="s"), record("Kim?", session="s")]
     later = [record(chat(*turns[:3])), record(chat(*turns))]
 
-    assert buckets_of(store, first, later) == Buckets(0, 2, {"same_conversation": 3})
+    assert buckets_of(store, first, later) == SampleCounts(0, 2, {"same_conversation": 3})
 
 
 def test_a_shared_opening_does_not_make_a_conversation(sqlite_store):
     few_shot = [record(chat("Example", "Its answer", question)) for question in ("Dune?", "Emma?")]
     greetings = [record("Hello", user="a"), record(chat("Hello", "Hi", "Kim?"), user="b")]
 
-    assert buckets_of(sqlite_store, few_shot, greetings) == Buckets(0, 4, {})
+    assert buckets_of(sqlite_store, few_shot, greetings) == SampleCounts(0, 4, {})
 
 
 def test_one_user_gives_twenty_pairs_and_requests_without_a_user_any_number(store):
@@ -154,7 +154,7 @@ def test_one_user_gives_twenty_pairs_and_requests_without_a_user_any_number(stor
 
     buckets = buckets_of(store, theirs[:15], theirs[15:], questions(30))
 
-    assert buckets == Buckets(0, 50, {"user_limit": 5})
+    assert buckets == SampleCounts(0, 50, {"user_limit": 5})
 
 
 def test_a_later_trial_uses_only_newer_samples_even_when_old_ones_come_late(store):
@@ -168,7 +168,7 @@ def test_a_later_trial_uses_only_newer_samples_even_when_old_ones_come_late(stor
     keep_records(store, [record("Late", at=now - 2), record("After", at=now)])
 
     assert [job.sampled_at for job in claim(store, second)] == [now]
-    assert count_buckets(store, second) == Buckets(0, 1, {"older_than_trial": 1})
+    assert count_samples(store, second) == SampleCounts(0, 1, {"older_than_trial": 1})
     assert len(claim(store, begin(store, Variant("x", "lab/other")))) == 3
 
 
@@ -202,7 +202,7 @@ def test_scores_outlive_the_text_and_forget_whose_they_were(store):
     assert settle(store, [in_flight]) == 0
     assert load_texts(store, trial, both, now) == {}
     assert len(load_pairs(store, trial)) == 1
-    assert count_buckets(store, trial) == Buckets(1, 0, {"erased": 2})
+    assert count_samples(store, trial) == SampleCounts(1, 0, {"erased": 2})
     with store.read() as db:
         assert {row.user_hash for row in db.execute(pairs.select())} == {None}
 

@@ -3,7 +3,7 @@ import random
 import msgspec
 import pytest
 
-from understudy.evaluation.statistics.guard import Guard
+from understudy.evaluation.statistics.guard import GuardDetector
 
 
 def requests_to_trip(guard, rate, requests, incumbent_rate=None, seed=0):
@@ -18,7 +18,7 @@ def requests_to_trip(guard, rate, requests, incumbent_rate=None, seed=0):
 
 
 def after_300(bad):
-    return Guard(margin=0.05, incumbent_bad=bad, incumbent_of=300)
+    return GuardDetector(margin=0.05, incumbent_bad=bad, incumbent_of=300)
 
 
 @pytest.mark.parametrize(("history_bad", "within"), [(0, 4), (6, 5), (72, 10)])
@@ -31,12 +31,12 @@ def test_a_long_good_run_does_not_delay_the_trip(history_bad, within):
 
 
 def test_it_trips_with_no_history():
-    assert requests_to_trip(Guard(margin=0.05), 1, 12, incumbent_rate=0.24)
-    assert requests_to_trip(Guard(margin=0.05), 1, 16)
+    assert requests_to_trip(GuardDetector(margin=0.05), 1, 12, incumbent_rate=0.24)
+    assert requests_to_trip(GuardDetector(margin=0.05), 1, 16)
 
 
 def test_nothing_need_be_assumed_about_feedback():
-    assert requests_to_trip(Guard(margin=0.05, assumed_rate=1), 1, 500) is None
+    assert requests_to_trip(GuardDetector(margin=0.05, assumed_rate=1), 1, 500) is None
 
 
 def test_the_margin_divides_tolerated_from_tripped():
@@ -51,7 +51,9 @@ def test_an_equal_variant_is_rarely_tripped():
 
 def test_traffic_that_turns_harder_for_both_is_not_blamed_on_the_new_variant():
     def trips(incumbent_rate):
-        guards = [Guard(margin=0.05, incumbent_bad=200, incumbent_of=10_000) for _ in range(40)]
+        guards = [
+            GuardDetector(margin=0.05, incumbent_bad=200, incumbent_of=10_000) for _ in range(40)
+        ]
         return sum(
             bool(requests_to_trip(guard, 0.4, 100, incumbent_rate, seed))
             for seed, guard in enumerate(guards)
@@ -64,4 +66,4 @@ def test_traffic_that_turns_harder_for_both_is_not_blamed_on_the_new_variant():
 def test_state_survives_json():
     guard = after_300(6)
     requests_to_trip(guard, 0.3, 20, incumbent_rate=0.1)
-    assert msgspec.json.decode(msgspec.json.encode(guard), type=Guard) == guard
+    assert msgspec.json.decode(msgspec.json.encode(guard), type=GuardDetector) == guard

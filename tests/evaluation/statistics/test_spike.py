@@ -3,9 +3,9 @@ import random
 import msgspec
 import pytest
 
-from understudy.evaluation.statistics.spike import Change, SpikeDetector
+from understudy.evaluation.statistics.spike import SpikeChange, SpikeDetector
 
-FIRED, CLEARED = Change.FIRED, Change.CLEARED
+FIRED, CLEARED = SpikeChange.FIRED, SpikeChange.CLEARED
 
 
 class Traffic:

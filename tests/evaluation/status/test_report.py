@@ -9,7 +9,7 @@ from tests.support.traffic import NEW, OLD, SPARE, attempt, request
 from tests.support.watching import Scene
 from understudy.evaluation.ledger.rollback import rollback
 from understudy.evaluation.statistics.verdict import Count
-from understudy.evaluation.status.gauges import Events, read_gauges
+from understudy.evaluation.status.gauges import Occurrences, read_gauges
 from understudy.evaluation.status.reading import read_status
 from understudy.evaluation.status.wording import sample_lines, spend_lines
 from understudy.evaluation.traffic.recording import record_flag_shares, record_requests
@@ -104,12 +104,12 @@ def test_gauges_give_zero_for_the_quiet_and_the_time_of_the_last_rollback(store)
     books = gauges.routes["books"]
     assert books.empty_spike == {OLD.name: True, NEW.name: False}
     assert (books.held, books.rollout_percent) == ([SPARE.name], {NEW.name: 10})
-    assert (books.rollbacks, gauges.evaluator_seen_at) == (Events(0, None), scene.now)
+    assert (books.rollbacks, gauges.evaluator_seen_at) == (Occurrences(0, None), scene.now)
 
     rollback(store, scene.policy, "books", who="test", now=scene.now)
     scene.tick()
     books = read_gauges(store, scene.policy, scene.now).routes["books"]
-    assert (books.rollbacks, books.rollout_percent) == (Events(1, scene.now), {})
+    assert (books.rollbacks, books.rollout_percent) == (Occurrences(1, scene.now), {})
     assert books.alerts == {
         "empty_spike": 1,
         "rolled_back": 1,

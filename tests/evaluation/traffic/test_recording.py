@@ -132,7 +132,7 @@ def test_without_an_evaluator_the_oldest_observations_are_dropped_and_counted(st
         record_requests(store, batch)
 
     with store.write() as db:
-        left = backlog.take(db, "books", arrived_by=math.inf)
+        left = backlog.take_observations(db, "books", arrived_by=math.inf)
     assert (len(left), left[0].at) == (25, NOON + 125)
     assert total(store).unwatched == 25
 

@@ -14,7 +14,7 @@ import pytest
 
 from tests.support.simulator import simulate, wait_until
 from understudy.gateway.simulator import Scenario, running
-from understudy.gateway.simulator.behaviour import Latency
+from understudy.gateway.simulator.behaviour import LatencySpread
 from understudy.policies.config.documents import load_document
 
 
@@ -83,7 +83,7 @@ def test_a_script_fixes_the_first_calls_and_set_model_starts_afresh(post):
 
 def test_latency_has_the_stated_median_and_p95():
     random = Random(1)
-    draws = [Latency(median=400, p95=900).draw_ms(random) for _ in range(10_000)]
+    draws = [LatencySpread(median=400, p95=900).draw_ms(random) for _ in range(10_000)]
     percentiles = statistics.quantiles(draws, n=100)
     assert (percentiles[49], percentiles[94]) == pytest.approx((400, 900), rel=0.03)
 

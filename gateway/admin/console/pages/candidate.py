@@ -1,7 +1,7 @@
 """The gate's verdict on one candidate, with its evidence."""
 
 from understudy.evaluation.gate.assessing import assess
-from understudy.evaluation.gate.report import Report
+from understudy.evaluation.gate.report import GateReport
 from understudy.evaluation.ledger.reading import read_standing
 from understudy.evaluation.shadow.trials import answer_rule, find_trial
 from understudy.evaluation.status.report import Projection
@@ -33,12 +33,12 @@ def show(visit: Visit) -> Page:
     )
 
 
-def report_on(visit: Visit, most_pairs: int) -> Report:
+def report_on(visit: Visit, most_pairs: int) -> GateReport:
     store, name = visit.store, visit.field("candidate")
     return assess(store, visit.policy, visit.route, name, now=visit.now, most_offenders=most_pairs)
 
 
-def _monthly(visit: Visit, report: Report, standing: Standing) -> Projection | None:
+def _monthly(visit: Visit, report: GateReport, standing: Standing) -> Projection | None:
     route = visit.policy.routes[report.route]
     variants = standing.incumbent, route.variant(visit.field("candidate"))
     trial = find_trial(visit.store, report.route, *variants, answer_rule(route))

@@ -47,7 +47,9 @@ def submit(visit: Visit) -> Page | Redirect:
         )
     except ConfigError as error:
         return show(visit, str(error))
-    if promotion.result is promoting.Result.REFUSED:
+    if promotion.result is promoting.PromotionResult.REFUSED:
         return show(visit, promotion.message)
-    recorded = promotion.changes[-1].id if promotion.result is promoting.Result.DONE else None
+    recorded = (
+        promotion.changes[-1].id if promotion.result is promoting.PromotionResult.DONE else None
+    )
     return Redirect(url("route", route=route, recorded=recorded))

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from understudy.evaluation.suites.call_log import Call, Slot
 from understudy.evaluation.suites.calls import Calls, rendered
 from understudy.evaluation.suites.cases import Case
 from understudy.evaluation.suites.hooks import Hook, Hooks
 from understudy.evaluation.suites.resolver import Resolver
-from understudy.evaluation.suites.tape import Call, Slot
 from understudy.policies.answers import Answer
 from understudy.policies.config.services import Upstream
 from understudy.policies.jsonio import JsonObject
@@ -21,8 +21,8 @@ UNDER_TEST = ""
 
 
 @dataclass(frozen=True)
-class Equipment:
-    """What all the sessions of a run share."""
+class RunResources:
+    """What all the case runs of a run share."""
 
     calls: Calls
     hooks: Hooks
@@ -31,8 +31,8 @@ class Equipment:
 
 
 @dataclass
-class Session:
-    equipment: Equipment
+class CaseRun:
+    resources: RunResources
     case: Case
     request: Request
     variant: Variant
@@ -44,32 +44,32 @@ class Session:
     ) -> Call:
         step = sum(call.slot.speaker == speaker for call in self.calls)
         slot = Slot(self.case.id, self.variant.name, self.trial, speaker, step)
-        call = await self.equipment.calls.call(slot, upstream, wire, body, goes_on=goes_on)
+        call = await self.resources.calls.call(slot, upstream, wire, body, goes_on=goes_on)
         self.calls.append(call)
         return call
 
 
 @dataclass(frozen=True)
-class Helper:
+class CaseServices:
     """The `Services` of a scorer or of the simulated user, whose calls go under its own name."""
 
-    session: Session
+    case_run: CaseRun
     speaker: str
 
     async def call(self, variant: Variant, chat_body: JsonObject) -> Answer:
         # It is shown the case's text, so it is bound by the case's privacy limits.
-        if limits := privacy_limits(self.session.request.body):
+        if limits := privacy_limits(self.case_run.request.body):
             chat_body = chat_body | {"provider": chat_body.get("provider", {}) | limits}
-        body = rendered(Request(CHAT, chat_body), variant, self.session.equipment.upstreams)
-        call = await self.session.call(self.speaker, variant.upstream, CHAT, body, goes_on=False)
+        body = rendered(Request(CHAT, chat_body), variant, self.case_run.resources.upstreams)
+        call = await self.case_run.call(self.speaker, variant.upstream, CHAT, body, goes_on=False)
         return call.answer
 
     async def ask(self, hook: Hook, question: JsonObject) -> Any:
-        return await self.session.equipment.hooks.ask(hook, question, self._about)
+        return await self.case_run.resources.hooks.ask(hook, question, self._about)
 
     async def resolve(self, item: Any) -> str | None:
-        return await self.session.equipment.resolver.resolve(item, self._about)
+        return await self.case_run.resources.resolver.resolve(item, self._about)
 
     @property
     def _about(self) -> str:
-        return f"case {self.session.case.id}"
+        return f"case {self.case_run.case.id}"

@@ -61,7 +61,7 @@ class Call(Struct, frozen=True, omit_defaults=True):
     own_turns: list[JsonObject] = []
 
 
-class Tape(Struct, frozen=True):
+class CallLog(Struct, frozen=True):
     path: Path
     header: Header
     calls: dict[Slot, Call]
@@ -71,7 +71,7 @@ def request_hashes(upstream: str, body: JsonObject) -> dict[str, str]:
     return {key: digest(value) for key, value in {"upstream": upstream, **body}.items()}
 
 
-def read_tape(path: Path, format_name: str) -> Tape:
+def read_call_log(path: Path, format_name: str) -> CallLog:
     first, *lines = read_text(path).encode().split(b"\n")
     header = read_versioned(str(path), first, Header, format_name, VERSION)
     decode = msgspec.json.Decoder(Call).decode
@@ -87,7 +87,7 @@ def read_tape(path: Path, format_name: str) -> Tape:
                 raise ConfigError(
                     f"{path}:{number}: is damaged: {error}. Record it again."
                 ) from None
-    return Tape(path, header, calls)
+    return CallLog(path, header, calls)
 
 
 def check_replaceable(path: Path) -> None:
