@@ -5,11 +5,11 @@ import sys
 
 import pytest
 
-from understudy.evaluation.gate.assessing import assess
-from understudy.evaluation.samples.cleaning import clean
-from understudy.evaluation.shadow.replay import Replayer
-from understudy.evaluation.statistics.guard import GuardDetector
+from understudy.evaluation.gate.verdict import assess
+from understudy.evaluation.samples.cleaner import clean
+from understudy.evaluation.statistics.cusum import GuardDetector
 from understudy.evaluation.statistics.spike import SpikeDetector
+from understudy.evaluation.trials.replay import Replayer
 from understudy.gateway.cli.main import main
 from understudy.gateway.processes.evaluator import evaluate
 from understudy.gateway.processes.supervisor import Supervisor

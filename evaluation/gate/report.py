@@ -4,8 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from understudy.evaluation.shadow.trials import SampleCounts, Stop
 from understudy.evaluation.statistics.verdict import Count, Verdict
+from understudy.evaluation.trials.trial import SampleCounts, Stop
 from understudy.policies.answers import Outcome
 
 # `points` is the candidate's rate less the incumbent's and `percent` is its own rate, both as

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import torch  # type: ignore[import-not-found, unused-ignore]
 import transformers  # type: ignore[import-not-found, unused-ignore]
 
-from understudy.evaluation.sanitizer.plaintext import is_spaced_letter
+from understudy.evaluation.sanitizer.text import is_spaced_letter
 from understudy.policies.errors import ConfigError
 
 _PERSON = re.compile(r"(?:[BIES]-)?(?:private_person|per|person)", re.IGNORECASE)

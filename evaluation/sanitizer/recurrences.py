@@ -12,10 +12,14 @@ from typing import NamedTuple
 
 import re2
 
-from understudy.evaluation.sanitizer import vocabulary
 from understudy.evaluation.sanitizer.detectors.cues import any_case
-from understudy.evaluation.sanitizer.findings import ValueKind
-from understudy.evaluation.sanitizer.plaintext import LETTER, digits_of, fold
+from understudy.evaluation.sanitizer.text import (
+    LETTER,
+    NAMES_THAT_ARE_WORDS,
+    ValueKind,
+    digits_of,
+    fold,
+)
 
 # AdaOkafor is two words, but McDonald and MacLeod are one each.
 _TOKEN = re.compile(rf"(?!Mac)[A-Za-z][a-z]{{2,}}+(?=[A-Z][a-z])|{LETTER}++|[^\s.,()/_+-]")
@@ -149,7 +153,7 @@ def _is_mention(text: str, start: int, end: int, spelling: str, value: Value) ->
     written = text[start:end]
     if value.kind is ValueKind.NAME:
         # Someone called Will or Mark does not make the verbs personal.
-        is_ordinary = len(written) < 3 or fold(written) in vocabulary.NAMES_THAT_ARE_WORDS
+        is_ordinary = len(written) < 3 or fold(written) in NAMES_THAT_ARE_WORDS
         return written == spelling or not (is_ordinary and written.islower())
     is_number = not any(map(str.isalpha, spelling))
     if value.kind is ValueKind.IP or (is_number and len(digits_of(spelling)) < _DISTINCTIVE_DIGITS):

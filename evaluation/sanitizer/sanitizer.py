@@ -9,15 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import re2
 
-from understudy.evaluation.sanitizer.detectors import detect, names, phones
+from understudy.evaluation.sanitizer.detectors import contacts, detect, names
 from understudy.evaluation.sanitizer.detectors.fields import Fields, read_declared
 from understudy.evaluation.sanitizer.detectors.names import words_of_name
-from understudy.evaluation.sanitizer.findings import Detection, ValueKind, without_overlaps
 from understudy.evaluation.sanitizer.pieces import Leaf
-from understudy.evaluation.sanitizer.plaintext import Plaintext
 from understudy.evaluation.sanitizer.recurrences import Value, embedded, recurrences
 from understudy.evaluation.sanitizer.standins import StandIns, identity
 from understudy.evaluation.sanitizer.structure import Outline
+from understudy.evaluation.sanitizer.text import Detection, Plaintext, ValueKind, without_overlaps
 from understudy.policies.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -160,7 +159,7 @@ def _spellings(values: list[Value]) -> Iterator[tuple[str, Value]]:
         if value.is_declared or len(value.text) >= (2 if value.kind is ValueKind.NAME else 3):
             yield value.text, value
         if value.kind is ValueKind.PHONE:
-            yield from ((spelling, value) for spelling in phones.other_spellings(value.text))
+            yield from ((spelling, value) for spelling in contacts.other_spellings(value.text))
         elif value.kind is ValueKind.NAME:
             yield from ((spelling, value) for spelling in names.other_spellings(value.text))
 

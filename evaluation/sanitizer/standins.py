@@ -12,8 +12,7 @@ from ipaddress import IPv4Address, IPv6Address
 from stdnum import luhn
 from stdnum.iso7064 import mod_97_10
 
-from understudy.evaluation.sanitizer.findings import ValueKind
-from understudy.evaluation.sanitizer.plaintext import digits_of, fold
+from understudy.evaluation.sanitizer.text import ValueKind, digits_of, fold
 
 # Each serves as a given name or a family name, for anyone.
 _NAMES = (

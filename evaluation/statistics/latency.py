@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from understudy.evaluation.statistics.betting import Floats
 from understudy.evaluation.statistics.paired import compare_rates
-from understudy.evaluation.statistics.slowness import LEAST_LATENCIES, slow_limit_ms
+from understudy.evaluation.statistics.summaries import LEAST_LATENCIES, slow_limit_ms
 from understudy.evaluation.statistics.verdict import Comparison
 
 TIMED_OUT = math.inf

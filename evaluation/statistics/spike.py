@@ -11,8 +11,7 @@ from enum import StrEnum
 
 from msgspec import Struct, field
 
-from understudy.evaluation.statistics.cusum import weigh
-from understudy.evaluation.statistics.stragglers import Stragglers
+from understudy.evaluation.statistics.cusum import Stragglers, weigh
 from understudy.evaluation.statistics.summaries import wilson_interval
 
 _MILD_ODDS = 3.0

@@ -6,6 +6,10 @@ from collections.abc import Iterable, Sequence
 Z_95 = 1.959964
 
 
+# Fewer answers than this have no 95th percentile but their maximum.
+LEAST_LATENCIES = 20
+
+
 def wilson_interval(count: float, of: float, z: float = Z_95) -> tuple[float, float]:
     """Bounds on the rate behind `count` of `of`, for one look at the data. 0 of 0 gives (0, 1)."""
     if of == 0:
@@ -32,3 +36,11 @@ def geometric_mean(values: Sequence[float]) -> float | None:
     if 0 in values:
         return 0.0
     return math.exp(math.fsum(map(math.log, values)) / len(values))
+
+
+def slow_limit_ms(incumbent_ms: Sequence[float]) -> float | None:
+    """1.5 x the p95 of the incumbent's completed answers, plus 250 ms; None if they are too few."""
+    p95_ms = percentile(incumbent_ms, 95)
+    if p95_ms is None or len(incumbent_ms) < LEAST_LATENCIES:
+        return None
+    return 1.5 * p95_ms + 250

@@ -2,11 +2,17 @@
 
 from msgspec import Struct
 
+from understudy.evaluation.live.rollups import (
+    Histogram,
+    Period,
+    Rollup,
+    Tally,
+    quantile_ms,
+    read_rollups,
+)
 from understudy.evaluation.statistics.verdict import Count
 from understudy.evaluation.status.report import FeedbackRate, Figures, Latency, Spend
 from understudy.evaluation.store.database import Store
-from understudy.evaluation.traffic.rollups import Period, read_rollups
-from understudy.evaluation.traffic.tally import Histogram, Rollup, Tally, quantile_ms
 from understudy.policies.answers import COMPLETED, FAILED, UNANSWERED, Outcome
 
 

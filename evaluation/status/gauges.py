@@ -6,16 +6,13 @@ from collections.abc import Iterable
 import sqlalchemy as sa
 from msgspec import Struct
 
-from understudy.evaluation.ledger.reading import read_standings
-from understudy.evaluation.ledger.tables import ledger_changes
-from understudy.evaluation.samples.tables import samples
-from understudy.evaluation.shadow.tables import WAITING, pairs, trials
-from understudy.evaluation.shadow.trials import current_trials
+from understudy.evaluation.ledger.storage import read_standings
+from understudy.evaluation.live.alerts import Alert, AlertKind, read_alerts, read_heartbeat
 from understudy.evaluation.status.report import ShadowSpend
-from understudy.evaluation.status.shadowing import shadow_spend
+from understudy.evaluation.status.routes import shadow_spend
 from understudy.evaluation.store.database import Store
-from understudy.evaluation.watch.alerts import Alert, AlertKind, read_alerts
-from understudy.evaluation.watch.heartbeat import read_heartbeat
+from understudy.evaluation.store.tables import WAITING, ledger_changes, pairs, samples, trials
+from understudy.evaluation.trials.trial import current_trials
 from understudy.policies.config.policy import Policy
 from understudy.policies.config.route import Route
 from understudy.policies.ledger.standing import Standing

@@ -4,11 +4,11 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from understudy.evaluation.samples.reading import SampleTotals
-from understudy.evaluation.shadow.trials import SampleCounts, Stop
+from understudy.evaluation.live.alerts import Alert
+from understudy.evaluation.live.rollups import Period
+from understudy.evaluation.samples.storage import SampleTotals
 from understudy.evaluation.statistics.verdict import Count
-from understudy.evaluation.traffic.rollups import Period
-from understudy.evaluation.watch.alerts import Alert
+from understudy.evaluation.trials.trial import SampleCounts, Stop
 from understudy.policies.ledger.standing import AskedIn
 
 

@@ -17,7 +17,6 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from understudy.evaluation.store.tables import secrets
-from understudy.evaluation.store.upgrade import is_current, upgrade
 from understudy.policies import jsonio
 from understudy.policies.errors import ConfigError
 
@@ -33,6 +32,9 @@ _POSTGRES_TIMEOUTS = {
     "keepalives_count": 3,
     "tcp_user_timeout": 20_000,
 }
+
+
+_MIGRATIONS = Path(__file__).parent / "migrations"
 
 
 class Store:
@@ -159,3 +161,26 @@ def _create_for_owner_only(path: Path) -> None:
             os.link(new.name, path)
     except OSError as error:
         raise ConfigError(f"{path}: cannot create the store: {error.strerror}.") from None
+
+
+def is_current(db: sa.Connection, store_name: str) -> bool:
+    # Revisions are named by their files' numbers, which spares every command Alembic's import.
+    known = sorted(file.name[:4] for file in _MIGRATIONS.glob("versions/[0-9]*.py"))
+    if not sa.inspect(db).has_table("understudy_version"):
+        return False
+    revision = db.scalar(sa.text("SELECT version_num FROM understudy_version"))
+    if revision not in known:
+        raise ConfigError(
+            f"{store_name} was written by a newer Understudy (store version {revision}; this "
+            f"release knows up to {known[-1]}). It was left untouched. Upgrade Understudy."
+        )
+    return bool(revision == known[-1])
+
+
+def upgrade(db: sa.Connection) -> None:
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": db})
+    config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
+    command.upgrade(config, "head")

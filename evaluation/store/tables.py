@@ -1,4 +1,7 @@
-"""What all of the store's tables share. Each subject defines its own beside its queries."""
+"""Every table of the store. Each is pruned by whoever writes it.
+
+JSON is kept as text or bytes, since a prompt or an answer may hold a NUL, which jsonb refuses.
+"""
 
 import sqlalchemy as sa
 
@@ -29,4 +32,325 @@ hedge_timings = sa.Table(
     sa.Column("fingerprint", sa.Text, primary_key=True),
     sa.Column("streamed", sa.Boolean, primary_key=True),
     sa.Column("recent_ms", sa.JSON, nullable=False),
+)
+
+
+ledgers = sa.Table(
+    "ledgers",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("state", sa.Text, nullable=False),
+)
+
+ledger_routes = sa.Table(
+    "ledger_routes",
+    metadata,
+    sa.Column("route", sa.Text, primary_key=True),
+    sa.Column("ledger_id", sa.Integer, nullable=False),
+)
+
+ledger_selectors = sa.Table(
+    "ledger_selectors",
+    metadata,
+    sa.Column("selector", sa.Text, primary_key=True),
+    sa.Column("route", sa.Text, nullable=False),
+)
+
+ledger_changes = sa.Table(
+    "ledger_changes",
+    metadata,
+    sa.Column("id", RowId, primary_key=True),
+    sa.Column("ledger_id", sa.Integer, nullable=False, index=True),
+    sa.Column("at", sa.Float, nullable=False),
+    sa.Column("route", sa.Text, nullable=False),
+    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("variant", sa.Text),
+    sa.Column("fingerprint", sa.Text),
+    sa.Column("who", sa.Text, nullable=False),
+    sa.Column("why", sa.Text, nullable=False),
+    sa.Column("evidence", sa.Text, nullable=False),
+)
+
+
+# Held while samples are added, which makes PostgreSQL commit their ids in order.
+SAMPLES_LOCK = "samples"
+
+samples = sa.Table(
+    "samples",
+    metadata,
+    # Committed in order and never reused, so a trial needs only the last one that it has seen.
+    sa.Column("id", RowId, primary_key=True),
+    sa.Column("route", sa.Text, nullable=False),
+    sa.Column("request_id", sa.Text, nullable=False, unique=True),
+    sa.Column("at", sa.Float, nullable=False),
+    sa.Column("expires_at", sa.Float, nullable=False, index=True),
+    sa.Column("user_hash", sa.Text, index=True),
+    sa.Column("request_hash", sa.Text, nullable=False),
+    sa.Column("turns_hash", sa.Text, nullable=False, index=True),
+    sa.Column("conversation_hash", sa.Text, nullable=False),
+    sa.Column("outcome", sa.Text, nullable=False),
+    # An `Exchange` as JSON.
+    sa.Column("exchange", sa.LargeBinary, nullable=False),
+    sa.Index(None, "route", "id"),
+    sa.Index(None, "route", "at"),
+    sqlite_autoincrement=True,
+)
+
+# What became of each sampled request: `kept`, or the reason why not.
+sample_counts = sa.Table(
+    "sample_counts",
+    metadata,
+    sa.Column("route", sa.Text, primary_key=True),
+    sa.Column("result", sa.Text, primary_key=True),
+    sa.Column("requests", sa.BigInteger, nullable=False),
+)
+
+
+# Whole nanodollars, so that reserving and releasing leave no remainder.
+spend_days = sa.Table(
+    "spend_days",
+    metadata,
+    sa.Column("route", sa.Text, primary_key=True),
+    # UTC, as YYYY-MM-DD.
+    sa.Column("day", sa.Text, primary_key=True),
+    sa.Column("settled_nanousd", sa.BigInteger, nullable=False),
+    sa.Column("reserved_nanousd", sa.BigInteger, nullable=False),
+    sa.Column("at_cap", sa.Boolean, nullable=False),
+)
+
+
+# A pair's state is one of these two, or the reason why it was skipped.
+WAITING, SCORED = "waiting", "scored"
+# Held by whatever adds pairs, settles them or erases their samples.
+PAIRS_LOCK = "pairs"
+
+trials = sa.Table(
+    "trials",
+    metadata,
+    sa.Column("id", RowId, primary_key=True),
+    sa.Column("route", sa.Text, nullable=False, index=True),
+    sa.Column("incumbent_fingerprint", sa.Text, nullable=False),
+    sa.Column("candidate_fingerprint", sa.Text, nullable=False),
+    sa.Column("rule", sa.Text, nullable=False),
+    # Each a `Variant` as JSON.
+    sa.Column("incumbent", sa.LargeBinary, nullable=False),
+    sa.Column("candidate", sa.LargeBinary, nullable=False),
+    sa.Column("started_at", sa.Float, nullable=False),
+    sa.Column("ended_at", sa.Float),
+    sa.Column("samples_since", sa.Float, nullable=False),
+    # How many of the route's samples, ever kept, are no part of this trial.
+    sa.Column("samples_before", sa.BigInteger, nullable=False),
+    sa.Column("last_sample_id", sa.BigInteger, nullable=False),
+    sa.Column("next_position", sa.BigInteger, nullable=False),
+    sa.Column("stopped_at", sa.Float),
+    sa.Column("stop_cause", sa.Text),
+    sa.Column("stop_fix", sa.Text),
+)
+
+# A candidate's next trial takes only samples that are newer than this.
+trial_cutoffs = sa.Table(
+    "trial_cutoffs",
+    metadata,
+    sa.Column("route", sa.Text, primary_key=True),
+    sa.Column("candidate_fingerprint", sa.Text, primary_key=True),
+    sa.Column("at", sa.Float, nullable=False),
+)
+
+# Holds no text, and outlives the samples.
+pairs = sa.Table(
+    "pairs",
+    metadata,
+    sa.Column("trial_id", sa.BigInteger, sa.ForeignKey(trials.c.id), primary_key=True),
+    # Given before the pair is replayed, and never changed.
+    sa.Column("position", sa.BigInteger, primary_key=True),
+    sa.Column("sample_id", sa.BigInteger, nullable=False, index=True),
+    sa.Column("state", sa.Text, nullable=False),
+    sa.Column("user_hash", sa.Text),
+    sa.Column("request_hash", sa.Text),
+    sa.Column("conversation_hash", sa.Text),
+    sa.Column("leased_to", sa.Text),
+    sa.Column("leased_until", sa.Float, nullable=False, server_default="0"),
+    sa.Column("outages", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("obstacle_hash", sa.Text),
+    # A `Pair` as MessagePack.
+    sa.Column("scores", sa.LargeBinary),
+    sa.Column("incumbent_cost_usd", sa.Float),
+    sa.Column("candidate_cost_usd", sa.Float),
+    sa.Index(None, "trial_id", "state", "position"),
+    sa.Index(None, "user_hash", "trial_id"),
+    sa.Index(None, "request_hash", "trial_id"),
+    sa.Index(None, "conversation_hash", "trial_id"),
+)
+
+pair_answers = sa.Table(
+    "pair_answers",
+    metadata,
+    sa.Column(
+        "sample_id",
+        sa.BigInteger,
+        sa.ForeignKey(samples.c.id, ondelete="CASCADE"),
+        primary_key=True,
+    ),
+    sa.Column("trial_id", sa.BigInteger, primary_key=True),
+    # The incumbent's `Answer` and the candidate's, as a JSON array.
+    sa.Column("answers", sa.LargeBinary, nullable=False),
+)
+
+
+# One row for each scored pair of a trial, from its first. Holds no text, and outlives the samples.
+judgements = sa.Table(
+    "judgements",
+    metadata,
+    sa.Column("trial_id", sa.BigInteger, sa.ForeignKey(trials.c.id), primary_key=True),
+    sa.Column("fingerprint", sa.Text, primary_key=True),
+    # The pair's own.
+    sa.Column("position", sa.BigInteger, primary_key=True),
+    sa.Column("state", sa.Text, nullable=False),
+    # From -1 to 1. Above 0, the candidate's answer is the worse.
+    sa.Column("difference", sa.Double),
+    # Our own words for an error, or for what it waits on.
+    sa.Column("problem", sa.Text, nullable=False, server_default=""),
+    sa.Column("cost_usd", sa.Double, nullable=False, server_default="0"),
+    sa.Column("outages", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("leased_to", sa.Text),
+    sa.Column("leased_until", sa.Double, nullable=False, server_default="0"),
+    sa.Index(None, "trial_id", "fingerprint", "state"),
+)
+
+# Each version of a judge that has been tried on a trial is one more chance of a false pass.
+trial_judges = sa.Table(
+    "trial_judges",
+    metadata,
+    sa.Column("trial_id", sa.BigInteger, sa.ForeignKey(trials.c.id), primary_key=True),
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("fingerprint", sa.Text, primary_key=True),
+)
+
+judge_reasoning = sa.Table(
+    "judge_reasoning",
+    metadata,
+    sa.Column(
+        "sample_id",
+        sa.BigInteger,
+        sa.ForeignKey(samples.c.id, ondelete="CASCADE"),
+        primary_key=True,
+    ),
+    sa.Column("trial_id", sa.BigInteger, primary_key=True),
+    sa.Column("fingerprint", sa.Text, primary_key=True),
+    # Sanitized, as UTF-8.
+    sa.Column("reasoning", sa.LargeBinary, nullable=False),
+)
+
+
+suite_runs = sa.Table(
+    "suite_runs",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("suite", sa.Text, nullable=False),
+    sa.Column("started_at", sa.Double, nullable=False),
+    sa.Column("summary", sa.LargeBinary, nullable=False),
+    # Compressed with zlib.
+    sa.Column("report", sa.LargeBinary, nullable=False),
+    sa.Index(None, "suite", "started_at"),
+)
+
+# Each variant's latest complete live run on one state of a suite. It outlives the run's report.
+suite_evidence = sa.Table(
+    "suite_evidence",
+    metadata,
+    sa.Column("suite_digest", sa.Text, primary_key=True),
+    sa.Column("fingerprint", sa.Text, primary_key=True),
+    sa.Column("run_id", sa.Text, nullable=False),
+    sa.Column("started_at", sa.Double, nullable=False),
+    sa.Column("scores", sa.LargeBinary, nullable=False),
+)
+
+
+rollups = sa.Table(
+    "traffic_rollups",
+    metadata,
+    sa.Column("route", sa.Text, primary_key=True),
+    sa.Column("span_s", sa.Integer, primary_key=True),
+    sa.Column("start", sa.BigInteger, primary_key=True),
+    sa.Column("rollup", sa.LargeBinary, nullable=False),
+)
+
+# A row holds many observations: a row each would cost a gateway more than serving them did.
+backlog = sa.Table(
+    "traffic_backlog",
+    metadata,
+    sa.Column("id", RowId, primary_key=True),
+    sa.Column("route", sa.Text, nullable=False),
+    sa.Column("last_at", sa.Double, nullable=False),
+    sa.Column("size", sa.Integer, nullable=False),
+    sa.Column("observations", sa.LargeBinary, nullable=False),
+    sa.Index(None, "route", "last_at", "size"),
+)
+
+recent_requests = sa.Table(
+    "recent_requests",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("route", sa.Text, nullable=False),
+    sa.Column("at", sa.Double, nullable=False),
+    sa.Column("assigned", sa.Text, nullable=False),
+    sa.Column("served_by", sa.Text),
+    sa.Column("person", sa.Text),
+    # The names of the feedback that has been counted for it.
+    sa.Column("feedback_names", sa.JSON),
+    sa.Index(None, "route", "at"),
+)
+
+feedback_inbox = sa.Table(
+    "feedback_inbox",
+    metadata,
+    sa.Column("request_id", sa.Text, primary_key=True),
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("value", sa.Boolean, nullable=False),
+    sa.Column("tries", sa.Integer, nullable=False),
+    sa.Column("due_at", sa.Double, nullable=False, index=True),
+)
+
+flag_shares = sa.Table(
+    "flag_shares",
+    metadata,
+    sa.Column("route", sa.Text, primary_key=True),
+    sa.Column("percents", sa.JSON, nullable=False),
+)
+
+
+watch_states = sa.Table(
+    "watch_states",
+    metadata,
+    sa.Column("route", sa.Text, primary_key=True),
+    sa.Column("state", sa.LargeBinary, nullable=False),
+)
+
+# A row for as long as the alert is live.
+alerts = sa.Table(
+    "alerts",
+    metadata,
+    sa.Column("route", sa.Text, primary_key=True),
+    sa.Column("kind", sa.Text, primary_key=True),
+    sa.Column("fingerprint", sa.Text, primary_key=True),
+    sa.Column("variant", sa.Text, nullable=False),
+    sa.Column("message", sa.Text, nullable=False),
+    sa.Column("since", sa.Double, nullable=False),
+)
+
+outbox = sa.Table(
+    "notice_outbox",
+    metadata,
+    sa.Column("id", RowId, primary_key=True),
+    sa.Column("route", sa.Text, nullable=False),
+    sa.Column("notice", sa.JSON, nullable=False),
+    sa.Column("tries", sa.Integer, nullable=False),
+    sa.Column("due_at", sa.Double, nullable=False),
+)
+
+heartbeats = sa.Table(
+    "heartbeats",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("at", sa.Double, nullable=False),
 )

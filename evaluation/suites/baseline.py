@@ -12,10 +12,9 @@ from statistics import fmean
 import msgspec
 from msgspec import Struct
 
-from understudy.evaluation.scorers.base import ScoreStatus
-from understudy.evaluation.suites.files import read_versioned, write_whole
-from understudy.evaluation.suites.results import CaseResult
-from understudy.evaluation.suites.scorecard import Scorecard
+from understudy.evaluation.scoring.files import read_versioned, write_whole
+from understudy.evaluation.scoring.scorers.base import ScoreStatus
+from understudy.evaluation.suites.results import CaseResult, Scorecard
 from understudy.evaluation.suites.suite import Suite
 from understudy.policies import jsonio
 from understudy.policies.config.documents import read_text

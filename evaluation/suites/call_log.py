@@ -11,8 +11,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from understudy.evaluation.suites.digests import digest
-from understudy.evaluation.suites.files import read_versioned, write_whole, writing
+from understudy.evaluation.scoring.files import digest, read_versioned, write_whole, writing
 from understudy.policies import jsonio
 from understudy.policies.answers import Answer
 from understudy.policies.config.documents import read_text

@@ -2,14 +2,20 @@
 
 import random
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 import anyio
 from msgspec.structs import replace
 
-from understudy.evaluation.models import CatalogError
-from understudy.evaluation.spend.meter import Meter, Metered
+from understudy.evaluation.calls.meter import Meter, Metered
+from understudy.evaluation.calls.models import CatalogError
+from understudy.evaluation.scoring.cases import Case
+from understudy.evaluation.scoring.hooks import Hook, Hooks
 from understudy.evaluation.suites.call_log import RECORDING, Call, CallLog, Slot, request_hashes
-from understudy.evaluation.suites.turns import own_turns
+from understudy.evaluation.suites.conversation import own_turns
+from understudy.evaluation.suites.resolver import Resolver
+from understudy.policies.answers import Answer
 from understudy.policies.config.services import Upstream
 from understudy.policies.errors import ConfigError
 from understudy.policies.failures import Cause
@@ -18,12 +24,15 @@ from understudy.policies.race import backoff_ms
 from understudy.policies.routing import Variant
 from understudy.policies.wire import CHAT
 from understudy.policies.wire.base import WireFormat
-from understudy.policies.wire.rendering import Request, can_serve, render
+from understudy.policies.wire.rendering import Request, can_serve, privacy_limits, render
 
 RETRIES = 2
 # A suite can outrun a rate limit that production never meets, which is no fault of the model.
 RATE_LIMIT_RETRIES = 6
 _LONGEST_WAIT_MS = 60_000
+
+
+UNDER_TEST = ""
 
 
 def rendered(request: Request, variant: Variant, upstreams: Mapping[str, Upstream]) -> JsonObject:
@@ -156,3 +165,58 @@ def _as_call(
 
 def _no_catalog(error: CatalogError) -> ConfigError:
     return ConfigError(f"{error}, so no cost can be capped. Check its base_url and the network.")
+
+
+@dataclass(frozen=True)
+class RunResources:
+    """What all the case runs of a run share."""
+
+    calls: Calls
+    hooks: Hooks
+    resolver: Resolver
+    upstreams: Mapping[str, Upstream]
+
+
+@dataclass
+class CaseRun:
+    resources: RunResources
+    case: Case
+    request: Request
+    variant: Variant
+    trial: int
+    calls: list[Call] = field(default_factory=list)
+
+    async def call(
+        self, speaker: str, upstream: str, wire: WireFormat, body: JsonObject, *, goes_on: bool
+    ) -> Call:
+        step = sum(call.slot.speaker == speaker for call in self.calls)
+        slot = Slot(self.case.id, self.variant.name, self.trial, speaker, step)
+        call = await self.resources.calls.call(slot, upstream, wire, body, goes_on=goes_on)
+        self.calls.append(call)
+        return call
+
+
+@dataclass(frozen=True)
+class CaseServices:
+    """The `Services` of a scorer or of the simulated user, whose calls go under its own name."""
+
+    case_run: CaseRun
+    speaker: str
+
+    async def call(self, variant: Variant, chat_body: JsonObject) -> Answer:
+        # It is shown the case's text, so it is bound by the case's privacy limits.
+        if limits := privacy_limits(self.case_run.request.body):
+            chat_body = chat_body | {"provider": chat_body.get("provider", {}) | limits}
+        body = rendered(Request(CHAT, chat_body), variant, self.case_run.resources.upstreams)
+        call = await self.case_run.call(self.speaker, variant.upstream, CHAT, body, goes_on=False)
+        return call.answer
+
+    async def ask(self, hook: Hook, question: JsonObject) -> Any:
+        return await self.case_run.resources.hooks.ask(hook, question, self._about)
+
+    async def resolve(self, item: Any) -> str | None:
+        return await self.case_run.resources.resolver.resolve(item, self._about)
+
+    @property
+    def _about(self) -> str:
+        return f"case {self.case_run.case.id}"

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from understudy.evaluation.statistics.verdict import Verdict
 from understudy.evaluation.suites.baseline import Baseline, some_of
-from understudy.evaluation.suites.scorecard import Rate, Scorecard
+from understudy.evaluation.suites.results import Rate, Scorecard
 from understudy.evaluation.suites.suite import SuiteSettings, Thresholds
 
 # So that the jitter of a fast model is no regression.

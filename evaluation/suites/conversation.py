@@ -1,25 +1,36 @@
 """Plays one case: a single call, or a conversation with tools and a user who answers back."""
 
-from typing import Self
+from typing import Annotated, Any, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
-from pydantic import Field, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    JsonValue,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 
-from understudy.evaluation.suites.calls import rendered
-from understudy.evaluation.suites.case_run import UNDER_TEST, CaseRun, CaseServices
-from understudy.evaluation.suites.cases import MISSING, Case, as_text
-from understudy.evaluation.suites.hooks import Hook
+from understudy.evaluation.scoring.cases import MISSING, Case, as_text, fill
+from understudy.evaluation.scoring.comparisons import has_all
+from understudy.evaluation.scoring.hooks import Hook
+from understudy.evaluation.scoring.transcript import Transcript, Turn, arguments_of
+from understudy.evaluation.suites.calls import UNDER_TEST, CaseRun, CaseServices, rendered
 from understudy.evaluation.suites.requests import user_turn
-from understudy.evaluation.suites.templates import fill
-from understudy.evaluation.suites.tool_results import Script, ScriptedTools
-from understudy.evaluation.suites.transcript import Transcript, Turn, arguments_of
-from understudy.evaluation.suites.turns import result_turns
+from understudy.policies import jsonio
 from understudy.policies.answers import Outcome, Requirement, ToolCall, classify
 from understudy.policies.config.documents import Section, mistake
 from understudy.policies.config.route import VariantSettings
 from understudy.policies.errors import ConfigError
+from understudy.policies.jsonio import JsonObject, mapping, objects
+from understudy.policies.wire import CHAT, MESSAGES
+from understudy.policies.wire.base import WireFormat
 from understudy.policies.wire.rendering import Request
+
+_SENT_BACK = ("content", "tool_calls", "reasoning_details")
+
 
 _DONE = "[DONE]"
 _USER_PROMPT = f"""\
@@ -30,6 +41,78 @@ and nothing else.
 
 The person:
 """
+
+
+class ScriptedResult(Section):
+    name: str = Field(description="The tool")
+    arguments: dict[str, JsonValue] = Field({}, description="Arguments that the call must have")
+    result: JsonValue = Field(None, description="What the tool returns")
+
+
+def _by_name(typed: Any) -> Any:
+    if isinstance(typed, dict):
+        return [{"name": name, "result": result} for name, result in typed.items()]
+    return typed
+
+
+Script = Annotated[tuple[ScriptedResult, ...], BeforeValidator(_by_name)]
+_SCRIPT: TypeAdapter[Script] = TypeAdapter(Script)
+
+
+class ScriptedTools:
+    """Results that fit a call are given in order, and the last of them from then on."""
+
+    def __init__(self, case: Case, for_all_cases: Script) -> None:
+        given = case.structure("tool_results")
+        try:
+            own = () if given is MISSING or given is None else _SCRIPT.validate_python(given)
+        except ValidationError:
+            raise case.mistake(
+                "tool_results", "Give {TOOL: result}, or a list of {name, arguments, result}"
+            ) from None
+        self._scripts = (own, for_all_cases)
+        self._used: set[int] = set()
+        self.names = {each.name for script in self._scripts for each in script}
+
+    def result(self, call: ToolCall) -> Any:
+        """MISSING where none fits."""
+        arguments = arguments_of(call)
+        for script in self._scripts:
+            fitting = [
+                each
+                for each in script
+                if each.name == call.name
+                and (not each.arguments or has_all(each.arguments, arguments, normalize=True))
+            ]
+            if fitting:
+                chosen = next((each for each in fitting if id(each) not in self._used), fitting[-1])
+                self._used.add(id(chosen))
+                return chosen.result
+        return MISSING
+
+
+def own_turns(wire: WireFormat, reply_body: bytes) -> list[JsonObject]:
+    """The reply as the model wrote it. In a tool loop, signed reasoning must go back unchanged."""
+    reply = jsonio.decode(reply_body)
+    if wire is MESSAGES:
+        return [{"role": "assistant", "content": reply["content"]}]
+    if wire is CHAT:
+        message = mapping(reply["choices"][0].get("message"))
+        kept = {key: message[key] for key in _SENT_BACK if message.get(key)}
+        return [{"role": "assistant", "content": None, **kept}]
+    return objects(reply["output"])
+
+
+def result_turns(wire: WireFormat, results: list[tuple[ToolCall, str]]) -> list[JsonObject]:
+    if wire is MESSAGES:
+        blocks = [
+            {"type": "tool_result", "tool_use_id": call.id, "content": text}
+            for call, text in results
+        ]
+        return [{"role": "user", "content": blocks}]
+    if wire is CHAT:
+        return [{"role": "tool", "tool_call_id": c.id, "content": text} for c, text in results]
+    return [{"type": "function_call_output", "call_id": c.id, "output": t} for c, t in results]
 
 
 class ConversationSettings(Section):

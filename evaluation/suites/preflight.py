@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from understudy.evaluation.scorers.base import FieldScorer
+from understudy.evaluation.scoring.cases import Case
+from understudy.evaluation.scoring.hooks import open_hooks
+from understudy.evaluation.scoring.scorers.base import FieldScorer
 from understudy.evaluation.suites.calls import rendered
-from understudy.evaluation.suites.cases import Case
-from understudy.evaluation.suites.hooks import open_hooks
 from understudy.evaluation.suites.requests import build_request
 from understudy.evaluation.suites.sample_cases import with_sample_privacy
 from understudy.evaluation.suites.suite import Suite

@@ -6,12 +6,11 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from understudy.evaluation.scorers.base import ScoreStatus
+from understudy.evaluation.scoring.scorers.base import ScoreStatus
 from understudy.evaluation.statistics.verdict import Verdict, combine
 from understudy.evaluation.suites.baseline import Baseline
 from understudy.evaluation.suites.checks import ThresholdCheck, run_checks
-from understudy.evaluation.suites.results import CaseResult
-from understudy.evaluation.suites.scorecard import CALL_FAILED, Scorecard, scorecard
+from understudy.evaluation.suites.results import CALL_FAILED, CaseResult, Scorecard, scorecard
 from understudy.evaluation.suites.suite import Suite
 from understudy.policies.routing import Variant
 

@@ -6,9 +6,8 @@ from typing import Any, Self
 
 from pydantic import Field, JsonValue, field_validator, model_validator
 
-from understudy.evaluation.suites.cases import MISSING, Case, as_text
-from understudy.evaluation.suites.hooks import Hook, Hooks, wrong_answer
-from understudy.evaluation.suites.templates import fields_in, fill
+from understudy.evaluation.scoring.cases import MISSING, Case, as_text, fields_in, fill
+from understudy.evaluation.scoring.hooks import Hook, Hooks, wrong_answer
 from understudy.policies import jsonio
 from understudy.policies.config.documents import Section, mistake
 from understudy.policies.config.fields import SchemaFileField, TextFile, TextFileField

@@ -9,12 +9,11 @@ import anyio
 import msgspec
 from pydantic import Field, model_validator
 
-from understudy.evaluation.scorers.comparing import normalized
-from understudy.evaluation.suites.case_files import load_rows
-from understudy.evaluation.suites.cases import MISSING, Row, as_text
-from understudy.evaluation.suites.digests import settings_digest
-from understudy.evaluation.suites.files import write_whole
-from understudy.evaluation.suites.hooks import Hook, Hooks, wrong_answer
+from understudy.evaluation.scoring.case_files import load_rows
+from understudy.evaluation.scoring.cases import MISSING, Row, as_text
+from understudy.evaluation.scoring.comparisons import normalized
+from understudy.evaluation.scoring.files import settings_digest, write_whole
+from understudy.evaluation.scoring.hooks import Hook, Hooks, wrong_answer
 from understudy.policies import jsonio
 from understudy.policies.config.documents import Names, Section, mistake
 from understudy.policies.config.fields import RelativePath

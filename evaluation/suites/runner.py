@@ -1,26 +1,23 @@
 """Runs every chosen case against every model, several at a time, and reports."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
 from itertools import product
-from pathlib import Path
 
 import anyio
 from msgspec import Struct
 from msgspec.structs import replace
 
-from understudy.evaluation.models import Models
-from understudy.evaluation.spend.budget import CapReached, MemoryBudget
-from understudy.evaluation.spend.meter import Meter
+from understudy.evaluation.calls.budgets import CapReached, MemoryBudget
+from understudy.evaluation.calls.meter import Meter
+from understudy.evaluation.calls.models import Models
+from understudy.evaluation.scoring.files import write_whole
+from understudy.evaluation.scoring.hooks import open_hooks
 from understudy.evaluation.statistics.verdict import combine
 from understudy.evaluation.suites.baseline import Baseline
-from understudy.evaluation.suites.call_log import Call, CallLog, Header, add_to_run
-from understudy.evaluation.suites.calls import Calls
-from understudy.evaluation.suites.case_run import CaseRun, RunResources
-from understudy.evaluation.suites.cases import Case
+from understudy.evaluation.suites.call_log import Call, add_to_run
+from understudy.evaluation.suites.calls import Calls, CaseRun, RunResources
 from understudy.evaluation.suites.conversation import play
-from understudy.evaluation.suites.files import write_whole
-from understudy.evaluation.suites.hooks import open_hooks
+from understudy.evaluation.suites.plan import RunPlan
 from understudy.evaluation.suites.preflight import checked_requests
 from understudy.evaluation.suites.report import (
     CapStop,
@@ -32,45 +29,15 @@ from understudy.evaluation.suites.report import (
 )
 from understudy.evaluation.suites.resolver import Resolver
 from understudy.evaluation.suites.results import CaseResult, score_case
-from understudy.evaluation.suites.suite import Suite, applies_to_no_case
+from understudy.evaluation.suites.suite import applies_to_no_case
 from understudy.policies.answers import Requirement
-from understudy.policies.config.services import Upstream
 from understudy.policies.errors import ConfigError
-from understudy.policies.routing import Variant
 from understudy.policies.wire.rendering import Request
 
 # Told how many of how many have been done, and the dollars spent.
 Progress = Callable[[int, int, float], None]
 
 _Key = tuple[str, str, int]
-
-
-@dataclass(frozen=True, kw_only=True)
-class RunPlan:
-    suite: Suite
-    cases: list[Case]
-    variants: list[Variant]
-    upstreams: Mapping[str, Upstream]
-    header: Header
-    source: Source
-    call_log: CallLog | None
-    # Where live calls are saved.
-    run_file: Path | None
-    # None forbids live calls.
-    max_cost_usd: float | None
-    concurrency: int
-
-    @property
-    def is_partial(self) -> bool:
-        return len(self.cases) < len(self.suite.cases)
-
-    @property
-    def live_variants(self) -> list[Variant]:
-        """Those that it may call, and so needs keys and prices for."""
-        if self.max_cost_usd is None:
-            return []
-        under_test = self.variants if self.source is Source.LIVE else []
-        return [*under_test, *self.suite.settings.helper_variants()]
 
 
 class Run(Struct, frozen=True):

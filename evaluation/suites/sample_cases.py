@@ -3,8 +3,8 @@
 from msgspec.structs import replace
 
 from understudy.evaluation.samples.sample import Exchange
-from understudy.evaluation.suites.cases import MISSING, Case
-from understudy.evaluation.suites.transcript import arguments_of
+from understudy.evaluation.scoring.cases import MISSING, Case
+from understudy.evaluation.scoring.transcript import arguments_of
 from understudy.policies.answers import Outcome
 from understudy.policies.jsonio import JsonObject, mapping
 from understudy.policies.wire import FORMATS

@@ -7,15 +7,14 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from understudy.evaluation.scorers.ranking import Ranking
-from understudy.evaluation.scorers.registry import AnyScorer
-from understudy.evaluation.suites.case_files import load_cases
-from understudy.evaluation.suites.cases import Case, as_text, plain_name
+from understudy.evaluation.scoring.case_files import load_cases
+from understudy.evaluation.scoring.cases import Case, as_text, fields_in, plain_name
+from understudy.evaluation.scoring.files import digest, settings_digest
+from understudy.evaluation.scoring.scorers.registry import AnyScorer
+from understudy.evaluation.scoring.scorers.values import Ranking
 from understudy.evaluation.suites.conversation import ConversationSettings
-from understudy.evaluation.suites.digests import digest, settings_digest
 from understudy.evaluation.suites.requests import RequestSettings
 from understudy.evaluation.suites.resolver import ResolverSettings
-from understudy.evaluation.suites.templates import fields_in
 from understudy.policies.config.documents import (
     Names,
     Percent,

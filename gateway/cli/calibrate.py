@@ -8,12 +8,16 @@ from typing import Annotated
 import anyio
 from cyclopts import Parameter
 
-from understudy.evaluation.judges.calibrating import run_calibration
-from understudy.evaluation.judges.calibration import Calibration, Graded, ModelCalibration
-from understudy.evaluation.judges.examples import load_examples
-from understudy.evaluation.judges.judge import load_judge
-from understudy.evaluation.judges.trust import read_entries, record_path, save_calibration
+from understudy.evaluation.scoring.judges.calibration import (
+    Calibration,
+    Graded,
+    ModelCalibration,
+    load_examples,
+)
+from understudy.evaluation.scoring.judges.judge import load_judge
+from understudy.evaluation.scoring.judges.trust import read_entries, record_path, save_calibration
 from understudy.evaluation.statistics.verdict import Verdict, combine
+from understudy.evaluation.suites.calibrator import run_calibration
 from understudy.evaluation.suites.results import excerpt
 from understudy.gateway.cli.common import (
     EXITS,
@@ -25,8 +29,8 @@ from understudy.gateway.cli.common import (
 )
 from understudy.gateway.cli.suite_reports.outline import Block, Heading, Line, Miss, Table, usd
 from understudy.gateway.cli.suite_reports.text import print_blocks
+from understudy.gateway.proxy.upstream import open_upstreams
 from understudy.gateway.settings import upstream_key
-from understudy.gateway.upstream import open_upstreams
 from understudy.policies.config.policy import Policy
 from understudy.policies.errors import ConfigError
 

@@ -46,7 +46,7 @@ def gate(
     ] = 5,
     policy: PolicyOption = None,
 ) -> Exit:
-    from understudy.evaluation.gate.assessing import assess
+    from understudy.evaluation.gate.verdict import assess
     from understudy.gateway.settings import load_project
 
     if json and markdown:
@@ -75,7 +75,7 @@ def exit_for(report: "GateReport") -> Exit:
 def _awaited(look: Callable[[], "GateReport"], timeout_s: float | None) -> "GateReport":
     """Also returns when no verdict can come: the trial has stopped, nothing is scoring it, or all
     that is missing is a suite's run or a judge's calibration."""
-    from understudy.evaluation.gate.wording import progress_lines
+    from understudy.evaluation.reports.gate import progress_lines
 
     deadline = time.monotonic() + (float("inf") if timeout_s is None else timeout_s)
     shown_pairs, shown_notes = None, set[str]()

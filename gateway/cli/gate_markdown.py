@@ -2,8 +2,8 @@
 
 import html
 
-from understudy.evaluation.gate import wording
 from understudy.evaluation.gate.report import GateReport
+from understudy.evaluation.reports import gate
 from understudy.gateway.cli import markdown
 from understudy.gateway.cli.common import printable
 
@@ -12,15 +12,15 @@ _MOST_CHARACTERS = 600
 
 def as_markdown(report: GateReport) -> str:
     blocks = [
-        f"## {report.verdict.capitalize()}: {_text(wording.title(report))}",
-        _text(" ".join([report.summary, *wording.progress_lines(report)])),
+        f"## {report.verdict.capitalize()}: {_text(gate.title(report))}",
+        _text(" ".join([report.summary, *gate.progress_lines(report)])),
     ]
     if report.pairs:
-        blocks.append(_table(wording.check_table(report)))
+        blocks.append(_table(gate.check_table(report)))
         blocks.append(_bullets([f"{check.name}: {check.about}" for check in report.checks]))
-        blocks.append(_table(wording.contender_table(report)))
+        blocks.append(_table(gate.contender_table(report)))
     if report.offenders:
-        blocks += [f"### {wording.offenders_heading(report)}", _offenders(report)]
+        blocks += [f"### {gate.offenders_heading(report)}", _offenders(report)]
     for heading, lines in (("Notes", report.notes), ("Not measured", report.not_measured)):
         if lines:
             blocks += [f"### {heading}", _bullets(lines)]
@@ -41,7 +41,7 @@ def _table(rows: list[list[str]]) -> str:
 
 def _offenders(report: GateReport) -> str:
     """HTML, since inside `pre` nothing becomes a link, an image or a mention."""
-    headings, *pairs = wording.offender_table(report, _MOST_CHARACTERS)
+    headings, *pairs = gate.offender_table(report, _MOST_CHARACTERS)
     rows = [[f"<th>{heading}</th>" for heading in headings], *(map(_cell, pair) for pair in pairs)]
     return "\n".join(["<table>", *(f"<tr>{''.join(row)}</tr>" for row in rows), "</table>"])
 

@@ -5,8 +5,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from understudy.evaluation.gate import wording
 from understudy.evaluation.gate.report import GateReport
+from understudy.evaluation.reports import gate
 from understudy.gateway.cli.common import STYLES, printable
 
 _MOST_CHARACTERS = 300
@@ -14,18 +14,18 @@ _MOST_CHARACTERS = 300
 
 def print_report(console: Console, report: GateReport) -> None:
     headline = (report.verdict.upper(), f"bold {STYLES[report.verdict]}")
-    console.print(Text.assemble(headline, "  ", (wording.title(report), "bold")))
-    for line in (report.summary, *wording.progress_lines(report)):
+    console.print(Text.assemble(headline, "  ", (gate.title(report), "bold")))
+    for line in (report.summary, *gate.progress_lines(report)):
         console.print(printable(line), soft_wrap=True)
     if report.pairs:
         console.print()
-        console.print(text_table(wording.check_table(report)))
+        console.print(text_table(gate.check_table(report)))
         for check in report.checks:
             console.print(printable(f"{check.name}: {check.about}"), style="dim")
         console.print()
-        console.print(text_table(wording.contender_table(report)))
+        console.print(text_table(gate.contender_table(report)))
     if report.offenders:
-        console.print(f"\n{wording.offenders_heading(report)}", style="bold")
+        console.print(f"\n{gate.offenders_heading(report)}", style="bold")
         console.print(_offenders(report))
     for heading, lines in (("Notes", report.notes), ("Not measured", report.not_measured)):
         if lines:
@@ -45,7 +45,7 @@ def text_table(rows: list[list[str]]) -> Table:
 
 
 def _offenders(report: GateReport) -> Table:
-    table = text_table(wording.offender_table(report, _MOST_CHARACTERS))
+    table = text_table(gate.offender_table(report, _MOST_CHARACTERS))
     table.expand = table.show_lines = True
     table.box = box.HORIZONTALS
     for column in table.columns[1:]:

@@ -40,7 +40,8 @@ def promote(
     json: JsonOption = False,
     policy: PolicyOption = None,
 ) -> Exit:
-    from understudy.evaluation.gate import promoting
+    from understudy.evaluation.gate.promotion import PromotionResult
+    from understudy.evaluation.gate.promotion import promote as make_promotion
     from understudy.gateway.cli.gate_terminal import print_report
     from understudy.gateway.settings import load_project
     from understudy.policies.ledger.commands import Terms
@@ -49,10 +50,10 @@ def promote(
     project = load_project(policy)
     project.route(route)
     with open_store(project) as store:
-        promotion = promoting.promote(
+        promotion = make_promotion(
             store, project.policy, route, candidate, terms, who=_operator(), now=time.time()
         )
-    refused = promotion.report if promotion.result is promoting.PromotionResult.REFUSED else None
+    refused = promotion.report if promotion.result is PromotionResult.REFUSED else None
     if json:
         print_json(promotion)
     elif refused:
@@ -75,7 +76,7 @@ def rollback(
     json: JsonOption = False,
     policy: PolicyOption = None,
 ) -> None:
-    from understudy.evaluation.ledger.rollback import rollback as roll_back
+    from understudy.evaluation.ledger.moves import rollback as roll_back
     from understudy.gateway.settings import load_project
 
     project = load_project(policy)
@@ -103,12 +104,12 @@ def history(
     json: JsonOption = False,
     policy: PolicyOption = None,
 ) -> None:
-    from understudy.evaluation.ledger import reading
+    from understudy.evaluation.ledger import storage
     from understudy.gateway.settings import load_project
 
     project = load_project(policy)
     with open_store(project) as store:
-        changes = reading.history(store, route, limit=limit)
+        changes = storage.history(store, route, limit=limit)
     if route and not changes:
         # A route that has left the policy still has its history, but a slip of the pen has none.
         project.route(route)
@@ -121,7 +122,7 @@ def history(
 
 
 def _print_changes(changes: list["Change"]) -> None:
-    from understudy.evaluation.gate.wording import change_lines
+    from understudy.evaluation.reports.gate import change_lines
 
     for change in changes:
         print("\n    ".join(" ".join(printable(line).split("\n")) for line in change_lines(change)))

@@ -13,9 +13,9 @@ from understudy.gateway.cli.common import Exit, printable
 from understudy.policies.errors import ConfigError
 
 COMMANDS = {
-    "demo": ("demo", "Run the whole story against simulated models, with no key."),
-    "init": ("init", "Write a starter policy."),
-    "check": ("check", "Validate a policy."),
+    "demo": ("simulate", "Run the whole story against simulated models, with no key."),
+    "init": ("setup", "Write a starter policy."),
+    "check": ("setup", "Validate a policy."),
     "serve": ("serve", "Run the gateway, its console and one evaluator."),
     "status": ("status", "Show who serves, with rates and spend."),
     "history": ("ledger", "Show every change to who serves."),
@@ -25,7 +25,7 @@ COMMANDS = {
     "samples": ("samples", "List, show, export or purge samples."),
     "eval": ("suites", "Run an offline suite."),
     "calibrate": ("calibrate", "Score judge models against labelled examples."),
-    "evaluator": ("evaluator", "Run the evaluator alone."),
+    "evaluator": ("serve", "Run the evaluator alone."),
     "simulate": ("simulate", "Run a simulated OpenRouter."),
 }
 

@@ -11,8 +11,8 @@ import msgspec
 from cyclopts import App, Parameter, validators
 from rich.table import Table
 
-from understudy.evaluation.samples import erasing
-from understudy.evaluation.samples.reading import (
+from understudy.evaluation import retention
+from understudy.evaluation.samples.storage import (
     Sample,
     find_sample,
     iter_exchanges,
@@ -150,7 +150,7 @@ def purge(
     project = load_project(policy)
     with open_store(project) as store:
         _check_route(project, store, route)
-        purged = erasing.purge(store, route=route, user=user, before=before)
+        purged = retention.purge(store, route=route, user=user, before=before)
     if as_json:
         print_json(purged)
     else:

@@ -1,13 +1,17 @@
-"""`understudy serve`."""
+"""`understudy serve` and `evaluator`, and what they set up around their event loop."""
 
 import os
+import resource
 import secrets
-from typing import Annotated
+import tempfile
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
+from typing import Annotated, Any
 
 from cyclopts import Parameter, validators
 
 from understudy.gateway.cli.common import PolicyOption
-from understudy.gateway.cli.running import run_until_stopped, shared_metrics
+from understudy.policies.errors import ConfigError
 
 
 def serve(
@@ -39,9 +43,9 @@ def serve(
     """
     with shared_metrics():
         from understudy.evaluation.store.database import Store
-        from understudy.gateway.processes.http import listen, url_of
         from understudy.gateway.processes.supervisor import ServeOptions, Supervisor
         from understudy.gateway.readiness import check_environment
+        from understudy.gateway.server import listen, url_of
         from understudy.gateway.settings import load_project
 
         project = load_project(policy)
@@ -71,3 +75,54 @@ def serve(
             await Supervisor(project, store, options).run(announce)
 
         run_until_stopped(main)
+
+
+def evaluator(
+    *, policy: PolicyOption = None, host: str = "127.0.0.1", admin_port: int | None = None
+) -> None:
+    """Run the evaluator alone, for gateways started with --no-evaluator.
+
+    Parameters
+    ----------
+    host
+        The address of the admin port.
+    admin_port
+        Serve /metrics here.
+    """
+    with shared_metrics():
+        from understudy.evaluation.store.database import Store
+        from understudy.gateway.processes.lone_evaluator import run_alone
+        from understudy.gateway.readiness import check_environment
+        from understudy.gateway.server import listen
+        from understudy.gateway.settings import load_project
+
+        project = load_project(policy)
+        check_environment(project.policy)
+        store = Store(project.store_url)
+        listener = None if admin_port is None else listen(host, admin_port, "--admin-port")
+        print(
+            f"Evaluating {', '.join(project.policy.routes) or 'no routes'} in {store}", flush=True
+        )
+        run_until_stopped(lambda: run_alone(project, store, listener))
+
+
+@contextmanager
+def shared_metrics() -> Iterator[None]:
+    """Must come before `prometheus_client` is imported, which reads the variable once."""
+    with tempfile.TemporaryDirectory(prefix="understudy-metrics-") as folder:
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
+        yield
+
+
+def run_until_stopped(main: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    from understudy.gateway.processes.loop import run_loop
+
+    # Each open request needs two or three descriptors, and the usual soft limit is 1,024.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        wanted = 65_536 if hard == resource.RLIM_INFINITY else hard
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+    try:
+        run_loop(main)
+    except* ConfigError as mistakes:
+        raise mistakes.exceptions[0] from None

@@ -1,7 +1,11 @@
-"""`understudy simulate`."""
+"""`understudy simulate` and `demo`."""
 
+import signal
+import sys
+from contextlib import suppress
 from pathlib import Path
 
+from understudy.gateway.cli.common import Exit, terminal
 from understudy.policies.errors import ConfigError
 
 
@@ -42,3 +46,34 @@ def simulate(scenario: Path | None = None, *, host: str = "127.0.0.1", port: int
         await serve(simulator, listener, stop)
 
     uvloop.run(serve_until_signalled())
+
+
+def demo(*, stay: bool = False) -> Exit:
+    """Run the whole story against simulated models, with no key.
+
+    Parameters
+    ----------
+    stay
+        Then leave the console open, with traffic flowing.
+    """
+    from understudy.gateway.simulator.demo.stage import DemoFailed, open_stage
+    from understudy.gateway.simulator.demo.story import Story
+
+    # So that the gateway which it started is stopped too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    console = terminal()
+    try:
+        with open_stage() as stage:
+            story = Story(stage, console)
+            story.tell()
+            if stay:
+                with suppress(KeyboardInterrupt):
+                    story.stay()
+                return Exit.PASSED
+    except DemoFailed as failure:
+        print(failure, file=sys.stderr)
+        return Exit.REGRESSED
+    console.print(
+        "\nNext: `understudy demo --stay` opens the console, and `understudy init` starts yours."
+    )
+    return Exit.PASSED

@@ -18,8 +18,8 @@ def status(
     policy: PolicyOption = None,
     json: JsonOption = False,
 ) -> None:
-    from understudy.evaluation.status.reading import read_status
-    from understudy.evaluation.traffic.rollups import Period
+    from understudy.evaluation.live.rollups import Period
+    from understudy.evaluation.status.routes import read_status
     from understudy.gateway.cli.status_text import print_status
     from understudy.gateway.settings import load_project
 

@@ -4,7 +4,14 @@ from collections.abc import Iterable
 
 from rich.console import Console
 
-from understudy.evaluation.status import wording
+from understudy.evaluation.reports.status import (
+    change_lines,
+    duration_text,
+    evaluator_line,
+    sample_lines,
+    spend_lines,
+    variant_table,
+)
 from understudy.evaluation.status.report import RouteStatus, Status
 from understudy.gateway.cli.common import printable
 from understudy.gateway.cli.gate_terminal import text_table
@@ -18,21 +25,21 @@ def print_status(console: Console, status: Status) -> None:
         _print_route(console, route, status)
         console.print()
     style = "dim" if status.evaluator.is_running else "yellow"
-    _say(console, [wording.evaluator_line(status)], style)
+    _say(console, [evaluator_line(status)], style)
 
 
 def _print_route(console: Console, route: RouteStatus, status: Status) -> None:
     heading = f"{route.name}  Requests in the last {status.period}: {route.total.requests:,}"
     _say(console, [heading if route.primary else route.name], "bold")
     for alert in route.alerts:
-        age = wording.duration_text(status.at - alert.since)
+        age = duration_text(status.at - alert.since)
         _say(console, [f"ALERT {alert.kind}, {age} ago: {alert.message}"], "bold red")
-    _say(console, wording.change_lines(route), "yellow")
+    _say(console, change_lines(route), "yellow")
     if route.variants:
         console.print()
-        console.print(text_table(wording.variant_table(route)))
+        console.print(text_table(variant_table(route)))
         console.print()
-    _say(console, [*wording.spend_lines(route), *wording.sample_lines(route)])
+    _say(console, [*spend_lines(route), *sample_lines(route)])
     _say(console, filter(None, [route.next_step]))
 
 

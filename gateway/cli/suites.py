@@ -13,17 +13,17 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeRemainingColumn
 from rich.progress import Progress as ProgressBar
 
-from understudy.evaluation.scorers.judged import Judged
+from understudy.evaluation.scoring.files import write_whole
+from understudy.evaluation.scoring.scorers.registry import Judged
 from understudy.evaluation.statistics.verdict import Verdict
 from understudy.evaluation.suites.baseline import Baseline, as_baseline, load_baseline
 from understudy.evaluation.suites.baseline import save_baseline as write_baseline
 from understudy.evaluation.suites.call_log import check_replaceable, write_recording
 from understudy.evaluation.suites.checks import unfit_for_baseline
-from understudy.evaluation.suites.files import write_whole
-from understudy.evaluation.suites.planning import Choices, plan_run
+from understudy.evaluation.suites.plan import Choices, RunPlan, plan_run
 from understudy.evaluation.suites.preflight import checked_requests
 from understudy.evaluation.suites.report import RunReport, Source
-from understudy.evaluation.suites.runner import Progress, Run, RunPlan, report_on, run
+from understudy.evaluation.suites.runner import Progress, Run, report_on, run
 from understudy.gateway.cli.common import (
     EXITS,
     Exit,
@@ -176,7 +176,7 @@ def _run(plan: RunPlan, policy: Policy) -> Run:
         if not plan.live_variants:
             return await run(plan, None, progress)
         # A replay has no use for the HTTP client, which is slow to import.
-        from understudy.gateway.upstream import open_upstreams
+        from understudy.gateway.proxy.upstream import open_upstreams
 
         async with open_upstreams(policy) as upstreams:
             return await run(plan, upstreams, progress)

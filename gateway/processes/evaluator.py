@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from understudy.evaluation.samples.expiry import run_expiry
+from understudy.evaluation.live.loop import run_watch
+from understudy.evaluation.retention import run_expiry
 from understudy.evaluation.store.database import Store
-from understudy.evaluation.watch.loop import run_watch
 from understudy.gateway.processes.channel import Channel
-from understudy.gateway.serving.snapshot import Snapshot
+from understudy.gateway.proxy.route import Snapshot
+from understudy.gateway.proxy.upstream import open_upstreams
 from understudy.gateway.telemetry import metrics
 from understudy.gateway.telemetry.webhook import open_webhook
-from understudy.gateway.upstream import open_upstreams
 from understudy.policies.answers import COMPLETED, Role
 from understudy.policies.config.policy import Policy
 
 if TYPE_CHECKING:
-    from understudy.evaluation.shadow.route_loop import PairScored
+    from understudy.evaluation.trials.replay_loop import PairScored
 
 _POLL_S = 0.25
 
@@ -44,8 +44,8 @@ async def evaluate(store: Store, current_policy: Callable[[], Policy]) -> None:
         while not any(route.shadow for route in current_policy().routes.values()):
             await anyio.sleep(_POLL_S)
         # Not before: they load NumPy, the schema validator and the sanitizer's tables.
-        from understudy.evaluation.gate.settling import is_settled
-        from understudy.evaluation.shadow.evaluator import run_shadow
+        from understudy.evaluation.evaluator import run_shadow
+        from understudy.evaluation.gate.review import is_settled
 
         await run_shadow(store, upstreams, policy_for_replays, _count, is_settled=is_settled)
 

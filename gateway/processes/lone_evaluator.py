@@ -6,13 +6,13 @@ import socket
 import anyio
 
 from understudy.evaluation.store.database import Store
-from understudy.gateway.admin.app import admin_app
-from understudy.gateway.admin.gauges import StoreGauges
+from understudy.gateway.processes.admin import admin_app
 from understudy.gateway.processes.chores import Chore
 from understudy.gateway.processes.evaluator import evaluate
 from understudy.gateway.processes.follower import POLL_EVERY_S, Follower
-from understudy.gateway.processes.http import Server
+from understudy.gateway.server import Server
 from understudy.gateway.settings import Project
+from understudy.gateway.telemetry.gauges import StoreGauges
 
 
 async def run_alone(project: Project, store: Store, admin_listener: socket.socket | None) -> None:

@@ -1,27 +1,34 @@
 """Takes what workers report to the store, the sanitizer, the hedge learner and PostHog."""
 
+import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 
 from msgspec.structs import replace
 
-from understudy.evaluation.records import Feedback, RequestRecord
-from understudy.evaluation.samples.keeping import keep
-from understudy.evaluation.samples.sample import CleanSample
-from understudy.evaluation.store.database import Store
-from understudy.evaluation.traffic.recording import (
+from understudy.evaluation.live.intake import (
+    TimingKey,
+    load_timings,
     record_feedback,
     record_flag_shares,
     record_requests,
+    save_timings,
 )
+from understudy.evaluation.records import Feedback, RequestRecord
+from understudy.evaluation.samples.sample import CleanSample
+from understudy.evaluation.samples.storage import keep
+from understudy.evaluation.store.database import Store
 from understudy.gateway.processes.channel import Batch
-from understudy.gateway.processes.hedge_times import HedgeLearner
-from understudy.gateway.processes.sample_line import Cleaned, SampleQueue
+from understudy.gateway.processes.sample_queue import Cleaned, SampleQueue
 from understudy.gateway.telemetry import metrics
-from understudy.gateway.telemetry.backlog import WriteBuffer
+from understudy.gateway.telemetry.buffer import WriteBuffer
 from understudy.gateway.telemetry.events import PostHogEvents
+from understudy.policies.answers import Outcome
 from understudy.policies.config.policy import Policy
+from understudy.policies.failures import Cause
+from understudy.policies.race import HedgeTimes, Timings
 
 
 class Recorder:
@@ -67,3 +74,49 @@ class Recorder:
 
 def _size_bytes(cleaned: Cleaned) -> int:
     return 200 + (len(cleaned.exchange) if isinstance(cleaned, CleanSample) else 0)
+
+
+class HedgeLearner:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._timings: defaultdict[TimingKey, Timings] = defaultdict(Timings)
+        self._unsaved: set[TimingKey] = set()
+        self._has_loaded = False
+        self._lock = threading.Lock()
+
+    def observe(self, records: list[RequestRecord]) -> None:
+        with self._lock:
+            for record in records:
+                # Later attempts are seen only when they are quick, which would flatter them.
+                first = record.attempts[0]
+                never_ready = first.outcome is Outcome.LOST or first.cause is Cause.TIMEOUT
+                # Empty answers come early, and would bring the hedge forward for good ones.
+                if first.outcome is Outcome.OK or never_ready:
+                    key = record.route, first.fingerprint, record.streamed
+                    self._timings[key].add(first.ready_ms and round(first.ready_ms))
+                    self._unsaved.add(key)
+
+    def hedge_times(self, policy: Policy) -> dict[str, HedgeTimes]:
+        times: defaultdict[str, HedgeTimes] = defaultdict(dict)
+        with self._lock:
+            for (name, fingerprint, streamed), timings in self._timings.items():
+                if (route := policy.routes.get(name)) and route.hedge_percentile:
+                    after_ms = timings.hedge_after_ms(route.hedge_percentile)
+                    times[name][fingerprint, streamed] = after_ms
+        return dict(times)
+
+    def load(self) -> None:
+        """Blocks, the first time."""
+        if not self._has_loaded:
+            stored = load_timings(self._store)
+            with self._lock:
+                self._timings.update({key: Timings(recent) for key, recent in stored.items()})
+            self._has_loaded = True
+
+    def save(self) -> None:
+        """Blocks."""
+        with self._lock:
+            unsaved = {key: list(self._timings[key].recent_ms) for key in self._unsaved}
+            self._unsaved.clear()
+        if unsaved:
+            save_timings(self._store, unsaved)

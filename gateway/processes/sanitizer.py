@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import structlog
 
-from understudy.evaluation.samples.cleaning import clean
+from understudy.evaluation.samples.cleaner import clean
 from understudy.evaluation.sanitizer import Sanitizer
 from understudy.gateway.processes.channel import Channel
 from understudy.policies.errors import ConfigError

@@ -13,17 +13,17 @@ import structlog
 from anyio.abc import TaskGroup
 
 from understudy.evaluation.store.database import Store
-from understudy.gateway.admin.app import admin_app
-from understudy.gateway.admin.console.handlers import Console
-from understudy.gateway.admin.gauges import StoreGauges
+from understudy.gateway.console.handlers import Console
+from understudy.gateway.processes.admin import admin_app
 from understudy.gateway.processes.channel import Batch, Channel
 from understudy.gateway.processes.child import Child
 from understudy.gateway.processes.chores import Chore
 from understudy.gateway.processes.follower import POLL_EVERY_S, Follower
-from understudy.gateway.processes.http import Server
 from understudy.gateway.processes.recorder import Recorder
-from understudy.gateway.serving.snapshot import Snapshot
+from understudy.gateway.proxy.route import Snapshot
+from understudy.gateway.server import Server
 from understudy.gateway.settings import Project
+from understudy.gateway.telemetry.gauges import StoreGauges
 
 log = structlog.get_logger()
 

@@ -11,11 +11,11 @@ import structlog
 
 from understudy.evaluation.records import Feedback, RequestRecord
 from understudy.gateway.processes.channel import Batch, Channel, inherited_socket
-from understudy.gateway.processes.http import Server
-from understudy.gateway.serving.app import serving_app
-from understudy.gateway.serving.state import WorkerState
+from understudy.gateway.proxy.app import serving_app
+from understudy.gateway.proxy.state import WorkerState
+from understudy.gateway.proxy.upstream import open_upstreams
+from understudy.gateway.server import Server
 from understudy.gateway.telemetry import metrics
-from understudy.gateway.upstream import open_upstreams
 
 log = structlog.get_logger()
 

@@ -4,7 +4,7 @@ It shares no wire code with the gateway, so that a misreading of a format cannot
 """
 
 from understudy.gateway.simulator.app import Simulator
-from understudy.gateway.simulator.calls import ReceivedCall
+from understudy.gateway.simulator.connection import ReceivedCall
 from understudy.gateway.simulator.scenario import Scenario
 from understudy.gateway.simulator.server import RunningSimulator, running
 

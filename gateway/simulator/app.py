@@ -9,13 +9,18 @@ from typing import Any
 
 from understudy.gateway.simulator import catalog
 from understudy.gateway.simulator.behaviour import Error
-from understudy.gateway.simulator.calls import ReceivedCall
-from understudy.gateway.simulator.casting import BehaviourChooser
-from understudy.gateway.simulator.connection import ClientLeft, Connection, Message, Receive, Send
+from understudy.gateway.simulator.connection import (
+    ClientLeft,
+    Connection,
+    Message,
+    Receive,
+    ReceivedCall,
+    Send,
+)
 from understudy.gateway.simulator.delivery import Delivery, is_billed
+from understudy.gateway.simulator.generation import compose, tokens_in, usage_of
 from understudy.gateway.simulator.prompt import Prompt
-from understudy.gateway.simulator.reply import compose, tokens_in, usage_of
-from understudy.gateway.simulator.scenario import ANY_MODEL, Model, Scenario
+from understudy.gateway.simulator.scenario import ANY_MODEL, BehaviourChooser, Model, Scenario
 from understudy.gateway.simulator.wire.base import Writer
 from understudy.gateway.simulator.wire.chat import ChatWriter
 from understudy.gateway.simulator.wire.messages import MessagesWriter
@@ -45,7 +50,7 @@ class Simulator:
     def __init__(self, scenario: Scenario | None = None, *, keep_calls: int = 10_000) -> None:
         self._scenario = scenario or Scenario()
         self._calls: deque[ReceivedCall] = deque(maxlen=keep_calls)
-        self._actors: dict[str, BehaviourChooser] = {}
+        self._choosers: dict[str, BehaviourChooser] = {}
         self._generations = itertools.count(1)
         self.total_calls = 0
         self.open_calls = 0
@@ -64,8 +69,8 @@ class Simulator:
 
     def set_model(self, model_id: str, spec: Model | Mapping[str, Any]) -> None:
         """Adds or replaces a model, from any thread. Its script and its blocks start afresh."""
-        actor = BehaviourChooser(Model.model_validate(spec), f"{self._scenario.seed}/{model_id}")
-        self._actors = {**self._actors, model_id: actor}
+        chooser = BehaviourChooser(Model.model_validate(spec), f"{self._scenario.seed}/{model_id}")
+        self._choosers = {**self._choosers, model_id: chooser}
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         headers = {name.decode(): value.decode("latin-1") for name, value in scope["headers"]}
@@ -117,12 +122,12 @@ class Simulator:
 
     def _look_up(self, call: ReceivedCall) -> JsonObject:
         if call.path == f"{PREFIX}/models":
-            return catalog.models_body({name: a.model for name, a in self._actors.items()})
+            return catalog.models_body({name: a.model for name, a in self._choosers.items()})
         if call.path == f"{PREFIX}/key":
             self._check_key(call)
             return catalog.key_body(self.billed_usd)
-        if (found := _ENDPOINTS.fullmatch(call.path)) and (actor := self._find(found[1])):
-            return catalog.endpoints_body(found[1], actor.model)
+        if (found := _ENDPOINTS.fullmatch(call.path)) and (chooser := self._find(found[1])):
+            return catalog.endpoints_body(found[1], chooser.model)
         raise _Refused(404, "Not Found")
 
     def _embed(self, call: ReceivedCall, prompt: Prompt) -> JsonObject:
@@ -131,35 +136,35 @@ class Simulator:
         return catalog.embeddings_body(prompt.model, prompt.body.get("input"), usage)
 
     def _plan(self, call: ReceivedCall, prompt: Prompt, connection: Connection) -> Delivery:
-        actor = self._admit(call, prompt)
+        chooser = self._admit(call, prompt)
         wire_class = _WIRES[call.path]
         is_stateful = prompt.body.get("store") or prompt.body.get("previous_response_id")
         if wire_class is ResponsesWriter and is_stateful:
             raise _Refused(400, "store and previous_response_id are not supported")
-        behaviour = actor.next_behaviour(prompt)
+        behaviour = chooser.next_behaviour(prompt)
         try:
-            reply = compose(behaviour, prompt, actor.model, tokens_in(len(call.raw_body)))
+            reply = compose(behaviour, prompt, chooser.model, tokens_in(len(call.raw_body)))
         except ValueError as error:
             raise _Refused(400, f"The simulator cannot fill this schema: {error}") from None
         if is_billed(behaviour):
             self._bill(call, reply.usage.cost_usd)
         now = int(time.time())
         call.generation_id = f"gen-{now}-sim{next(self._generations):09}"
-        model_id = actor.model.reported_as or prompt.model
-        wire = wire_class(call.generation_id, now, model_id, actor.model.provider)
-        latency_s = actor.draw_latency_s(behaviour)
+        model_id = chooser.model.reported_as or prompt.model
+        wire = wire_class(call.generation_id, now, model_id, chooser.model.provider)
+        latency_s = chooser.draw_latency_s(behaviour)
         return Delivery(connection, wire, behaviour, reply, prompt.streamed, latency_s)
 
     def _admit(self, call: ReceivedCall, prompt: Prompt) -> BehaviourChooser:
         self._check_key(call)
         if not prompt.model:
             raise _Refused(400, "No models provided")
-        actor = self._find(prompt.model)
-        if actor is None:
+        chooser = self._find(prompt.model)
+        if chooser is None:
             raise _Refused(400, f"{prompt.model} is not a valid model ID")
         if not prompt.turns:
             raise _Refused(400, "Input required: specify messages or input")
-        return actor
+        return chooser
 
     def _check_key(self, call: ReceivedCall) -> None:
         key, given = self._scenario.api_key, call.headers.get("authorization")
@@ -167,11 +172,11 @@ class Simulator:
             raise _Refused(401, "User not found." if given else "Missing Authentication header")
 
     def _find(self, model_id: str) -> BehaviourChooser | None:
-        actors = self._actors
+        choosers = self._choosers
         return (
-            actors.get(model_id)
-            or actors.get(_ROUTING_SUFFIX.sub("", model_id))
-            or actors.get(ANY_MODEL)
+            choosers.get(model_id)
+            or choosers.get(_ROUTING_SUFFIX.sub("", model_id))
+            or choosers.get(ANY_MODEL)
         )
 
     def _bill(self, call: ReceivedCall, cost_usd: float) -> None:

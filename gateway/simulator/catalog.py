@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from decimal import Decimal
 
-from understudy.gateway.simulator.reply import Bill
+from understudy.gateway.simulator.generation import Bill
 from understudy.gateway.simulator.scenario import ANY_MODEL, Endpoint, ListPrice, Model, TokenPrices
 from understudy.policies import jsonio
 from understudy.policies.jsonio import JsonObject

@@ -6,7 +6,7 @@ from math import inf
 
 from understudy.gateway.simulator.behaviour import Behaviour, Fault, Raw
 from understudy.gateway.simulator.connection import EVENTS, JSON, Connection
-from understudy.gateway.simulator.reply import Generation, Part, PartKind, first_half
+from understudy.gateway.simulator.generation import Generation, Part, PartKind, first_half
 from understudy.gateway.simulator.wire.base import Writer
 from understudy.policies import jsonio
 from understudy.policies.jsonio import JsonObject

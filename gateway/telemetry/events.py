@@ -6,11 +6,11 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-from understudy.evaluation.ledger.reading import history
+from understudy.evaluation.ledger.storage import history
 from understudy.evaluation.records import AttemptRecord, RequestRecord
 from understudy.evaluation.store.database import Store
 from understudy.gateway.telemetry import metrics
-from understudy.gateway.telemetry.backlog import WriteBuffer
+from understudy.gateway.telemetry.buffer import WriteBuffer
 from understudy.gateway.telemetry.flags import posthog_keys
 from understudy.policies.answers import FAILED
 from understudy.policies.config.policy import Policy

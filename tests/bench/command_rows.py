@@ -20,7 +20,7 @@ from tests.bench.stores import CANDIDATE, copy_of_store
 from tests.support.gateway import ADMIN_TOKEN, Gateway, environment
 from tests.support.suites import FIXTURES
 from understudy.evaluation.suites.suite import load_suite
-from understudy.gateway.admin.console.handlers import PAGES
+from understudy.gateway.console.handlers import PAGES
 
 _S = "{:.2f} s"
 _UNDERSTUDY = Path(sys.executable).with_name("understudy")

@@ -24,8 +24,8 @@ from tests.bench.targets import (
     with_portkey_fallback,
 )
 from tests.support.simulator import simulate, wait_until
+from understudy.evaluation.live.intake import load_timings
 from understudy.evaluation.store.database import Store
-from understudy.evaluation.store.hedge_timings import load_timings
 from understudy.policies.race import Timings
 
 _MS, _US, _PER_S, _MB = "{:,.2f} ms", "{:,.1f} µs", "{:,.0f}/s", "{:,.0f} MB"

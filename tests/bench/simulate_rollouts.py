@@ -13,9 +13,9 @@ from operator import attrgetter
 from random import Random
 
 from tests.support.traffic import NEW, OLD
+from understudy.evaluation.live.observations import Observation, VariantResult
+from understudy.evaluation.live.state import RouteState
 from understudy.evaluation.statistics.summaries import percentile
-from understudy.evaluation.traffic.observation import Observation, VariantResult
-from understudy.evaluation.watch.state import RouteState
 from understudy.policies.config.route import Route
 from understudy.policies.ledger import transitions
 from understudy.policies.ledger.standing import standing_of

@@ -14,8 +14,8 @@ from tests.support.traffic import NEW, OLD, attempt, request
 from tests.support.trials import UPSTREAMS, add_trial, side
 from tests.support.watching import Scene
 from understudy.evaluation import store as store_package
+from understudy.evaluation.live.intake import record_requests
 from understudy.evaluation.store.database import Store
-from understudy.evaluation.traffic.recording import record_requests
 from understudy.policies.answers import Outcome
 
 CANDIDATE = "lab/next"

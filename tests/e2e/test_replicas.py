@@ -20,8 +20,8 @@ from tests.support.ports import free_port
 from tests.support.postgres import Postgres, find_postgres
 from tests.support.programs import require
 from tests.support.simulator import simulate, wait_until
-from understudy.evaluation.shadow.tables import SCORED, pairs, trials
 from understudy.evaluation.store.database import Store
+from understudy.evaluation.store.tables import SCORED, pairs, trials
 
 CHECKS = ("empty", "failure", "slow")
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.support.simulator import simulate
-from understudy.evaluation.validity import schema_valid, tool_calls_valid
+from understudy.evaluation.scoring.validity import schema_valid, tool_calls_valid
 from understudy.policies.answers import Answer, ToolCall
 from understudy.policies.wire import CHAT, MESSAGES, RESPONSES
 

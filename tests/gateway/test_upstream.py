@@ -3,8 +3,8 @@
 import pytest
 
 from tests.support.simulator import simulate, wait_until
-from understudy.evaluation.models import StreamLimits
-from understudy.gateway.upstream import open_upstreams
+from understudy.evaluation.calls.models import StreamLimits
+from understudy.gateway.proxy.upstream import open_upstreams
 from understudy.policies.config.policy import Policy
 from understudy.policies.wire import CHAT
 

@@ -2,11 +2,10 @@
 
 import json
 
-from understudy.evaluation.judges.calibration import calibrate_model
-from understudy.evaluation.judges.examples import load_examples
-from understudy.evaluation.judges.judge import load_judge
-from understudy.evaluation.judges.trust import save_calibration
-from understudy.evaluation.judges.verdicts import Judgement
+from understudy.evaluation.scoring.judges.calibration import calibrate_model, load_examples
+from understudy.evaluation.scoring.judges.judge import load_judge
+from understudy.evaluation.scoring.judges.trust import save_calibration
+from understudy.evaluation.scoring.judges.verdicts import Judgement
 
 JUDGE = "lab/judge"
 EXAMPLES = [

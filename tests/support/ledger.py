@@ -1,11 +1,9 @@
 """Drives one route's ledger as operators and evaluators would, on a clock that always moves."""
 
 from tests.support.trials import NEW, add_trial, policy_of
-from understudy.evaluation.gate.promoting import promote
-from understudy.evaluation.ledger.reading import history, read_standing
-from understudy.evaluation.ledger.reconciling import reconcile
-from understudy.evaluation.ledger.rollback import rollback
-from understudy.evaluation.ledger.stepping import advance_rollout
+from understudy.evaluation.gate.promotion import promote
+from understudy.evaluation.ledger.moves import advance_rollout, reconcile, rollback
+from understudy.evaluation.ledger.storage import history, read_standing
 from understudy.policies.ledger.commands import Terms
 
 

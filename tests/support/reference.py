@@ -10,9 +10,9 @@ from cyclopts import App
 from pydantic import BaseModel
 from rich.console import Console
 
-from understudy.gateway.admin.gauges import GAUGES
 from understudy.gateway.cli.main import COMMANDS, build_app
 from understudy.gateway.telemetry import metrics
+from understudy.gateway.telemetry.gauges import GAUGES
 from understudy.policies.config.policy import Policy
 
 DOCS = Path(__file__).parents[2] / "docs"

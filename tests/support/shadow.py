@@ -11,17 +11,17 @@ from pathlib import Path
 
 import anyio
 
-from understudy.evaluation.ledger.reconciling import reconcile
+from understudy.evaluation.calls.retries import Intervals
+from understudy.evaluation.evaluator import run_shadow
+from understudy.evaluation.ledger.moves import reconcile
 from understudy.evaluation.records import AttemptRecord, RawSample, RequestRecord
-from understudy.evaluation.samples.cleaning import clean
-from understudy.evaluation.samples.expiry import run_expiry
-from understudy.evaluation.samples.keeping import keep
+from understudy.evaluation.retention import run_expiry
+from understudy.evaluation.samples.cleaner import clean
+from understudy.evaluation.samples.storage import keep
 from understudy.evaluation.sanitizer import Sanitizer
-from understudy.evaluation.shadow.evaluator import run_shadow
-from understudy.evaluation.shadow.pacing import Intervals
-from understudy.evaluation.shadow.trials import answer_rule, count_samples, find_trial, load_pairs
 from understudy.evaluation.store.database import Store
-from understudy.gateway.upstream import open_upstreams
+from understudy.evaluation.trials.trial import answer_rule, count_samples, find_trial, load_pairs
+from understudy.gateway.proxy.upstream import open_upstreams
 from understudy.policies import jsonio
 from understudy.policies.answers import Answer, Outcome, Role
 from understudy.policies.config.policy import Policy, load_policy

@@ -6,11 +6,11 @@ import json
 import msgspec
 import sqlalchemy as sa
 
-from understudy.evaluation.ledger.reconciling import plan
+from understudy.evaluation.ledger.moves import plan
 from understudy.evaluation.samples.sample import Exchange
-from understudy.evaluation.samples.tables import samples
-from understudy.evaluation.shadow import tables
-from understudy.evaluation.shadow.trials import Pair, Side, answer_rule, find_trial
+from understudy.evaluation.store import tables
+from understudy.evaluation.store.tables import samples
+from understudy.evaluation.trials.trial import Pair, Side, answer_rule, find_trial
 from understudy.policies.answers import Answer, Outcome
 from understudy.policies.config.policy import Policy
 

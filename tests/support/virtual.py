@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 import httpx
 
-from understudy.gateway.serving.app import serving_app
-from understudy.gateway.serving.snapshot import Snapshot
-from understudy.gateway.serving.state import WorkerState
+from understudy.gateway.proxy.app import serving_app
+from understudy.gateway.proxy.route import Snapshot
+from understudy.gateway.proxy.state import WorkerState
+from understudy.gateway.proxy.upstream import Upstreams
 from understudy.gateway.simulator import Scenario, Simulator
-from understudy.gateway.upstream import Upstreams
 from understudy.policies.config.policy import Policy
 from understudy.policies.routing import Arm, Lineup
 

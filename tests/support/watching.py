@@ -3,13 +3,12 @@
 from random import Random
 
 from tests.support.traffic import NEW, NOON, OLD, attempt, request
-from understudy.evaluation.ledger.reading import history, read_standing
-from understudy.evaluation.ledger.reconciling import reconcile
-from understudy.evaluation.ledger.storage import amend
+from understudy.evaluation.ledger.moves import reconcile
+from understudy.evaluation.ledger.storage import amend, history, read_standing
+from understudy.evaluation.live.intake import record_feedback, record_requests
+from understudy.evaluation.live.loop import tick
 from understudy.evaluation.records import Feedback
-from understudy.evaluation.status.reading import read_status
-from understudy.evaluation.traffic.recording import record_feedback, record_requests
-from understudy.evaluation.watch.loop import tick
+from understudy.evaluation.status.routes import read_status
 from understudy.policies.config.policy import Policy
 from understudy.policies.ledger import commands
 from understudy.policies.routing import Deck

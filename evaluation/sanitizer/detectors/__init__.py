@@ -8,17 +8,19 @@ from collections.abc import Iterator
 
 from understudy.evaluation.sanitizer.detectors import (
     addresses,
+    contacts,
     credentials,
     forms,
     identifiers,
-    introductions,
-    network,
-    phones,
+    names,
 )
-from understudy.evaluation.sanitizer.findings import Detection
+from understudy.evaluation.sanitizer.text import Detection
 
 
 def detect(text: str) -> Iterator[Detection]:
     """Where two detectors claim the same stretch, the one that comes first is right."""
-    for detector in (network, identifiers, phones, credentials, addresses, introductions, forms):
-        yield from detector.find(text)
+    for find in (
+        *(contacts.find_network, identifiers.find, contacts.find_phones, credentials.find),
+        *(addresses.find, names.find_introduced, forms.find),
+    ):
+        yield from find(text)

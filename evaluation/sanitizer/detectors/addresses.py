@@ -4,9 +4,7 @@ import re
 from collections.abc import Iterator
 
 from understudy.evaluation.sanitizer.detectors.cues import Cues
-from understudy.evaluation.sanitizer.findings import Detection, ValueKind
-from understudy.evaluation.sanitizer.plaintext import fold
-from understudy.evaluation.sanitizer.vocabulary import FAMOUS, ORDINARY
+from understudy.evaluation.sanitizer.text import FAMOUS, ORDINARY, Detection, ValueKind, fold
 
 _WORD = r"[^\W\d_][\w'.-]{0,24}+"
 _CAPITAL = r"[^\W\d_a-z][\w'.-]{0,30}+"

@@ -5,7 +5,7 @@ from typing import Any
 
 import re2
 
-from understudy.evaluation.sanitizer.plaintext import is_spaced_letter
+from understudy.evaluation.sanitizer.text import is_spaced_letter
 
 _EDGE = r"(?:\b|[^a-z]|^|$)"
 

@@ -1,4 +1,5 @@
-"""JSON values that their key gives away, and values that the app or the policy names."""
+"""Values that their JSON key or their table's heading gives away, and those that the app or the
+policy names."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -16,16 +17,29 @@ from understudy.evaluation.sanitizer.detectors.labels import (
     words_of_label,
 )
 from understudy.evaluation.sanitizer.detectors.names import Cue, is_famous, read_name
-from understudy.evaluation.sanitizer.detectors.tables import cells
-from understudy.evaluation.sanitizer.findings import Detection, ValueKind
-from understudy.evaluation.sanitizer.pieces import Place
-from understudy.evaluation.sanitizer.plaintext import LETTER, UNSPACED, digits_of, fold
-from understudy.evaluation.sanitizer.vocabulary import (
+from understudy.evaluation.sanitizer.pieces import Members, Place
+from understudy.evaluation.sanitizer.text import (
     GIVEN_NAMES,
+    LETTER,
     NAMES_THAT_ARE_WORDS,
     ORDINARY,
     THINGS,
+    UNSPACED,
+    Detection,
+    ValueKind,
+    digits_of,
+    fold,
 )
+
+_HEAD = re.compile(
+    r'^\|?[ "]{0,3}[^\W\d][\w ]{0,30}+"?(?P<separator>[,;|\t])[\w ,;|\t".#-]{1,1000}+\r?\n',
+    re.MULTILINE,
+)
+_CELLS = {
+    separator: re.compile(rf'(?:\A|(?<=[{separator}])) *+(?:"([^"]*+)"|([^{separator}]*+))')
+    for separator in ",;|\t"
+}
+
 
 # Under these keys, a value takes its meaning from the key of the object around it.
 _PARTS = re.compile(r"value|number|text|raw|formatted|full|first|middle|last|given|family|line_?\d")
@@ -53,6 +67,28 @@ _ASSIGNED = re.compile(
 # A prompt's template says what belongs in a field.
 _DESCRIBES_AN_ADDRESS = re.compile(r"(?i)<|string\b|(?:the |full )*+(?:street|address)\b")
 _MAX_DEPTH = 32
+
+
+def cells(text: str) -> Iterator[tuple[Place, int, str]]:
+    """Each cell with its offset, placed as if its row were a JSON object."""
+    at = 0
+    while head := _HEAD.search(text, at):
+        at = head.end()
+        cell = _CELLS[head["separator"]]
+        names = [(quoted or bare).strip() for quoted, bare in cell.findall(head[0])]
+        if any(name.count(" ") > 2 for name in names):
+            continue  # A sentence with a comma in it.
+        record = Members(None, dict.fromkeys(map(str.lower, names), ""))
+        while at < len(text):
+            line_end = text.find("\n", at)
+            line = text[at : line_end if line_end >= 0 else len(text)]
+            row = list(cell.finditer(line))
+            if len(row) != len(names):
+                break
+            for name, match in zip(names, row, strict=True):
+                group = match.lastindex or 0
+                yield Place(name, record), at + match.start(group), match[group]
+            at += len(line) + 1
 
 
 class Fields:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from understudy.evaluation.sanitizer.detectors import addresses, identifiers, phones
+from understudy.evaluation.sanitizer.detectors import addresses, contacts, identifiers
 from understudy.evaluation.sanitizer.detectors.credentials import read_secret
 from understudy.evaluation.sanitizer.detectors.labels import (
     Label,
@@ -12,7 +12,7 @@ from understudy.evaluation.sanitizer.detectors.labels import (
     words_of_label,
 )
 from understudy.evaluation.sanitizer.detectors.names import Cue, read_name
-from understudy.evaluation.sanitizer.findings import Detection, ValueKind
+from understudy.evaluation.sanitizer.text import Detection, ValueKind
 
 _SEPARATOR = re.compile(
     r"(?:[:=>|\t](?!//|:)[>=]?|-(?<= -)(?= ))\*{0,2}[ \t]{0,20}\*{0,2}(?:\r?\n(?!\0))?"
@@ -126,7 +126,7 @@ def _names(text: str, at: int, label: Label, written: str) -> Iterator[Detection
 
 
 _READERS = {
-    ValueKind.PHONE: (phones.NUMBER, phones.is_dialable),
+    ValueKind.PHONE: (contacts.NUMBER, contacts.is_dialable),
     ValueKind.CARD: (identifiers.ID, identifiers.is_id_like),
     ValueKind.ID: (identifiers.ID, identifiers.is_id_like),
     ValueKind.ADDRESS: (_LINE, is_address),

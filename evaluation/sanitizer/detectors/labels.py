@@ -4,9 +4,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from understudy.evaluation.sanitizer.findings import ValueKind
-from understudy.evaluation.sanitizer.plaintext import fold
-from understudy.evaluation.sanitizer.vocabulary import ROLES, TECHNICAL, THINGS
+from understudy.evaluation.sanitizer.text import ROLES, TECHNICAL, THINGS, ValueKind, fold
 
 
 class Label(NamedTuple):
@@ -31,7 +29,8 @@ _CLEAR = {
     " driverslicence idnumber idcard governmentid aadhaar cpf dni nie curp pesel bsn personnummer"
     " nric codicefiscale nhsnumber iban taxnumber medicare medicalrecordnumber mrn documentnumber"
     " identitynumber bsb clabe bankaccount accountnumber routingnumber sortcode",
-    ValueKind.SECRET: "password passwd passphrase passcode pwd apikey apisecret secretkey clientsecret"
+    ValueKind.SECRET: "password passwd passphrase passcode pwd apikey apisecret secretkey"
+    " clientsecret"
     " accesskey privatekey accesstoken refreshtoken authtoken apitoken idtoken bearertoken"
     " sessiontoken authorizationtoken accountkey signingkey encryptionkey licensekey otp pincode"
     " pin pw dbpass smtppass mailpass adminpass userpass doorcode gatecode entrycode accesscode"

@@ -3,7 +3,7 @@
 import re
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from understudy.evaluation.scorers.base import ScoreStatus
+from understudy.evaluation.scoring.scorers.base import ScoreStatus
 from understudy.evaluation.statistics.verdict import Verdict
 from understudy.evaluation.suites.report import ModelReport, RunReport
 from understudy.evaluation.suites.results import CaseResult

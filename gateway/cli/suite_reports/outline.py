@@ -4,13 +4,12 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from understudy.evaluation.scorers.base import ScoreStatus
+from understudy.evaluation.scoring.scorers.base import ScoreStatus
 from understudy.evaluation.statistics.verdict import Verdict
 from understudy.evaluation.suites.baseline import some_of
 from understudy.evaluation.suites.checks import counted
 from understudy.evaluation.suites.report import CapStop, ModelReport, RunReport
-from understudy.evaluation.suites.results import CaseResult, excerpt
-from understudy.evaluation.suites.scorecard import Rate, Scorecard
+from understudy.evaluation.suites.results import CaseResult, Rate, Scorecard, excerpt
 
 MISSES_SHOWN = 10
 TAGS_SHOWN = 30

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from understudy.gateway.simulator.behaviour import Error
-from understudy.gateway.simulator.reply import Bill, Generation, Part
+from understudy.gateway.simulator.generation import Bill, Generation, Part
 from understudy.policies import jsonio
 from understudy.policies.jsonio import JsonObject
 

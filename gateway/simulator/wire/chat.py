@@ -1,7 +1,7 @@
 """Chat completions."""
 
 from understudy.gateway.simulator.behaviour import Error
-from understudy.gateway.simulator.reply import Bill, Finish, Generation, Part, PartKind
+from understudy.gateway.simulator.generation import Bill, Finish, Generation, Part, PartKind
 from understudy.gateway.simulator.wire.base import Writer, cost_fields
 from understudy.policies.jsonio import JsonObject
 

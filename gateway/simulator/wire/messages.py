@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from understudy.gateway.simulator.behaviour import Error
-from understudy.gateway.simulator.reply import Bill, Finish, Generation, Part, PartKind
+from understudy.gateway.simulator.generation import Bill, Finish, Generation, Part, PartKind
 from understudy.gateway.simulator.wire.base import Writer, cost_fields, error_type_of
 from understudy.policies import jsonio
 from understudy.policies.jsonio import JsonObject

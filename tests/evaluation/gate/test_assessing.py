@@ -2,9 +2,9 @@ import pytest
 
 from tests.support.ledger import Site
 from tests.support.trials import NEW, OLD, SHADOW, mixed, policy_of, side
-from understudy.evaluation.gate.assessing import assess
-from understudy.evaluation.shadow.trials import Side
+from understudy.evaluation.gate.verdict import assess
 from understudy.evaluation.statistics.verdict import Count
+from understudy.evaluation.trials.trial import Side
 from understudy.policies.answers import Outcome
 from understudy.policies.errors import ConfigError
 

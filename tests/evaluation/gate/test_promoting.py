@@ -4,10 +4,10 @@ import pytest
 
 from tests.support.ledger import Site
 from tests.support.trials import NEW, OLD, OTHER, SHADOW, mixed, policy_of, side, stop_trial
-from understudy.evaluation.gate.assessing import assess
-from understudy.evaluation.gate.settling import is_settled
-from understudy.evaluation.ledger.reading import history
-from understudy.evaluation.shadow.trials import find_trial
+from understudy.evaluation.gate.review import is_settled
+from understudy.evaluation.gate.verdict import assess
+from understudy.evaluation.ledger.storage import history
+from understudy.evaluation.trials.trial import find_trial
 from understudy.policies.answers import Outcome
 from understudy.policies.errors import ConfigError
 

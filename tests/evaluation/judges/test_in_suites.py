@@ -9,9 +9,9 @@ import pytest
 from tests.support.judges import FAIR, JUDGE, write_judge
 from tests.support.suites import YES, failed_checks
 from tests.support.trials import OLD, add_trial
-from understudy.evaluation.gate.assessing import assess
-from understudy.evaluation.ledger.reading import history
-from understudy.evaluation.ledger.reconciling import reconcile
+from understudy.evaluation.gate.verdict import assess
+from understudy.evaluation.ledger.moves import reconcile
+from understudy.evaluation.ledger.storage import history
 from understudy.policies.config.policy import load_policy
 
 CASES = [case | {"reference": "GOOD"} for case in YES]

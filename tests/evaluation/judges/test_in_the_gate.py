@@ -6,11 +6,10 @@ import pytest
 
 from tests.support.judges import write_judge
 from tests.support.trials import NEW, SHADOW, add_trial, mixed, policy_of, side
-from understudy.evaluation.gate.assessing import assess
-from understudy.evaluation.gate.settling import is_settled, judges_needed
-from understudy.evaluation.judges.claims import Claims, Marked
-from understudy.evaluation.judges.judge import load_judge
-from understudy.evaluation.judges.marks import Mark, MarkState, load_marks
+from understudy.evaluation.gate.review import is_settled, judges_needed
+from understudy.evaluation.gate.verdict import assess
+from understudy.evaluation.scoring.judges.judge import load_judge
+from understudy.evaluation.trials.marks import Claims, Mark, Marked, MarkState, load_marks
 
 LEVEL, WORSE = Mark(MarkState.JUDGED, 0), Mark(MarkState.JUDGED, 0.6)
 ERROR = Mark(MarkState.ERROR, problem="the judge's reply has no `score`")

@@ -7,12 +7,12 @@ import pytest
 from tests.support.judges import FAIR, JUDGE, says, write_judge
 from tests.support.shadow import NEW, OLD, Lab, chat, questions, record, stored_bytes, until
 from tests.support.simulator import simulate
-from understudy.evaluation.gate.assessing import assess
-from understudy.evaluation.gate.settling import is_settled
-from understudy.evaluation.judges.judge import load_judge
-from understudy.evaluation.judges.marks import MarkState, load_marks
-from understudy.evaluation.samples.erasing import purge
-from understudy.evaluation.spend.daily import spend_today
+from understudy.evaluation.calls.spend import spend_today
+from understudy.evaluation.gate.review import is_settled
+from understudy.evaluation.gate.verdict import assess
+from understudy.evaluation.retention import purge
+from understudy.evaluation.scoring.judges.judge import load_judge
+from understudy.evaluation.trials.marks import MarkState, load_marks
 
 pytestmark = pytest.mark.anyio
 

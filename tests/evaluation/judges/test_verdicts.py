@@ -7,9 +7,14 @@ import re
 import pytest
 
 from tests.support.judges import write_judge
-from understudy.evaluation.judges.judge import load_judge
-from understudy.evaluation.judges.material import Passage, Subject, request_passages
-from understudy.evaluation.judges.verdicts import questions, read_judgement
+from understudy.evaluation.scoring.judges.judge import load_judge
+from understudy.evaluation.scoring.judges.verdicts import (
+    Passage,
+    Subject,
+    questions,
+    read_judgement,
+    request_passages,
+)
 from understudy.policies.answers import Answer
 from understudy.policies.failures import Cause, Failure
 from understudy.policies.wire import CHAT, FORMATS

@@ -4,8 +4,8 @@ import pytest
 
 from tests.support.ledger import Site
 from tests.support.trials import NEW, OLD, OTHER, SPARE, UPSTREAMS, policy_of
-from understudy.evaluation.ledger.reading import history, read_standing, read_standings
-from understudy.evaluation.ledger.reconciling import plan, reconcile
+from understudy.evaluation.ledger.moves import plan, reconcile
+from understudy.evaluation.ledger.storage import history, read_standing, read_standings
 from understudy.policies.config.policy import Policy
 from understudy.policies.errors import ConfigError
 

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.ledger import Site
 from tests.support.trials import NEW, OLD, OTHER, SPARE
-from understudy.evaluation.ledger.stepping import advance_rollout, end_guard, roll_back_guarded
+from understudy.evaluation.ledger.moves import advance_rollout, end_guard, roll_back_guarded
 from understudy.policies.errors import ConfigError
 from understudy.policies.routing import Variant
 

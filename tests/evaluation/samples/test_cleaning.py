@@ -5,7 +5,7 @@ import pytest
 from structlog.testing import capture_logs
 
 from tests.support.shadow import SANITIZER, chat, record
-from understudy.evaluation.samples.cleaning import MAX_SAMPLE_BYTES, clean
+from understudy.evaluation.samples.cleaner import MAX_SAMPLE_BYTES, clean
 from understudy.evaluation.samples.sample import CleanSample, Skipped, SkipReason, decode_exchange
 from understudy.policies.answers import Answer, ToolCall
 from understudy.policies.failures import read_failure

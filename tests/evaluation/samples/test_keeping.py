@@ -11,13 +11,18 @@ from tests.support.shadow import (
     record,
     stored_bytes,
 )
-from understudy.evaluation.samples.cleaning import clean
-from understudy.evaluation.samples.erasing import Purged, expire, purge
-from understudy.evaluation.samples.keeping import DAY_S, keep
-from understudy.evaluation.samples.reading import SampleTotals, iter_samples, sample_totals
+from understudy.evaluation.live.intake import record_requests
+from understudy.evaluation.retention import Purged, expire, purge
+from understudy.evaluation.samples.cleaner import clean
 from understudy.evaluation.samples.sample import Skipped, SkipReason
+from understudy.evaluation.samples.storage import (
+    DAY_S,
+    SampleTotals,
+    iter_samples,
+    keep,
+    sample_totals,
+)
 from understudy.evaluation.store import database
-from understudy.evaluation.traffic.recording import record_requests
 from understudy.policies.config.policy import Policy
 
 

@@ -7,15 +7,15 @@ import anyio
 import pytest
 from pydantic import TypeAdapter
 
-from understudy.evaluation.scorers.comparing import normalized
-from understudy.evaluation.scorers.registry import SCORERS, AnyScorer
-from understudy.evaluation.suites.cases import MISSING, Row, as_case
+from understudy.evaluation.scoring.cases import MISSING, Row, as_case
+from understudy.evaluation.scoring.comparisons import normalized
+from understudy.evaluation.scoring.hooks import Hook
+from understudy.evaluation.scoring.scorers.registry import SCORERS, AnyScorer
+from understudy.evaluation.scoring.transcript import Transcript, Turn
 from understudy.evaluation.suites.conversation import ConversationSettings
-from understudy.evaluation.suites.hooks import Hook
 from understudy.evaluation.suites.requests import RequestSettings
 from understudy.evaluation.suites.resolver import ResolverSettings
 from understudy.evaluation.suites.suite import SuiteSettings, Thresholds
-from understudy.evaluation.suites.transcript import Transcript, Turn
 from understudy.policies.answers import Answer, Outcome, ToolCall
 from understudy.policies.errors import ConfigError
 from understudy.policies.wire import CHAT

@@ -2,13 +2,13 @@ import time
 from random import Random
 
 from tests.support.shadow import NEW, OLD, chat, keep_records, make_policy, questions, record
-from understudy.evaluation.samples.erasing import purge
-from understudy.evaluation.samples.keeping import DAY_S
-from understudy.evaluation.shadow.blame import Obstacle, Ruling
-from understudy.evaluation.shadow.enrolment import enrol, open_trial
-from understudy.evaluation.shadow.leases import Leases, Settlement, put_back
-from understudy.evaluation.shadow.tables import SCORED, pairs
-from understudy.evaluation.shadow.trials import (
+from understudy.evaluation.retention import purge
+from understudy.evaluation.samples.storage import DAY_S
+from understudy.evaluation.store.tables import SCORED, pairs
+from understudy.evaluation.trials.enrolment import enrol, open_trial
+from understudy.evaluation.trials.faults import Obstacle, Ruling
+from understudy.evaluation.trials.pairs import Leases, Settlement, put_back
+from understudy.evaluation.trials.trial import (
     MeanCost,
     Pair,
     SampleCounts,

@@ -3,9 +3,8 @@ from contextlib import suppress
 import anyio
 import pytest
 
-from understudy.evaluation.spend.budget import CapReached
-from understudy.evaluation.spend.daily import DaySpend, spend_by_day, spend_today
-from understudy.evaluation.spend.daily_budget import DailyBudget
+from understudy.evaluation.calls.budgets import CapReached, DailyBudget
+from understudy.evaluation.calls.spend import DaySpend, spend_by_day, spend_today
 
 pytestmark = pytest.mark.anyio
 

@@ -5,12 +5,11 @@ import pytest
 
 from tests.support.shadow import chat, make_policy, until
 from tests.support.simulator import simulate
-from understudy.evaluation.spend.budget import CapReached, MemoryBudget
-from understudy.evaluation.spend.daily import spend_today
-from understudy.evaluation.spend.daily_budget import DailyBudget
-from understudy.evaluation.spend.meter import Meter
-from understudy.evaluation.spend.prices import UnknownPrice
-from understudy.gateway.upstream import open_upstreams
+from understudy.evaluation.calls.budgets import CapReached, DailyBudget, MemoryBudget
+from understudy.evaluation.calls.meter import Meter
+from understudy.evaluation.calls.prices import UnknownPrice
+from understudy.evaluation.calls.spend import spend_today
+from understudy.gateway.proxy.upstream import open_upstreams
 from understudy.policies.wire import CHAT
 
 pytestmark = pytest.mark.anyio

@@ -5,14 +5,14 @@ import pytest
 
 from tests.support.shadow import make_policy
 from tests.support.simulator import simulate
-from understudy.evaluation.spend.prices import (
+from understudy.evaluation.calls.prices import (
     Prices,
     Rates,
     UnknownPrice,
     dearest_rates,
     worst_case_usd,
 )
-from understudy.gateway.upstream import open_upstreams
+from understudy.gateway.proxy.upstream import open_upstreams
 from understudy.policies.wire import CHAT
 
 USUAL = {"prompt": "0.000001", "completion": "0.000004"}

@@ -3,7 +3,7 @@ import random
 import msgspec
 import pytest
 
-from understudy.evaluation.statistics.guard import GuardDetector
+from understudy.evaluation.statistics.cusum import GuardDetector
 
 
 def requests_to_trip(guard, rate, requests, incumbent_rate=None, seed=0):

@@ -7,13 +7,13 @@ from tests.support.shadow import Lab, questions
 from tests.support.simulator import simulate
 from tests.support.traffic import NEW, OLD, SPARE, attempt, request
 from tests.support.watching import Scene
-from understudy.evaluation.ledger.rollback import rollback
+from understudy.evaluation.ledger.moves import rollback
+from understudy.evaluation.live.intake import record_flag_shares, record_requests
+from understudy.evaluation.live.rollups import Period
+from understudy.evaluation.reports.status import sample_lines, spend_lines
 from understudy.evaluation.statistics.verdict import Count
 from understudy.evaluation.status.gauges import Occurrences, read_gauges
-from understudy.evaluation.status.reading import read_status
-from understudy.evaluation.status.wording import sample_lines, spend_lines
-from understudy.evaluation.traffic.recording import record_flag_shares, record_requests
-from understudy.evaluation.traffic.rollups import Period
+from understudy.evaluation.status.routes import read_status
 from understudy.policies.config.policy import Policy
 
 SPLIT = {"split": {NEW.name: 70}, "override": {NEW.name: "tried in staging"}}

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from understudy.evaluation.suites.case_files import load_cases
+from understudy.evaluation.scoring.case_files import load_cases
 from understudy.policies.errors import ConfigError
 
 

@@ -8,9 +8,8 @@ import pytest
 from tests.support.suites import YES
 from understudy.evaluation.samples.sample import Exchange
 from understudy.evaluation.suites import saved_runs
-from understudy.evaluation.suites.evidence import find_evidence
 from understudy.evaluation.suites.sample_cases import case_from_sample
-from understudy.evaluation.suites.saved_runs import list_runs, load_report
+from understudy.evaluation.suites.saved_runs import find_evidence, list_runs, load_report
 from understudy.policies.answers import Answer, Outcome
 from understudy.policies.routing import Variant
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.suites import failed_checks
-from understudy.evaluation.scorers.base import PASSED, Scorer, could_not_score, missed
-from understudy.evaluation.scorers.registry import SCORERS
+from understudy.evaluation.scoring.scorers.base import PASSED, Scorer, could_not_score, missed
+from understudy.evaluation.scoring.scorers.registry import SCORERS
 from understudy.policies.routing import Variant
 
 FIELDS = ("category", "priority", "order_id")

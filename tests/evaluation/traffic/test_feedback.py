@@ -2,13 +2,12 @@ import sqlalchemy as sa
 
 from tests.support.traffic import NEW, OLD, attempt, request
 from tests.support.watching import Scene
+from understudy.evaluation.live.intake import record_feedback
+from understudy.evaluation.live.state import MAX_FEEDBACK_NAMES
 from understudy.evaluation.records import Feedback
 from understudy.evaluation.statistics.verdict import Count
 from understudy.evaluation.status.report import FeedbackRate
-from understudy.evaluation.traffic import recording
-from understudy.evaluation.traffic.recording import record_feedback
-from understudy.evaluation.traffic.tables import feedback_inbox
-from understudy.evaluation.watch.state import MAX_FEEDBACK_NAMES
+from understudy.evaluation.store.tables import feedback_inbox
 
 
 def waiting(store):
@@ -60,7 +59,7 @@ def test_an_unknown_id_is_given_up(store):
 
 
 def test_malformed_or_excess_feedback_is_dropped_and_spoils_nothing(store, monkeypatch):
-    monkeypatch.setattr(recording, "MAX_WAITING_FEEDBACK", 2)
+    monkeypatch.setattr("understudy.evaluation.live.intake.MAX_WAITING_FEEDBACK", 2)
     names = {"a\0": "liked", "b": "x" * 65, "c": "<b>", "d": "liked", "e": "gefällt", "f": "liked"}
 
     record_feedback(store, [Feedback(key, name, True, 0) for key, name in names.items()])

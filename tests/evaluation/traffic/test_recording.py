@@ -7,13 +7,14 @@ import sqlalchemy as sa
 
 from tests.support.traffic import NEW, NOON, OLD, SPARE, attempt, request
 from tests.support.watching import Scene
+from understudy.evaluation.live import observations
+from understudy.evaluation.live.intake import record_requests
+from understudy.evaluation.live.rollups import Period, read_total
 from understudy.evaluation.statistics.summaries import percentile
 from understudy.evaluation.statistics.verdict import Count
 from understudy.evaluation.status.figures import figures_of, read_series
 from understudy.evaluation.status.report import Spend
-from understudy.evaluation.traffic import backlog, recent, tables
-from understudy.evaluation.traffic.recording import record_requests
-from understudy.evaluation.traffic.rollups import Period, read_total
+from understudy.evaluation.store import tables
 from understudy.policies.config.policy import Policy
 
 DAY = 86_400
@@ -126,13 +127,13 @@ def test_no_user_id_or_checksum_reaches_the_disk(sqlite_store, tmp_path):
 
 
 def test_without_an_evaluator_the_oldest_observations_are_dropped_and_counted(store, monkeypatch):
-    monkeypatch.setattr(backlog, "MAX_WAITING", 25)
+    monkeypatch.setattr("understudy.evaluation.live.observations.MAX_WAITING", 25)
     for minute in range(5):
         batch = [request(OLD, attempt(OLD), at=NOON + 60 * minute + s) for s in range(10)]
         record_requests(store, batch)
 
     with store.write() as db:
-        left = backlog.take_observations(db, "books", arrived_by=math.inf)
+        left = observations.take_observations(db, "books", arrived_by=math.inf)
     assert (len(left), left[0].at) == (25, NOON + 125)
     assert total(store).unwatched == 25
 
@@ -147,7 +148,7 @@ def test_old_counts_are_erased_by_the_gateway_itself(store):
 
 @pytest.mark.parametrize("is_removed", [False, True])
 def test_request_rows_are_bounded_in_number_and_in_age(store, monkeypatch, is_removed):
-    monkeypatch.setattr(recent, "MAX_PER_ROUTE", 30)
+    monkeypatch.setattr("understudy.evaluation.live.requests.MAX_PER_ROUTE", 30)
     scene = Scene(store)
     scene.send(100)
     scene.settle()

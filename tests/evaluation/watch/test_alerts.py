@@ -3,9 +3,9 @@ from structlog.testing import CapturingLogger
 
 from tests.support.traffic import NEW, OLD, SPARE, attempt, request
 from tests.support.watching import Scene
-from understudy.evaluation.ledger.rollback import rollback
-from understudy.evaluation.traffic.recording import record_requests
-from understudy.evaluation.watch import notices, passes
+from understudy.evaluation.ledger.moves import rollback
+from understudy.evaluation.live import notices
+from understudy.evaluation.live.intake import record_requests
 
 SPIKE, FALLBACKS = ("empty_spike", OLD.name), ("fallbacks_serving", OLD.name)
 
@@ -28,7 +28,7 @@ def spiking(store):
 @pytest.mark.parametrize("per_s", [650 / 86_400, 1000])
 def test_a_spike_is_raised_once_lasts_and_clears_at_any_volume(sqlite_store, monkeypatch, per_s):
     scene, log = Scene(sqlite_store), CapturingLogger()
-    monkeypatch.setattr(passes, "log", log)
+    monkeypatch.setattr("understudy.evaluation.live.watch.log", log)
 
     def alerts_after(count, empty):
         scene.behave(OLD, empty=empty)

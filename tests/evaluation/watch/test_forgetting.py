@@ -1,8 +1,8 @@
 from tests.support.traffic import OLD, attempt, request
 from tests.support.watching import Scene
+from understudy.evaluation.live.intake import record_requests
+from understudy.evaluation.retention import forget_user
 from understudy.evaluation.store.tables import metadata
-from understudy.evaluation.traffic.recording import record_requests
-from understudy.evaluation.watch.forgetting import forget_user
 
 
 def tables_with(store, user):

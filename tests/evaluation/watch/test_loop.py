@@ -8,12 +8,12 @@ import sqlalchemy as sa
 from tests.support.shadow import until
 from tests.support.traffic import NEW, OLD, attempt, request
 from tests.support.watching import Scene
+from understudy.evaluation.live import loop
+from understudy.evaluation.live.intake import record_requests
 from understudy.evaluation.statistics.verdict import Count
-from understudy.evaluation.status.reading import read_status
+from understudy.evaluation.status.routes import read_status
 from understudy.evaluation.store.database import Store
-from understudy.evaluation.traffic.recording import record_requests
-from understudy.evaluation.watch import loop
-from understudy.evaluation.watch.tables import watch_states
+from understudy.evaluation.store.tables import watch_states
 from understudy.policies.config.policy import Policy
 
 

@@ -2,9 +2,8 @@ import pytest
 
 from tests.support.traffic import NEW, OLD, SPARE, attempt, request
 from tests.support.watching import Scene
+from understudy.evaluation.live.intake import record_requests
 from understudy.evaluation.statistics.verdict import Count
-from understudy.evaluation.traffic.recording import record_requests
-from understudy.evaluation.watch import passes
 
 SHORT = {"steps_percent": [10, 50, 100], "min_requests": 10, "watch_requests": 30}
 AT_ONCE = {"steps_percent": [100]}
@@ -284,7 +283,7 @@ def test_feedback_guards_a_rollout(sqlite_store, bad, complaints, checks):
 def test_a_rollback_that_a_crash_prevented_is_made_by_the_next_evaluator(store, monkeypatch):
     scene = promoted(store)
     with monkeypatch.context() as crashed:
-        crashed.setattr(passes, "make_moves", lambda *_: False)
+        crashed.setattr("understudy.evaluation.live.watch.make_moves", lambda *_: False)
         scene.behave(NEW, empty=1)
         scene.send(20)
         assert rolled_back_for(scene) == []

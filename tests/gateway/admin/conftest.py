@@ -8,9 +8,9 @@ from litestar.testing import TestClient
 
 from tests.support.gateway import ADMIN_TOKEN
 from tests.support.trials import SHADOW, policy_of
-from understudy.evaluation.ledger.reading import history
-from understudy.evaluation.ledger.reconciling import reconcile
-from understudy.gateway.admin.console.handlers import Console
+from understudy.evaluation.ledger.moves import reconcile
+from understudy.evaluation.ledger.storage import history
+from understudy.gateway.console.handlers import Console
 
 
 class Site:

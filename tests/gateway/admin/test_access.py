@@ -6,8 +6,8 @@ import pytest
 
 from tests.support.gateway import ADMIN_TOKEN
 from tests.support.trials import NEW, OLD
-from understudy.gateway.admin.console.access import SESSION_S, Access
-from understudy.gateway.admin.console.handlers import CHANGES, COOKIE, PAGES
+from understudy.gateway.console.access import SESSION_S, Access
+from understudy.gateway.console.handlers import CHANGES, COOKIE, PAGES
 
 FORCE = {"force": "yes", "reason": "an outage"}
 

@@ -7,17 +7,17 @@ import pytest
 from tests.support.traffic import NEW, OLD, attempt, request
 from tests.support.watching import Scene
 from understudy.evaluation.gate.report import Interval
+from understudy.evaluation.live.intake import record_requests
+from understudy.evaluation.live.rollups import Period
 from understudy.evaluation.statistics.verdict import Count
 from understudy.evaluation.status.figures import read_series
-from understudy.evaluation.status.reading import read_status
-from understudy.evaluation.traffic.recording import record_requests
-from understudy.evaluation.traffic.rollups import Period
-from understudy.gateway.admin.console.answers import health, overall_health
-from understudy.gateway.admin.console.colours import COLOURS, assign_colours
-from understudy.gateway.admin.console.intervals import place
-from understudy.gateway.admin.console.pages import route
-from understudy.gateway.admin.console.units import rate_text
-from understudy.gateway.admin.console.visit import Visit
+from understudy.evaluation.status.routes import read_status
+from understudy.gateway.console.answers import health, overall_health
+from understudy.gateway.console.colours import COLOURS, assign_colours
+from understudy.gateway.console.intervals import place
+from understudy.gateway.console.pages import route
+from understudy.gateway.console.units import rate_text
+from understudy.gateway.console.visit import Visit
 
 QUIET_PER_S = 650 / 86_400
 

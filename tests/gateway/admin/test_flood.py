@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from tests.support.trials import NEW
-from understudy.gateway.admin.console.visit import Redirect
+from understudy.gateway.console.visit import Redirect
 
 
 @pytest.mark.anyio
@@ -24,7 +24,7 @@ async def test_a_rollback_goes_past_a_flood_of_stuck_pages(site, monkeypatch):
     async def look():
         statuses.append((await client.get("/")).status_code)
 
-    monkeypatch.setattr("understudy.gateway.admin.console.pages.overview.show", stuck)
+    monkeypatch.setattr("understudy.gateway.console.pages.overview.show", stuck)
     reach = {"transport": httpx.ASGITransport(site.http.app), "base_url": site.http.base_url}
     async with (
         httpx.AsyncClient(**reach, cookies=site.http.cookies) as client,

@@ -8,13 +8,13 @@ from msgspec.structs import replace
 
 from tests.support.suites import FIXTURES
 from tests.support.trials import NEW, OLD, OTHER, SHADOW, add_trial, mixed, side
-from understudy.evaluation.gate import assessing
+from understudy.evaluation.gate import verdict
 from understudy.evaluation.gate.report import Check
-from understudy.evaluation.ledger.reading import history, read_standing
-from understudy.evaluation.samples.erasing import purge
+from understudy.evaluation.ledger.storage import history, read_standing
+from understudy.evaluation.retention import purge
 from understudy.evaluation.statistics.verdict import Verdict
 from understudy.evaluation.store.database import Store
-from understudy.gateway.admin.console.handlers import PAGES
+from understudy.gateway.console.handlers import PAGES
 from understudy.policies.answers import Outcome
 
 BOOKS = {"route": "books"}
@@ -121,14 +121,12 @@ def test_pairs_stay_text_and_export_as_cases_until_purged(either_site):
 
 def test_a_check_of_any_kind_is_drawn(site, monkeypatch):
     def with_another_check(*arguments, **keywords):
-        report = assessing.assess(*arguments, **keywords)
+        report = verdict.assess(*arguments, **keywords)
         check = Check(name="suite:books", verdict=Verdict.FAIL, about="its latest run")
         judged = [replace(it, reasoning={"judge:taste": "It is curt."}) for it in report.offenders]
         return replace(report, checks=[*report.checks, check], offenders=judged)
 
-    monkeypatch.setattr(
-        "understudy.gateway.admin.console.pages.candidate.assess", with_another_check
-    )
+    monkeypatch.setattr("understudy.gateway.console.pages.candidate.assess", with_another_check)
     site.deploy(shadow=SHADOW, gate={"max_cost_ratio": 2, "max_empty_percent": 10})
     failing_trial(site)
     text = site.text("/candidate", **CANDIDATE)

@@ -6,8 +6,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 from tests.support.trials import NEW, SHADOW, add_trial, mixed, side, stop_trial, write_policy
-from understudy.evaluation.spend.daily import utc_day
-from understudy.evaluation.spend.tables import spend_days
+from understudy.evaluation.calls.spend import utc_day
+from understudy.evaluation.store.tables import spend_days
 from understudy.policies.answers import Outcome
 
 OFTEN_EMPTY = mixed(100, 4, side(Outcome.EMPTY))

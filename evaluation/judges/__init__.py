@@ -1,1 +1,0 @@
-"""Models that grade answers, and the calibration that earns them a say."""

@@ -1,0 +1,106 @@
+"""Runs the watch for as long as the evaluator lives, through outages of the store."""
+
+import math
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import anyio
+import structlog
+from anyio import to_thread
+
+from understudy.evaluation.live import notices
+from understudy.evaluation.live.alerts import beat
+from understudy.evaluation.live.notices import Claim, Notice
+from understudy.evaluation.live.observations import waiting_routes
+from understudy.evaluation.live.requests import postpone_unmatched, routes_with_feedback
+from understudy.evaluation.live.watch import tidy_removed_routes, watch_route
+from understudy.evaluation.store.database import Store, StoreError, is_outage, store_problem
+from understudy.policies.config.policy import Policy
+
+Notify = Callable[[Notice], Awaitable[bool]]
+
+_TICK_S = 0.2
+# Even with a backlog, so that gateways get their turn at SQLite's one write lock.
+_CATCH_UP_S = 0.02
+# Routes without traffic are visited this often, for what the ledger and the clock have changed.
+_SWEEP_S = 1.0
+_AFTER_FAILURE_S = 1.0
+
+log = structlog.get_logger()
+
+
+async def run_watch(store: Store, current_policy: Callable[[], Policy], notify: Notify) -> None:
+    """`notify` returns False to be given the same notice again later."""
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(_deliver_for_ever, store, notify)
+        swept_at, is_away = -math.inf, False
+        while True:
+            if sweep := time.monotonic() >= swept_at + _SWEEP_S:
+                swept_at = time.monotonic()
+            try:
+                busy = await to_thread.run_sync(tick, store, current_policy(), time.time(), sweep)
+            except StoreError as error:
+                if not is_away:
+                    log.error("store_unavailable", work="watch", cause=store_problem(error))
+                is_away = True
+                await anyio.sleep(_AFTER_FAILURE_S)
+            else:
+                if is_away:
+                    log.info("store_recovered", work="watch")
+                is_away = False
+                await anyio.sleep(_CATCH_UP_S if busy else _TICK_S)
+
+
+def tick(store: Store, policy: Policy, now: float, sweep: bool = True) -> bool:
+    """Returns whether there may be more to do at once."""
+    with store.read() as db:
+        waiting = waiting_routes(db)
+        with_feedback = routes_with_feedback(db, now) if sweep else set()
+    busy, all_watched = False, True
+    for name, route in policy.routes.items():
+        if not (sweep or name in waiting):
+            continue
+        try:
+            # A second pass announces a move without waiting for the next sweep.
+            if watch_route(store, name, route, now, name in with_feedback):
+                busy |= watch_route(store, name, route, now, has_feedback=False)
+        except Exception as error:
+            if is_outage(error):
+                raise
+            # The other routes keep their guards, and the missing heartbeat raises the alarm.
+            log.exception("watch_failed", route=name)
+            all_watched = False
+    if sweep and all_watched:
+        with store.write(lock="feedback") as db:
+            if unknown := postpone_unmatched(db, policy.routes, now):
+                log.info("feedback_dropped", reason="unknown_request", count=unknown)
+            beat(db, now)
+        tidy_removed_routes(store, policy.routes, now)
+    return busy
+
+
+async def _deliver_for_ever(store: Store, notify: Notify) -> None:
+    async with anyio.create_task_group() as deliveries:
+        while True:
+            try:
+                claims = await to_thread.run_sync(notices.claim, store, time.time())
+            except StoreError:
+                # The watch has logged it.
+                claims = []
+            for claim in claims:
+                deliveries.start_soon(_deliver, store, notify, claim)
+            await anyio.sleep(_TICK_S)
+
+
+async def _deliver(store: Store, notify: Notify, claim: Claim) -> None:
+    delivered = False
+    try:
+        with anyio.move_on_after(notices.LEASE_S / 2):
+            delivered = await notify(claim.notice)
+    except Exception as error:
+        # Its text could hold the webhook's URL.
+        log.warning("notice_failed", route=claim.notice.alert.route, error=type(error).__name__)
+    with suppress(StoreError):
+        # Then the lease runs out, and the notice is sent again.
+        await to_thread.run_sync(notices.settle, store, claim, delivered, time.time())

@@ -1,0 +1,190 @@
+"""Books each request to the variants that worked on it, and hands these observations from gateways
+to evaluators: each once, and in the order of arrival.
+
+A rescue hides nobody's fault, and a caller's mistake is nobody's fault. Empty answers and errors
+finish sooner than good answers, so in the order of finishing every burst of traffic and every new
+variant would begin with a run of them, and look like a fault.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from operator import attrgetter
+
+import msgspec
+import sqlalchemy as sa
+from msgspec import Struct
+from msgspec.structs import replace
+
+from understudy.evaluation.records import AttemptRecord, RequestRecord
+from understudy.evaluation.store.tables import backlog
+from understudy.policies.answers import COMPLETED, FAILED, UNANSWERED, Outcome
+from understudy.policies.failures import Cause
+
+
+class VariantResult(Struct, array_like=True, gc=False):
+    """How one variant did on one request. None means that the request says nothing on that."""
+
+    fingerprint: str
+    # Of its first attempt, whatever a retry then did.
+    failed: bool | None = None
+    # This and `wait_ms` are known for completed answers only.
+    empty: bool | None = None
+    # Until the first output of a stream, or else the whole answer.
+    wait_ms: float | None = None
+    # How long it had run when another variant won.
+    lost_after_ms: float | None = None
+    # It was assigned and never tried, because its breaker was open.
+    skipped: bool = False
+    # Our own key or credit was turned down.
+    locked_out: bool = False
+
+
+class Observation(Struct, array_like=True, gc=False):
+    """A request as the detectors see it. Variants are fingerprints, and the rest keyed hashes."""
+
+    request_id: str
+    at: float
+    streamed: bool
+    person: str | None
+    body: str
+    # Until the request was over, and so could be reported.
+    latency_ms: float
+    served_by: str | None
+    own: VariantResult
+    rescuers: list[VariantResult]
+
+
+def observe(record: RequestRecord, keyed_hash: Callable[[str], str]) -> Observation:
+    results: dict[str, VariantResult] = {}
+    served_by = None
+    for attempt in record.attempts:
+        result = results.get(attempt.fingerprint)
+        if result is None:
+            result = results[attempt.fingerprint] = _first_try(attempt, record)
+        if attempt.outcome in COMPLETED:
+            result.empty = attempt.outcome in UNANSWERED
+            first_output_ms = attempt.first_output_ms
+            result.wait_ms = attempt.latency_ms if first_output_ms is None else first_output_ms
+        if attempt.variant == record.served_by:
+            served_by = attempt.fingerprint
+    own = results.pop(record.assigned_fingerprint, None) or _untried(record)
+    return Observation(
+        record.id,
+        record.at,
+        record.streamed,
+        keyed_hash(record.user) if record.user else None,
+        keyed_hash(str(record.body_checksum)),
+        record.latency_ms,
+        served_by,
+        own,
+        list(results.values()),
+    )
+
+
+def _first_try(attempt: AttemptRecord, record: RequestRecord) -> VariantResult:
+    if attempt.outcome in COMPLETED:
+        return VariantResult(attempt.fingerprint, attempt.outcome in FAILED)
+    if attempt.outcome is Outcome.LOST:
+        return VariantResult(attempt.fingerprint, lost_after_ms=attempt.latency_ms)
+    if attempt.outcome is Outcome.CANCELLED:
+        return VariantResult(attempt.fingerprint)
+    # If another variant could answer it, the request was not the problem.
+    if attempt.cause is Cause.REQUEST and not any(a.outcome in COMPLETED for a in record.attempts):
+        return VariantResult(attempt.fingerprint)
+    return VariantResult(
+        attempt.fingerprint, failed=True, locked_out=attempt.cause is Cause.ACCOUNT
+    )
+
+
+def _untried(record: RequestRecord) -> VariantResult:
+    if record.outcome is Outcome.CANCELLED:
+        return VariantResult(record.assigned_fingerprint)
+    return VariantResult(record.assigned_fingerprint, failed=True, skipped=True)
+
+
+# Per route, for when no evaluator runs.
+MAX_WAITING = 500_000
+_KEEP_S = 86_400
+# Requests that arrived this close together share a row.
+_SLOT_S = 0.25
+# One take, so that an evaluator that is catching up holds no lock for long.
+FULL_TAKE = 2000
+_FULL_PEEK = 300
+
+_decode = msgspec.msgpack.Decoder(list[Observation]).decode
+
+
+def push_observations(db: sa.Connection, route: str, observations: Iterable[Observation]) -> None:
+    slots: defaultdict[float, list[Observation]] = defaultdict(list)
+    for observation in observations:
+        slots[observation.at // _SLOT_S].append(observation)
+    rows = [
+        {
+            "route": route,
+            "last_at": max(map(attrgetter("at"), slot)),
+            "size": len(slot),
+            "observations": msgspec.msgpack.encode(slot),
+        }
+        for slot in slots.values()
+    ]
+    db.execute(backlog.insert(), rows)
+
+
+def waiting_routes(db: sa.Connection) -> set[str]:
+    return set(db.scalars(sa.select(backlog.c.route).distinct()))
+
+
+def take_observations(db: sa.Connection, route: str, arrived_by: float) -> list[Observation]:
+    """Removes what it returns. A cursor would miss rows that PostgreSQL commits out of order."""
+    if not (ids := _oldest(db, route, arrived_by, FULL_TAKE)):
+        return []
+    taken = backlog.delete().where(backlog.c.id.in_(ids)).returning(backlog.c.observations)
+    return _in_order(db.scalars(taken))
+
+
+def peek_observations(db: sa.Connection, route: str, arrived_by: float) -> list[Observation]:
+    """The next few that `take` would give."""
+    ids = _oldest(db, route, arrived_by, _FULL_PEEK)
+    return _in_order(db.scalars(sa.select(backlog.c.observations).where(backlog.c.id.in_(ids))))
+
+
+def unlink_in_backlog(db: sa.Connection, route: str, person: str) -> None:
+    rows = sa.select(backlog.c.id, backlog.c.observations).where(backlog.c.route == route)
+    for row in [row for row in db.execute(rows) if person.encode() in row.observations]:
+        unlinked = msgspec.msgpack.encode(
+            [
+                replace(each, person=None) if each.person == person else each
+                for each in _decode(row.observations)
+            ]
+        )
+        db.execute(backlog.update().where(backlog.c.id == row.id).values(observations=unlinked))
+
+
+def _oldest(db: sa.Connection, route: str, arrived_by: float, enough: int) -> list[int]:
+    ids, total = [], 0
+    for row in db.execute(
+        sa.select(backlog.c.id, backlog.c.size)
+        .where(backlog.c.route == route, backlog.c.last_at <= arrived_by)
+        .order_by(backlog.c.last_at)
+        .limit(enough)
+    ).all():
+        if total < enough:
+            ids.append(row.id)
+            total += row.size
+    return ids
+
+
+def _in_order(rows: Iterable[bytes]) -> list[Observation]:
+    return sorted((each for row in rows for each in _decode(row)), key=attrgetter("at"))
+
+
+def trim_backlog(db: sa.Connection, route: str, now: float) -> int:
+    """Drops the oldest past the limits. Returns how many."""
+    mine, cutoff = backlog.c.route == route, now - _KEEP_S
+    if (db.scalar(sa.select(sa.func.sum(backlog.c.size)).where(mine)) or 0) > MAX_WAITING:
+        newer = sa.func.sum(backlog.c.size).over(order_by=backlog.c.last_at.desc())
+        ranked = sa.select(backlog.c.last_at, newer.label("newer")).where(mine).subquery()
+        excess = sa.select(sa.func.max(ranked.c.last_at)).where(ranked.c.newer > MAX_WAITING)
+        cutoff = max(cutoff, db.scalar(excess) or 0)
+    dropped = backlog.delete().where(mine, backlog.c.last_at <= cutoff)
+    return sum(db.scalars(dropped.returning(backlog.c.size)))

@@ -1,0 +1,162 @@
+"""One pass of the watch over one route. Taking observations, counting them, and raising what they
+show are one transaction, so each counts once however many evaluators run or crash."""
+
+from collections.abc import Collection
+
+import sqlalchemy as sa
+import structlog
+
+from understudy.evaluation.ledger.moves import advance_rollout, end_guard, roll_back_guarded
+from understudy.evaluation.ledger.storage import history, load_ledgers, names_of
+from understudy.evaluation.live import requests, rollups
+from understudy.evaluation.live.alerts import (
+    ROLLBACK_SHOWN_S,
+    AlertKind,
+    describe,
+    due_alerts,
+    replace_alerts,
+)
+from understudy.evaluation.live.notices import Notice, enqueue
+from understudy.evaluation.live.observations import (
+    FULL_TAKE,
+    peek_observations,
+    take_observations,
+    trim_backlog,
+)
+from understudy.evaluation.live.requests import count_feedback, take_feedback
+from understudy.evaluation.live.state import RouteState, inherit_state, lock_state, save_state
+from understudy.evaluation.store.database import Store
+from understudy.evaluation.store.tables import watch_states
+from understudy.policies.config.route import Route
+from understudy.policies.ledger.standing import Standing, standing_of
+from understudy.policies.ledger.state import Change, ChangeKind, Guard
+
+_ROLLBACKS_SHOWN = 10
+
+log = structlog.get_logger()
+
+
+def watch_route(store: Store, name: str, route: Route, now: float, has_feedback: bool) -> bool:
+    """Returns whether there may be more to do at once."""
+    with store.write(lock=rollups.TRAFFIC_LOCK if has_feedback else None) as db:
+        state = lock_state(db, name)
+        # Read under the state's lock, so that no evaluator follows an older ledger than the last.
+        ledger = load_ledgers(db, [name]).get(name)
+        if ledger is None:
+            return False
+        if not state.last_at:
+            state = inherit_state(db, state, names_of(store, name) - {name})
+        standing = standing_of(ledger, name, route)
+        state.follow(standing, route, now)
+        observations = take_observations(db, name, arrived_by=now - state.settle_s)
+        state.absorb(observations, standing, route)
+        if state.guardings:
+            young = peek_observations(db, name, arrived_by=now - state.halfway_s)
+            state.look_ahead(young, standing, route)
+        requests.add_requests(db, name, observations)
+        if has_feedback:
+            _observe_feedback(db, name, route, state, now)
+        state.requests_kept -= requests.prune_requests(db, name, state.requests_kept, now)
+        save_state(db, name, state)
+        notices = _update_alerts(store, db, name, route, standing, state, now)
+    for notice in notices:
+        alert = notice.alert
+        fields = {"route": name, "kind": alert.kind.value, "variant": alert.variant}
+        if notice.firing:
+            log.warning("alert_raised", **fields, message=alert.message)
+        else:
+            log.info("alert_cleared", **fields)
+    moved = make_moves(store, name, route, standing, state, now)
+    return moved or len(observations) >= FULL_TAKE
+
+
+def tidy_removed_routes(store: Store, routes: Collection[str], now: float) -> None:
+    """Their requests expire like any other's. Nothing else goes, since they may come back."""
+    with store.read() as db:
+        names = db.scalars(sa.select(watch_states.c.route)).all()
+        stale = [it for it in names if it not in routes and requests.has_expired(db, it, now)]
+    for name in stale:
+        with store.write() as db:
+            state = lock_state(db, name)
+            state.requests_kept -= requests.prune_requests(db, name, state.requests_kept, now)
+            save_state(db, name, state)
+            trim_backlog(db, name, now)
+
+
+def _observe_feedback(
+    db: sa.Connection, name: str, route: Route, state: RouteState, now: float
+) -> None:
+    matched = take_feedback(db, name, now)
+    heard = [feedback for feedback in matched if state.observe_feedback(feedback, route)]
+    count_feedback(db, name, heard)
+    if dropped := len(matched) - len(heard):
+        log.warning("feedback_dropped", reason="too_many_names", route=name, count=dropped)
+
+
+def _update_alerts(
+    store: Store,
+    db: sa.Connection,
+    name: str,
+    route: Route,
+    standing: Standing,
+    state: RouteState,
+    now: float,
+) -> list[Notice]:
+    rollbacks = []
+    if any(at > now - ROLLBACK_SHOWN_S for at in standing.rolled_back_at.values()):
+        rollbacks = history(store, name, kinds=[ChangeKind.ROLLED_BACK], limit=_ROLLBACKS_SHOWN)
+    due = list(due_alerts(name, route, standing, state, rollbacks, now))
+    raised, cleared = replace_alerts(db, name, due)
+    notices = [Notice(alert, firing=True, at=now) for alert in raised]
+    # A rollback is an event. That it is no longer shown is no news.
+    notices += [
+        Notice(alert, firing=False, at=now)
+        for alert in cleared
+        if alert.kind is not AlertKind.ROLLED_BACK
+    ]
+    for notice in notices:
+        enqueue(db, notice)
+    return notices
+
+
+def requests_needed(guard: Guard, standing: Standing, route: Route) -> int:
+    if standing.rollout and standing.rollout.guard == guard:
+        return standing.rollout.requests_needed(route.rollout)
+    return route.rollout.watch_requests
+
+
+def make_moves(
+    store: Store, name: str, route: Route, standing: Standing, state: RouteState, now: float
+) -> bool:
+    """Returns whether the ledger changed. The state stays as it is until the ledger has moved, so
+    a move that a crash prevented is made on the next pass."""
+    changes = [_move(store, name, route, standing, state, guard, now) for guard in standing.guards]
+    for change in filter(None, changes):
+        log.info(
+            "rollout_moved", route=name, variant=change.variant, move=change.kind, why=change.why
+        )
+    return any(changes)
+
+
+def _move(
+    store: Store,
+    name: str,
+    route: Route,
+    standing: Standing,
+    state: RouteState,
+    guard: Guard,
+    now: float,
+) -> Change | None:
+    guarding = state.guardings[guard.variant.fingerprint]
+    if trip := guarding.blamed:
+        failing = [key for key, history in state.histories.items() if history.is_failing]
+        why = describe(trip, guard)
+        return roll_back_guarded(
+            store, name, guard, why=why, evidence=trip, failing=failing, now=now
+        )
+    if guarding.requests < requests_needed(guard, standing, route) or not guarding.may_advance:
+        return None
+    evidence = {"requests": guarding.requests}
+    if standing.rollout and standing.rollout.guard == guard:
+        return advance_rollout(store, name, standing.rollout, evidence=evidence, now=now)
+    return end_guard(store, name, guard, evidence=evidence, now=now)

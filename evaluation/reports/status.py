@@ -1,0 +1,219 @@
+"""The status report's figures in words, the same in the terminal and in the console."""
+
+from collections.abc import Callable, Iterator
+
+from understudy.evaluation.reports.gate import count_text
+from understudy.evaluation.statistics.verdict import Count
+from understudy.evaluation.status.report import (
+    CandidateStatus,
+    FallbackEvidence,
+    Figures,
+    GuardStatus,
+    Latency,
+    RouteStatus,
+    Share,
+    Spend,
+    Status,
+    VariantStatus,
+)
+
+_NONE = "-"
+_EVIDENCE = {
+    FallbackEvidence.ADMITTED: "admitted before",
+    FallbackEvidence.SHADOWED: "shadowed, not admitted",
+    FallbackEvidence.ROLLED_BACK: "was rolled back",
+    FallbackEvidence.NONE: "no evidence",
+}
+
+
+def evaluator_line(status: Status) -> str:
+    seen_at = status.evaluator.last_seen_at
+    if status.evaluator.is_running:
+        return "The evaluator is running."
+    when = "has run" if seen_at is None else f"has run for {duration_text(status.at - seen_at)}"
+    return (
+        f"No evaluator {when}, so nothing alerts, steps or rolls back. "
+        "`understudy serve` starts one, as does `understudy evaluator`."
+    )
+
+
+def change_lines(route: RouteStatus) -> Iterator[str]:
+    """What is on its way in, or is being kept out."""
+    if rollout := route.rollout:
+        guard = rollout.guard
+        steps = ", ".join(map(str, rollout.steps_percent))
+        stage = "its watch" if rollout.is_watching else f"this step (steps: {steps})"
+        yield (
+            f"Rollout: {guard.variant} replaces {guard.against}, and is at {rollout.percent}%. "
+            + _progress_text(guard, stage)
+        )
+    for guard in route.guarded_arms:
+        yield (
+            f"Guarded: {guard.variant}, against {guard.against}. "
+            + _progress_text(guard, "its watch")
+        )
+    for held in route.held:
+        yield f"Held in `{held.asked_in}`: {held.missing}"
+    if route.replaced_primary:
+        yield (
+            f"The policy still names {route.replaced_primary} as `primary`. "
+            f"Change it to {route.primary}."
+        )
+
+
+def variant_table(route: RouteStatus) -> list[list[str]]:
+    """A column for each variant. The first row holds the headings. Blank rows are left out."""
+    variants = route.variants
+    rows = [
+        ["", *(variant_heading(variant, variants) for variant in variants)],
+        ["Role", *map(_part_text, variants)],
+    ]
+    for label, of_share in _SHARE_ROWS.items():
+        rows.append([label, *(of_share(it.share) if it.share else _NONE for it in variants)])
+    for label, of_figures in _FIGURE_ROWS.items():
+        rows.append([label, *(of_figures(it.figures) for it in variants)])
+    for name in (feedback.name for feedback in route.total.feedback):
+        found = [next((f for f in it.figures.feedback if f.name == name), None) for it in variants]
+        rows.append([f"{name}: yes", *(_rate(f.yes) if f else _NONE for f in found)])
+        rows.append([f"{name}: replied", *(_rate(f.responses) if f else _NONE for f in found)])
+    return [row for row in rows if set(row[1:]) != {_NONE}]
+
+
+def spend_lines(route: RouteStatus) -> Iterator[str]:
+    total = route.total
+    if total.requests:
+        yield f"Spend: {spend_text(total.serving)} serving, {spend_text(total.hedging)} hedging."
+    if total.unpriced:
+        yield (
+            f"The cost of {total.unpriced:,} of the attempts is unknown, and left out. "
+            "An upstream that reports none needs `prices`."
+        )
+    if shadow := route.shadow:
+        no_room = " The cap has stopped it: the next calls could cost more than is left."
+        stopped = no_room if shadow.at_cap else ""
+        yield (
+            f"Shadowing today (UTC): {spend_text(shadow.today)} of "
+            f"{usd_text(shadow.cap_usd)}.{stopped}"
+        )
+
+
+def sample_lines(route: RouteStatus) -> Iterator[str]:
+    samples = route.samples
+    if samples.ever_kept or samples.skipped:
+        skipped = _skipped_text(samples.skipped)
+        yield f"Samples: {samples.stored:,} stored of {samples.ever_kept:,} ever kept{skipped}."
+    for candidate in route.candidates:
+        yield " ".join(_candidate_sentences(route.name, candidate))
+    if route.unwatched:
+        yield f"No evaluator came for {route.unwatched:,} of the requests, so no alert saw them."
+
+
+def spend_text(spend: Spend) -> str:
+    total = usd_text(spend.total_usd)
+    if not spend.estimated_usd:
+        return total
+    return f"{total} ({usd_text(spend.estimated_usd) + ' ' if spend.billed_usd else ''}estimated)"
+
+
+def duration_text(seconds: float) -> str:
+    for unit, unit_s in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * unit_s:
+            return f"{seconds / unit_s:.0f} {unit}"
+    return f"{max(seconds, 0):.0f} s"
+
+
+def _candidate_sentences(route: str, candidate: CandidateStatus) -> Iterator[str]:
+    yield f"Candidate {candidate.name}:"
+    if (samples := candidate.samples) is None:
+        yield "its trial begins when an evaluator runs."
+        return
+    skipped = _skipped_text(samples.skipped)
+    yield f"{samples.scored:,} scored, {samples.waiting:,} waiting{skipped}."
+    if stop := candidate.stop:
+        yield f"Its trial has stopped. {stop.cause} {stop.fix}"
+    if monthly := candidate.monthly:
+        yield (
+            f"Projected {usd_text(monthly.candidate_usd)} a month against the incumbent's "
+            f"{usd_text(monthly.incumbent_usd)}, for {monthly.requests:,} requests (the rate of "
+            f"the last {duration_text(monthly.basis_s)})."
+        )
+    if samples.scored:
+        yield f"Verdict: `understudy gate {route} {candidate.name}`."
+
+
+def _progress_text(guard: GuardStatus, stage: str) -> str:
+    text = f"It has had {guard.requests.count:,} of {guard.requests.of:,} requests of {stage}."
+    if guard.in_doubt:
+        text += " It waits there while it looks worse."
+    if guard.waived:
+        text += f" Not guarded on: {', '.join(guard.waived)}."
+    return text
+
+
+def variant_heading(variant: VariantStatus, variants: list[VariantStatus]) -> str:
+    has_twin = sum(other.name == variant.name for other in variants) > 1
+    return f"{variant.name} ({variant.fingerprint[:8]})" if has_twin else variant.name
+
+
+def _part_text(variant: VariantStatus) -> str:
+    return f"{variant.part}, {_EVIDENCE[variant.evidence]}" if variant.evidence else variant.part
+
+
+def _skipped_text(counts: dict[str, int]) -> str:
+    ordered = sorted(counts.items(), key=lambda bucket: -bucket[1])
+    reasons = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in ordered)
+    return f", {sum(counts.values()):,} skipped ({reasons})" if counts else ""
+
+
+def _rate(count: Count) -> str:
+    return count_text(count) if count.of else _NONE
+
+
+def _if_any(count: Count) -> str:
+    return count_text(count) if count.count else _NONE
+
+
+def _latency_text(latency: Latency | None) -> str:
+    return f"{latency.p50_ms:,.0f} / {latency.p95_ms:,.0f} ms" if latency else _NONE
+
+
+def usd_text(usd: float) -> str:
+    # A day of a small application can cost less than a cent.
+    return f"${usd:.4f}" if 0 < usd < 0.1 else f"${usd:,.2f}"
+
+
+def _spent(spend: Spend) -> str:
+    return spend_text(spend) if spend.total_usd else _NONE
+
+
+def _tokens_text(figures: Figures) -> str:
+    counts = figures.input_tokens, figures.output_tokens
+    return "{:,} / {:,}".format(*counts) if any(counts) else _NONE
+
+
+_SHARE_ROWS: dict[str, Callable[[Share], str]] = {
+    "Intended share": lambda it: (
+        "flag not read yet" if it.intended_percent is None else f"{it.intended_percent:.4g}%"
+    ),
+    "Share by requests": lambda it: _rate(it.by_requests),
+    "Share by people": lambda it: _rate(it.by_people),
+}
+_FIGURE_ROWS: dict[str, Callable[[Figures], str]] = {
+    "Assigned / served": lambda it: (
+        f"{it.requests:,} / {it.served:,}" if it.requests or it.served else _NONE
+    ),
+    "Empty, own": lambda it: _rate(it.empty),
+    "Empty, users saw": lambda it: _rate(it.users_empty),
+    "Failed, own": lambda it: _rate(it.failed),
+    "Failed, users saw": lambda it: _rate(it.users_failed),
+    "Breaker open": lambda it: _if_any(Count(it.skipped, it.requests)),
+    "Rescued": lambda it: _if_any(it.rescued),
+    "Hedged": lambda it: _if_any(it.hedged),
+    "Hedges won": lambda it: _rate(it.hedges_won),
+    "p50 / p95, own": lambda it: _latency_text(it.latency),
+    "p50 / p95, users saw": lambda it: _latency_text(it.users_latency),
+    "p50 / p95, first output": lambda it: _latency_text(it.first_output),
+    "Tokens in / out": _tokens_text,
+    "Serving spend": lambda it: _spent(it.serving),
+    "Hedging spend": lambda it: _spent(it.hedging),
+}

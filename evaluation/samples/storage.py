@@ -1,0 +1,232 @@
+"""Stores clean samples, counts the requests that did not become one, and reads both back. A
+sample that has expired is never shown, even before it is erased."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+from msgspec import Struct
+
+from understudy.evaluation.samples.sample import (
+    KEPT,
+    CleanSample,
+    Exchange,
+    Skipped,
+    SkipReason,
+    decode_exchange,
+)
+from understudy.evaluation.store.database import Store, upsert
+from understudy.evaluation.store.tables import SAMPLES_LOCK, sample_counts, samples
+from understudy.policies.answers import Answer, Outcome
+from understudy.policies.config.policy import Policy
+from understudy.policies.jsonio import JsonObject
+
+DAY_S = 86_400
+# Each may bring 33 hashes to look up, and both databases limit a statement's parameters.
+_SAMPLES_PER_STATEMENT = 500
+
+
+_PAGE_SAMPLES = 200
+
+
+def keep(
+    store: Store, policy: Policy, results: Sequence[CleanSample | Skipped], now: float
+) -> list[tuple[str, str]]:
+    """All or nothing. Gives each item's route, with `kept` or the reason why it was skipped."""
+    results = [_still_wanted(policy, result, now) for result in results]
+    clean = sorted((r for r in results if isinstance(r, CleanSample)), key=lambda each: each.at)
+    counts: Counter[tuple[str, str]] = Counter()
+    for result in results:
+        if isinstance(result, Skipped):
+            counts[result.route, result.reason] += result.requests
+    with store.write(lock=SAMPLES_LOCK) as db:
+        for start in range(0, len(clean), _SAMPLES_PER_STATEMENT):
+            if rows := _new_rows(store, db, policy, clean[start : start + _SAMPLES_PER_STATEMENT]):
+                db.execute(samples.insert(), rows)
+                counts.update((row["route"], KEPT) for row in rows)
+        _add_counts(db, counts)
+    return [(r.route, str(r.reason) if isinstance(r, Skipped) else KEPT) for r in results]
+
+
+def _still_wanted(
+    policy: Policy, result: CleanSample | Skipped, now: float
+) -> CleanSample | Skipped:
+    """A sample may have waited out an outage of the store, or a change of policy."""
+    if isinstance(result, Skipped):
+        return result
+    if result.route not in policy.routes:
+        return Skipped(result.route, SkipReason.ROUTE_REMOVED)
+    return result if _expiry(policy, result) > now else Skipped(result.route, SkipReason.ERASED)
+
+
+def _expiry(policy: Policy, sample: CleanSample) -> float:
+    return sample.at + policy.routes[sample.route].sample.keep_days * DAY_S
+
+
+def _new_rows(
+    store: Store, db: sa.Connection, policy: Policy, clean: list[CleanSample]
+) -> list[dict[str, Any]]:
+    """Leaves out those already stored, by a commit whose acknowledgement was lost."""
+    ids = [sample.request_id for sample in clean]
+    stored = set(db.scalars(sa.select(samples.c.request_id).where(samples.c.request_id.in_(ids))))
+    turns = [list(map(store.keyed_hash, sample.turn_digests)) for sample in clean]
+    earlier = sa.select(samples.c.turns_hash, samples.c.conversation_hash).where(
+        samples.c.turns_hash.in_({each for hashes in turns for each in hashes[:-1]})
+    )
+    conversations = {row.turns_hash: row.conversation_hash for row in db.execute(earlier)}
+    rows = []
+    for sample, (*before, current) in zip(clean, turns, strict=True):
+        if sample.request_id in stored:
+            continue
+        stored.add(sample.request_id)
+        if sample.session_digest:
+            conversation = store.keyed_hash(sample.session_digest)
+        else:
+            conversation = next(filter(None, map(conversations.get, reversed(before))), current)
+        conversations[current] = conversation
+        rows.append(
+            {
+                "route": sample.route,
+                "request_id": sample.request_id,
+                "at": sample.at,
+                "expires_at": _expiry(policy, sample),
+                "user_hash": store.keyed_hash(sample.user) if sample.user else None,
+                "request_hash": store.keyed_hash(sample.request_digest),
+                "turns_hash": current,
+                "conversation_hash": conversation,
+                "outcome": sample.outcome.value,
+                "exchange": sample.exchange,
+            }
+        )
+    return rows
+
+
+def _add_counts(db: sa.Connection, counts: Counter[tuple[str, str]]) -> None:
+    insert = upsert(db, sample_counts)
+    add = insert.on_conflict_do_update(
+        index_elements=["route", "result"],
+        set_={"requests": sample_counts.c.requests + insert.excluded.requests},
+    )
+    for (route, result), requests in counts.items():
+        db.execute(add, {"route": route, "result": str(result), "requests": requests})
+
+
+class Sample(Struct, frozen=True):
+    id: int
+    route: str
+    request_id: str
+    at: float
+    expires_at: float
+    user_hash: str | None
+    # What the caller got, and from whom.
+    outcome: Outcome
+    served_by: str | None
+    format: str
+    request: JsonObject
+    answer: Answer | None
+
+
+class SampleTotals(Struct, frozen=True):
+    stored: int
+    # Over the route's life, as is `skipped`, which is by reason.
+    ever_kept: int
+    skipped: dict[str, int]
+
+
+def find_sample(store: Store, reference: str, now: float) -> Sample | None:
+    """By its own number, or by the id of its request."""
+    is_number = reference.isdecimal() and len(reference) < 16
+    which = samples.c.id == int(reference) if is_number else samples.c.request_id == reference
+    with store.read() as db:
+        row = db.execute(sa.select(samples).where(which, samples.c.expires_at > now)).first()
+    return _sample(row) if row else None
+
+
+def iter_samples(
+    store: Store,
+    route: str | None,
+    now: float,
+    *,
+    outcome: Outcome | None = None,
+    user: str | None = None,
+    newest_first: bool = False,
+) -> Iterator[Sample]:
+    return map(_sample, _rows(store, route, now, outcome, user, newest_first))
+
+
+def iter_exchanges(
+    store: Store, route: str, now: float, *, outcome: Outcome | None, user: str | None
+) -> Iterator[tuple[str, Exchange, Outcome]]:
+    """Oldest first, each after the id of its request."""
+    for row in _rows(store, route, now, outcome, user, newest_first=False):
+        yield _exchange(row)
+
+
+def find_exchanges(
+    store: Store, sample_ids: Iterable[int], now: float
+) -> Iterator[tuple[str, Exchange, Outcome]]:
+    """The same in the order given, one at a time, without those that are no longer kept."""
+    kept = sa.select(samples).where(samples.c.id == sa.bindparam("id"), samples.c.expires_at > now)
+    for sample_id in sample_ids:
+        with store.read() as db:
+            row = db.execute(kept, {"id": sample_id}).first()
+        if row:
+            yield _exchange(row)
+
+
+def _exchange(row: sa.Row[Any]) -> tuple[str, Exchange, Outcome]:
+    return row.request_id, decode_exchange(row.exchange), Outcome(row.outcome)
+
+
+def _rows(
+    store: Store,
+    route: str | None,
+    now: float,
+    outcome: Outcome | None,
+    user: str | None,
+    newest_first: bool,
+) -> Iterator[sa.Row[Any]]:
+    """In pages, so that a slow reader holds neither memory nor a transaction."""
+    wanted = {"route": route, "outcome": outcome, "user_hash": user and store.keyed_hash(user)}
+    query = (
+        sa.select(samples)
+        .filter_by(**{column: str(value) for column, value in wanted.items() if value is not None})
+        .where(samples.c.expires_at > now)
+        .order_by(samples.c.id.desc() if newest_first else samples.c.id)
+        .limit(_PAGE_SAMPLES)
+    )
+    page = query
+    while True:
+        with store.read() as db:
+            rows = db.execute(page).all()
+        yield from rows
+        if len(rows) < _PAGE_SAMPLES:
+            return
+        last = rows[-1].id
+        page = query.where(samples.c.id < last if newest_first else samples.c.id > last)
+
+
+def sample_totals(store: Store, route: str) -> SampleTotals:
+    results = sa.select(sample_counts.c.result, sample_counts.c.requests).filter_by(route=route)
+    with store.read() as db:
+        stored = db.scalar(sa.select(sa.func.count()).where(samples.c.route == route)) or 0
+        counts = {row.result: row.requests for row in db.execute(results)}
+    return SampleTotals(stored, counts.pop(KEPT, 0), counts)
+
+
+def _sample(row: sa.Row[Any]) -> Sample:
+    exchange = decode_exchange(row.exchange)
+    return Sample(
+        row.id,
+        row.route,
+        row.request_id,
+        row.at,
+        row.expires_at,
+        row.user_hash,
+        Outcome(row.outcome),
+        exchange.served_by,
+        exchange.format,
+        exchange.request,
+        exchange.answer,
+    )

@@ -1,0 +1,155 @@
+"""What detectors read and report: text as a reader sees it, so that an escape or a full-width
+digit hides no value; the word lists in `words/`; and a stretch of text with its kind of value."""
+
+import html
+import re
+import unicodedata
+from bisect import bisect_right
+from collections.abc import Iterable
+from enum import StrEnum
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote
+
+# Scripts that put no spaces between words: kana, Han and Hangul (whose particles attach).
+UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+# `\w` leaves out combining accents and the vowel signs of Arabic, Indic and Thai scripts.
+_MARKS = "\u0300-\u036f\u064b-\u065f\u0900-\u0963\u0981-\u0dff\u0e31-\u0e4e"
+LETTER = rf"(?:[^\W\d_{UNSPACED}]|[{_MARKS}])"
+
+_INVISIBLE = (
+    "\u00ad\u200b\u200c\u200d\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2060\u2066\u2067\u2068"
+    "\u2069\ufeff"
+)
+# Each alternative starts with a plain character, which lets `re` skip ahead to one.
+_DISGUISE = re.compile(
+    r"\\\\*+(?:u(?P<high>[dD][89abAB][0-9a-fA-F]{2})\\++u(?P<low>[dD][c-fC-F][0-9a-fA-F]{2})"
+    r"|u(?P<code>[0-9a-fA-F]{4})|(?P<escaped>[nrtbf\"'/]))?"
+    r"|:(?P<windows_path>\\{1,2}(?:Users|Documents)[\w\\]*+)"
+    r"|%(?P<percent>[0-7][0-9A-Fa-f]|[C-Fc-f][0-9A-Fa-f](?:%[89ABab][0-9A-Fa-f]){1,3})"
+    r"|&(?P<entity>#\d{2,6}|#x[0-9A-Fa-f]{2,5}|amp|quot|apos|lt|gt|nbsp|commat);"
+    f"|{'|'.join(_INVISIBLE)}"
+)
+_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "b": " ", "f": " "}
+_LOOKALIKES = {
+    **{code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)},
+    **{zero + n: str(n) for zero in (0x660, 0x6F0, 0x966, 0x9E6, 0xE50) for n in range(10)},
+    **{ord(space): " " for space in "\0\u00a0\u2007\u2009\u202f\u3000"},
+    **{ord(dash): "-" for dash in "\u2010\u2011\u2012\u2013\u2212"},
+    **{ord(quote): "'" for quote in "\u2018\u2019"},
+    **{ord(quote): '"' for quote in "\u201c\u201d"},
+    **{ord(mark): "" for mark in "\u00ad\u200b\u200c\u200d\u2060\ufeff"},
+}
+_UNUSUAL = re.compile(f"[{re.escape(''.join(map(chr, _LOOKALIKES)))}\ud800-\udfff]")
+
+
+def _normal(text: str) -> str:
+    if text.isascii() and "\0" not in text:
+        return text
+    return _UNUSUAL.sub(lambda match: _LOOKALIKES.get(ord(match[0]), "\ufffd"), text)
+
+
+def _meaning(match: re.Match[str]) -> str:
+    match match.lastgroup:
+        case "low":
+            return bytes.fromhex(match["high"] + match["low"]).decode("utf-16-be")
+        case "code":
+            return chr(int(match["code"], 16))
+        case "escaped":
+            return _ESCAPES.get(match["escaped"], match["escaped"])
+        case "percent":
+            return unquote(match[0])
+        case "entity":
+            return html.unescape(match[0])
+        case "windows_path":
+            return match[0]
+    return "\\" if match[0][0] == "\\" else ""
+
+
+class Plaintext:
+    """`text` has no NUL and no lone surrogate. `raw_offset` leads back to what was written."""
+
+    __slots__ = ("_offsets", "_raw_offsets", "text")
+
+    def __init__(self, raw: str) -> None:
+        self._offsets = [0]
+        self._raw_offsets = [0]
+        parts = []
+        for match in _DISGUISE.finditer(raw):
+            part = _normal(raw[self._raw_offsets[-1] : match.start()] + _meaning(match))
+            parts.append(part)
+            self._offsets.append(self._offsets[-1] + len(part))
+            self._raw_offsets.append(match.end())
+        self.text = "".join(parts) + _normal(raw[self._raw_offsets[-1] :])
+
+    def raw_offset(self, offset: int) -> int:
+        index = bisect_right(self._offsets, offset) - 1
+        return self._raw_offsets[index] + offset - self._offsets[index]
+
+
+def fold(text: str) -> str:
+    """Without case or accents: José, JOSE and jose are one word."""
+    if text.isascii():
+        return text.lower()
+    letters = unicodedata.normalize("NFKD", text.casefold())
+    return "".join(letter for letter in letters if not "\u0300" <= letter <= "\u036f")
+
+
+def digits_of(text: str) -> str:
+    return re.sub(r"[^0-9]", "", text)
+
+
+def is_spaced_letter(character: str) -> bool:
+    return character.isalpha() and not "\u3040" <= character <= "\ud7af"
+
+
+class ValueKind(StrEnum):
+    EMAIL = "email"
+    PHONE = "phone"
+    CARD = "card"
+    IBAN = "iban"
+    ID = "id"
+    IP = "ip"
+    SECRET = "secret"
+    ADDRESS = "address"
+    POSTCODE = "postcode"
+    NAME = "name"
+    OTHER = "other"  # Named by the app or the policy, so its kind is unknown.
+
+
+class Detection(NamedTuple):
+    start: int
+    end: int
+    kind: ValueKind
+
+    def moved(self, offset: int) -> "Detection":
+        return Detection(self.start + offset, self.end + offset, self.kind)
+
+
+def without_overlaps(findings: Iterable[Detection]) -> list[Detection]:
+    """Covers the same text, in order. Of two findings on one stretch, the first given wins."""
+    merged: list[Detection] = []
+    for finding in sorted(findings, key=lambda each: (each.start, -each.end)):
+        if not merged or finding.start >= merged[-1].end:
+            merged.append(finding)
+        elif finding.end > merged[-1].end:
+            merged[-1] = merged[-1]._replace(end=finding.end)
+    return merged
+
+
+def _entries(name: str) -> frozenset[str]:
+    lines = (Path(__file__).parent / "words" / f"{name}.txt").read_text("utf-8").splitlines()
+    entries = (entry for line in lines if not line.startswith("#") for entry in line.split())
+    return frozenset(fold(entry).replace("_", " ") for entry in entries)
+
+
+ORDINARY = _entries("ordinary")
+THINGS = _entries("things")
+ROLES = _entries("roles")
+FAMOUS = _entries("famous")
+NAMES_THAT_ARE_WORDS = _entries("names_that_are_words")
+GIVEN_NAMES = _entries("given_names")
+TECHNICAL = _entries("technical")
+PARTICLES = _entries("particles")
+FAMILY_NAMES = _entries("family_names")
+PLACES = _entries("places")

@@ -1,1 +1,0 @@
-"""Scorers, which say whether an answer is right. `registry.py` lists them."""

@@ -1,1 +1,0 @@
-"""Replays of samples on the incumbent and its candidates, which no user sees."""

@@ -1,1 +1,0 @@
-"""What a call may cost, and the caps that no call may pass."""

@@ -1,0 +1,56 @@
+"""What binds every call that carries a sample's text: the cap, the pace and the privacy limits."""
+
+import re
+from random import Random
+
+from understudy.evaluation.calls.budgets import DailyBudget
+from understudy.evaluation.calls.meter import Meter
+from understudy.evaluation.calls.models import Models
+from understudy.evaluation.calls.retries import Intervals, Pace
+from understudy.evaluation.sanitizer import Sanitizer
+from understudy.evaluation.store.database import Store
+from understudy.policies import jsonio
+from understudy.policies.config.policy import Policy
+from understudy.policies.jsonio import JsonObject, mapping
+from understudy.policies.routing import Variant
+from understudy.policies.wire.rendering import Request, render
+
+_ESCAPE = re.compile(r"\\[nrt]")
+
+
+class RouteCaller:
+    """For one route, under one version of the policy."""
+
+    def __init__(
+        self, store: Store, models: Models, policy: Policy, route_name: str, intervals: Intervals
+    ) -> None:
+        self.policy = policy
+        self.route = route = policy.routes[route_name]
+        assert route.shadow
+        self.shadow = route.shadow
+        self._random = Random()
+        self.pace = Pace(intervals, self._random)
+        budget = DailyBudget(store, route_name, self.shadow.max_usd_per_day)
+        self._meter = Meter(
+            models, policy.upstreams, budget, max_output_tokens=self.shadow.max_output_tokens
+        )
+        # No name model: the request that an answer could take names from has been through it.
+        self._sanitizer = Sanitizer(
+            redact_keys=route.sample.redact_keys,
+            redact_patterns=route.sample.redact_patterns,
+            keep_patterns=route.sample.keep_patterns,
+        )
+
+    def _sanitized(self, reply: JsonObject, shown: object) -> JsonObject:
+        """Keeps the stand-ins of what the model was `shown`, or a right answer would look wrong."""
+        # An escape such as \\n would run into the word after it.
+        seen = _ESCAPE.sub(" ", jsonio.encode(shown).decode())
+        safe: JsonObject = self._sanitizer.sanitize(reply, seen=seen)
+        return safe
+
+    def _body(self, request: Request, variant: Variant) -> JsonObject:
+        upstream = self.policy.upstreams[variant.upstream]
+        body = render(request, variant, upstream)
+        if upstream.is_openrouter and self.shadow.data_collection == "deny":
+            return body | {"provider": mapping(body.get("provider")) | {"data_collection": "deny"}}
+        return body

@@ -1,0 +1,158 @@
+"""Begins trials, and gives each sample its place in them before anything is known of its pair.
+
+The gate takes pairs for independent draws. So a repeated request or a long conversation gives one
+pair, and no one user gives many.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from understudy.evaluation.samples.sample import KEPT, SkipReason
+from understudy.evaluation.store.database import Store
+from understudy.evaluation.store.tables import (
+    PAIRS_LOCK,
+    WAITING,
+    pairs,
+    sample_counts,
+    samples,
+    trial_cutoffs,
+    trials,
+)
+from understudy.evaluation.trials.trial import Trial, select_trial, trial_of
+from understudy.policies import jsonio
+from understudy.policies.routing import Variant
+
+MAX_PAIRS_PER_USER = 20
+# A backlog is enrolled as it is needed, so that a trial that is decided early leaves few rows.
+_SAMPLES_AT_A_TIME = 500
+
+
+def open_trial(
+    store: Store,
+    route: str,
+    incumbent: Variant,
+    candidate: Variant,
+    rule: str,
+    now: float,
+    *,
+    retry_stopped_before: float = 0,
+) -> Trial:
+    """The current trial, begun now if there is none. One that stopped earlier is begun again."""
+    current = select_trial(route, incumbent, candidate, rule)
+    is_stale = trials.c.stopped_at < retry_stopped_before
+    with store.read() as db:
+        if row := db.execute(current.where(is_stale.is_not(True))).first():
+            return trial_of(row)
+    with store.write(lock=PAIRS_LOCK) as db:
+        if stale := db.execute(current.where(is_stale)).first():
+            db.execute(trials.update().filter_by(id=stale.id).values(ended_at=now))
+        if not db.execute(current).first():
+            _begin(db, route, incumbent, candidate, rule, now)
+        return trial_of(db.execute(current).one())
+
+
+def _begin(
+    db: sa.Connection, route: str, incumbent: Variant, candidate: Variant, rule: str, now: float
+) -> None:
+    key = {"route": route, "candidate_fingerprint": candidate.fingerprint}
+    since = db.scalar(sa.select(trial_cutoffs.c.at).filter_by(**key)) or 0
+    of_route = samples.c.route == route
+    first_newer = sa.select(sa.func.min(samples.c.id)).where(of_route, samples.c.at > since)
+    newest = sa.select(sa.func.max(samples.c.id)).where(of_route)
+    last_id = db.scalar(
+        sa.select(sa.func.coalesce(first_newer.scalar_subquery() - 1, newest.scalar_subquery(), 0))
+    )
+    ever_kept = sa.select(sample_counts.c.requests).filter_by(route=route, result=KEPT)
+    ahead = sa.select(sa.func.count()).where(of_route, samples.c.id > last_id)
+    db.execute(
+        trials.insert().values(
+            **key,
+            incumbent_fingerprint=incumbent.fingerprint,
+            rule=rule,
+            incumbent=jsonio.encode(incumbent),
+            candidate=jsonio.encode(candidate),
+            started_at=now,
+            samples_since=since,
+            samples_before=sa.func.coalesce(ever_kept.scalar_subquery(), 0)
+            - ahead.scalar_subquery(),
+            last_sample_id=last_id,
+            next_position=0,
+        )
+    )
+
+
+def enrol(store: Store, trial_ids: Collection[int]) -> bool:
+    """Tops up each trial's waiting pairs. Says whether any of the trials has work left."""
+    has_work = False
+    with store.read() as db:
+        needs = db.execute(_NEEDS, {"ids": list(trial_ids)}).all()
+    for trial_id, waiting, has_unseen in needs:
+        has_work |= bool(waiting or has_unseen)
+        if has_unseen and waiting < _SAMPLES_AT_A_TIME:
+            with store.write(lock=PAIRS_LOCK) as db:
+                _enrol_next(db, trial_id)
+    return has_work
+
+
+_NEEDS = sa.select(
+    trials.c.id,
+    sa.select(sa.func.count())
+    .where(pairs.c.trial_id == trials.c.id, pairs.c.state == WAITING)
+    .scalar_subquery(),
+    sa.exists().where(samples.c.route == trials.c.route, samples.c.id > trials.c.last_sample_id),
+).where(trials.c.id.in_(sa.bindparam("ids", expanding=True)))
+
+_HASHES = ("request_hash", "conversation_hash", "user_hash")
+
+
+def _enrol_next(db: sa.Connection, trial_id: int) -> None:
+    trial = db.execute(sa.select(trials).filter_by(id=trial_id)).one()
+    unseen = db.execute(
+        sa.select(*samples.c["id", "at", *_HASHES])
+        .where(samples.c.route == trial.route, samples.c.id > trial.last_sample_id)
+        .order_by(samples.c.id)
+        .limit(_SAMPLES_AT_A_TIME)
+    ).all()
+    if not unseen:
+        return
+    taken = {name: _times_taken(db, trial_id, name, unseen) for name in _HASHES}
+    rows = []
+    for position, sample in enumerate(sorted(unseen, key=lambda s: s.at), trial.next_position):
+        state = str(_reason_to_skip(sample, trial.samples_since, taken) or WAITING)
+        hashes = {name: getattr(sample, name) if state == WAITING else None for name in _HASHES}
+        for name, value in hashes.items():
+            taken[name][value] += value is not None
+        place = {"trial_id": trial_id, "position": position, "sample_id": sample.id}
+        rows.append({**place, **hashes, "state": state})
+    db.execute(pairs.insert(), rows)
+    db.execute(
+        trials.update()
+        .filter_by(id=trial_id)
+        .values(last_sample_id=unseen[-1].id, next_position=trial.next_position + len(rows))
+    )
+
+
+def _times_taken(
+    db: sa.Connection, trial_id: int, name: str, unseen: Sequence[sa.Row[Any]]
+) -> Counter[str | None]:
+    values = {getattr(sample, name) for sample in unseen} - {None}
+    # The trial is matched here and not in SQL, where SQLite would scan all its pairs instead.
+    rows = db.execute(sa.select(pairs.c[name], pairs.c.trial_id).where(pairs.c[name].in_(values)))
+    return Counter(value for value, trial in rows if trial == trial_id)
+
+
+def _reason_to_skip(
+    sample: sa.Row[Any], since: float, taken: dict[str, Counter[str | None]]
+) -> SkipReason | None:
+    if sample.at <= since:
+        return SkipReason.OLDER_THAN_TRIAL
+    if taken["request_hash"][sample.request_hash]:
+        return SkipReason.REPEAT
+    if taken["conversation_hash"][sample.conversation_hash]:
+        return SkipReason.SAME_CONVERSATION
+    if taken["user_hash"][sample.user_hash] >= MAX_PAIRS_PER_USER:
+        return SkipReason.USER_LIMIT
+    return None

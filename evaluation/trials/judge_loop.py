@@ -1,0 +1,130 @@
+"""Has a route's judges read the pairs that shadowing has scored.
+
+Judging follows replaying and is no part of it, so a judge that is new or changed starts on the
+answers that are already kept, and no replay is paid for twice.
+"""
+
+import math
+import time
+from collections.abc import Callable
+
+import anyio
+import structlog
+from anyio import to_thread
+
+from understudy.evaluation.calls.meter import Metered
+from understudy.evaluation.calls.retries import Intervals
+from understudy.evaluation.ledger.storage import read_standing
+from understudy.evaluation.scoring.judges.judge import Judge
+from understudy.evaluation.store.database import Store
+from understudy.evaluation.trials.judging import PairJudging
+from understudy.evaluation.trials.marks import Claim, Claims, Mark, Marked, MarkState
+from understudy.evaluation.trials.replay import Replay
+from understudy.evaluation.trials.replay_loop import PairScored
+from understudy.evaluation.trials.trial import Side, Trial, current_trials
+from understudy.policies.answers import Usage, classify
+from understudy.policies.config.route import Route
+
+log = structlog.get_logger()
+
+JudgesNeeded = Callable[[Store, str, Route, Trial], dict[str, Judge]]
+_Work = tuple[str, Judge, Claims]
+
+
+class JudgeLoop:
+    def __init__(
+        self,
+        store: Store,
+        name: str,
+        on_pair: Callable[[PairScored], None],
+        judges_needed: JudgesNeeded,
+        intervals: Intervals,
+    ) -> None:
+        self._store = store
+        self._name = name
+        self._on_pair = on_pair
+        self._judges_needed = judges_needed
+        self._intervals = intervals
+        self._judging: PairJudging | None = None
+        self._reviewed: PairJudging | None = None
+        self._work: list[_Work] = []
+        self._review_at = -math.inf
+
+    def configure(self, judging: PairJudging | None) -> None:
+        self._judging = judging
+
+    async def run(self) -> None:
+        while True:
+            try:
+                was_busy = self._judging is not None and await self._step(self._judging)
+            except Exception as error:
+                # Most often the store is away. The error's message could quote a sample.
+                log.warning("judging_failed", route=self._name, error=type(error).__name__)
+                await anyio.sleep(4 * self._intervals.poll_s)
+            else:
+                await anyio.sleep(0 if was_busy else self._intervals.poll_s)
+
+    async def _step(self, judging: PairJudging) -> bool:
+        if (began := time.monotonic()) >= self._review_at or judging is not self._reviewed:
+            self._reviewed = judging
+            self._work = await to_thread.run_sync(self._find_work, judging.route)
+            self._review_at = self._intervals.next_review_at(began, time.monotonic())
+        was_busy = False
+        for name, judge, claims in self._work:
+            if allowed := judging.pace.allowed(judging.shadow.concurrency, time.monotonic()):
+                taken = await to_thread.run_sync(claims.take, allowed, time.time())
+                if taken:
+                    was_busy = True
+                    await self._judge(judging, (name, judge, claims), taken)
+        return was_busy
+
+    def _find_work(self, route: Route) -> list[_Work]:
+        store = self._store
+        standing = read_standing(store, self._name, route)
+        trials = current_trials(store, self._name, route, standing) if standing else []
+        return [
+            (name, judge, Claims(store, trial, name, judge.fingerprint))
+            for _, trial in trials
+            if trial and not trial.stop
+            for name, judge in self._judges_needed(store, self._name, route, trial).items()
+        ]
+
+    async def _judge(self, judging: PairJudging, work: _Work, taken: list[Claim]) -> None:
+        name, judge, claims = work
+        results = {claim.position: Marked(claim, Mark(MarkState.WAITING)) for claim in taken}
+        made: list[Metered] = []
+
+        async def mark(claim: Claim) -> None:
+            try:
+                results[claim.position] = await judging.mark(judge, claim, made)
+            except Exception as error:
+                # Cancelling the other pairs would forfeit their reservations.
+                cause = type(error).__name__
+                log.error("judging_failed", route=self._name, error=cause)
+                problem = f"Judging fails inside Understudy with {cause}."
+                results[claim.position] = Marked(claim, Mark(MarkState.WAITING, problem=problem))
+                judging.pace.set_back(time.monotonic())
+
+        try:
+            async with anyio.create_task_group() as group:
+                for claim in taken:
+                    group.start_soon(mark, claim)
+        finally:
+            with anyio.CancelScope(shield=True):
+                await to_thread.run_sync(claims.settle, list(results.values()))
+        if made:
+            calls = tuple(Replay(name, _side(each)) for each in made)
+            self._on_pair(PairScored(self._name, calls, pairs=0))
+
+
+def _side(metered: Metered) -> Side:
+    """A judge's call, as the metrics count it."""
+    answer = metered.reply.answer
+    usage = answer.usage or Usage(0, 0, None)
+    return Side(
+        classify(answer, wants_json=True, requires=None),
+        metered.reply.latency_ms,
+        input_tokens=usage.input_tokens,
+        output_tokens=usage.output_tokens,
+        cost_usd=metered.cost_usd,
+    )

@@ -1,0 +1,154 @@
+"""Puts one shadow pair to a judge, under the route's cap. The judge sees only stored text."""
+
+import time
+from collections.abc import Sequence
+
+import anyio
+from msgspec.structs import replace
+
+from understudy.evaluation.calls.budgets import CapReached
+from understudy.evaluation.calls.meter import Metered
+from understudy.evaluation.calls.models import CatalogError
+from understudy.evaluation.calls.prices import UnknownPrice
+from understudy.evaluation.scoring.judges.judge import CALL_TIMEOUT_MS, Judge, JudgeKind
+from understudy.evaluation.scoring.judges.verdicts import (
+    ASSISTANT,
+    Judgement,
+    Subject,
+    questions,
+    read_judgement,
+    request_passages,
+    turn_passages,
+)
+from understudy.evaluation.trials.caller import RouteCaller
+from understudy.evaluation.trials.faults import is_throttled, is_unpaid
+from understudy.evaluation.trials.marks import Claim, Mark, Marked, MarkState
+from understudy.evaluation.trials.trial import Pair, PairText
+from understudy.policies.answers import Answer, Outcome
+from understudy.policies.failures import Cause, Failure
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.wire import CHAT, FORMATS
+from understudy.policies.wire.rendering import Request, can_serve, privacy_limits
+
+# A pair that waited for ever would hold up all behind it.
+_MAX_OUTAGES = 5
+
+
+class PairJudging(RouteCaller):
+    async def mark(self, judge: Judge, claim: Claim, made: list[Metered]) -> Marked:
+        """Adds each call to `made`. Raises StoreError."""
+        if not (text := claim.text):
+            return Marked(claim, Mark(MarkState.ERASED))
+        if not (upstream := self.policy.upstreams.get(judge.variant.upstream)):
+            problem = f"Its upstream {judge.variant.upstream} is not in the policy. Add it."
+            return self._postponed(claim, problem)
+        limits = {"provider": _privacy_limits(text.request)}
+        if not can_serve(Request(CHAT, limits), upstream):
+            return Marked(claim, Mark(MarkState.CANNOT_SERVE))
+        if mark := _without_a_call(claim.pair):
+            return Marked(claim, mark)
+        subjects = _subjects(judge, text)
+        asked = [question for subject in subjects for question in questions(judge, subject)]
+        requests = [Request(CHAT, each | limits, judge.variant.model) for each in asked]
+        bodies = [self._body(each, judge.variant) for each in requests]
+        try:
+            replies = await self._send(judge.variant.upstream, bodies)
+        except (CapReached, UnknownPrice, CatalogError) as error:
+            return self._postponed(claim, _obstacle(error))
+        made += replies
+        answers = [each.reply.answer for each in replies]
+        marked = self._outage(claim, answers) or self._read(judge, claim, subjects, answers)
+        cost_usd = sum(each.cost_usd or 0 for each in replies)
+        return replace(marked, mark=replace(marked.mark, cost_usd=cost_usd))
+
+    async def _send(self, upstream: str, bodies: list[JsonObject]) -> list[Metered]:
+        calls = [await self._meter.price(upstream, CHAT, body) for body in bodies]
+        # Both or neither: one verdict is no use without the other.
+        reservations = await self._meter.reserve(calls)
+        replies: dict[int, Metered] = {}
+
+        async def send(index: int) -> None:
+            call, reservation = calls[index], reservations[index]
+            replies[index] = await self._meter.send(call, reservation, timeout_ms=CALL_TIMEOUT_MS)
+
+        async with anyio.create_task_group() as sending:
+            for index in range(len(calls)):
+                sending.start_soon(send, index)
+        return [replies[index] for index in range(len(calls))]
+
+    def _outage(self, claim: Claim, answers: list[Answer]) -> Marked | None:
+        """Only a call that brought no reply is made again, never one whose verdict was bad."""
+        for failure in (answer.failure for answer in answers if answer.failure):
+            problem = f"Its calls fail with status {failure.status}."
+            if is_unpaid(failure):
+                return self._postponed(claim, f"{problem} Check the key and its credit.", failure)
+            is_passing = failure.cause in (Cause.TRANSIENT, Cause.TIMEOUT)
+            if is_passing and claim.outages + 1 < _MAX_OUTAGES:
+                postponed = self._postponed(claim, problem, failure)
+                return replace(postponed, is_outage=not is_throttled(failure))
+        self.pace.succeeded()
+        return None
+
+    def _postponed(self, claim: Claim, problem: str, failure: Failure | None = None) -> Marked:
+        self.pace.set_back(time.monotonic(), failure.retry_after_ms if failure else None)
+        return Marked(claim, Mark(MarkState.WAITING, problem=problem))
+
+    def _read(
+        self, judge: Judge, claim: Claim, subjects: list[Subject], answers: list[Answer]
+    ) -> Marked:
+        shares = [answers] if len(subjects) == 1 else [[answer] for answer in answers]
+        verdicts = [read_judgement(judge, *each) for each in zip(subjects, shares, strict=True)]
+        mark, reasoning = _compared(verdicts)
+        # A judge can write a real address that no sample held.
+        return Marked(claim, mark, self._sanitized({"content": reasoning}, claim.text)["content"])
+
+
+def _privacy_limits(request: JsonObject) -> JsonObject:
+    # A preset's limits are known only to OpenRouter, and it would bring its prompt along.
+    has_preset = request.get("preset") or "@preset/" in str(request.get("model"))
+    assumed = {"zdr": True, "data_collection": "deny"} if has_preset else {}
+    return assumed | privacy_limits(request)
+
+
+def _without_a_call(pair: Pair) -> Mark | None:
+    if pair.incumbent.cut_by_our_limit or pair.candidate.cut_by_our_limit:
+        return Mark(MarkState.CUT)
+    incumbent, candidate = (side.outcome is Outcome.OK for side in (pair.incumbent, pair.candidate))
+    if incumbent != candidate:
+        return Mark(MarkState.FORFEIT, incumbent - candidate)
+    return None if candidate else Mark(MarkState.UNANSWERED)
+
+
+def _subjects(judge: Judge, text: PairText) -> list[Subject]:
+    """The candidate's comes last."""
+    request = request_passages(FORMATS[text.format], text.request)
+    incumbent, candidate = (
+        turn_passages(ASSISTANT, answer.text, answer.tool_calls)
+        for answer in (text.incumbent, text.candidate)
+    )
+    if judge.kind is JudgeKind.PAIRWISE:
+        return [Subject(request, candidate, reference=incumbent)]
+    return [Subject(request, incumbent), Subject(request, candidate)]
+
+
+def _compared(verdicts: Sequence[Judgement]) -> tuple[Mark, str]:
+    scores = [each.score for each in verdicts if each.score is not None]
+    if error := next((each for each in verdicts if each.score is None), None):
+        return Mark(MarkState.ERROR, problem=error.error), error.note
+    if len(verdicts) == 1:
+        reasoning = f"Candidate {scores[0]:g}. {verdicts[0].reasoning}"
+        return Mark(MarkState.JUDGED, 1 - 2 * scores[0]), reasoning
+    incumbent, candidate = (f"{each.score:g}. {each.reasoning}" for each in verdicts)
+    reasoning = f"Candidate {candidate}\nIncumbent {incumbent}"
+    return Mark(MarkState.JUDGED, scores[0] - scores[1]), reasoning
+
+
+def _obstacle(error: CapReached | UnknownPrice | CatalogError) -> str:
+    if isinstance(error, CapReached):
+        if error.needed_usd <= error.cap_usd:
+            return "The day's spend cap is reached."
+        return (
+            f"One pair could cost ${error.needed_usd:.4f}, which is more than the day's cap. Raise "
+            "shadow.max_usd_per_day, or lower the judge's max_output_tokens."
+        )
+    return str(error) if isinstance(error, UnknownPrice) else "Its price cannot be looked up."

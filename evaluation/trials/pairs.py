@@ -1,0 +1,189 @@
+"""Shares waiting pairs among evaluators, so that none is lost and none is scored twice.
+
+An evaluator leases all of a sample's pairs, and renews the lease while it works. If it dies, the
+lease runs out and another takes them. Only the present holder can settle a pair.
+"""
+
+from collections.abc import Collection, Sequence
+from itertools import takewhile
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+import structlog
+from msgspec import Struct
+
+from understudy.evaluation.samples.sample import SkipReason
+from understudy.evaluation.store.database import Store
+from understudy.evaluation.store.tables import (
+    PAIRS_LOCK,
+    SCORED,
+    WAITING,
+    pair_answers,
+    pairs,
+    samples,
+    trials,
+)
+from understudy.evaluation.trials.faults import Obstacle, Ruling
+from understudy.evaluation.trials.trial import Pair, Trial
+from understudy.policies import jsonio
+from understudy.policies.answers import Answer
+
+log = structlog.get_logger()
+
+_MAX_OUTAGES = 5
+
+
+class LeasedSample(Struct, frozen=True):
+    """One sample, and the trials that wait for a pair on it. They have one incumbent."""
+
+    sample_id: int
+    sampled_at: float
+    # An `Exchange` as JSON.
+    exchange: bytes
+    trials: list[Trial]
+
+
+class Settlement(Struct, frozen=True):
+    trial_id: int
+    sample_id: int
+    ruling: Ruling
+    # Both are set where it is scored. The answers are sanitized, the incumbent's first.
+    pair: Pair | None = None
+    answers: tuple[Answer, Answer] | None = None
+
+
+def put_back(job: LeasedSample) -> list[Settlement]:
+    return [Settlement(trial.id, job.sample_id, Ruling(WAITING)) for trial in job.trials]
+
+
+class Leases:
+    def __init__(self, store: Store, holder: str, length_s: float) -> None:
+        self._store = store
+        self._holder = holder
+        self._length_s = length_s
+
+    def claim(
+        self, running: Sequence[Trial], count: int, now: float, *, held: Collection[int] = ()
+    ) -> list[LeasedSample]:
+        """The oldest samples that wait, other than those already `held`."""
+        by_id = {trial.id: trial for trial in running}
+        with self._store.write() as db:
+            is_running = sa.select(trials.c.id).where(
+                trials.c.id.in_(by_id), trials.c.ended_at.is_(None), trials.c.stopped_at.is_(None)
+            )
+            is_due = (
+                pairs.c.trial_id.in_(db.scalars(is_running).all())
+                & (pairs.c.state == WAITING)
+                & (pairs.c.leased_until <= now)
+            )
+            due = sa.select(pairs.c.sample_id).where(is_due, pairs.c.sample_id.not_in(held))
+            ids = db.scalars(
+                sa.select(samples.c.id)
+                .where(samples.c.id.in_(due), samples.c.expires_at > now)
+                .order_by(samples.c.at)
+                .limit(count)
+                .with_for_update(skip_locked=True, key_share=True)
+            ).all()
+            if not ids:
+                return []
+            leased = db.execute(
+                pairs.update()
+                .where(is_due, pairs.c.sample_id.in_(ids))
+                .values(leased_to=self._holder, leased_until=now + self._length_s)
+                .returning(pairs.c.sample_id, pairs.c.trial_id)
+            ).all()
+            texts = sa.select(*samples.c["id", "at", "exchange"]).where(samples.c.id.in_(ids))
+            jobs = {
+                row.id: LeasedSample(row.id, row.at, row.exchange, []) for row in db.execute(texts)
+            }
+        for sample_id, trial_id in sorted(leased):
+            jobs[sample_id].trials.append(by_id[trial_id])
+        return [jobs[sample_id] for sample_id in ids if jobs[sample_id].trials]
+
+    def renew(self, sample_ids: Collection[int], now: float) -> None:
+        with self._store.write() as db:
+            ours = pairs.update().where(self._is_ours(sample_ids))
+            db.execute(ours.values(leased_until=now + self._length_s))
+
+    def settle(self, settlements: Sequence[Settlement], now: float) -> list[Settlement]:
+        """Gives those that took effect: the rest were erased, or taken over by another."""
+        ours = sa.select(*pairs.c["trial_id", "sample_id", "position", "outages"]).where(
+            self._is_ours({each.sample_id for each in settlements})
+        )
+        with self._store.write(lock=PAIRS_LOCK) as db:
+            rows = {(r.trial_id, r.sample_id): r for r in db.execute(ours.with_for_update())}
+            settled = [
+                (each, row)
+                for each in settlements
+                if (row := rows.pop((each.trial_id, each.sample_id), None))
+            ]
+            if settled:
+                db.execute(_SETTLE, [_columns(each, row) for each, row in settled])
+            if answers := [_answer_columns(each) for each, _ in settled if each.answers]:
+                db.execute(pair_answers.insert(), answers)
+            for each, row in settled:
+                if each.ruling.obstacle:
+                    _stop_if_blocked(db, each.trial_id, row.position, each.ruling.obstacle, now)
+        return [each for each, _ in settled]
+
+    def _is_ours(self, sample_ids: Collection[int]) -> sa.ColumnElement[bool]:
+        return (
+            pairs.c.sample_id.in_(sample_ids)
+            & (pairs.c.leased_to == self._holder)
+            & (pairs.c.state == WAITING)
+        )
+
+
+_SETTLE = pairs.update().where(
+    pairs.c.trial_id == sa.bindparam("the_trial"), pairs.c.position == sa.bindparam("the_position")
+)
+
+
+def _columns(settlement: Settlement, row: sa.Row[Any]) -> dict[str, Any]:
+    ruling, pair = settlement.ruling, settlement.pair
+    outages = row.outages + ruling.is_outage
+    return {
+        "the_trial": row.trial_id,
+        "the_position": row.position,
+        "state": str(SkipReason.OUTAGE if outages >= _MAX_OUTAGES else ruling.state),
+        "leased_to": None,
+        "leased_until": 0,
+        "outages": outages,
+        "obstacle_hash": ruling.obstacle and ruling.obstacle.hash,
+        "scores": pair and msgspec.msgpack.encode(pair),
+        "incumbent_cost_usd": pair and pair.incumbent.cost_usd,
+        "candidate_cost_usd": pair and pair.candidate.cost_usd,
+    }
+
+
+def _answer_columns(settlement: Settlement) -> dict[str, Any]:
+    return {
+        "sample_id": settlement.sample_id,
+        "trial_id": settlement.trial_id,
+        "answers": jsonio.encode(settlement.answers),
+    }
+
+
+def _stop_if_blocked(
+    db: sa.Connection, trial_id: int, position: int, obstacle: Obstacle, now: float
+) -> None:
+    """Neighbours are those by position: rejections come back first, and would bunch by time."""
+    replayed = pairs.c.state.in_([WAITING, SCORED]) | pairs.c.obstacle_hash.is_not(None)
+    neighbours = (
+        sa.select(pairs.c.obstacle_hash)
+        .where(pairs.c.trial_id == trial_id, replayed)
+        .limit(obstacle.pairs_to_stop)
+    )
+    before = neighbours.where(pairs.c.position < position).order_by(pairs.c.position.desc())
+    onwards = neighbours.where(pairs.c.position >= position).order_by(pairs.c.position)
+    run = sum(
+        len(list(takewhile(lambda met: met == obstacle.hash, db.scalars(side).all())))
+        for side in (before, onwards)
+    )
+    if run >= obstacle.pairs_to_stop:
+        stop = obstacle.stop
+        running = trials.update().filter_by(id=trial_id, stopped_at=None)
+        stopping = running.values(stopped_at=now, stop_cause=stop.cause, stop_fix=stop.fix)
+        if route := db.scalar(stopping.returning(trials.c.route)):
+            log.warning("trial_stopped", route=route, trial=trial_id, fix=stop.fix)

@@ -1,0 +1,255 @@
+"""Replays one sample on the incumbent and its candidates, so that neither side has an edge.
+
+They start together, in random order, on the same sanitized request. The live attempt is not
+reused: it had the raw text and a warm cache, and the hedge cut its worst cases short.
+"""
+
+import time
+from typing import Any
+
+import anyio
+import jmespath
+from jmespath.exceptions import JMESPathError
+from msgspec import Struct
+from msgspec.structs import replace
+
+from understudy.evaluation.calls.budgets import Reservation
+from understudy.evaluation.calls.meter import Metered, PricedCall
+from understudy.evaluation.calls.models import StreamLimits
+from understudy.evaluation.calls.prices import UnknownPrice
+from understudy.evaluation.samples.sample import (
+    Exchange,
+    SkipReason,
+    answer_texts,
+    decode_exchange,
+    with_texts,
+)
+from understudy.evaluation.scoring.validity import schema_valid, tool_calls_valid
+from understudy.evaluation.store.tables import SCORED, WAITING
+from understudy.evaluation.trials.caller import RouteCaller
+from understudy.evaluation.trials.faults import (
+    Obstacle,
+    Ruling,
+    is_postponed,
+    is_throttled,
+    is_unpaid,
+    rule_on,
+)
+from understudy.evaluation.trials.pairs import LeasedSample, Settlement
+from understudy.evaluation.trials.trial import Pair, Side, Stop, Trial
+from understudy.policies.answers import Answer, Outcome, Usage, answer_json, classify
+from understudy.policies.config.route import Route
+from understudy.policies.failures import Cause
+from understudy.policies.routing import Variant
+from understudy.policies.wire import FORMATS
+from understudy.policies.wire.rendering import Request, can_serve
+
+_RETRIES_AFTER_429 = 3
+
+
+class Replay(Struct, frozen=True):
+    """One call, whether or not its pair came to be scored."""
+
+    variant: str
+    side: Side
+
+
+class _Result(Struct, frozen=True):
+    side: Side
+    # Sanitized: a model can write a real address that no request held.
+    answer: Answer
+
+
+class Replayer(RouteCaller):
+    async def replay(self, job: LeasedSample, replays: list[Replay]) -> list[Settlement]:
+        """Adds each call to `replays`. Raises CapReached, CatalogError or StoreError."""
+        exchange = decode_exchange(job.exchange)
+        calls, unplayed = await self._plan(job, exchange)
+        settlements = [Settlement(trial, job.sample_id, why) for trial, why in unplayed.items()]
+        playing = [trial for trial in job.trials if trial.id not in unplayed]
+        if playing:
+            incumbent, *candidates = await self._play(calls, exchange, replays)
+            self._adjust_pace([result.answer for result in (incumbent, *candidates)])
+            for trial, candidate in zip(playing, candidates, strict=True):
+                settlements.append(_settlement(job, trial, exchange, incumbent, candidate))
+        return settlements
+
+    async def _plan(
+        self, job: LeasedSample, exchange: Exchange
+    ) -> tuple[list[tuple[Variant, PricedCall]], dict[int, Ruling]]:
+        """The calls to make, the incumbent's first, and by trial why a pair gets none."""
+        incumbent = await self._priced(job.trials[0].incumbent, exchange)
+        if isinstance(incumbent, Ruling):
+            return [], {trial.id: incumbent for trial in job.trials}
+        calls, unplayed = [(job.trials[0].incumbent, incumbent)], {}
+        cap_usd = self.shadow.max_usd_per_day
+        for trial in job.trials:
+            call = await self._priced(trial.candidate, exchange)
+            if isinstance(call, Ruling):
+                unplayed[trial.id] = call
+            elif (pair_usd := incumbent.worst_usd + call.worst_usd) > cap_usd:
+                unplayed[trial.id] = _over_cap(pair_usd, cap_usd)
+            elif sum(each.worst_usd for _, each in calls) + call.worst_usd > cap_usd:
+                # It fits by itself, beside a replay of the incumbent of its own.
+                unplayed[trial.id] = Ruling(WAITING)
+            else:
+                calls.append((trial.candidate, call))
+        return calls, unplayed
+
+    async def _priced(self, variant: Variant, exchange: Exchange) -> PricedCall | Ruling:
+        request = Request(FORMATS[exchange.format], exchange.request, exchange.pinned_model)
+        upstream = self.policy.upstreams[variant.upstream]
+        if not can_serve(request, upstream):
+            return Ruling(SkipReason.CANNOT_SERVE)
+        body = self._body(request, variant)
+        try:
+            return await self._meter.price(variant.upstream, request.wire, body)
+        except UnknownPrice as unknown:
+            stop = Stop(unknown.cause, unknown.fix)
+            return Ruling(SkipReason.UNKNOWN_PRICE, Obstacle(stop, pairs_to_stop=1))
+
+    async def _play(
+        self, calls: list[tuple[Variant, PricedCall]], exchange: Exchange, replays: list[Replay]
+    ) -> list[_Result]:
+        # All or none: a side that was paid for would be wasted without the other.
+        reservations = await self._meter.reserve([call for _, call in calls])
+        results: dict[int, _Result] = {}
+        errors: list[Exception] = []
+
+        async def play(index: int) -> None:
+            try:
+                results[index] = await self._play_side(
+                    *calls[index], reservations[index], exchange, replays
+                )
+            except Exception as error:
+                # Raised below. Cancelling the other sides would forfeit their reservations.
+                errors.append(error)
+
+        async with anyio.create_task_group() as sides:
+            for index in self._random.sample(range(len(calls)), len(calls)):
+                sides.start_soon(play, index)
+        if errors:
+            raise errors[0]
+        return [results[index] for index in range(len(calls))]
+
+    async def _play_side(
+        self,
+        variant: Variant,
+        call: PricedCall,
+        reservation: Reservation,
+        exchange: Exchange,
+        replays: list[Replay],
+    ) -> _Result:
+        timeout_ms = win_limit_ms(self.route)
+        stream = StreamLimits(self.route.stream_idle_ms, self.route.stream_max_ms)
+        retries = 0
+        while True:
+            metered = await self._meter.send(
+                call, reservation, timeout_ms=timeout_ms, stream=stream
+            )
+            side = score_side(self.route, live_answer(exchange), call, metered)
+            replays.append(Replay(variant.name, side))
+            if (wait_s := self._wait_before_retry_s(metered, retries)) is None:
+                break
+            self.pace.slow_down(wait_s, time.monotonic())
+            await anyio.sleep(wait_s)
+            [reservation] = await self._meter.reserve([call])
+            retries += 1
+        answer = metered.reply.answer
+        safe = self._sanitized({"answer": answer_texts(answer)}, exchange.request)
+        return _Result(side, with_texts(answer, safe["answer"]))
+
+    def _wait_before_retry_s(self, metered: Metered, retries: int) -> float | None:
+        failure = metered.reply.answer.failure
+        if not failure or not is_throttled(failure) or is_postponed(failure):
+            return None
+        may_retry = retries < _RETRIES_AFTER_429
+        return self.pace.backoff_s(retries, failure.retry_after_ms) if may_retry else None
+
+    def _adjust_pace(self, answers: list[Answer]) -> None:
+        failures = [answer.failure for answer in answers if answer.failure]
+        down = [each for each in failures if each.cause in (Cause.TRANSIENT, Cause.TIMEOUT)]
+        asked_ms = max((failure.retry_after_ms or 0 for failure in failures), default=0)
+        if len(down) == len(answers) or any(map(is_unpaid, failures)):
+            self.pace.set_back(time.monotonic(), asked_ms)
+        elif any(map(is_throttled, failures)):
+            # The pause does not grow: the limit may be one candidate's, and the others wait too.
+            self.pace.slow_down(self.pace.backoff_s(0, asked_ms), time.monotonic())
+        else:
+            self.pace.succeeded()
+
+
+def _settlement(
+    job: LeasedSample, trial: Trial, exchange: Exchange, incumbent: _Result, candidate: _Result
+) -> Settlement:
+    ruling = rule_on(trial, exchange, incumbent.answer.failure, candidate.answer.failure)
+    if ruling.state != SCORED:
+        return Settlement(trial.id, job.sample_id, ruling)
+    sides = [incumbent.side, candidate.side]
+    if exchange.served_by_fingerprint == trial.candidate.fingerprint:
+        # The candidate would be marked against its own answer.
+        sides = [replace(side, agrees_on_tool=None, agrees_on_path=None) for side in sides]
+    pair = Pair(job.sample_id, job.sampled_at, time.time(), exchange.streamed, *sides)
+    return Settlement(trial.id, job.sample_id, ruling, pair, (incumbent.answer, candidate.answer))
+
+
+def _over_cap(pair_usd: float, cap_usd: float) -> Ruling:
+    stop = Stop(
+        f"One pair could cost ${pair_usd:.4f}, which is more than the day's cap of ${cap_usd:g}.",
+        "Raise shadow.max_usd_per_day, or lower the output limit: the request's own, or else "
+        "shadow.max_output_tokens.",
+    )
+    return Ruling(SkipReason.OVER_CAP, Obstacle(stop))
+
+
+def score_side(route: Route, live: Answer | None, call: PricedCall, metered: Metered) -> Side:
+    """`live` is the answer to agree with, where there is one."""
+    wire, reply = call.wire, metered.reply
+    answer, usage = reply.answer, reply.answer.usage or Usage(0, 0, None)
+    outcome = classify(
+        answer, wants_json=wire.wants_json(call.body), requires=route.answer.requirement()
+    )
+    if (reply.first_output_ms or 0) > win_limit_ms(route):
+        # A gateway would have given up on this stream before it began.
+        outcome = Outcome.TIMEOUT
+    agrees_on_tool = agrees_on_path = None
+    if live and not answer.failure:
+        if wire.tool_schemas(call.body):
+            agrees_on_tool = _tools_called(answer) == _tools_called(live)
+        if (path := route.gate.agree_on) and (expected := _found(path, live)) is not None:
+            agrees_on_path = _found(path, answer) == expected
+    return Side(
+        outcome,
+        reply.latency_ms,
+        reply.first_output_ms,
+        usage.input_tokens,
+        usage.output_tokens,
+        # A call that was turned away is free, which must not make its model look cheap.
+        None if answer.failure else metered.cost_usd,
+        schema_valid(wire, call.body, answer),
+        tool_calls_valid(wire, call.body, answer),
+        agrees_on_tool,
+        agrees_on_path,
+        metered.cut_by_our_limit,
+    )
+
+
+def win_limit_ms(route: Route) -> int:
+    return min(route.attempt_timeout_ms or route.deadline_ms, route.deadline_ms)
+
+
+def live_answer(exchange: Exchange) -> Answer | None:
+    return None if not exchange.answer or exchange.answer.failure else exchange.answer
+
+
+def _tools_called(answer: Answer) -> set[str]:
+    return {call.name for call in answer.tool_calls}
+
+
+def _found(path: str, answer: Answer) -> Any:
+    """In the answer's JSON, or in the arguments of its first tool call."""
+    try:
+        text = answer.tool_calls[0].arguments if answer.tool_calls else answer.text
+        return jmespath.search(path, answer_json(text))
+    except (ValueError, TypeError, JMESPathError):
+        return None

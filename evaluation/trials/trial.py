@@ -1,0 +1,248 @@
+"""Trials and their pairs, as the gate reads them.
+
+The gate's guarantee needs a sequence that only ever grows at its end. So each pair gets its
+position before it is replayed, and is shown only once nothing before it is still waiting.
+"""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+from msgspec import Struct
+
+from understudy.evaluation.samples.sample import KEPT, SkipReason, decode_exchange
+from understudy.evaluation.store.database import Store, upsert
+from understudy.evaluation.store.tables import (
+    PAIRS_LOCK,
+    SCORED,
+    WAITING,
+    pair_answers,
+    pairs,
+    sample_counts,
+    samples,
+    trial_cutoffs,
+    trials,
+)
+from understudy.policies import jsonio
+from understudy.policies.answers import Answer, Outcome
+from understudy.policies.config.route import Route
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.ledger.standing import Standing, shadowed_variants
+from understudy.policies.routing import Variant
+
+
+class Stop(Struct, frozen=True):
+    """Why a trial cannot go on. Each is one or more whole sentences."""
+
+    cause: str
+    fix: str
+
+
+class Trial(Struct, frozen=True):
+    id: int
+    route: str
+    incumbent: Variant
+    candidate: Variant
+    rule: str
+    started_at: float
+    stop: Stop | None = None
+
+
+class Side(Struct, frozen=True, array_like=True, gc=False):
+    """One replay. None means that the measure does not apply, or could not be taken."""
+
+    outcome: Outcome
+    latency_ms: float
+    first_output_ms: float | None = None
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float | None = None
+    # An answer can be `ok` and still break its schema, or call a tool wrongly.
+    schema_valid: bool | None = None
+    tool_calls_valid: bool | None = None
+    # With the live answer: on which tools are called, and on `gate.agree_on`.
+    agrees_on_tool: bool | None = None
+    agrees_on_path: bool | None = None
+    # The request had no output limit, and `shadow.max_output_tokens` ended the answer.
+    cut_by_our_limit: bool = False
+
+
+class Pair(Struct, frozen=True, array_like=True, gc=False):
+    """Stored as an array, as `Side` is: a further score goes last, with a default."""
+
+    sample_id: int
+    sampled_at: float
+    scored_at: float
+    streamed: bool
+    incumbent: Side
+    candidate: Side
+
+
+class PairText(Struct, frozen=True):
+    sample_id: int
+    format: str
+    request: JsonObject
+    live: Answer | None
+    incumbent: Answer
+    candidate: Answer
+
+
+class SampleCounts(Struct, frozen=True):
+    scored: int
+    waiting: int
+    # By `SkipReason`. Requests that never reached the store are counted over the route's life.
+    skipped: dict[str, int]
+
+
+class MeanCost(Struct, frozen=True):
+    """Per request, over the pairs in which both sides' costs are known."""
+
+    pairs: int
+    incumbent_usd: float
+    candidate_usd: float
+
+
+_decode_pair = msgspec.msgpack.Decoder(Pair).decode
+_decode_variant = msgspec.json.Decoder(Variant).decode
+_decode_answers = msgspec.json.Decoder(tuple[Answer, Answer]).decode
+
+
+def answer_rule(route: Route) -> str:
+    """The fingerprint of the settings that a pair's scores depend on."""
+    rule = [route.answer.requires, route.gate.agree_on]
+    return hashlib.sha256(jsonio.canonical(rule)).hexdigest()[:16]
+
+
+def find_trial(
+    store: Store, route: str, incumbent: Variant, candidate: Variant, rule: str
+) -> Trial | None:
+    """None until an evaluator has begun it, and again once it has been ended."""
+    with store.read() as db:
+        row = db.execute(select_trial(route, incumbent, candidate, rule)).first()
+    return trial_of(row) if row else None
+
+
+def current_trials(
+    store: Store, name: str, route: Route, standing: Standing
+) -> list[tuple[Variant, Trial | None]]:
+    """Each shadowed variant with its trial. It begins none."""
+    rule = answer_rule(route)
+    return [
+        (variant, find_trial(store, name, standing.incumbent, variant, rule))
+        for variant in shadowed_variants(standing, route).values()
+    ]
+
+
+def count_trials(store: Store, route: str) -> int:
+    with store.read() as db:
+        return db.scalar(sa.select(sa.func.count()).where(trials.c.route == route)) or 0
+
+
+def end_trial(store: Store, route: str, candidate_fingerprint: str, now: float) -> None:
+    """Ends the candidate's trials, if it has any. Later ones use only samples from after `now`."""
+    key = {"route": route, "candidate_fingerprint": candidate_fingerprint}
+    with store.write(lock=PAIRS_LOCK) as db:
+        db.execute(trials.update().filter_by(**key, ended_at=None).values(ended_at=now))
+        db.execute(
+            upsert(db, trial_cutoffs)
+            .values(**key, at=now)
+            .on_conflict_do_update(
+                index_elements=list(key), set_={"at": now}, where=trial_cutoffs.c.at < now
+            )
+        )
+
+
+def load_pairs(store: Store, trial: Trial) -> list[Pair]:
+    """In the order sampled. A later call returns the same list, perhaps with more at its end."""
+    query = sa.select(pairs.c.scores).where(is_shown(trial)).order_by(pairs.c.position)
+    with store.read() as db:
+        return list(map(_decode_pair, db.scalars(query).all()))
+
+
+def is_shown(trial: Trial) -> sa.ColumnElement[bool]:
+    """True of the trial's scored pairs, up to the first that is still waiting."""
+    of_trial = pairs.c.trial_id == trial.id
+    first_waiting = sa.select(sa.func.min(pairs.c.position)).where(
+        of_trial, pairs.c.state == WAITING
+    )
+    end = sa.func.coalesce(first_waiting.correlate(None).scalar_subquery(), 2**62)
+    return of_trial & (pairs.c.state == SCORED) & (pairs.c.position < end)
+
+
+def load_texts(
+    store: Store, trial: Trial, sample_ids: Iterable[int], now: float
+) -> dict[int, PairText]:
+    """By sample id. Those that have expired or been purged are left out."""
+    query = (
+        sa.select(samples.c.id, samples.c.exchange, pair_answers.c.answers)
+        .join(pair_answers)
+        .where(pair_answers.c.trial_id == trial.id, samples.c.id.in_(list(sample_ids)))
+        .where(samples.c.expires_at > now)
+    )
+    texts = {}
+    with store.read() as db:
+        for sample_id, encoded, answers in db.execute(query):
+            live = decode_exchange(encoded)
+            texts[sample_id] = PairText(
+                sample_id, live.format, live.request, live.answer, *_decode_answers(answers)
+            )
+    return texts
+
+
+def count_samples(store: Store, trial: Trial) -> SampleCounts:
+    """Each sampled request is in exactly one."""
+    this, count = trials.c.id == trial.id, sa.func.count()
+    unseen = samples.join(
+        trials,
+        this & (samples.c.route == trials.c.route) & (samples.c.id > trials.c.last_sample_id),
+    )
+    # One statement, so that a sample that moves meanwhile is not counted twice.
+    query = sa.union_all(
+        sa.select(pairs.c.state, count).filter_by(trial_id=trial.id).group_by(pairs.c.state),
+        sa.select(sa.literal(WAITING), count).select_from(unseen),
+        sa.select(sample_counts.c.result, sample_counts.c.requests).filter_by(route=trial.route),
+        sa.select(sa.literal(KEPT), -trials.c.samples_before - trials.c.next_position).where(this),
+        sa.select(sa.literal(KEPT), -count).select_from(unseen),
+    )
+    counts: Counter[str] = Counter()
+    with store.read() as db:
+        for bucket, requests in db.execute(query):
+            counts[bucket] += requests
+    # What is left of `kept` was erased before the trial came to it.
+    counts[SkipReason.ERASED.value] += counts.pop(KEPT)
+    return SampleCounts(counts.pop(SCORED, 0), counts.pop(WAITING), dict((+counts).most_common()))
+
+
+def mean_cost(store: Store, trial: Trial) -> MeanCost | None:
+    incumbent, candidate = pairs.c.incumbent_cost_usd, pairs.c.candidate_cost_usd
+    query = sa.select(sa.func.count(), sa.func.avg(incumbent), sa.func.avg(candidate)).where(
+        pairs.c.trial_id == trial.id, incumbent.is_not(None), candidate.is_not(None)
+    )
+    with store.read() as db:
+        cost = MeanCost(*db.execute(query).one())
+    return cost if cost.pairs else None
+
+
+def select_trial(route: str, incumbent: Variant, candidate: Variant, rule: str) -> sa.Select[Any]:
+    return sa.select(trials).filter_by(
+        route=route,
+        incumbent_fingerprint=incumbent.fingerprint,
+        candidate_fingerprint=candidate.fingerprint,
+        rule=rule,
+        ended_at=None,
+    )
+
+
+def trial_of(row: sa.Row[Any]) -> Trial:
+    return Trial(
+        row.id,
+        row.route,
+        _decode_variant(row.incumbent),
+        _decode_variant(row.candidate),
+        row.rule,
+        row.started_at,
+        Stop(row.stop_cause, row.stop_fix) if row.stop_cause else None,
+    )

@@ -1,1 +1,0 @@
-"""Watches live traffic: raises alerts, walks rollouts, and rolls back what does harm."""

@@ -1,1 +1,0 @@
-"""`understudy demo`: the book finder's story, with real traffic and simulated models."""

@@ -1,0 +1,116 @@
+"""Turns away, quickly and before any upstream is called, what has no key or is past a limit."""
+
+import asyncio
+import hashlib
+import hmac
+from collections.abc import Iterable
+
+from understudy.gateway.proxy.caller import Caller, Rejection, RejectReason
+from understudy.policies import jsonio
+from understudy.policies.config.policy import Limits
+from understudy.policies.jsonio import JsonObject
+
+_UPLOAD_IDLE_S = 60
+_STARTS_PER_TURN = 64
+_CROWD = 8
+
+
+class ClientKeys:
+    def __init__(self, keys: Iterable[str]) -> None:
+        # Digests are all one length, so not even a key's length shows in the time taken.
+        self._digests = [hashlib.sha256(key.encode()).digest() for key in keys]
+
+    def accepts(self, key: bytes) -> bool:
+        digest = hashlib.sha256(key).digest()
+        return sum([hmac.compare_digest(digest, known) for known in self._digests]) > 0
+
+    def check(self, caller: Caller) -> None:
+        scheme, _, bearer = caller.headers.get(b"authorization", b"").partition(b" ")
+        if scheme.lower() == b"bearer" and self.accepts(bearer.strip()):
+            return
+        # Anthropic's SDKs send it this way.
+        if not self.accepts(caller.headers.get(b"x-api-key", b"")):
+            raise Rejection(
+                RejectReason.BAD_KEY,
+                "Send `Authorization: Bearer KEY` with one of this gateway's "
+                "UNDERSTUDY_CLIENT_KEYS, or with its OpenRouter key.",
+            )
+
+
+class Load:
+    """The requests and body bytes that one worker holds."""
+
+    def __init__(self) -> None:
+        self.requests = 0
+        self.body_bytes = 0
+        self._turns = asyncio.Semaphore(_STARTS_PER_TURN)
+
+    @property
+    def is_crowded(self) -> bool:
+        return self.requests >= _CROWD
+
+    async def take_turn(self) -> None:
+        """The loop takes a whole burst through each step before the next, so without turns the
+        first request of a thousand would leave only when the last was ready."""
+        await self._turns.acquire()
+        asyncio.get_running_loop().call_soon(self._turns.release)
+
+
+class LoadShare:
+    """One request's part of the load, given back when its block ends."""
+
+    def __init__(self, load: Load, limits: Limits) -> None:
+        self._load = load
+        self._limits = limits
+        self._body_bytes = 0
+
+    def __enter__(self) -> "LoadShare":
+        if self._load.requests >= self._limits.in_flight:
+            raise _overloaded(f"limits.in_flight ({self._limits.in_flight})")
+        self._load.requests += 1
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._load.requests -= 1
+        self._load.body_bytes -= self._body_bytes
+
+    async def read_body(self, caller: Caller) -> bytes:
+        self._check_size(int(caller.headers.get(b"content-length", 0)))
+        chunks, more = [], True
+        while more:
+            try:
+                async with asyncio.timeout(_UPLOAD_IDLE_S):
+                    chunk, more = await caller.read_chunk()
+            except TimeoutError:
+                message = f"No more of the request's body came for {_UPLOAD_IDLE_S} s."
+                raise Rejection(RejectReason.TOO_SLOW, message) from None
+            chunks.append(chunk)
+            self._body_bytes += len(chunk)
+            self._load.body_bytes += len(chunk)
+            self._check_size(self._body_bytes)
+        return b"".join(chunks)
+
+    def _check_size(self, size_bytes: int) -> None:
+        limits = self._limits
+        if size_bytes > limits.request_mb * 2**20:
+            message = f"The request is over limits.request_mb ({limits.request_mb:g} MiB)."
+            raise Rejection(RejectReason.TOO_LARGE, message)
+        if self._load.body_bytes > limits.in_flight_mb * 2**20:
+            raise _overloaded(f"limits.in_flight_mb ({limits.in_flight_mb:g} MiB)")
+
+
+def parse_body(raw: bytes, limits: Limits) -> JsonObject:
+    try:
+        body = jsonio.decode(raw)
+    except ValueError as error:
+        raise Rejection(RejectReason.BAD_REQUEST, f"The body cannot be read: {error}.") from None
+    if not isinstance(body, dict):
+        raise Rejection(RejectReason.BAD_REQUEST, "The body should be a JSON object.")
+    if jsonio.is_deeper_than(body, limits.json_depth):
+        message = f"The body is nested too deeply: limits.json_depth is {limits.json_depth}."
+        raise Rejection(RejectReason.BAD_REQUEST, message)
+    return body
+
+
+def _overloaded(limit: str) -> Rejection:
+    return Rejection(RejectReason.OVERLOADED, f"The gateway is at {limit}. Try again shortly.")

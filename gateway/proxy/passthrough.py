@@ -1,0 +1,106 @@
+"""Relays to OpenRouter, unchanged, what no route claims."""
+
+import re
+from urllib.parse import unquote
+
+import anyio
+import structlog
+from anyio.lowlevel import checkpoint_if_cancelled
+
+from understudy.gateway.proxy.caller import Caller, Rejection, RejectReason
+from understudy.gateway.proxy.jobs import Jobs
+from understudy.gateway.proxy.state import WorkerState
+from understudy.gateway.proxy.upstream import (
+    NETWORK_ERRORS,
+    body_chunks,
+    close_response,
+    network_failure,
+)
+from understudy.gateway.telemetry import metrics
+from understudy.policies.answers import Outcome
+from understudy.policies.config.policy import OTHER
+from understudy.policies.failures import timed_out
+from understudy.policies.routing import OPENROUTER
+
+log = structlog.get_logger()
+
+_MAX_S = 1800
+_MAX_ERROR_BYTES = 2**20
+_PLAIN_PATH = re.compile(r"(/[A-Za-z0-9_.~:@%+,=-]+)+/?")
+_PLAIN_QUERY = re.compile(r"[!-\"$-~]{0,8192}")
+# The body goes as it came, so what describes it must too.
+_BODY_HEADERS = (b"content-type", b"content-encoding", b"accept")
+
+
+async def pass_through(
+    serving: WorkerState, caller: Caller, method: str, path: str, query: str, body: bytes
+) -> None:
+    target = _safe_target(path, query)
+    jobs, outcome = Jobs(), Outcome.CANCELLED
+    started = jobs.now()
+    try:
+        async with jobs:
+            caller.cancel_on_leaving(jobs)
+            try:
+                with anyio.fail_after(_MAX_S):
+                    await _relay(serving, caller, method, target, body)
+                outcome = Outcome.OK if caller.status < 400 else Outcome.ERROR
+            except NETWORK_ERRORS as error:
+                outcome = Outcome.ERROR
+                # Part of a body has gone. Leaving it unfinished makes the server cut it off.
+                if not caller.status:
+                    late = timed_out(f"OpenRouter did not answer within {_MAX_S} s")
+                    failure = late if type(error) is TimeoutError else network_failure(error)
+                    await caller.fail(failure, may_retry=True)
+    finally:
+        metrics.requests.of(OTHER, outcome).inc()
+        latency_ms = round((jobs.now() - started) * 1000)
+        log.info(
+            "request",
+            id=caller.request_id,
+            route=OTHER,
+            status=caller.status,
+            outcome=outcome,
+            latency_ms=latency_ms,
+        )
+
+
+def _safe_target(path: str, query: str) -> str:
+    """Our key goes with the request, so the path must stay under the upstream's base URL."""
+    decoded = unquote(path)
+    climbs = re.search(r"(^|/)\.\.?(/|;|$)|//|[\\%\x00-\x1f]", decoded)
+    if climbs or len(path) > 2048 or not _PLAIN_PATH.fullmatch(path):
+        raise Rejection(RejectReason.NOT_FOUND, "That is not a path of OpenRouter's API.")
+    if not _PLAIN_QUERY.fullmatch(query):
+        raise Rejection(
+            RejectReason.BAD_REQUEST, "The query is too long, or is not percent-encoded."
+        )
+    return f"{path}?{query}" if query else path
+
+
+async def _relay(
+    serving: WorkerState, caller: Caller, method: str, target: str, body: bytes
+) -> None:
+    upstreams = serving.upstreams
+    describing = [pair for pair in caller.raw_headers if pair[0] in _BODY_HEADERS]
+    headers = [*caller.forwarded_headers(), *describing]
+    openrouter = serving.policy.upstreams[OPENROUTER]
+    response = await upstreams.send(upstreams.request(openrouter, method, target, headers, body))
+    try:
+        returned = [(name.lower(), value) for name, value in response.headers.raw]
+        chunks = body_chunks(response, is_encoded="content-encoding" in response.headers)
+        if response.status_code >= 400:
+            error = bytearray()
+            while len(error) < _MAX_ERROR_BYTES and (chunk := await anext(chunks, None)):
+                error += chunk
+            await caller.answer(
+                response.status_code, returned, upstreams.without_keys(bytes(error))
+            )
+            return
+        await caller.begin(response.status_code, returned, streamed=True)
+        async for chunk in chunks:
+            await checkpoint_if_cancelled()
+            await caller.write(chunk)
+        await caller.finish()
+    finally:
+        await close_response(response)

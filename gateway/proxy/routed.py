@@ -1,0 +1,265 @@
+"""Serves a request that has a route: assign, race, deliver, report."""
+
+import time
+import zlib
+
+import anyio
+import structlog
+from msgspec.structs import replace
+
+from understudy.evaluation.records import AttemptRecord, RawSample, RequestRecord
+from understudy.gateway.proxy.attempt import Attempt, relay
+from understudy.gateway.proxy.caller import Caller, Rejection, RejectReason, values_to_redact
+from understudy.gateway.proxy.jobs import Jobs
+from understudy.gateway.proxy.race import Race
+from understudy.gateway.proxy.route import LiveRoute
+from understudy.gateway.proxy.state import WorkerState
+from understudy.gateway.proxy.upstream import UpstreamCall
+from understudy.gateway.telemetry import metrics
+from understudy.policies.answers import Outcome, Usage
+from understudy.policies.config.services import FlagAssignment
+from understudy.policies.failures import Cause
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.routing import Variant, sticky
+from understudy.policies.wire.rendering import Request, can_serve, render
+
+log = structlog.get_logger()
+
+# OpenRouter's Python SDK sends a request again after 5 s without a byte.
+_IMPATIENT_CLIENT = b"speakeasy-sdk/python"
+_IMPATIENT_KEEP_ALIVE_MS = 3500
+_LAST_WORD_S = 5
+_NO = ("no", "false", "0", "off")
+
+
+_NO_USAGE = Usage(0, 0, None)
+
+
+class RoutedRequest:
+    def __init__(
+        self, serving: WorkerState, route: LiveRoute, caller: Caller, raw: bytes, body: JsonObject
+    ) -> None:
+        self._serving = serving
+        self._route = route
+        self._caller = caller
+        # A reload in mid-request must not take an upstream from under it.
+        self._upstreams = serving.policy.upstreams
+        self._raw = raw
+        self._served_by: str | None = None
+        self._arrived_at = time.time()
+        self._streamed = body.get("stream") is True
+        self._user = caller.header(b"x-understudy-user") or caller.wire.user(body)
+        self._session = str(body.get("session_id") or "") or caller.header(b"x-session-id")
+        self._chain = self._choose_chain(body)
+        self._assigned = self._chain[0]
+        asked = asked_model(body)
+        pinned_model = route.written_primary.model if asked in ("", route.name) else asked
+        self._request = Request(caller.wire, body, pinned_model, self._assigned.lab)
+        # Decided before the outcome is known, so that failures are sampled as often as successes.
+        self._is_sampled = route.random.random() * 100 < route.settings.sample_percent and (
+            not self._says_no(b"x-understudy-sample")
+        )
+
+    async def serve(self) -> None:
+        caller, jobs = self._caller, Jobs(is_crowded=self._serving.load.is_crowded)
+        caller.reply_headers.append((b"x-understudy-assigned", self._assigned.name.encode()))
+        race = Race(
+            self._route,
+            self._chain,
+            self._prepare,
+            jobs,
+            streamed=self._streamed,
+            max_held_bytes=self._serving.upstreams.max_reply_bytes,
+        )
+        started = jobs.now()
+        result: Attempt | None = None
+        try:
+            async with jobs:
+                caller.cancel_on_leaving(jobs)
+                if every_ms := self._keep_alive_ms():
+                    caller.keep_alive(jobs, every_ms, streamed=self._streamed)
+                result = await race.run()
+                await self._begin_reply(result, jobs)
+                await jobs.keep_step()
+        finally:
+            for attempt in race.attempts:
+                await attempt.end(Outcome.CANCELLED)
+            self._report(race, result, (jobs.now() - started) * 1000)
+        # Last, so that a caller who has the whole reply finds it in the metrics and the log.
+        if result and not jobs.was_cancelled:
+            await jobs.keep_step()
+            await self._end_reply(result)
+
+    def _assign(self, body: JsonObject) -> Variant:
+        route, assign = self._route, self._route.settings.assign
+        key = None if assign == "request" else self._user
+        if key is None:
+            key = self._caller.wire.conversation_key(body, self._session)
+        if isinstance(assign, FlagAssignment):
+            flagged = self._serving.flags.variant_name(assign, key or self._caller.request_id)
+            for arm in route.lineup.arms:
+                if arm.variant.name == flagged:
+                    return arm.variant
+        if key is None or not route.lineup.arms:
+            return route.deck.deal()
+        return sticky(route.name, key, route.deck.shares)
+
+    def _choose_chain(self, body: JsonObject) -> list[Variant]:
+        request = Request(self._caller.wire, body)
+        chain = [
+            variant
+            for variant in self._route.lineup.chain(self._assign(body))
+            if can_serve(request, self._upstreams[variant.upstream])
+        ]
+        if not chain:
+            raise Rejection(
+                RejectReason.BAD_REQUEST,
+                f"No variant of route {self._route.name} has an upstream that speaks "
+                f"{self._caller.wire.path} and honours the request's privacy limits and plugins.",
+            )
+        return chain[:1] if self._says_no(b"x-understudy-fallback") else chain
+
+    def _prepare(self, variant: Variant) -> tuple[UpstreamCall, bool]:
+        wire, upstream = self._caller.wire, self._upstreams[variant.upstream]
+        body = render(self._request, variant, upstream)
+        headers = self._caller.forwarded_headers()
+        call = self._serving.upstreams.prepare(upstream, wire, body, headers)
+        return call, wire.wants_json(body)
+
+    def _keep_alive_ms(self) -> float | None:
+        every_ms = self._route.settings.keep_alive_ms
+        if self._caller.headers.get(b"user-agent", b"").startswith(_IMPATIENT_CLIENT):
+            return min(every_ms or _IMPATIENT_KEEP_ALIVE_MS, _IMPATIENT_KEEP_ALIVE_MS)
+        return every_ms
+
+    def _says_no(self, header: bytes) -> bool:
+        return (value := self._caller.header(header)) is not None and value.lower() in _NO
+
+    async def _begin_reply(self, result: Attempt, jobs: Jobs) -> None:
+        caller = self._caller
+        if result.outcome not in (Outcome.ERROR, Outcome.TIMEOUT):
+            self._served_by = result.variant.name
+            caller.reply_headers.append((b"x-understudy-served-by", self._served_by.encode()))
+        if result.call.is_stream and not result.failure:
+            await caller.begin(200, result.call.headers, streamed=True)
+            await relay(result, caller.write, self._route.settings, jobs)
+
+    async def _end_reply(self, result: Attempt) -> None:
+        caller, headers = self._caller, result.call.headers
+        if not (result.failure or result.call.is_stream):
+            await caller.answer(200, headers, result.take_held())
+            return
+        # A caller that has stopped reading would hold this open for ever.
+        with anyio.move_on_after(_LAST_WORD_S):
+            if failure := result.failure:
+                await caller.fail(replace(failure, status=_status_of(result)), headers)
+            else:
+                await caller.finish()
+
+    def _report(self, race: Race, result: Attempt | None, latency_ms: float) -> None:
+        route, caller = self._route, self._caller
+        outcome = (result and result.outcome) or Outcome.CANCELLED
+        record = RequestRecord(
+            caller.request_id,
+            self._arrived_at,
+            route.name,
+            caller.wire.name,
+            self._streamed,
+            self._assigned.name,
+            self._assigned.fingerprint,
+            self._served_by,
+            outcome,
+            latency_ms,
+            self._user,
+            zlib.crc32(self._raw),
+            attempt_records(route, race.attempts),
+            self._sample(result) if self._is_sampled else None,
+        )
+        metrics.count_request(record)
+        if race.hedge_was_put_off:
+            metrics.hedges.of(route.name, "put_off").inc()
+        self._serving.reports.add(record)
+        log.info(
+            "request",
+            id=record.id,
+            route=record.route,
+            format=record.format,
+            streamed=record.streamed,
+            status=caller.status or (result and _status_of(result)),
+            outcome=outcome,
+            assigned=record.assigned,
+            served_by=record.served_by,
+            latency_ms=round(latency_ms),
+            cost_usd=sum([attempt.cost_usd for attempt in record.attempts]),
+            attempts=[attempt.summary() for attempt in race.attempts],
+        )
+
+    def _sample(self, result: Attempt | None) -> RawSample:
+        answer = result.answer if result and result.outcome is not Outcome.CANCELLED else None
+        if answer and answer.failure:
+            # The upstream's error object names the account, and can hold any JSON at all.
+            answer = replace(answer, failure=replace(answer.failure, detail=None, beside={}))
+        lines = [v for name, v in self._caller.raw_headers if name == b"x-understudy-redact"]
+        return RawSample(
+            self._raw, answer, values_to_redact(lines), self._session, self._request.pinned_model
+        )
+
+
+def asked_model(body: JsonObject) -> str:
+    """`model`, or else `models[0]`, without a preset."""
+    model, models = body.get("model"), body.get("models")
+    if not model and isinstance(models, list) and models:
+        model = models[0]
+    return model.partition("@preset/")[0] if isinstance(model, str) else ""
+
+
+def _status_of(result: Attempt) -> int:
+    if not result.failure:
+        return 200
+    # The one timeout status that no SDK sends again.
+    return 408 if result.cause is Cause.TIMEOUT else result.failure.status
+
+
+def attempt_records(route: LiveRoute, attempts: list[Attempt]) -> list[AttemptRecord]:
+    """Books each outcome and cost to the attempt that made it, so that a rescue hides nothing."""
+    records = []
+    for attempt in attempts:
+        assert attempt.outcome is not None
+        variant, usage = attempt.variant, attempt.answer.usage or _NO_USAGE
+        cost_usd = _billed_usd(attempt)
+        if cost_usd:
+            route.note_cost(variant, cost_usd)
+        records.append(
+            AttemptRecord(
+                variant.name,
+                variant.fingerprint,
+                variant.model,
+                attempt.role,
+                attempt.outcome,
+                attempt.cause,
+                attempt.latency_ms,
+                attempt.first_output_ms,
+                attempt.ready_ms,
+                usage.input_tokens,
+                usage.output_tokens,
+                _estimate_usd(route, attempt, attempts) if cost_usd is None else cost_usd,
+                cost_is_estimate=cost_usd is None,
+            )
+        )
+    return records
+
+
+def _billed_usd(attempt: Attempt) -> float | None:
+    """None where it was probably billed, but the upstream did not say how much."""
+    usage = attempt.answer.usage
+    if usage and usage.cost_usd is not None:
+        return usage.cost_usd
+    if usage and (price := attempt.call.upstream.prices.get(attempt.variant.model)):
+        return price.cost_usd(usage)
+    was_turned_away = attempt.outcome is Outcome.ERROR and not attempt.call.draft.has_output
+    return 0.0 if was_turned_away else None
+
+
+def _estimate_usd(route: LiveRoute, attempt: Attempt, attempts: list[Attempt]) -> float:
+    usual_usd = route.usual_cost_usd(attempt.variant)
+    return usual_usd or max(_billed_usd(other) or 0.0 for other in attempts)

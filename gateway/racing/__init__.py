@@ -1,1 +1,0 @@
-"""The race between variants for one request."""

@@ -1,1 +1,0 @@
-"""The serving port: from a caller's request to its reply."""
