@@ -129,8 +129,8 @@ def gate_file_problems(policy: Policy) -> Iterator[PolicyProblem]:
 
 
 def _judge(policy: Policy, route: Route, file: GateFile) -> list[str | None]:
+    from understudy.evaluation.scoring.judges.calibration import distrust
     from understudy.evaluation.scoring.judges.judge import load_judge
-    from understudy.evaluation.scoring.judges.trust import distrust
 
     judge = load_judge(file.path)
     judge.check_upstream(policy.upstreams)

@@ -22,12 +22,17 @@ from understudy.evaluation.gate.evidence import (
 )
 from understudy.evaluation.gate.judges import check_judges
 from understudy.evaluation.gate.report import Check, Interval
-from understudy.evaluation.reports.gate import utc_text
 from understudy.evaluation.statistics.betting import Floats
-from understudy.evaluation.statistics.latency import TIMED_OUT, LatencyComparison, compare_latency
-from understudy.evaluation.statistics.paired import compare_differences, compare_to_limit
+from understudy.evaluation.statistics.paired import (
+    TIMED_OUT,
+    LatencyComparison,
+    compare_differences,
+    compare_latency,
+    compare_to_limit,
+)
 from understudy.evaluation.statistics.summaries import LEAST_LATENCIES
 from understudy.evaluation.statistics.verdict import Comparison, Verdict
+from understudy.evaluation.units import utc_text
 from understudy.policies.answers import COMPLETED, FAILED, UNANSWERED, Outcome
 from understudy.policies.config.trials import GateFile
 from understudy.policies.errors import ConfigError

@@ -21,8 +21,8 @@ from understudy.evaluation.gate.evidence import (
     over_all_pairs,
     undecidable,
 )
+from understudy.evaluation.scoring.judges.calibration import distrust
 from understudy.evaluation.scoring.judges.judge import Judge, load_judge
-from understudy.evaluation.scoring.judges.trust import distrust
 from understudy.evaluation.statistics.betting import Floats
 from understudy.evaluation.statistics.paired import compare_differences, compare_to_limit
 from understudy.evaluation.statistics.verdict import Comparison, Count, Verdict

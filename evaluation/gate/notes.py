@@ -9,10 +9,10 @@ from understudy.evaluation.gate.checks import TOOLS
 from understudy.evaluation.gate.evidence import Evidence, Finding
 from understudy.evaluation.gate.report import Offender, ShownAnswer
 from understudy.evaluation.ledger.storage import history
-from understudy.evaluation.reports.gate import shortened
 from understudy.evaluation.statistics.verdict import Verdict
 from understudy.evaluation.trials.marks import load_reasoning
 from understudy.evaluation.trials.trial import PairText, SampleCounts, Side, load_texts
+from understudy.evaluation.units import shortened
 from understudy.policies import jsonio
 from understudy.policies.answers import Answer
 from understudy.policies.jsonio import JsonObject

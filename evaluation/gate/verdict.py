@@ -15,7 +15,6 @@ from understudy.evaluation.gate.notes import worst_pairs
 from understudy.evaluation.gate.report import Check, GateReport, Needed, Percentiles, VariantSummary
 from understudy.evaluation.ledger.moves import plan
 from understudy.evaluation.ledger.storage import names_of
-from understudy.evaluation.reports.gate import utc_text
 from understudy.evaluation.statistics.betting import Floats
 from understudy.evaluation.statistics.verdict import Verdict, combine, pairs_to_verdict
 from understudy.evaluation.store.database import Store
@@ -27,6 +26,7 @@ from understudy.evaluation.trials.trial import (
     find_trial,
     load_pairs,
 )
+from understudy.evaluation.units import utc_text
 from understudy.policies.answers import COMPLETED, Outcome
 from understudy.policies.config.documents import suggestion
 from understudy.policies.config.policy import Policy

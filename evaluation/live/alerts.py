@@ -1,23 +1,40 @@
-"""Which alerts are live. They are worked out afresh from the state and compared with those on
-record, so none is raised twice and none outlives its cause."""
+"""Which alerts are live, the notices that tell of them, and the evaluators' heartbeat.
+
+Alerts are worked out afresh from the state and compared with those on record, so none is raised
+twice and none outlives its cause. A notice is written with its alert and sent later, so that it
+outlives a crash and a slow receiver never delays a rollback.
+"""
 
 from collections.abc import Collection, Iterator, Sequence
 from enum import StrEnum
 
+import msgspec
 import sqlalchemy as sa
+import structlog
 from msgspec import Struct
 from msgspec.structs import asdict
 
 from understudy.evaluation.live.guard import Trip
 from understudy.evaluation.live.history import EMPTY, FAILURE, LATENCY
 from understudy.evaluation.live.state import RouteState
-from understudy.evaluation.store.database import upsert
-from understudy.evaluation.store.tables import alerts, heartbeats
+from understudy.evaluation.store.database import Store, upsert
+from understudy.evaluation.store.tables import alerts, heartbeats, outbox
 from understudy.policies.config.route import Route
 from understudy.policies.ledger.standing import Standing
 from understudy.policies.ledger.state import Change, Guard
 
 ROLLBACK_SHOWN_S = 86_400
+
+
+# Per route.
+MAX_WAITING = 200
+# With waits that double up to the longest, about two hours.
+MAX_TRIES = 30
+_LONGEST_WAIT_S = 300
+# A claimed notice is left to its evaluator for this long.
+LEASE_S = 30
+
+log = structlog.get_logger()
 
 
 class AlertKind(StrEnum):
@@ -145,3 +162,55 @@ def beat(db: sa.Connection, now: float) -> None:
 def read_heartbeat(db: sa.Connection) -> float | None:
     at: float | None = db.scalar(sa.select(heartbeats.c.at).where(heartbeats.c.name == "watch"))
     return at
+
+
+class Notice(Struct, frozen=True):
+    alert: Alert
+    # False when the alert has cleared.
+    firing: bool
+    at: float
+
+
+class Claim(Struct, frozen=True):
+    id: int
+    notice: Notice
+    tries: int
+
+
+def enqueue(db: sa.Connection, notice: Notice) -> None:
+    route = notice.alert.route
+    row = {"route": route, "notice": msgspec.to_builtins(notice), "tries": 0, "due_at": notice.at}
+    db.execute(outbox.insert(), row)
+    mine = outbox.c.route == route
+    newest = sa.select(outbox.c.id).where(mine).order_by(outbox.c.id.desc()).limit(MAX_WAITING)
+    if dropped := db.execute(outbox.delete().where(mine, outbox.c.id.not_in(newest))).rowcount:
+        log.warning("notices_dropped", route=route, count=dropped)
+
+
+def claim(store: Store, now: float) -> list[Claim]:
+    """Each route's oldest, if it is due, so that no "cleared" overtakes its alert."""
+    oldest = sa.select(sa.func.min(outbox.c.id)).group_by(outbox.c.route)
+    is_due = (outbox.c.id.in_(oldest), outbox.c.due_at <= now)
+    with store.read() as db:
+        if db.scalar(sa.select(outbox.c.id).where(*is_due).limit(1)) is None:
+            return []
+    with store.write(lock="notices") as db:
+        rows = db.execute(
+            outbox.update()
+            .where(*is_due)
+            .values(due_at=now + LEASE_S, tries=outbox.c.tries + 1)
+            .returning(outbox.c.id, outbox.c.notice, outbox.c.tries)
+        )
+        return [Claim(row.id, msgspec.convert(row.notice, Notice), row.tries) for row in rows]
+
+
+def settle(store: Store, claimed: Claim, delivered: bool, now: float) -> None:
+    is_it = outbox.c.id == claimed.id
+    with store.write() as db:
+        if delivered or claimed.tries >= MAX_TRIES:
+            db.execute(outbox.delete().where(is_it))
+        else:
+            wait_s = min(2 ** (claimed.tries - 1), _LONGEST_WAIT_S)
+            db.execute(outbox.update().where(is_it).values(due_at=now + wait_s))
+    if not delivered and claimed.tries >= MAX_TRIES:
+        log.warning("notices_dropped", route=claimed.notice.alert.route, count=1)

@@ -9,9 +9,8 @@ import anyio
 import structlog
 from anyio import to_thread
 
-from understudy.evaluation.live import notices
-from understudy.evaluation.live.alerts import beat
-from understudy.evaluation.live.notices import Claim, Notice
+from understudy.evaluation.live import alerts
+from understudy.evaluation.live.alerts import Claim, Notice, beat
 from understudy.evaluation.live.observations import waiting_routes
 from understudy.evaluation.live.requests import postpone_unmatched, routes_with_feedback
 from understudy.evaluation.live.watch import tidy_removed_routes, watch_route
@@ -84,7 +83,7 @@ async def _deliver_for_ever(store: Store, notify: Notify) -> None:
     async with anyio.create_task_group() as deliveries:
         while True:
             try:
-                claims = await to_thread.run_sync(notices.claim, store, time.time())
+                claims = await to_thread.run_sync(alerts.claim, store, time.time())
             except StoreError:
                 # The watch has logged it.
                 claims = []
@@ -96,11 +95,11 @@ async def _deliver_for_ever(store: Store, notify: Notify) -> None:
 async def _deliver(store: Store, notify: Notify, claim: Claim) -> None:
     delivered = False
     try:
-        with anyio.move_on_after(notices.LEASE_S / 2):
+        with anyio.move_on_after(alerts.LEASE_S / 2):
             delivered = await notify(claim.notice)
     except Exception as error:
         # Its text could hold the webhook's URL.
         log.warning("notice_failed", route=claim.notice.alert.route, error=type(error).__name__)
     with suppress(StoreError):
         # Then the lease runs out, and the notice is sent again.
-        await to_thread.run_sync(notices.settle, store, claim, delivered, time.time())
+        await to_thread.run_sync(alerts.settle, store, claim, delivered, time.time())

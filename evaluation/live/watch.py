@@ -12,11 +12,12 @@ from understudy.evaluation.live import requests, rollups
 from understudy.evaluation.live.alerts import (
     ROLLBACK_SHOWN_S,
     AlertKind,
+    Notice,
     describe,
     due_alerts,
+    enqueue,
     replace_alerts,
 )
-from understudy.evaluation.live.notices import Notice, enqueue
 from understudy.evaluation.live.observations import (
     FULL_TAKE,
     peek_observations,

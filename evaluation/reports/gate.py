@@ -1,6 +1,6 @@
 """A report's figures in words, the same in the terminal, in Markdown and in the console."""
 
-from datetime import UTC, datetime
+from collections.abc import Iterator
 
 import msgspec
 
@@ -14,39 +14,46 @@ from understudy.evaluation.gate.report import (
     VariantSummary,
     VerdictRecord,
 )
-from understudy.evaluation.statistics.verdict import Count, Verdict
+from understudy.evaluation.reports.blocks import Block, Bullets, Heading, Line, Table
+from understudy.evaluation.statistics.verdict import Verdict
+from understudy.evaluation.units import NO_FIGURE, count_text, shortened, usd_text, utc_text
 from understudy.policies.ledger.state import Change, ChangeKind
 
-_NONE = "-"
 _ERASED = "(no longer kept)"
 _UNITS = {"points": " points", "percent": "%", "ratio": " x"}
 
 
-def utc_text(at: float) -> str:
-    return f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M} UTC"
-
-
-def shortened(text: str, most: int) -> str:
-    return text if len(text) <= most else text[: most - 1] + "…"
+def gate_blocks(report: GateReport, most_characters: int) -> Iterator[Block]:
+    """`most_characters` is for each request and answer that it quotes."""
+    yield Heading(title(report), report.verdict)
+    yield from map(Line, [report.summary, *progress_lines(report)])
+    if report.pairs:
+        yield check_table(report)
+        yield Bullets([f"{check.name}: {check.about}" for check in report.checks])
+        yield variant_table(report)
+    if report.offenders:
+        yield Heading(offenders_heading(report))
+        yield _offender_table(report, most_characters)
+    for heading, lines in (("Notes", report.notes), ("Not measured", report.not_measured)):
+        if lines:
+            yield from (Heading(heading), Bullets(lines))
 
 
 def title(report: GateReport) -> str:
     return f"{report.candidate.name} against {report.incumbent.name} on {report.route}"
 
 
-def check_table(report: GateReport) -> list[list[str]]:
-    """The first row holds the headings."""
+def check_table(report: GateReport) -> Table:
     estimate = f"Estimate ({report.confidence * 100:g}% bounds)"
-    rows = [["Check", "Verdict", "Candidate", "Incumbent", estimate, "Margin"]]
+    rows = []
     for check in report.checks:
         verdict = _verdict_text(check, report.accepted)
         counts = [count_text(check.candidate), count_text(check.incumbent)]
         rows.append([check.name, verdict, *counts, estimate_text(check), margin_text(check)])
-    return rows
+    return Table(["Check", "Verdict", "Candidate", "Incumbent", estimate, "Margin"], rows)
 
 
-def contender_table(report: GateReport) -> list[list[str]]:
-    """The first row holds the headings."""
+def variant_table(report: GateReport) -> Table:
 
     def row(role: str, side: VariantSummary) -> list[str]:
         cost_usd = side.cost_per_request_usd
@@ -55,14 +62,13 @@ def contender_table(report: GateReport) -> list[list[str]]:
             f"{side.name} ({side.fingerprint[:8]})",
             _timing_text(side.latency),
             _timing_text(side.first_output),
-            _NONE if cost_usd is None else _usd_text(cost_usd * 1000),
+            NO_FIGURE if cost_usd is None else usd_text(cost_usd * 1000),
         ]
 
-    return [
+    return Table(
         ["", "Variant", "Latency p50, p95", "First output p50, p95", "Per 1,000 requests"],
-        row("Candidate", report.candidate),
-        row("Incumbent", report.incumbent),
-    ]
+        [row("Candidate", report.candidate), row("Incumbent", report.incumbent)],
+    )
 
 
 def offenders_heading(report: GateReport) -> str:
@@ -70,9 +76,8 @@ def offenders_heading(report: GateReport) -> str:
     return f"Pairs that count against the candidate ({shown})"
 
 
-def offender_table(report: GateReport, most_characters: int) -> list[list[str]]:
-    """The first row holds the headings."""
-    rows = [["Sample", "Request", "Incumbent", "Candidate", "Judges"]] + [
+def _offender_table(report: GateReport, most_characters: int) -> Table:
+    rows = [
         [
             "\n".join([str(pair.sample_id), *pair.checks]),
             _ERASED if pair.request is None else shortened(pair.request, most_characters),
@@ -85,8 +90,9 @@ def offender_table(report: GateReport, most_characters: int) -> list[list[str]]:
         ]
         for pair in report.offenders
     ]
-    is_judged = any(pair.reasoning for pair in report.offenders)
-    return rows if is_judged else [row[:-1] for row in rows]
+    shown = 5 if any(pair.reasoning for pair in report.offenders) else 4
+    columns = ["Sample", "Request", "Incumbent", "Candidate", "Judges"]
+    return Table(columns[:shown], [row[:shown] for row in rows], quotes=True)
 
 
 def progress_lines(report: GateReport) -> list[str]:
@@ -114,7 +120,7 @@ def needed_text(needed: Needed) -> str:
     if needed.days is not None:
         costs.append(_duration_text(needed.days))
     if needed.usd is not None:
-        costs.append(_usd_text(needed.usd))
+        costs.append(usd_text(needed.usd))
     within = f" ({', '.join(costs)})" if costs else ""
     pairs = _counted(needed.pairs, "more pair")
     return f"At these rates, about {pairs}{within} would bring a {needed.leaning}."
@@ -140,17 +146,10 @@ def change_lines(change: Change) -> list[str]:
     return lines
 
 
-def count_text(count: Count | None) -> str:
-    if count is None:
-        return _NONE
-    rate = f" ({count.count / count.of:.1%})" if count.of else ""
-    return f"{count.count:,} of {count.of:,}{rate}"
-
-
 def estimate_text(check: Check) -> str:
     interval = check.interval
     if interval is None or interval.estimate is None:
-        return _NONE
+        return NO_FIGURE
     estimate = _figure(interval, interval.estimate) + _UNITS[interval.unit]
     if interval.low is None or interval.high is None:
         return estimate
@@ -159,7 +158,7 @@ def estimate_text(check: Check) -> str:
 
 def margin_text(check: Check) -> str:
     interval = check.interval
-    return _figure(interval, interval.margin) + _UNITS[interval.unit] if interval else _NONE
+    return _figure(interval, interval.margin) + _UNITS[interval.unit] if interval else NO_FIGURE
 
 
 def _replay_text(replay: ShownAnswer, most: int) -> str:
@@ -178,11 +177,7 @@ def _figure(interval: Interval, value: float) -> str:
 
 
 def _timing_text(timing: Percentiles | None) -> str:
-    return f"{timing.p50_ms:,.0f} ms, {timing.p95_ms:,.0f} ms" if timing else _NONE
-
-
-def _usd_text(usd: float) -> str:
-    return "under $0.01" if 0 < usd < 0.005 else f"${usd:,.2f}"
+    return f"{timing.p50_ms:,.0f} ms, {timing.p95_ms:,.0f} ms" if timing else NO_FIGURE
 
 
 def _duration_text(days: float) -> str:

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
-from understudy.evaluation.reports.gate import count_text
-from understudy.evaluation.statistics.verdict import Count
+from understudy.evaluation.reports.blocks import Block, Heading, Line, Table
+from understudy.evaluation.statistics.verdict import Count, Verdict
 from understudy.evaluation.status.report import (
     CandidateStatus,
     FallbackEvidence,
@@ -16,14 +16,35 @@ from understudy.evaluation.status.report import (
     Status,
     VariantStatus,
 )
+from understudy.evaluation.units import NO_FIGURE, count_text, duration_text, usd_text
 
-_NONE = "-"
 _EVIDENCE = {
     FallbackEvidence.ADMITTED: "admitted before",
     FallbackEvidence.SHADOWED: "shadowed, not admitted",
     FallbackEvidence.ROLLED_BACK: "was rolled back",
     FallbackEvidence.NONE: "no evidence",
 }
+
+
+def status_blocks(status: Status) -> Iterator[Block]:
+    if not status.routes:
+        yield Line("The policy has no routes. Add one under `routes`, with its `primary`.")
+        return
+    for route in status.routes:
+        heading = f"{route.name}  Requests in the last {status.period}: {route.total.requests:,}"
+        yield Heading(heading if route.primary else route.name)
+        for alert in route.alerts:
+            age = duration_text(status.at - alert.since)
+            yield Line(f"ALERT {alert.kind}, {age} ago: {alert.message}", Verdict.FAIL)
+        yield from (Line(line, Verdict.INCONCLUSIVE) for line in change_lines(route))
+        if route.variants:
+            yield variant_table(route)
+        yield from map(Line, [*spend_lines(route), *sample_lines(route)])
+        if route.next_step:
+            yield Line(route.next_step)
+    yield Line(
+        evaluator_line(status), None if status.evaluator.is_running else Verdict.INCONCLUSIVE
+    )
 
 
 def evaluator_line(status: Status) -> str:
@@ -61,22 +82,20 @@ def change_lines(route: RouteStatus) -> Iterator[str]:
         )
 
 
-def variant_table(route: RouteStatus) -> list[list[str]]:
-    """A column for each variant. The first row holds the headings. Blank rows are left out."""
+def variant_table(route: RouteStatus) -> Table:
+    """A column for each variant. Blank rows are left out."""
     variants = route.variants
-    rows = [
-        ["", *(variant_heading(variant, variants) for variant in variants)],
-        ["Role", *map(_part_text, variants)],
-    ]
+    columns = ["", *(variant_heading(variant, variants) for variant in variants)]
+    rows = [["Role", *map(_part_text, variants)]]
     for label, of_share in _SHARE_ROWS.items():
-        rows.append([label, *(of_share(it.share) if it.share else _NONE for it in variants)])
+        rows.append([label, *(of_share(it.share) if it.share else NO_FIGURE for it in variants)])
     for label, of_figures in _FIGURE_ROWS.items():
         rows.append([label, *(of_figures(it.figures) for it in variants)])
     for name in (feedback.name for feedback in route.total.feedback):
         found = [next((f for f in it.figures.feedback if f.name == name), None) for it in variants]
-        rows.append([f"{name}: yes", *(_rate(f.yes) if f else _NONE for f in found)])
-        rows.append([f"{name}: replied", *(_rate(f.responses) if f else _NONE for f in found)])
-    return [row for row in rows if set(row[1:]) != {_NONE}]
+        rows.append([f"{name}: yes", *(_rate(f.yes) if f else NO_FIGURE for f in found)])
+        rows.append([f"{name}: replied", *(_rate(f.responses) if f else NO_FIGURE for f in found)])
+    return Table(columns, [row for row in rows if set(row[1:]) != {NO_FIGURE}])
 
 
 def spend_lines(route: RouteStatus) -> Iterator[str]:
@@ -113,13 +132,6 @@ def spend_text(spend: Spend) -> str:
     if not spend.estimated_usd:
         return total
     return f"{total} ({usd_text(spend.estimated_usd) + ' ' if spend.billed_usd else ''}estimated)"
-
-
-def duration_text(seconds: float) -> str:
-    for unit, unit_s in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
-        if seconds >= 2 * unit_s:
-            return f"{seconds / unit_s:.0f} {unit}"
-    return f"{max(seconds, 0):.0f} s"
 
 
 def _candidate_sentences(route: str, candidate: CandidateStatus) -> Iterator[str]:
@@ -166,29 +178,24 @@ def _skipped_text(counts: dict[str, int]) -> str:
 
 
 def _rate(count: Count) -> str:
-    return count_text(count) if count.of else _NONE
+    return count_text(count) if count.of else NO_FIGURE
 
 
 def _if_any(count: Count) -> str:
-    return count_text(count) if count.count else _NONE
+    return count_text(count) if count.count else NO_FIGURE
 
 
 def _latency_text(latency: Latency | None) -> str:
-    return f"{latency.p50_ms:,.0f} / {latency.p95_ms:,.0f} ms" if latency else _NONE
-
-
-def usd_text(usd: float) -> str:
-    # A day of a small application can cost less than a cent.
-    return f"${usd:.4f}" if 0 < usd < 0.1 else f"${usd:,.2f}"
+    return f"{latency.p50_ms:,.0f} / {latency.p95_ms:,.0f} ms" if latency else NO_FIGURE
 
 
 def _spent(spend: Spend) -> str:
-    return spend_text(spend) if spend.total_usd else _NONE
+    return spend_text(spend) if spend.total_usd else NO_FIGURE
 
 
 def _tokens_text(figures: Figures) -> str:
     counts = figures.input_tokens, figures.output_tokens
-    return "{:,} / {:,}".format(*counts) if any(counts) else _NONE
+    return "{:,} / {:,}".format(*counts) if any(counts) else NO_FIGURE
 
 
 _SHARE_ROWS: dict[str, Callable[[Share], str]] = {
@@ -200,7 +207,7 @@ _SHARE_ROWS: dict[str, Callable[[Share], str]] = {
 }
 _FIGURE_ROWS: dict[str, Callable[[Figures], str]] = {
     "Assigned / served": lambda it: (
-        f"{it.requests:,} / {it.served:,}" if it.requests or it.served else _NONE
+        f"{it.requests:,} / {it.served:,}" if it.requests or it.served else NO_FIGURE
     ),
     "Empty, own": lambda it: _rate(it.empty),
     "Empty, users saw": lambda it: _rate(it.users_empty),

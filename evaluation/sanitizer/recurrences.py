@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import re2
 
-from understudy.evaluation.sanitizer.detectors.cues import any_case
 from understudy.evaluation.sanitizer.text import (
     LETTER,
     NAMES_THAT_ARE_WORDS,
     ValueKind,
+    any_case,
     digits_of,
     fold,
 )

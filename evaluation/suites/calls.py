@@ -13,8 +13,8 @@ from understudy.evaluation.calls.models import CatalogError
 from understudy.evaluation.scoring.cases import Case
 from understudy.evaluation.scoring.hooks import Hook, Hooks
 from understudy.evaluation.suites.call_log import RECORDING, Call, CallLog, Slot, request_hashes
-from understudy.evaluation.suites.conversation import own_turns
 from understudy.evaluation.suites.resolver import Resolver
+from understudy.policies import jsonio
 from understudy.policies.answers import Answer
 from understudy.policies.config.services import Upstream
 from understudy.policies.errors import ConfigError
@@ -150,7 +150,9 @@ def _as_call(
     if answer.failure:
         # The upstream's own error object can quote the prompt and name the account.
         answer = replace(answer, failure=replace(answer.failure, detail=None))
-    is_continued = not (answer.failure or answer.is_blank)
+    own_turns = []
+    if conversation and not (answer.failure or answer.is_blank):
+        own_turns = conversation.own_turns(jsonio.decode(reply.body))
     return Call(
         slot,
         hashes,
@@ -159,7 +161,7 @@ def _as_call(
         cost_usd=sum(each.cost_usd or 0 for each in tries),
         cost_is_partial=any(each.cost_usd is None for each in tries),
         cut_by_our_limit=tries[-1].cut_by_our_limit,
-        own_turns=own_turns(conversation, reply.body) if conversation and is_continued else [],
+        own_turns=own_turns,
     )
 
 

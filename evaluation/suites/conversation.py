@@ -19,18 +19,11 @@ from understudy.evaluation.scoring.hooks import Hook
 from understudy.evaluation.scoring.transcript import Transcript, Turn, arguments_of
 from understudy.evaluation.suites.calls import UNDER_TEST, CaseRun, CaseServices, rendered
 from understudy.evaluation.suites.requests import user_turn
-from understudy.policies import jsonio
 from understudy.policies.answers import Outcome, Requirement, ToolCall, classify
 from understudy.policies.config.documents import Section, mistake
 from understudy.policies.config.route import VariantSettings
 from understudy.policies.errors import ConfigError
-from understudy.policies.jsonio import JsonObject, mapping, objects
-from understudy.policies.wire import CHAT, MESSAGES
-from understudy.policies.wire.base import WireFormat
 from understudy.policies.wire.rendering import Request
-
-_SENT_BACK = ("content", "tool_calls", "reasoning_details")
-
 
 _DONE = "[DONE]"
 _USER_PROMPT = f"""\
@@ -89,30 +82,6 @@ class ScriptedTools:
                 self._used.add(id(chosen))
                 return chosen.result
         return MISSING
-
-
-def own_turns(wire: WireFormat, reply_body: bytes) -> list[JsonObject]:
-    """The reply as the model wrote it. In a tool loop, signed reasoning must go back unchanged."""
-    reply = jsonio.decode(reply_body)
-    if wire is MESSAGES:
-        return [{"role": "assistant", "content": reply["content"]}]
-    if wire is CHAT:
-        message = mapping(reply["choices"][0].get("message"))
-        kept = {key: message[key] for key in _SENT_BACK if message.get(key)}
-        return [{"role": "assistant", "content": None, **kept}]
-    return objects(reply["output"])
-
-
-def result_turns(wire: WireFormat, results: list[tuple[ToolCall, str]]) -> list[JsonObject]:
-    if wire is MESSAGES:
-        blocks = [
-            {"type": "tool_result", "tool_use_id": call.id, "content": text}
-            for call, text in results
-        ]
-        return [{"role": "user", "content": blocks}]
-    if wire is CHAT:
-        return [{"role": "tool", "tool_call_id": c.id, "content": text} for c, text in results]
-    return [{"type": "function_call_output", "call_id": c.id, "output": t} for c, t in results]
 
 
 class ConversationSettings(Section):
@@ -174,7 +143,7 @@ async def play(
                 return replace(played, is_stuck=True)
             results = await others.run_tools(answer.tool_calls)
             turns += [Turn("tool", text) for _, text in results]
-            added = result_turns(wire, results)
+            added = wire.result_turns(results)
         elif message := await others.next_message(turns):
             turns.append(Turn("user", message))
             added = [user_turn(message)]

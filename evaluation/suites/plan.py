@@ -1,6 +1,8 @@
-"""Turns what the user asked for into a plan, or says why it cannot be run."""
+"""Turns what the user asked for into a plan and its requests, or says why it cannot be run, before
+the first call is paid for."""
 
 import math
+import re
 import secrets
 import time
 from collections.abc import Mapping, Sequence
@@ -8,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from understudy.evaluation.scoring.cases import Case, plain_tag
+from understudy.evaluation.scoring.hooks import open_hooks
+from understudy.evaluation.scoring.scorers.base import FieldScorer
 from understudy.evaluation.suites.call_log import (
     RECORDING,
     SAVED_RUN,
@@ -15,19 +19,29 @@ from understudy.evaluation.suites.call_log import (
     Header,
     read_call_log,
 )
+from understudy.evaluation.suites.calls import rendered
 from understudy.evaluation.suites.report import (
     Source,
 )
+from understudy.evaluation.suites.requests import build_request
+from understudy.evaluation.suites.sample_cases import with_sample_privacy
 from understudy.evaluation.suites.suite import Suite, load_suite
+from understudy.policies import jsonio
 from understudy.policies.config.documents import suggestion
 from understudy.policies.config.policy import Policy
 from understudy.policies.config.route import Route
 from understudy.policies.config.services import Upstream
 from understudy.policies.errors import ConfigError
+from understudy.policies.jsonio import JsonObject, mapping
 from understudy.policies.routing import Variant
+from understudy.policies.wire.rendering import Request
+from understudy.policies.wire.strict_schema import strict_violations
 
 MAX_TRIALS = 100
 MAX_CONCURRENCY = 256
+
+
+_PLAIN_PATH = re.compile(r"(\w+)(?:[.\[][\w.\[\]*]*)?")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -167,3 +181,55 @@ def _cases(suite: Suite, ids: Sequence[str], tags: Sequence[str]) -> list[Case]:
             raise ConfigError(f"{suite.path}: has no {kind} {unknown[0]!r}. {hint:.300}")
     chosen = set(ids)
     return [case for case in suite.cases if case.id in chosen or set(case.tags) & set(tags)]
+
+
+async def checked_requests(
+    suite: Suite,
+    cases: Sequence[Case],
+    variants: Sequence[Variant],
+    upstreams: Mapping[str, Upstream],
+) -> list[Request]:
+    """One for each case. The hook has ended by then, so a stray line of its has been found."""
+    settings = suite.settings
+    async with open_hooks() as hooks:
+        requests = [await build_request(settings.request, case, hooks) for case in cases]
+    requests = [with_sample_privacy(*pair) for pair in zip(cases, requests, strict=True)]
+    files = [settings.request.response_schema_file]
+    given = [variant.response_schema for variant in variants]
+    checked: set[bytes] = set()
+    for case, request in zip(cases, requests, strict=True):
+        if settings.conversation:
+            settings.conversation.check(case, request)
+        bodies = [rendered(request, variant, upstreams) for variant in variants] or [request.body]
+        for body in bodies:
+            _check_fields(suite, case, mapping(request.wire.output_format(body).get("schema")))
+        schemas = [each for body in bodies for each in request.wire.strict_schemas(body)]
+        if not request.wire.names_schemas:
+            # With no `name` and `strict` in the request, they are read at their source.
+            sources = [*(file.content for file in files if file), *filter(None, given)]
+            schemas = [("response schema", source) for source in sources]
+        for what, schema in schemas:
+            if (encoded := jsonio.encode(schema)) not in checked:
+                checked.add(encoded)
+                _check_strict(f"{suite.path}: the {what} of case {case.id}", schema)
+    return requests
+
+
+def _check_fields(suite: Suite, case: Case, schema: JsonObject) -> None:
+    """A misspelt field is null in every answer, which passes `abstains` and any upper limit."""
+    if schema.get("additionalProperties") is not False or "patternProperties" in schema:
+        return
+    known = mapping(schema.get("properties"))
+    for name, scorer in suite.settings.scorers.items():
+        path = isinstance(scorer, FieldScorer) and _PLAIN_PATH.fullmatch(scorer.field or "")
+        if path and path[1] not in known and scorer.applies(case):
+            raise ConfigError(
+                f"{suite.path}: scorers.{name}.field reads {path[1]!r}, which the response schema "
+                f"of case {case.id} does not allow. {suggestion(path[1], known):.300}"
+            )
+
+
+def _check_strict(place: str, schema: JsonObject) -> None:
+    if violations := strict_violations(schema):
+        listed = "".join(f"\n  {violation}" for violation in violations)
+        raise ConfigError(f"{place} breaks the rules of strict mode:{listed}")

@@ -17,8 +17,7 @@ from understudy.evaluation.suites.baseline import Baseline
 from understudy.evaluation.suites.call_log import Call, add_to_run
 from understudy.evaluation.suites.calls import Calls, CaseRun, RunResources
 from understudy.evaluation.suites.conversation import play
-from understudy.evaluation.suites.plan import RunPlan
-from understudy.evaluation.suites.preflight import checked_requests
+from understudy.evaluation.suites.plan import RunPlan, checked_requests
 from understudy.evaluation.suites.report import (
     CapStop,
     RunReport,

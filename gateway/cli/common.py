@@ -1,7 +1,5 @@
 """What the commands share. It imports little, so that `--help` stays quick."""
 
-import re
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
@@ -13,8 +11,6 @@ from cyclopts import Parameter
 from understudy.policies.errors import ConfigError
 
 if TYPE_CHECKING:
-    from rich.console import Console
-
     from understudy.evaluation.store.database import Store
     from understudy.gateway.settings import Project
 
@@ -29,27 +25,12 @@ class Exit(IntEnum):
 
 # By verdict.
 EXITS = {"pass": Exit.PASSED, "fail": Exit.REGRESSED, "inconclusive": Exit.NOT_ENOUGH_EVIDENCE}
-STYLES = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
+
 
 PolicyOption = Annotated[
     Path | None, Parameter(help="The policy file: UNDERSTUDY_POLICY, or else understudy.yaml.")
 ]
 JsonOption = Annotated[bool, Parameter(name="--json", help="Print JSON.")]
-
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-
-
-def printable(text: str) -> str:
-    """Stored text with the characters that would steer a terminal spelled out."""
-    return _CONTROLS.sub(lambda control: control[0].encode("unicode_escape").decode(), text)
-
-
-def terminal() -> "Console":
-    """Text is never read as markup. Style it with `style=` or `rich.text.Text`."""
-    from rich.console import Console
-
-    width = None if sys.stdout.isatty() else 120
-    return Console(markup=False, highlight=False, emoji=False, width=width)
 
 
 def print_json(value: Any, *, indent: int | None = 2) -> None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 from cyclopts.validators import Number
 
+from understudy.evaluation.units import printable
 from understudy.gateway.cli.common import (
     EXITS,
     Exit,
@@ -15,8 +16,6 @@ from understudy.gateway.cli.common import (
     PolicyOption,
     open_store,
     print_json,
-    printable,
-    terminal,
 )
 from understudy.policies.errors import ConfigError
 
@@ -62,7 +61,7 @@ def gate(
             )
 
         report = _awaited(look, timeout) if waits else look()
-    _print(report, json, markdown)
+    print_report(report, json, markdown)
     if report_only:
         return Exit.PASSED
     return Exit.SPEND_CAP if waits and report.at_spend_cap else exit_for(report)
@@ -93,16 +92,18 @@ def _awaited(look: Callable[[], "GateReport"], timeout_s: float | None) -> "Gate
         time.sleep(min(_POLL_S, left_s))
 
 
-def _print(report: "GateReport", json: bool, markdown: bool) -> None:
+def print_report(report: "GateReport", json: bool = False, markdown: bool = False) -> None:
+    from understudy.evaluation.reports.gate import gate_blocks
+
     if json:
         print_json(report)
     elif markdown:
-        from understudy.gateway.cli.gate_markdown import as_markdown
+        from understudy.gateway.cli.markdown import as_markdown
 
-        print(as_markdown(report))
+        print(as_markdown(gate_blocks(report, most_characters=600)))
     else:
-        from understudy.gateway.cli.gate_terminal import print_report
+        from understudy.gateway.cli.terminal import print_blocks
 
-        print_report(terminal(), report)
+        print_blocks(gate_blocks(report, most_characters=300))
     if report.stop and (json or markdown):
         print(printable(report.summary), file=sys.stderr)

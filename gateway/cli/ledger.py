@@ -9,16 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 from cyclopts.validators import Number
 
-from understudy.gateway.cli.common import (
-    Exit,
-    JsonOption,
-    PolicyOption,
-    open_store,
-    print_json,
-    printable,
-    terminal,
-)
-from understudy.gateway.cli.gate import CandidateArgument, RouteArgument, exit_for
+from understudy.evaluation.units import printable
+from understudy.gateway.cli.common import Exit, JsonOption, PolicyOption, open_store, print_json
+from understudy.gateway.cli.gate import CandidateArgument, RouteArgument, exit_for, print_report
 
 if TYPE_CHECKING:
     from understudy.policies.ledger.state import Change
@@ -42,7 +35,6 @@ def promote(
 ) -> Exit:
     from understudy.evaluation.gate.promotion import PromotionResult
     from understudy.evaluation.gate.promotion import promote as make_promotion
-    from understudy.gateway.cli.gate_terminal import print_report
     from understudy.gateway.settings import load_project
     from understudy.policies.ledger.commands import Terms
 
@@ -57,7 +49,7 @@ def promote(
     if json:
         print_json(promotion)
     elif refused:
-        print_report(terminal(), refused)
+        print_report(refused)
         print(f"\n{printable(promotion.message)}")
     else:
         _print_changes(promotion.changes)

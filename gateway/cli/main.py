@@ -9,7 +9,8 @@ from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
-from understudy.gateway.cli.common import Exit, printable
+from understudy.evaluation.units import printable
+from understudy.gateway.cli.common import Exit
 from understudy.policies.errors import ConfigError
 
 COMMANDS = {

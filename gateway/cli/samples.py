@@ -9,9 +9,9 @@ from typing import Annotated
 
 import msgspec
 from cyclopts import App, Parameter, validators
-from rich.table import Table
 
 from understudy.evaluation import retention
+from understudy.evaluation.reports.blocks import Table
 from understudy.evaluation.samples.storage import (
     Sample,
     find_sample,
@@ -20,14 +20,9 @@ from understudy.evaluation.samples.storage import (
     sample_totals,
 )
 from understudy.evaluation.store.database import Store
-from understudy.gateway.cli.common import (
-    JsonOption,
-    PolicyOption,
-    open_store,
-    print_json,
-    printable,
-    terminal,
-)
+from understudy.evaluation.units import NO_FIGURE, printable, shortened
+from understudy.gateway.cli.common import JsonOption, PolicyOption, open_store, print_json
+from understudy.gateway.cli.terminal import print_blocks
 from understudy.gateway.settings import Project, load_project
 from understudy.policies.answers import Outcome
 from understudy.policies.errors import ConfigError
@@ -67,16 +62,15 @@ def list_samples(
     if as_json:
         print_json({"version": EXPORT_VERSION, "samples": found, "routes": totals})
         return
-    console = terminal()
     if found:
-        console.print(_table(found))
+        print_blocks([_table(found)])
     elif any(total.stored for total in totals.values()):
-        console.print("No sample matches.")
+        print("No sample matches.")
     else:
-        console.print("No samples. Set `sample.percent` or `shadow` on a route, and send requests.")
+        print("No samples. Set `sample.percent` or `shadow` on a route, and send requests.")
     for name, total in totals.items():
         skipped = ", ".join(f"{count:,} {why}" for why, count in sorted(total.skipped.items()))
-        console.print(f"{name}: {total.stored:,} stored; skipped: {skipped or 'none'}")
+        print(f"{name}: {total.stored:,} stored; skipped: {skipped or 'none'}")
 
 
 @samples.command
@@ -183,17 +177,11 @@ def _when(at: float) -> str:
 
 
 def _table(found: list[Sample]) -> Table:
-    columns = "Sample", "Sampled (UTC)", "Route", "Outcome", "Served by", "Last user message"
-    table = Table(*columns, box=None, pad_edge=False)
+    columns = ["Sample", "Sampled (UTC)", "Route", "Outcome", "Served by", "Last user message"]
+    rows = []
     for sample in found:
         *_, asked = "", *FORMATS[sample.format].user_messages(sample.request)
-        asked = " ".join(asked[:1000].split())
-        table.add_row(
-            str(sample.id),
-            _when(sample.at),
-            sample.route,
-            sample.outcome.value,
-            printable(sample.served_by or "-"),
-            printable(asked if len(asked) <= 48 else f"{asked[:47]}…"),
-        )
-    return table
+        where = [str(sample.id), _when(sample.at), sample.route]
+        asked = shortened(" ".join(asked[:1000].split()), 48)
+        rows.append([*where, sample.outcome, sample.served_by or NO_FIGURE, asked])
+    return Table(columns, rows)

@@ -43,8 +43,8 @@ def serve(
     """
     with shared_metrics():
         from understudy.evaluation.store.database import Store
+        from understudy.gateway.processes.follower import check_environment
         from understudy.gateway.processes.supervisor import ServeOptions, Supervisor
-        from understudy.gateway.readiness import check_environment
         from understudy.gateway.server import listen, url_of
         from understudy.gateway.settings import load_project
 
@@ -91,8 +91,8 @@ def evaluator(
     """
     with shared_metrics():
         from understudy.evaluation.store.database import Store
-        from understudy.gateway.processes.lone_evaluator import run_alone
-        from understudy.gateway.readiness import check_environment
+        from understudy.gateway.processes.follower import check_environment
+        from understudy.gateway.processes.supervisor import run_alone
         from understudy.gateway.server import listen
         from understudy.gateway.settings import load_project
 

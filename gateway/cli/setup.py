@@ -3,14 +3,8 @@
 from importlib.resources import files
 from typing import TYPE_CHECKING
 
-from understudy.gateway.cli.common import (
-    Exit,
-    JsonOption,
-    PolicyOption,
-    open_store,
-    print_json,
-    printable,
-)
+from understudy.evaluation.units import printable
+from understudy.gateway.cli.common import Exit, JsonOption, PolicyOption, open_store, print_json
 from understudy.policies.errors import ConfigError
 
 if TYPE_CHECKING:

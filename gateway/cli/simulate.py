@@ -5,7 +5,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from understudy.gateway.cli.common import Exit, terminal
+from understudy.gateway.cli.common import Exit
 from understudy.policies.errors import ConfigError
 
 
@@ -56,6 +56,7 @@ def demo(*, stay: bool = False) -> Exit:
     stay
         Then leave the console open, with traffic flowing.
     """
+    from understudy.gateway.cli.terminal import terminal
     from understudy.gateway.simulator.demo.stage import DemoFailed, open_stage
     from understudy.gateway.simulator.demo.story import Story
 

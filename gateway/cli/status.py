@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from understudy.gateway.cli.common import JsonOption, PolicyOption, open_store, print_json, terminal
+from understudy.gateway.cli.common import JsonOption, PolicyOption, open_store, print_json
 
 
 def status(
@@ -19,8 +19,9 @@ def status(
     json: JsonOption = False,
 ) -> None:
     from understudy.evaluation.live.rollups import Period
+    from understudy.evaluation.reports.status import status_blocks
     from understudy.evaluation.status.routes import read_status
-    from understudy.gateway.cli.status_text import print_status
+    from understudy.gateway.cli.terminal import print_blocks
     from understudy.gateway.settings import load_project
 
     project = load_project(policy)
@@ -33,4 +34,4 @@ def status(
     if json:
         print_json(report)
     else:
-        print_status(terminal(), report)
+        print_blocks(status_blocks(report))

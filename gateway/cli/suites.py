@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeRemainingColumn
 from rich.progress import Progress as ProgressBar
 
+from understudy.evaluation.reports.suites import conclusion, run_blocks, summary_blocks
 from understudy.evaluation.scoring.files import write_whole
 from understudy.evaluation.scoring.scorers.registry import Judged
 from understudy.evaluation.statistics.verdict import Verdict
@@ -20,10 +21,10 @@ from understudy.evaluation.suites.baseline import Baseline, as_baseline, load_ba
 from understudy.evaluation.suites.baseline import save_baseline as write_baseline
 from understudy.evaluation.suites.call_log import check_replaceable, write_recording
 from understudy.evaluation.suites.checks import unfit_for_baseline
-from understudy.evaluation.suites.plan import Choices, RunPlan, plan_run
-from understudy.evaluation.suites.preflight import checked_requests
+from understudy.evaluation.suites.plan import Choices, RunPlan, checked_requests, plan_run
 from understudy.evaluation.suites.report import RunReport, Source
 from understudy.evaluation.suites.runner import Progress, Run, report_on, run
+from understudy.evaluation.units import printable, usd_text
 from understudy.gateway.cli.common import (
     EXITS,
     Exit,
@@ -32,12 +33,10 @@ from understudy.gateway.cli.common import (
     open_store,
     optional_project,
     print_json,
-    printable,
 )
-from understudy.gateway.cli.suite_reports.junit import as_junit
-from understudy.gateway.cli.suite_reports.markdown import as_markdown
-from understudy.gateway.cli.suite_reports.outline import usd
-from understudy.gateway.cli.suite_reports.text import print_report
+from understudy.gateway.cli.junit import as_junit
+from understudy.gateway.cli.markdown import as_markdown
+from understudy.gateway.cli.terminal import print_blocks
 from understudy.gateway.settings import Project, policy_path, upstream_key
 from understudy.policies.config.policy import Policy
 from understudy.policies.errors import ConfigError
@@ -103,11 +102,11 @@ def run_suite(
         write_recording(record, plan.header, done.calls)
     if save_baseline and (baseline := _saved_baseline(plan, report)):
         report = report_on(plan, done, baseline, with_verdict=not report_only)
-    print_json(report) if json else print_report(report)
+    print_json(report) if json else print_blocks([*run_blocks(report), conclusion(report)])
     if project:
         _store(project, plan, report)
     if markdown:
-        write_whole(markdown, as_markdown(report).encode())
+        write_whole(markdown, f"{as_markdown(summary_blocks(report))}\n".encode())
     if junit:
         write_whole(junit, as_junit(report))
     if report.stopped:
@@ -204,7 +203,7 @@ def _progress_bar() -> Iterator[Progress]:
     ) as bar:
         task = bar.add_task("", total=None)
         yield lambda done, size, spent_usd: bar.update(
-            task, completed=done, total=size, description=usd(spent_usd)
+            task, completed=done, total=size, description=usd_text(spent_usd)
         )
 
 

@@ -7,12 +7,13 @@ from msgspec import Struct
 
 from understudy.evaluation.gate.report import GateReport
 from understudy.evaluation.live.alerts import AlertKind
-from understudy.evaluation.reports.gate import count_text, needed_text
+from understudy.evaluation.reports.gate import needed_text
 from understudy.evaluation.reports.status import evaluator_line
 from understudy.evaluation.statistics.summaries import wilson_interval
 from understudy.evaluation.statistics.verdict import Count, Verdict
 from understudy.evaluation.status.figures import Series
 from understudy.evaluation.status.report import Figures, Projection, RouteStatus, Status
+from understudy.evaluation.units import count_text
 
 # No alert watches for plain failure, or for a route that has always been empty. So the latest
 # minutes that hold this many requests must not prove either rate to be above its limit.

@@ -9,13 +9,12 @@ from typing import Literal
 from msgspec import Struct
 
 from understudy.evaluation.live.rollups import Period
-from understudy.evaluation.reports.gate import count_text
 from understudy.evaluation.reports.status import spend_text, variant_heading
 from understudy.evaluation.statistics.summaries import percentile, wilson_interval
 from understudy.evaluation.statistics.verdict import Count
 from understudy.evaluation.status.figures import Series
 from understudy.evaluation.status.report import Figures, Latency, RouteStatus, Spend
-from understudy.gateway.console.units import ms_text, rate_text
+from understudy.evaluation.units import count_text, ms_text, rate_text
 
 _ENOUGH_REQUESTS = 200
 _BUCKETS_PER_POINT = {Period.HOUR: (1, 2, 5), Period.DAY: (1, 2, 4, 8), Period.MONTH: (1, 2, 4)}

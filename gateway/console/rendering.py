@@ -6,10 +6,10 @@ import jinja2
 import msgspec
 from markupsafe import Markup
 
+from understudy.evaluation import units
 from understudy.evaluation.reports import gate as gate_wording
 from understudy.evaluation.reports import status as status_wording
-from understudy.gateway.cli.common import printable
-from understudy.gateway.console import units
+from understudy.evaluation.units import printable
 from understudy.gateway.console.visit import Page, url
 
 _HERE = Path(__file__).parent
@@ -45,13 +45,18 @@ _ENVIRONMENT = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_ENVIRONMENT.globals |= {"url": url, "gate_words": gate_wording, "status_words": status_wording}
+_ENVIRONMENT.globals |= {
+    "url": url,
+    "units": units,
+    "gate_words": gate_wording,
+    "status_words": status_wording,
+}
 _ENVIRONMENT.filters |= {
     "prose": _prose,
     "json": _as_json,
     "number": "{:,.0f}".format,
     "rate": units.rate_text,
     "ms": units.ms_text,
-    "usd": status_wording.usd_text,
-    "utc": gate_wording.utc_text,
+    "usd": units.usd_text,
+    "utc": units.utc_text,
 }

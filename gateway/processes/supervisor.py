@@ -1,5 +1,5 @@
-"""The main process of `serve`. It stands between its workers and the store, runs the admin port,
-and keeps the other processes alive."""
+"""The main process of `serve`, or of an evaluator that runs alone. It stands between its workers
+and the store, runs the admin port, and keeps the other processes alive."""
 
 import pickle
 import signal
@@ -11,10 +11,12 @@ import anyio
 import msgspec
 import structlog
 from anyio.abc import TaskGroup
+from litestar import Litestar, Response, Router, get
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
+from prometheus_client.multiprocess import MultiProcessCollector
 
 from understudy.evaluation.store.database import Store
 from understudy.gateway.console.handlers import Console
-from understudy.gateway.processes.admin import admin_app
 from understudy.gateway.processes.channel import Batch, Channel
 from understudy.gateway.processes.child import Child
 from understudy.gateway.processes.chores import Chore
@@ -147,3 +149,46 @@ class Supervisor:
             await Chore("posthog", self._recorder.events.close).once()
         log.info("stopped")
         group.cancel_scope.cancel()
+
+
+async def run_alone(project: Project, store: Store, admin_listener: socket.socket | None) -> None:
+    """An evaluator with no `serve` around it follows the policy and serves metrics itself."""
+    from understudy.gateway.processes.evaluator import evaluate
+
+    follower = Follower(project, store)
+    following = Chore("ledger", follower.poll)
+
+    async def work() -> None:
+        while not follower.has_read_ledger:
+            await anyio.sleep(POLL_EVERY_S)
+        if admin_listener:
+            group.start_soon(Chore("gauges", gauges.refresh).repeat, 1)
+        await evaluate(store, lambda: follower.policy)
+
+    gauges = StoreGauges(store, lambda: follower.policy)
+    with anyio.open_signal_receiver(signal.SIGHUP, signal.SIGINT, signal.SIGTERM) as signals:
+        async with anyio.create_task_group() as group:
+            group.start_soon(following.repeat, POLL_EVERY_S)
+            group.start_soon(work)
+            if admin_listener:
+                group.start_soon(Server(admin_app(gauges)).serve, [admin_listener])
+            async for received in signals:
+                if received != signal.SIGHUP:
+                    break
+                follower.file.read_again()
+            group.cancel_scope.cancel()
+
+
+def admin_app(gauges: StoreGauges, *console: Router) -> Litestar:
+    """`/metrics` is open to all. The console, where there is one, guards its own paths."""
+    registry = CollectorRegistry()
+    MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
+    registry.register(gauges)
+
+    @get("/metrics", sync_to_thread=True)
+    def scrape() -> Response[bytes]:
+        return Response(
+            generate_latest(registry), headers={"content-type": CONTENT_TYPE_PLAIN_0_0_4}
+        )
+
+    return Litestar([scrape, *console], openapi_config=None, logging_config=None)

@@ -9,8 +9,8 @@ import httpx
 import msgspec
 import structlog
 
+from understudy.evaluation.live.alerts import Notice
 from understudy.evaluation.live.loop import Notify
-from understudy.evaluation.live.notices import Notice
 from understudy.gateway.settings import secret
 from understudy.policies.config.policy import Policy
 from understudy.policies.config.route import Route

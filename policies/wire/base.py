@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 from understudy.policies import jsonio
+from understudy.policies.answers import ToolCall
 from understudy.policies.failures import Failure
-from understudy.policies.jsonio import JsonObject, objects
+from understudy.policies.jsonio import JsonObject, mapping, objects
 from understudy.policies.wire.draft import Draft
 
 # Given the label that names a signed block's origin (its format, or a tool call's id), says
@@ -33,6 +34,8 @@ class WireFormat(ABC):
     output_limit_keys: ClassVar[tuple[str, ...]]
     # What the vendor's own API accepts, for upstreams that are not OpenRouter.
     standard_fields: ClassVar[frozenset[str]]
+    # Whether a response schema's `name` and `strict` are sent.
+    names_schemas: ClassVar[bool] = True
 
     @abstractmethod
     def read_body(self, body: JsonObject, draft: Draft) -> None: ...
@@ -58,6 +61,13 @@ class WireFormat(ABC):
         """The schema of each offered tool's arguments, by name."""
 
     @abstractmethod
+    def own_turns(self, reply: JsonObject) -> list[JsonObject]:
+        """A reply as the model wrote it. In a tool loop, signed reasoning must go back whole."""
+
+    @abstractmethod
+    def result_turns(self, results: list[tuple[ToolCall, str]]) -> list[JsonObject]: ...
+
+    @abstractmethod
     def error_event(self, failure: Failure) -> bytes:
         """The event that ends a broken stream so that the format's SDKs raise."""
 
@@ -70,6 +80,19 @@ class WireFormat(ABC):
     def with_standard_turns(self, body: JsonObject) -> JsonObject:
         """Removes OpenRouter's additions from the conversation."""
         return body
+
+    def strict_schemas(self, body: JsonObject) -> Iterator[tuple[str, JsonObject]]:
+        """What strict mode will be asked to accept, each after a phrase that names it."""
+        if (response := self.output_format(body)).get("type") == "json_schema":
+            yield "response schema", response
+        for tool in objects(body.get("tools")):
+            if (function := mapping(tool.get("function")) or tool).get("strict"):
+                schema = function | {"schema": function.get("parameters")}
+                yield f"schema of the tool {function.get('name')}", schema
+
+    def system_texts(self, body: JsonObject) -> list[str]:
+        """The system prompt where it stands beside the turns, and not among them."""
+        return [text_of(body.get(key)) for key in ("system", "instructions")]
 
     def wants_json(self, body: JsonObject) -> bool:
         return self.output_format(body).get("type") in ("json_object", "json_schema")

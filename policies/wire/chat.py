@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from understudy.policies.answers import ToolCall
 from understudy.policies.failures import Failure, broken, read_failure
 from understudy.policies.jsonio import JsonObject, mapping, objects
 from understudy.policies.wire.base import (
@@ -14,6 +15,7 @@ from understudy.policies.wire.base import (
 )
 from understudy.policies.wire.draft import Draft
 
+_SENT_BACK = ("content", "tool_calls", "reasoning_details")
 _OPENROUTERS_TURN_KEYS = (
     "reasoning",
     "reasoning_details",
@@ -83,6 +85,14 @@ class Chat(WireFormat):
 
     def with_standard_turns(self, body: JsonObject) -> JsonObject:
         return body | {"messages": [_standard_turn(turn) for turn in self.turns(body)]}
+
+    def own_turns(self, reply: JsonObject) -> list[JsonObject]:
+        message = mapping(reply["choices"][0].get("message"))
+        kept = {key: message[key] for key in _SENT_BACK if message.get(key)}
+        return [{"role": "assistant", "content": None, **kept}]
+
+    def result_turns(self, results: list[tuple[ToolCall, str]]) -> list[JsonObject]:
+        return [{"role": "tool", "tool_call_id": c.id, "content": text} for c, text in results]
 
     def tool_schemas(self, body: JsonObject) -> dict[str, Any]:
         tools = objects(body.get("tools"))

@@ -3,6 +3,7 @@
 from typing import Any
 
 from understudy.policies import jsonio
+from understudy.policies.answers import ToolCall
 from understudy.policies.failures import Failure, broken, read_failure
 from understudy.policies.jsonio import JsonObject, mapping, objects
 from understudy.policies.wire.base import IsForeign, WireFormat, fill_prompt, sse_event
@@ -27,6 +28,7 @@ class Messages(WireFormat):
     path = "/messages"
     turns_key = "messages"
     output_limit_keys = ("max_tokens",)
+    names_schemas = False
     standard_fields = frozenset(
         {
             *("model", "messages", "system", "stream", "max_tokens", "temperature", "top_p"),
@@ -79,6 +81,13 @@ class Messages(WireFormat):
         if all(before is after for before, after in zip(turns, kept, strict=True)):
             return body
         return body | {"messages": [turn for turn in kept if turn.get("content")]}
+
+    def own_turns(self, reply: JsonObject) -> list[JsonObject]:
+        return [{"role": "assistant", "content": reply["content"]}]
+
+    def result_turns(self, results: list[tuple[ToolCall, str]]) -> list[JsonObject]:
+        blocks = [{"type": "tool_result", "tool_use_id": c.id, "content": t} for c, t in results]
+        return [{"role": "user", "content": blocks}]
 
     def tool_schemas(self, body: JsonObject) -> dict[str, Any]:
         tools = objects(body.get("tools"))

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from understudy.policies.answers import ToolCall
 from understudy.policies.failures import Failure, broken, read_failure
 from understudy.policies.jsonio import JsonObject, mapping, objects
 from understudy.policies.wire.base import (
@@ -90,6 +91,12 @@ class Responses(WireFormat):
     def with_standard_turns(self, body: JsonObject) -> JsonObject:
         # OpenRouter stores nothing, while OpenAI stores a response unless told not to.
         return {"store": False} | body
+
+    def own_turns(self, reply: JsonObject) -> list[JsonObject]:
+        return objects(reply["output"])
+
+    def result_turns(self, results: list[tuple[ToolCall, str]]) -> list[JsonObject]:
+        return [{"type": "function_call_output", "call_id": c.id, "output": t} for c, t in results]
 
     def tool_schemas(self, body: JsonObject) -> dict[str, Any]:
         tools = objects(body.get("tools"))

@@ -13,8 +13,7 @@ from itertools import count
 import numpy as np
 
 from understudy.evaluation.statistics.cusum import GuardDetector
-from understudy.evaluation.statistics.latency import compare_latency
-from understudy.evaluation.statistics.paired import compare_rates
+from understudy.evaluation.statistics.paired import compare_latency, compare_rates
 from understudy.evaluation.statistics.spike import SpikeChange, SpikeDetector
 from understudy.evaluation.statistics.summaries import slow_limit_ms
 from understudy.evaluation.statistics.verdict import Verdict, combine

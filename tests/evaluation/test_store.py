@@ -1,24 +1,17 @@
-import importlib
 import stat
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from policies.errors import ConfigError
-from understudy import evaluation
 from understudy.evaluation.store.database import Store
 from understudy.evaluation.store.tables import metadata, secrets
+from understudy.policies.errors import ConfigError
 
 
 def test_migrations_build_the_tables_that_the_code_expects(store):
-    root = Path(evaluation.__file__).parent
-    for file in root.rglob("tables.py"):
-        importlib.import_module(".".join(file.relative_to(root.parents[1]).with_suffix("").parts))
-
     with store.read() as db:
         context = MigrationContext.configure(db, opts={"version_table": "understudy_version"})
         assert compare_metadata(context, metadata) == []

@@ -2,9 +2,12 @@
 
 import json
 
-from understudy.evaluation.scoring.judges.calibration import calibrate_model, load_examples
+from understudy.evaluation.scoring.judges.calibration import (
+    calibrate_model,
+    load_examples,
+    save_calibration,
+)
 from understudy.evaluation.scoring.judges.judge import load_judge
-from understudy.evaluation.scoring.judges.trust import save_calibration
 from understudy.evaluation.scoring.judges.verdicts import Judgement
 
 JUDGE = "lab/judge"

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from understudy.evaluation.sanitizer.detectors.cues import Cues
-from understudy.evaluation.sanitizer.text import FAMOUS, ORDINARY, Detection, ValueKind, fold
+from understudy.evaluation.sanitizer.text import FAMOUS, ORDINARY, Cues, Detection, ValueKind, fold
 
 _WORD = r"[^\W\d_][\w'.-]{0,24}+"
 _CAPITAL = r"[^\W\d_a-z][\w'.-]{0,30}+"

@@ -7,8 +7,14 @@ from ipaddress import ip_address
 import phonenumbers
 from stdnum import isbn
 
-from understudy.evaluation.sanitizer.detectors.cues import Cues, any_case
-from understudy.evaluation.sanitizer.text import UNSPACED, Detection, ValueKind, digits_of
+from understudy.evaluation.sanitizer.text import (
+    UNSPACED,
+    Cues,
+    Detection,
+    ValueKind,
+    any_case,
+    digits_of,
+)
 
 _ALNUM = rf"[^\W_{UNSPACED}]"
 _DOMAIN = re.compile(rf"@(?:(?:{_ALNUM}|-){{1,63}}+\.){{1,8}}(?P<top>[^\W\d_{UNSPACED}]{{2,24}})")

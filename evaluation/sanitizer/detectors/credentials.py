@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 import re2
 
-from understudy.evaluation.sanitizer.detectors.cues import Cues
-from understudy.evaluation.sanitizer.text import ORDINARY, Detection, ValueKind, fold
+from understudy.evaluation.sanitizer.text import ORDINARY, Cues, Detection, ValueKind, fold
 
 # In each, the secret is the group if there is one, else the whole match.
 _SHAPES = (

@@ -8,7 +8,6 @@ import re2
 
 from understudy.evaluation.sanitizer.detectors import addresses, detect
 from understudy.evaluation.sanitizer.detectors.credentials import is_secret
-from understudy.evaluation.sanitizer.detectors.cues import Cues
 from understudy.evaluation.sanitizer.detectors.forms import cue_of_role, is_address
 from understudy.evaluation.sanitizer.detectors.labels import (
     Label,
@@ -25,6 +24,7 @@ from understudy.evaluation.sanitizer.text import (
     ORDINARY,
     THINGS,
     UNSPACED,
+    Cues,
     Detection,
     ValueKind,
     digits_of,

@@ -11,8 +11,7 @@ from stdnum.fr import nir
 from stdnum.iso7064 import mod_11_2
 
 from understudy.evaluation.sanitizer.detectors.contacts import NOT_PERSONAL
-from understudy.evaluation.sanitizer.detectors.cues import Cues
-from understudy.evaluation.sanitizer.text import Detection, ValueKind, digits_of
+from understudy.evaluation.sanitizer.text import Cues, Detection, ValueKind, digits_of
 
 _CARD = re.compile(
     r"[2-6](?<![0-9A-Za-z][2-6])(?<![0-9]\.[2-6])[0-9]{3}"

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator
 from enum import Enum, auto
 
-from understudy.evaluation.sanitizer.detectors.cues import Cues
 from understudy.evaluation.sanitizer.text import (
     FAMILY_NAMES,
     FAMOUS,
@@ -17,6 +16,7 @@ from understudy.evaluation.sanitizer.text import (
     PLACES,
     THINGS,
     UNSPACED,
+    Cues,
     Detection,
     ValueKind,
     fold,

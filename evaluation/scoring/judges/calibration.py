@@ -1,14 +1,22 @@
-"""A judge's labelled examples, how well its grades match them, and what looks wrong with them."""
+"""How well a judge's grades match its labelled examples, and so whether it may decide anything.
+
+The record is a file beside the judge, so that CI has it too. It holds scores, not verdicts, so that
+raising a minimum cannot leave an old pass standing.
+"""
 
 import math
 import re
+import shlex
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from statistics import fmean
 
+import msgspec
 from msgspec import Struct
 
 from understudy.evaluation.scoring.case_files import load_cases
 from understudy.evaluation.scoring.cases import MISSING, Case, as_text
+from understudy.evaluation.scoring.files import digest, read_versioned, write_whole
 from understudy.evaluation.scoring.judges.judge import Judge, JudgeKind
 from understudy.evaluation.scoring.judges.verdicts import (
     ASSISTANT,
@@ -20,6 +28,8 @@ from understudy.evaluation.scoring.judges.verdicts import (
 )
 from understudy.evaluation.statistics.summaries import geometric_mean
 from understudy.evaluation.statistics.verdict import Verdict
+from understudy.policies import jsonio
+from understudy.policies.config.documents import read_text
 from understudy.policies.errors import ConfigError
 from understudy.policies.wire import CHAT
 
@@ -34,6 +44,9 @@ MAX_ERRORS_PERCENT = 5
 # One step of a five-point scale.
 _DISAGREES_AT = 0.25
 _EPSILON = 1e-9
+
+
+_FORMAT, _VERSION = "understudy calibration", 1
 
 
 class Example(Struct, frozen=True):
@@ -213,3 +226,60 @@ def _blind_score(kind: JudgeKind, examples: Sequence[Example]) -> float:
         JudgeKind.PAIRWISE: 0.5,
     }
     return geometric_mean([agreement(label - grade[kind]) for label in labels]) or 0
+
+
+class _Entry(Struct, frozen=True):
+    model: str
+    examples_digest: str
+    score: float
+    errors: int
+
+
+class _Record(Struct, frozen=True, kw_only=True):
+    format: str = _FORMAT
+    version: int = _VERSION
+    # By the judge's fingerprint.
+    judges: dict[str, _Entry]
+
+
+def record_path(judge: Judge) -> Path:
+    return judge.path.with_suffix(".calibrated.json")
+
+
+def distrust(judge: Judge) -> str | None:
+    """Why it may not decide, and what to run. None if it may. Raises ConfigError for a bad file."""
+    command = f"`understudy calibrate {shlex.quote(str(judge.path))} --max-cost 1`"
+    start = f"The judge {judge.path} is not calibrated"
+    if not judge.settings.calibration:
+        return f"{start}. Name labelled examples under its `calibration`, then run {command}."
+    examples, entry = load_examples(judge), read_entries(judge).get(judge.fingerprint)
+    if not entry or entry.examples_digest != _digest(examples):
+        return f"{start} for its present rubric, model and examples. Run {command}."
+    _, shortfall = decide(judge, examples, entry.score, entry.errors)
+    return f"{start}: {shortfall}. Mend that, then run {command}." if shortfall else None
+
+
+def save_calibration(
+    judge: Judge, examples: Sequence[Example], models: Sequence[ModelCalibration]
+) -> bool:
+    """Each model's latest score replaces its last. An outage is no score, and replaces nothing."""
+    of_examples = _digest(examples)
+    new = {
+        each.fingerprint: _Entry(each.model, of_examples, each.score, each.errors)
+        for each in models
+        if not has_too_many(each.errors, len(examples))
+    }
+    if new:
+        record = jsonio.canonical(_Record(judges=read_entries(judge) | new))
+        write_whole(record_path(judge), msgspec.json.format(record) + b"\n")
+    return bool(new)
+
+
+def read_entries(judge: Judge) -> dict[str, _Entry]:
+    if not (path := record_path(judge)).exists():
+        return {}
+    return read_versioned(str(path), read_text(path).encode(), _Record, _FORMAT, _VERSION).judges
+
+
+def _digest(examples: Sequence[Example]) -> str:
+    return digest(sorted(digest([example.subject, example.label]) for example in examples))

@@ -23,7 +23,7 @@ from understudy.evaluation.scoring.judges.judge import (
 from understudy.policies.answers import Answer, ToolCall, answer_json
 from understudy.policies.jsonio import JsonObject, mapping, objects
 from understudy.policies.wire import CHAT
-from understudy.policies.wire.base import WireFormat, text_of
+from understudy.policies.wire.base import WireFormat
 
 ASSISTANT = "assistant"
 _ROLES = ("system", "developer", "user", ASSISTANT, "tool")
@@ -51,7 +51,7 @@ class Subject(Struct, frozen=True):
 
 
 def request_passages(wire: WireFormat, body: JsonObject) -> list[Passage]:
-    parts = [Passage("system", text_of(body.get(key))) for key in ("system", "instructions")]
+    parts = [Passage("system", text) for text in wire.system_texts(body)]
     if tools := body.get("tools"):
         parts.append(Passage("tools", as_text(tools)))
     for turn in wire.turns(body):

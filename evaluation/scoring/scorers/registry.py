@@ -11,9 +11,8 @@ from pydantic import Field, PlainValidator, TypeAdapter, ValidationInfo
 
 from understudy.evaluation.scoring.cases import MISSING, Case
 from understudy.evaluation.scoring.hooks import Hook, wrong_answer
-from understudy.evaluation.scoring.judges.calibration import answer_in
+from understudy.evaluation.scoring.judges.calibration import answer_in, distrust
 from understudy.evaluation.scoring.judges.judge import Judge, JudgeKind, load_judge
-from understudy.evaluation.scoring.judges.trust import distrust
 from understudy.evaluation.scoring.judges.verdicts import (
     Subject,
     ask_judge,

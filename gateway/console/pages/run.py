@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, field
 
+from understudy.evaluation.reports.blocks import Block, Excerpt, Heading
+from understudy.evaluation.reports.suites import conclusion, run_blocks
 from understudy.evaluation.suites.checks import counted
 from understudy.evaluation.suites.saved_runs import load_report
-from understudy.gateway.cli.suite_reports.outline import Block, Heading, Miss, conclusion, outline
 from understudy.gateway.console.visit import NotFound, Page, Visit
 
 
@@ -18,7 +19,7 @@ def show(visit: Visit) -> Page:
     if (report := load_report(visit.store, visit.field("id"))) is None:
         raise NotFound("The store has no such run. Only each suite's latest runs are kept.")
     sections: list[Section] = []
-    for block in outline(report):
+    for block in run_blocks(report):
         if isinstance(block, Heading):
             sections.append(Section(block.text))
         else:
@@ -26,7 +27,7 @@ def show(visit: Visit) -> Page:
     opening, *rest = sections
     # A terminal ends on what matters most, and a page begins with it.
     rest = rest[-1:] + rest[:-1]
-    rest.sort(key=lambda section: any(isinstance(block, Miss) for block in section.blocks))
+    rest.sort(key=lambda section: any(isinstance(block, Excerpt) for block in section.blocks))
     return Page(
         "run",
         {

@@ -9,9 +9,8 @@ import pytest
 
 from tests.support.judges import EXAMPLES, FAIR, JUDGE, says, write_judge
 from tests.support.suites import FIXTURES
-from understudy.evaluation.scoring.judges.calibration import load_examples
+from understudy.evaluation.scoring.judges.calibration import distrust, load_examples
 from understudy.evaluation.scoring.judges.judge import load_judge
-from understudy.evaluation.scoring.judges.trust import distrust
 from understudy.gateway.simulator import Scenario
 from understudy.policies.config.documents import load_document
 

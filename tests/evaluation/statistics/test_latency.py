@@ -1,4 +1,4 @@
-from understudy.evaluation.statistics.latency import TIMED_OUT, compare_latency
+from understudy.evaluation.statistics.paired import TIMED_OUT, compare_latency
 from understudy.evaluation.statistics.verdict import Count, Verdict
 
 

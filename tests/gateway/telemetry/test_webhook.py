@@ -7,8 +7,7 @@ import pytest
 from structlog.testing import CapturingLogger
 
 from tests.support.ports import free_port
-from understudy.evaluation.live.alerts import Alert, AlertKind
-from understudy.evaluation.live.notices import Notice
+from understudy.evaluation.live.alerts import Alert, AlertKind, Notice
 from understudy.gateway.telemetry import webhook
 from understudy.gateway.telemetry.webhook import check_webhooks, open_webhook
 from understudy.policies.config.policy import Policy

@@ -39,7 +39,7 @@ class World:
 
     @property
     def ledger(self):
-        return self.books.ledgers[self.books.by_route[self.name]]
+        return self.books.by_id[self.books.by_route[self.name]]
 
     def edit(self):
         pick, name = self.random.choice, self.random.choice(NAMES)
@@ -104,7 +104,7 @@ class World:
     def check_replicas(self):
         for policy in (self.deployed[-1], self.random.choice(self.deployed)):
             ((name, route),) = policy.routes.items()
-            ledger = self.books.ledgers[self.books.by_route[name]]
+            ledger = self.books.by_id[self.books.by_route[name]]
             standing = standing_of(ledger, name, route)
             shares = standing.lineup.shares()
             fingerprints = [arm.variant.fingerprint for arm in shares]
@@ -127,7 +127,7 @@ class World:
 
     def _keep(self, ledger, events):
         stored = msgspec.json.decode(msgspec.json.encode(ledger), type=Ledger)
-        self.books.ledgers[self.books.by_route[self.name]] = stored
+        self.books.by_id[self.books.by_route[self.name]] = stored
         self.seen.update(event.kind for event in events)
 
 

@@ -1,49 +1,28 @@
-"""What a report says and in which order, as plain text for the terminal and Markdown to lay out."""
+"""What the report of a suite's run or a judge's calibration says, and in which order."""
 
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+from understudy.evaluation.reports.blocks import Block, Excerpt, Heading, Line, Table
+from understudy.evaluation.scoring.judges.calibration import (
+    Calibration,
+    Graded,
+    ModelCalibration,
+)
 from understudy.evaluation.scoring.scorers.base import ScoreStatus
 from understudy.evaluation.statistics.verdict import Verdict
 from understudy.evaluation.suites.baseline import some_of
 from understudy.evaluation.suites.checks import counted
 from understudy.evaluation.suites.report import CapStop, ModelReport, RunReport
 from understudy.evaluation.suites.results import CaseResult, Rate, Scorecard, excerpt
+from understudy.evaluation.units import usd_text
 
 MISSES_SHOWN = 10
 TAGS_SHOWN = 30
 _SHOWN_CHARACTERS = 400
 
 
-@dataclass(frozen=True)
-class Heading:
-    text: str
-
-
-@dataclass(frozen=True)
-class Line:
-    text: str
-    verdict: Verdict | None = None
-
-
-@dataclass(frozen=True)
-class Table:
-    columns: list[str]
-    rows: list[list[str]]
-
-
-@dataclass(frozen=True)
-class Miss:
-    title: str
-    # The case, the answer and what each scorer said, as (label, text).
-    parts: list[tuple[str, str]]
-
-
-Block = Heading | Line | Table | Miss
-
-
-def outline(report: RunReport) -> Iterator[Block]:
+def run_blocks(report: RunReport) -> Iterator[Block]:
     """The misses come before the scores, so that a terminal ends on what matters most."""
     trials = f", {report.trials} trials" if report.trials > 1 else ""
     chosen = " (a part of the suite)" if report.is_partial else ""
@@ -54,11 +33,18 @@ def outline(report: RunReport) -> Iterator[Block]:
         yield from _tables(report.models)
         yield from map(Line, _findings(report))
     if report.spent_usd or report.held_usd:
-        held = f", and up to {usd(report.held_usd)} on failed calls" if report.held_usd else ""
-        yield Line(f"Spent {usd(report.spent_usd)}{held}.")
+        held = f", and up to {usd_text(report.held_usd)} on failed calls" if report.held_usd else ""
+        yield Line(f"Spent {usd_text(report.spent_usd)}{held}.")
     if report.run_file:
         use = "Go on with --resume" if report.stopped else "Rescore for nothing with --rescore"
         yield Line(f"{use} {shlex.quote(report.run_file)}")
+
+
+def summary_blocks(report: RunReport) -> list[Block]:
+    """For a reader who starts at the top: the conclusion and the scores before the misses."""
+    title, *blocks = run_blocks(report)
+    scores_at = blocks.index(Heading("Scores")) if report.models else 0
+    return [title, conclusion(report), *blocks[scores_at:], *blocks[:scores_at]]
 
 
 def conclusion(report: RunReport) -> Line:
@@ -93,14 +79,11 @@ def reasons(result: CaseResult) -> list[tuple[str, str]]:
     ]
 
 
-def usd(amount: float) -> str:
-    return f"${amount:.2f}" if amount >= 1 or amount == 0 else f"${amount:.5f}"
-
-
 def _stopped(stop: CapStop, cases: int) -> str:
     return (
         f"STOPPED at --max-cost {stop.cap_usd:g}: {stop.skipped_cases:,} of {cases:,} cases were "
-        f"skipped, so there is no score. The next call could cost up to {usd(stop.needed_usd)}."
+        f"skipped, so there is no score. The next call could cost up to "
+        f"{usd_text(stop.needed_usd)}."
     )
 
 
@@ -121,7 +104,7 @@ def _misses(model: ModelReport, trials: int) -> Iterator[Block]:
         )
         marks += [f"{1 + len(others)} of {trials} trials"] * (trials > 1)
         parts = [("input", first.input), ("answer", first.answer), *reasons(first)]
-        yield Miss(
+        yield Excerpt(
             first.case + (f" ({', '.join(marks)})" if marks else ""),
             [(label, excerpt(text, _SHOWN_CHARACTERS)) for label, text in parts if text],
         )
@@ -165,7 +148,7 @@ def _model_row(model: ModelReport) -> list[str]:
         *(model.name, passed, _interval(card.passed), mean, empty),
         *(f"{rate.count:g}" for rate in (card.invalid, card.failed_calls)),
         "n/a" if card.p50_ms is None else f"{card.p50_ms:,.0f}/{card.p95_ms:,.0f}",
-        usd(card.cost_usd) + "+" * card.cost_is_partial,
+        usd_text(card.cost_usd) + "+" * card.cost_is_partial,
     ]
 
 
@@ -197,7 +180,8 @@ def _model_findings(model: ModelReport) -> Iterator[str]:
     if cut := sum(result.cut_by_our_limit for result in model.results):
         yield f"The suite's max_output_tokens cut {cut:,} of {model.name}'s answers. Raise it."
     if card.scoring_cost_usd:
-        yield f"Scorers and simulated users cost {usd(card.scoring_cost_usd)} for {model.name}."
+        cost = usd_text(card.scoring_cost_usd)
+        yield f"Scorers and simulated users cost {cost} for {model.name}."
 
 
 def _score_cells(rate: Rate) -> list[str]:
@@ -215,3 +199,58 @@ def _interval(rate: Rate) -> str:
 
 def _mean(value: float | None) -> str:
     return "n/a" if value is None else f"mean {value:,.1f}"
+
+
+def calibration_blocks(result: Calibration) -> Iterator[Block]:
+    yield Heading(f"{result.judge}: {result.examples:,} examples")
+    for grades in zip(*(each.examples for each in result.models), strict=True):
+        if any(grade.disagrees or grade.judgement.error for grade in grades):
+            yield _disagreement(result.models, grades)
+    if result.models:
+        yield Heading("Scores")
+        best_first = sorted(result.models, key=lambda each: -each.score)
+        headings = ["Model", "Score", "Disagreements", "No verdict", "Cost", "Verdict"]
+        yield Table(headings, [_calibration_row(each) for each in best_first])
+    if result.rejected_by_all:
+        yield Line(f"Every judge rejects these labels: {', '.join(result.rejected_by_all)}.")
+    if result.lacks_middle_cases:
+        yield Line(
+            "The set has no middle cases, so it cannot show how a judge grades a partly good "
+            "answer. Add some with labels from 0.25 to 0.75."
+        )
+    yield Line(f"Spent {usd_text(result.spent_usd)}.")
+
+
+def _disagreement(models: list[ModelCalibration], grades: tuple[Graded, ...]) -> Excerpt:
+    first = grades[0]
+    parts = [("input", first.input), ("answer", first.answer)]
+    parts.append(("label", f"{first.label:g}. {first.why}"))
+    for each, grade in zip(models, grades, strict=True):
+        score, note = grade.judgement.score, grade.judgement.note
+        parts.append((each.model, f"No verdict: {note}" if score is None else f"{score:g}. {note}"))
+    return Excerpt(
+        first.example, [(name, excerpt(text, _SHOWN_CHARACTERS)) for name, text in parts]
+    )
+
+
+def _calibration_row(each: ModelCalibration) -> list[str]:
+    counts = sum(grade.disagrees for grade in each.examples), each.errors
+    return [
+        each.model,
+        f"{each.score:.3f}",
+        *map(str, counts),
+        usd_text(each.cost_usd),
+        each.verdict,
+    ]
+
+
+def calibration_conclusions(result: Calibration, own_model: str) -> Iterator[Line]:
+    if result.skipped:
+        skipped = f"{result.skipped:,} of {result.examples:,} examples were skipped"
+        yield Line(f"STOPPED at --max-cost: {skipped}, so there is no score.", Verdict.INCONCLUSIVE)
+    for each in result.models:
+        if each.verdict is not Verdict.PASS:
+            yield Line(f"{each.model} is not calibrated: {each.shortfall}.", each.verdict)
+        else:
+            use = "" if each.model == own_model else " To use it, make it the judge's `model`."
+            yield Line(f"{each.model} is calibrated.{use}", each.verdict)

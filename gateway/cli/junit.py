@@ -3,12 +3,12 @@
 import re
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from understudy.evaluation.reports.suites import conclusion, reasons
 from understudy.evaluation.scoring.scorers.base import ScoreStatus
 from understudy.evaluation.statistics.verdict import Verdict
 from understudy.evaluation.suites.report import ModelReport, RunReport
 from understudy.evaluation.suites.results import CaseResult
-from understudy.gateway.cli.common import printable
-from understudy.gateway.cli.suite_reports.outline import conclusion, reasons
+from understudy.evaluation.units import printable
 
 _OF_VERDICT = {Verdict.FAIL: "failure", Verdict.INCONCLUSIVE: "error"}
 _OF_STATUS = {

@@ -12,11 +12,11 @@ from understudy.evaluation.live.rollups import Period
 from understudy.evaluation.statistics.verdict import Count
 from understudy.evaluation.status.figures import read_series
 from understudy.evaluation.status.routes import read_status
+from understudy.evaluation.units import rate_text
 from understudy.gateway.console.answers import health, overall_health
 from understudy.gateway.console.colours import COLOURS, assign_colours
 from understudy.gateway.console.intervals import place
 from understudy.gateway.console.pages import route
-from understudy.gateway.console.units import rate_text
 from understudy.gateway.console.visit import Visit
 
 QUIET_PER_S = 650 / 86_400

@@ -4,7 +4,7 @@ from structlog.testing import CapturingLogger
 from tests.support.traffic import NEW, OLD, SPARE, attempt, request
 from tests.support.watching import Scene
 from understudy.evaluation.ledger.moves import rollback
-from understudy.evaluation.live import notices
+from understudy.evaluation.live import alerts
 from understudy.evaluation.live.intake import record_requests
 
 SPIKE, FALLBACKS = ("empty_spike", OLD.name), ("fallbacks_serving", OLD.name)
@@ -12,9 +12,9 @@ SPIKE, FALLBACKS = ("empty_spike", OLD.name), ("fallbacks_serving", OLD.name)
 
 def deliver_all(scene):
     sent = []
-    while claims := notices.claim(scene.store, scene.now):
+    while claims := alerts.claim(scene.store, scene.now):
         sent += [(claim.notice.alert.kind, claim.notice.firing) for claim in claims]
-        notices.settle(scene.store, claims[0], True, scene.now)
+        alerts.settle(scene.store, claims[0], True, scene.now)
     return sent
 
 
@@ -134,29 +134,29 @@ def test_a_notice_is_retried_in_order_and_never_sent_by_two_at_once(store):
     scene.behave(OLD)
     scene.send(200, per_tick=200)
 
-    (first,) = notices.claim(store, scene.now)
-    assert notices.claim(store, scene.now) == []
-    notices.settle(store, first, False, scene.now)
-    assert notices.claim(store, scene.now) == []
-    (second,) = notices.claim(store, scene.now + 1)
+    (first,) = alerts.claim(store, scene.now)
+    assert alerts.claim(store, scene.now) == []
+    alerts.settle(store, first, False, scene.now)
+    assert alerts.claim(store, scene.now) == []
+    (second,) = alerts.claim(store, scene.now + 1)
     # Its evaluator dies here.
-    scene.now += 1 + notices.LEASE_S
+    scene.now += 1 + alerts.LEASE_S
 
     assert first.notice == second.notice
     assert deliver_all(scene) == [("empty_spike", True), ("empty_spike", False)]
 
 
 def test_the_outbox_is_bounded_in_tries_and_in_size(store, monkeypatch):
-    monkeypatch.setattr(notices, "MAX_WAITING", 1)
-    monkeypatch.setattr(notices, "MAX_TRIES", 3)
+    monkeypatch.setattr("understudy.evaluation.live.alerts.MAX_WAITING", 1)
+    monkeypatch.setattr("understudy.evaluation.live.alerts.MAX_TRIES", 3)
     scene = spiking(store)
     scene.behave(OLD)
     scene.send(200, per_tick=200)
 
     tried = []
-    while claims := notices.claim(store, scene.now):
+    while claims := alerts.claim(store, scene.now):
         tried += [claim.notice.firing for claim in claims]
-        notices.settle(store, claims[0], False, scene.now)
+        alerts.settle(store, claims[0], False, scene.now)
         scene.now += 600
 
     assert tried == [False] * 3

@@ -1,1 +1,0 @@
-"""A suite's report as terminal text, Markdown and JUnit."""
