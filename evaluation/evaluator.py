@@ -11,7 +11,7 @@ from understudy.evaluation.store.database import Store
 from understudy.evaluation.trials.judge_loop import JudgeLoop
 from understudy.evaluation.trials.judging import PairJudging
 from understudy.evaluation.trials.replay import Replayer
-from understudy.evaluation.trials.replay_loop import IsSettled, PairScored, RouteLoop
+from understudy.evaluation.trials.replay_loop import IsSettled, PairScored, ReplayLoop
 from understudy.policies.config.policy import Policy
 
 _USUAL_INTERVALS = Intervals()
@@ -27,7 +27,7 @@ async def run_shadow(
     intervals: Intervals = _USUAL_INTERVALS,
 ) -> None:
     """Runs until cancelled, then stores what it has finished and gives back the rest."""
-    loops: dict[str, RouteLoop] = {}
+    loops: dict[str, ReplayLoop] = {}
     judges: dict[str, JudgeLoop] = {}
     known = Policy(routes={})
     async with anyio.create_task_group() as tasks:
@@ -39,7 +39,7 @@ async def run_shadow(
                     continue
                 if route and route.shadow:
                     if name not in loops:
-                        loops[name] = RouteLoop(store, name, on_pair, is_settled, intervals)
+                        loops[name] = ReplayLoop(store, name, on_pair, is_settled, intervals)
                         judges[name] = JudgeLoop(store, name, on_pair, judges_needed, intervals)
                         tasks.start_soon(loops[name].run)
                         tasks.start_soon(judges[name].run)

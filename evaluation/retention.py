@@ -6,7 +6,6 @@ Deleting a row is not enough: its bytes live on in free pages and in the write-a
 import time
 from collections.abc import Callable
 
-import anyio
 import sqlalchemy as sa
 import structlog
 from msgspec import Struct
@@ -16,7 +15,8 @@ from understudy.evaluation.live.observations import unlink_in_backlog, waiting_r
 from understudy.evaluation.live.state import lock_state, save_state
 from understudy.evaluation.samples.sample import SkipReason
 from understudy.evaluation.samples.storage import DAY_S
-from understudy.evaluation.store.database import Store, StoreError
+from understudy.evaluation.store.database import Store
+from understudy.evaluation.store.loop import StoreLoop, in_thread
 from understudy.evaluation.store.tables import (
     PAIRS_LOCK,
     WAITING,
@@ -110,15 +110,13 @@ def _empty_log(store: Store) -> bool:
 async def run_expiry(
     store: Store, current_policy: Callable[[], Policy], every_s: float = 10
 ) -> None:
-    """Runs until cancelled."""
-    while True:
-        try:
-            erased = await anyio.to_thread.run_sync(expire, store, current_policy(), time.time())
-            if erased:
-                log.info("samples_expired", samples=erased)
-        except StoreError as error:
-            log.warning("expiry_failed", error=type(error).__name__)
-        await anyio.sleep(every_s)
+    """Runs until cancelled, whether or not any route still has `shadow`."""
+
+    def step() -> None:
+        if erased := expire(store, current_policy(), time.time()):
+            log.info("samples_expired", samples=erased)
+
+    await StoreLoop("expiry", in_thread(step)).repeat(every_s)
 
 
 def forget_user(store: Store, user_hash: str) -> None:

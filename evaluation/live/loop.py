@@ -14,7 +14,8 @@ from understudy.evaluation.live.alerts import Claim, Notice, beat
 from understudy.evaluation.live.observations import waiting_routes
 from understudy.evaluation.live.requests import postpone_unmatched, routes_with_feedback
 from understudy.evaluation.live.watch import tidy_removed_routes, watch_route
-from understudy.evaluation.store.database import Store, StoreError, is_outage, store_problem
+from understudy.evaluation.store.database import Store, StoreError, is_outage
+from understudy.evaluation.store.loop import StoreLoop
 from understudy.policies.config.policy import Policy
 
 Notify = Callable[[Notice], Awaitable[bool]]
@@ -24,31 +25,28 @@ _TICK_S = 0.2
 _CATCH_UP_S = 0.02
 # Routes without traffic are visited this often, for what the ledger and the clock have changed.
 _SWEEP_S = 1.0
-_AFTER_FAILURE_S = 1.0
+_FAILING_S = 1.0
 
 log = structlog.get_logger()
 
 
 async def run_watch(store: Store, current_policy: Callable[[], Policy], notify: Notify) -> None:
     """`notify` returns False to be given the same notice again later."""
+    swept_at = -math.inf
+
+    async def watch() -> bool:
+        nonlocal swept_at
+        if sweep := time.monotonic() >= swept_at + _SWEEP_S:
+            swept_at = time.monotonic()
+        return await to_thread.run_sync(tick, store, current_policy(), time.time(), sweep)
+
+    async def deliver() -> None:
+        for leased in await to_thread.run_sync(alerts.claim, store, time.time()):
+            tasks.start_soon(_deliver, store, notify, leased)
+
     async with anyio.create_task_group() as tasks:
-        tasks.start_soon(_deliver_for_ever, store, notify)
-        swept_at, is_away = -math.inf, False
-        while True:
-            if sweep := time.monotonic() >= swept_at + _SWEEP_S:
-                swept_at = time.monotonic()
-            try:
-                busy = await to_thread.run_sync(tick, store, current_policy(), time.time(), sweep)
-            except StoreError as error:
-                if not is_away:
-                    log.error("store_unavailable", work="watch", cause=store_problem(error))
-                is_away = True
-                await anyio.sleep(_AFTER_FAILURE_S)
-            else:
-                if is_away:
-                    log.info("store_recovered", work="watch")
-                is_away = False
-                await anyio.sleep(_CATCH_UP_S if busy else _TICK_S)
+        tasks.start_soon(StoreLoop("notices", deliver).repeat, _TICK_S)
+        await StoreLoop("watch", watch).repeat(_TICK_S, busy_s=_CATCH_UP_S, failing_s=_FAILING_S)
 
 
 def tick(store: Store, policy: Policy, now: float, sweep: bool = True) -> bool:
@@ -77,19 +75,6 @@ def tick(store: Store, policy: Policy, now: float, sweep: bool = True) -> bool:
             beat(db, now)
         tidy_removed_routes(store, policy.routes, now)
     return busy
-
-
-async def _deliver_for_ever(store: Store, notify: Notify) -> None:
-    async with anyio.create_task_group() as deliveries:
-        while True:
-            try:
-                claims = await to_thread.run_sync(alerts.claim, store, time.time())
-            except StoreError:
-                # The watch has logged it.
-                claims = []
-            for claim in claims:
-                deliveries.start_soon(_deliver, store, notify, claim)
-            await anyio.sleep(_TICK_S)
 
 
 async def _deliver(store: Store, notify: Notify, claim: Claim) -> None:

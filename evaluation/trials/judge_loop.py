@@ -17,6 +17,7 @@ from understudy.evaluation.calls.retries import Intervals
 from understudy.evaluation.ledger.storage import read_standing
 from understudy.evaluation.scoring.judges.judge import Judge
 from understudy.evaluation.store.database import Store
+from understudy.evaluation.store.loop import StoreLoop
 from understudy.evaluation.trials.judging import PairJudging
 from understudy.evaluation.trials.marks import Claim, Claims, Mark, Marked, MarkState
 from understudy.evaluation.trials.replay import Replay
@@ -54,17 +55,12 @@ class JudgeLoop:
         self._judging = judging
 
     async def run(self) -> None:
-        while True:
-            try:
-                was_busy = self._judging is not None and await self._step(self._judging)
-            except Exception as error:
-                # Most often the store is away. The error's message could quote a sample.
-                log.warning("judging_failed", route=self._name, error=type(error).__name__)
-                await anyio.sleep(4 * self._intervals.poll_s)
-            else:
-                await anyio.sleep(0 if was_busy else self._intervals.poll_s)
+        loop, poll_s = StoreLoop("judging", self._step, route=self._name), self._intervals.poll_s
+        await loop.repeat(poll_s, failing_s=4 * poll_s)
 
-    async def _step(self, judging: PairJudging) -> bool:
+    async def _step(self) -> bool:
+        if not (judging := self._judging):
+            return False
         if (began := time.monotonic()) >= self._review_at or judging is not self._reviewed:
             self._reviewed = judging
             self._work = await to_thread.run_sync(self._find_work, judging.route)

@@ -8,6 +8,7 @@ import time
 import uuid
 from collections import Counter, deque
 from collections.abc import Callable
+from functools import partial
 
 import anyio
 import structlog
@@ -22,6 +23,7 @@ from understudy.evaluation.calls.retries import Intervals
 from understudy.evaluation.ledger.storage import read_standing
 from understudy.evaluation.samples.sample import SkipReason
 from understudy.evaluation.store.database import Store, StoreError
+from understudy.evaluation.store.loop import StoreLoop
 from understudy.evaluation.trials.enrolment import enrol, open_trial
 from understudy.evaluation.trials.faults import Obstacle, Ruling
 from understudy.evaluation.trials.pairs import LeasedSample, Leases, Settlement, put_back
@@ -29,6 +31,7 @@ from understudy.evaluation.trials.replay import Replay, Replayer
 from understudy.evaluation.trials.trial import Stop, Trial, answer_rule
 from understudy.policies.config.route import Route
 from understudy.policies.errors import ConfigError
+from understudy.policies.ledger.standing import shadowed_variants
 
 log = structlog.get_logger()
 
@@ -53,7 +56,7 @@ class _Done(Struct, frozen=True):
     replays: list[Replay] = []
 
 
-class RouteLoop:
+class ReplayLoop:
     def __init__(
         self,
         store: Store,
@@ -90,11 +93,8 @@ class RouteLoop:
     async def run(self) -> None:
         try:
             async with anyio.create_task_group() as workers:
-                while True:
-                    self._wake = anyio.Event()
-                    await self._step_or_wait(workers)
-                    with anyio.move_on_after(self._intervals.poll_s):
-                        await self._wake.wait()
+                loop = StoreLoop("shadow", partial(self._step, workers), route=self._name)
+                await loop.repeat(0, failing_s=4 * self._intervals.poll_s)
         finally:
             self._put_back_ready()
             with anyio.CancelScope(shield=True):
@@ -103,17 +103,16 @@ class RouteLoop:
                 except StoreError:
                     log.warning("leases_left_to_expire", route=self._name, samples=len(self._held))
 
-    async def _step_or_wait(self, workers: TaskGroup) -> None:
-        try:
-            await self._settle()
-            await self._renew()
-            if replayer := self._replayer:
-                await self._review(replayer.route)
-                await self._supply(replayer, workers)
-        except Exception as error:
-            # Most often the store is away. What is done stays in hand until it is back.
-            log.warning("shadow_step_failed", route=self._name, error=type(error).__name__)
-            await anyio.sleep(4 * self._intervals.poll_s)
+    async def _step(self, workers: TaskGroup) -> None:
+        """While the store is away, what is done stays in hand."""
+        self._wake = anyio.Event()
+        await self._settle()
+        await self._renew()
+        if replayer := self._replayer:
+            await self._review(replayer.route)
+            await self._supply(replayer, workers)
+        with anyio.move_on_after(self._intervals.poll_s):
+            await self._wake.wait()
 
     async def _settle(self) -> None:
         if not (done := self._done[:]):
@@ -148,14 +147,8 @@ class RouteLoop:
         store, name, now = self._store, self._name, time.time()
         if not route.shadow or not (standing := read_standing(store, name, route)):
             return []
-        named = [
-            *(held.variant for held in standing.held),
-            *map(route.variant, route.shadow.candidates),
-        ]
-        candidates = {variant.fingerprint: variant for variant in named}
-        candidates.pop(standing.incumbent.fingerprint, None)
         running = []
-        for candidate in candidates.values():
+        for candidate in shadowed_variants(standing, route).values():
             # A restart or a new policy may have removed whatever stopped a trial.
             trial = open_trial(
                 store,

@@ -16,16 +16,18 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, gener
 from prometheus_client.multiprocess import MultiProcessCollector
 
 from understudy.evaluation.store.database import Store
+from understudy.evaluation.store.loop import StoreLoop, in_thread
 from understudy.gateway.console.handlers import Console
 from understudy.gateway.processes.channel import Batch, Channel
 from understudy.gateway.processes.child import Child
-from understudy.gateway.processes.chores import Chore
 from understudy.gateway.processes.follower import POLL_EVERY_S, Follower
 from understudy.gateway.processes.recorder import Recorder
 from understudy.gateway.proxy.route import Snapshot
 from understudy.gateway.server import Server
 from understudy.gateway.settings import Project
+from understudy.gateway.telemetry import metrics
 from understudy.gateway.telemetry.gauges import StoreGauges
+from understudy.policies.errors import ConfigError
 
 log = structlog.get_logger()
 
@@ -60,9 +62,9 @@ class Supervisor:
             Child("worker", self._converse, [options.listener]) for _ in range(options.workers)
         ]
         self._evaluators = [Child("evaluator", self._converse)] if options.has_evaluator else []
-        self._writing = self._chore("reports", self._recorder.write)
-        self._saving_hedges = self._chore("hedge_times", self._recorder.hedges.save)
-        self._sending_events = self._chore("posthog", self._recorder.events.send)
+        self._writing = self._loop("reports", self._recorder.write)
+        self._saving_hedges = self._loop("hedge_times", self._recorder.hedges.save)
+        self._sending_events = self._loop("posthog", self._recorder.events.send)
 
     async def run(self, on_started: Callable[[], None]) -> None:
         with anyio.open_signal_receiver(signal.SIGHUP, signal.SIGINT, signal.SIGTERM) as signals:
@@ -87,12 +89,12 @@ class Supervisor:
         group.start_soon(self._writing.repeat, 0.2)
         group.start_soon(self._saving_hedges.repeat, 5)
         group.start_soon(self._sending_events.repeat, 0.5)
-        group.start_soon(self._chore("gauges", self._gauges.refresh).repeat, 1)
+        group.start_soon(self._loop("gauges", self._gauges.refresh).repeat, 1)
         group.start_soon(self._admin.serve, [self._options.admin_listener])
 
-    def _chore(self, name: str, work: Callable[[], object]) -> Chore:
+    def _loop(self, name: str, work: Callable[[], object]) -> StoreLoop:
         # Until the ledger has been read, the store may not even have its tables.
-        return Chore(name, lambda: self._follower.has_read_ledger and work())
+        return _store_loop(name, lambda: self._follower.has_read_ledger and work())
 
     async def _announce(self, on_started: Callable[[], None]) -> None:
         with anyio.move_on_after(_FIRST_READ_S):
@@ -105,7 +107,7 @@ class Supervisor:
             self._follower.poll()
             self._recorder.hedges.load()
 
-        reading = Chore("ledger", read)
+        reading = _store_loop("ledger", read)
         while True:
             await reading.once()
             policy, lineups = self._follower.current
@@ -144,9 +146,9 @@ class Supervisor:
         self._recorder.samples.give_up()
         self._admin.should_exit = True
         with anyio.move_on_after(_LAST_WRITES_S):
-            for chore in (self._writing, self._saving_hedges, self._sending_events):
-                await chore.once()
-            await Chore("posthog", self._recorder.events.close).once()
+            for loop in (self._writing, self._saving_hedges, self._sending_events):
+                await loop.once()
+            await _store_loop("posthog", self._recorder.events.close).once()
         log.info("stopped")
         group.cancel_scope.cancel()
 
@@ -156,13 +158,13 @@ async def run_alone(project: Project, store: Store, admin_listener: socket.socke
     from understudy.gateway.processes.evaluator import evaluate
 
     follower = Follower(project, store)
-    following = Chore("ledger", follower.poll)
+    following = _store_loop("ledger", follower.poll)
 
     async def work() -> None:
         while not follower.has_read_ledger:
             await anyio.sleep(POLL_EVERY_S)
         if admin_listener:
-            group.start_soon(Chore("gauges", gauges.refresh).repeat, 1)
+            group.start_soon(_store_loop("gauges", gauges.refresh).repeat, 1)
         await evaluate(store, lambda: follower.policy)
 
     gauges = StoreGauges(store, lambda: follower.policy)
@@ -192,3 +194,8 @@ def admin_app(gauges: StoreGauges, *console: Router) -> Litestar:
         )
 
     return Litestar([scrape, *console], openapi_config=None, logging_config=None)
+
+
+def _store_loop(name: str, work: Callable[[], object]) -> StoreLoop:
+    count_failure = metrics.chore_failures.of(name).inc
+    return StoreLoop(name, in_thread(work), on_failure=count_failure, fatal=(ConfigError,))
