@@ -18,6 +18,7 @@ from understudy.evaluation.live.guard import Trip
 from understudy.evaluation.live.history import EMPTY, FAILURE, LATENCY
 from understudy.evaluation.live.state import RouteState
 from understudy.evaluation.store.database import Store, upsert
+from understudy.evaluation.store.leases import Leases
 from understudy.evaluation.store.tables import alerts, heartbeats, outbox
 from understudy.policies.config.route import Route
 from understudy.policies.ledger.standing import Standing
@@ -171,10 +172,11 @@ class Notice(Struct, frozen=True):
     at: float
 
 
-class Claim(Struct, frozen=True):
+class LeasedNotice(Struct, frozen=True):
     id: int
     notice: Notice
     tries: int
+    leases: Leases
 
 
 def enqueue(db: sa.Connection, notice: Notice) -> None:
@@ -187,30 +189,32 @@ def enqueue(db: sa.Connection, notice: Notice) -> None:
         log.warning("notices_dropped", route=route, count=dropped)
 
 
-def claim(store: Store, now: float) -> list[Claim]:
+def claim(store: Store, now: float) -> list[LeasedNotice]:
     """Each route's oldest, if it is due, so that no "cleared" overtakes its alert."""
     oldest = sa.select(sa.func.min(outbox.c.id)).group_by(outbox.c.route)
-    is_due = (outbox.c.id.in_(oldest), outbox.c.due_at <= now)
+    is_next, leases = outbox.c.id.in_(oldest), Leases(outbox.c.due_at, LEASE_S)
     with store.read() as db:
-        if db.scalar(sa.select(outbox.c.id).where(*is_due).limit(1)) is None:
+        if db.scalar(sa.select(outbox.c.id).where(is_next, leases.is_free(now)).limit(1)) is None:
             return []
     with store.write(lock="notices") as db:
         rows = db.execute(
-            outbox.update()
-            .where(*is_due)
-            .values(due_at=now + LEASE_S, tries=outbox.c.tries + 1)
+            leases.take(is_next, now)
+            .values(tries=outbox.c.tries + 1)
             .returning(outbox.c.id, outbox.c.notice, outbox.c.tries)
         )
-        return [Claim(row.id, msgspec.convert(row.notice, Notice), row.tries) for row in rows]
+        return [
+            LeasedNotice(row.id, msgspec.convert(row.notice, Notice), row.tries, leases)
+            for row in rows
+        ]
 
 
-def settle(store: Store, claimed: Claim, delivered: bool, now: float) -> None:
+def settle(store: Store, claimed: LeasedNotice, delivered: bool, now: float) -> None:
     is_it = outbox.c.id == claimed.id
     with store.write() as db:
         if delivered or claimed.tries >= MAX_TRIES:
             db.execute(outbox.delete().where(is_it))
         else:
             wait_s = min(2 ** (claimed.tries - 1), _LONGEST_WAIT_S)
-            db.execute(outbox.update().where(is_it).values(due_at=now + wait_s))
+            db.execute(claimed.leases.settle(is_it, free_at=now + wait_s))
     if not delivered and claimed.tries >= MAX_TRIES:
         log.warning("notices_dropped", route=claimed.notice.alert.route, count=1)

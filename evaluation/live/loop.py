@@ -10,7 +10,7 @@ import structlog
 from anyio import to_thread
 
 from understudy.evaluation.live import alerts
-from understudy.evaluation.live.alerts import Claim, Notice, beat
+from understudy.evaluation.live.alerts import LeasedNotice, Notice, beat
 from understudy.evaluation.live.observations import waiting_routes
 from understudy.evaluation.live.requests import postpone_unmatched, routes_with_feedback
 from understudy.evaluation.live.watch import tidy_removed_routes, watch_route
@@ -77,7 +77,7 @@ def tick(store: Store, policy: Policy, now: float, sweep: bool = True) -> bool:
     return busy
 
 
-async def _deliver(store: Store, notify: Notify, claim: Claim) -> None:
+async def _deliver(store: Store, notify: Notify, claim: LeasedNotice) -> None:
     delivered = False
     try:
         with anyio.move_on_after(alerts.LEASE_S / 2):

@@ -346,6 +346,7 @@ outbox = sa.Table(
     sa.Column("notice", sa.JSON, nullable=False),
     sa.Column("tries", sa.Integer, nullable=False),
     sa.Column("due_at", sa.Double, nullable=False),
+    sa.Column("leased_to", sa.Text),
 )
 
 heartbeats = sa.Table(

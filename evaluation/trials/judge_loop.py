@@ -19,7 +19,7 @@ from understudy.evaluation.scoring.judges.judge import Judge
 from understudy.evaluation.store.database import Store
 from understudy.evaluation.store.loop import StoreLoop
 from understudy.evaluation.trials.judging import PairJudging
-from understudy.evaluation.trials.marks import Claim, Claims, Mark, Marked, MarkState
+from understudy.evaluation.trials.marks import JudgeQueue, LeasedPair, Mark, Marked, MarkState
 from understudy.evaluation.trials.replay import Replay
 from understudy.evaluation.trials.replay_loop import PairScored
 from understudy.evaluation.trials.trial import Side, Trial, current_trials
@@ -29,7 +29,7 @@ from understudy.policies.config.route import Route
 log = structlog.get_logger()
 
 JudgesNeeded = Callable[[Store, str, Route, Trial], dict[str, Judge]]
-_Work = tuple[str, Judge, Claims]
+_Work = tuple[str, Judge, JudgeQueue]
 
 
 class JudgeLoop:
@@ -66,12 +66,12 @@ class JudgeLoop:
             self._work = await to_thread.run_sync(self._find_work, judging.route)
             self._review_at = self._intervals.next_review_at(began, time.monotonic())
         was_busy = False
-        for name, judge, claims in self._work:
+        for name, judge, queue in self._work:
             if allowed := judging.pace.allowed(judging.shadow.concurrency, time.monotonic()):
-                taken = await to_thread.run_sync(claims.take, allowed, time.time())
+                taken = await to_thread.run_sync(queue.take, allowed, time.time())
                 if taken:
                     was_busy = True
-                    await self._judge(judging, (name, judge, claims), taken)
+                    await self._judge(judging, (name, judge, queue), taken)
         return was_busy
 
     def _find_work(self, route: Route) -> list[_Work]:
@@ -79,18 +79,18 @@ class JudgeLoop:
         standing = read_standing(store, self._name, route)
         trials = current_trials(store, self._name, route, standing) if standing else []
         return [
-            (name, judge, Claims(store, trial, name, judge.fingerprint))
+            (name, judge, JudgeQueue(store, trial, name, judge.fingerprint))
             for _, trial in trials
             if trial and not trial.stop
             for name, judge in self._judges_needed(store, self._name, route, trial).items()
         ]
 
-    async def _judge(self, judging: PairJudging, work: _Work, taken: list[Claim]) -> None:
-        name, judge, claims = work
+    async def _judge(self, judging: PairJudging, work: _Work, taken: list[LeasedPair]) -> None:
+        name, judge, queue = work
         results = {claim.position: Marked(claim, Mark(MarkState.WAITING)) for claim in taken}
         made: list[Metered] = []
 
-        async def mark(claim: Claim) -> None:
+        async def mark(claim: LeasedPair) -> None:
             try:
                 results[claim.position] = await judging.mark(judge, claim, made)
             except Exception as error:
@@ -107,7 +107,7 @@ class JudgeLoop:
                     group.start_soon(mark, claim)
         finally:
             with anyio.CancelScope(shield=True):
-                await to_thread.run_sync(claims.settle, list(results.values()))
+                await to_thread.run_sync(queue.settle, list(results.values()))
         if made:
             calls = tuple(Replay(name, _side(each)) for each in made)
             self._on_pair(PairScored(self._name, calls, pairs=0))

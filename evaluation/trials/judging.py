@@ -22,7 +22,7 @@ from understudy.evaluation.scoring.judges.verdicts import (
 )
 from understudy.evaluation.trials.caller import RouteCaller
 from understudy.evaluation.trials.faults import is_throttled, is_unpaid
-from understudy.evaluation.trials.marks import Claim, Mark, Marked, MarkState
+from understudy.evaluation.trials.marks import LeasedPair, Mark, Marked, MarkState
 from understudy.evaluation.trials.trial import Pair, PairText
 from understudy.policies.answers import Answer, Outcome
 from understudy.policies.failures import Cause, Failure
@@ -35,7 +35,7 @@ _MAX_OUTAGES = 5
 
 
 class PairJudging(RouteCaller):
-    async def mark(self, judge: Judge, claim: Claim, made: list[Metered]) -> Marked:
+    async def mark(self, judge: Judge, claim: LeasedPair, made: list[Metered]) -> Marked:
         """Adds each call to `made`. Raises StoreError."""
         if not (text := claim.text):
             return Marked(claim, Mark(MarkState.ERASED))
@@ -76,7 +76,7 @@ class PairJudging(RouteCaller):
                 sending.start_soon(send, index)
         return [replies[index] for index in range(len(calls))]
 
-    def _outage(self, claim: Claim, answers: list[Answer]) -> Marked | None:
+    def _outage(self, claim: LeasedPair, answers: list[Answer]) -> Marked | None:
         """Only a call that brought no reply is made again, never one whose verdict was bad."""
         for failure in (answer.failure for answer in answers if answer.failure):
             problem = f"Its calls fail with status {failure.status}."
@@ -89,12 +89,12 @@ class PairJudging(RouteCaller):
         self.pace.succeeded()
         return None
 
-    def _postponed(self, claim: Claim, problem: str, failure: Failure | None = None) -> Marked:
+    def _postponed(self, claim: LeasedPair, problem: str, failure: Failure | None = None) -> Marked:
         self.pace.set_back(time.monotonic(), failure.retry_after_ms if failure else None)
         return Marked(claim, Mark(MarkState.WAITING, problem=problem))
 
     def _read(
-        self, judge: Judge, claim: Claim, subjects: list[Subject], answers: list[Answer]
+        self, judge: Judge, claim: LeasedPair, subjects: list[Subject], answers: list[Answer]
     ) -> Marked:
         shares = [answers] if len(subjects) == 1 else [[answer] for answer in answers]
         verdicts = [read_judgement(judge, *each) for each in zip(subjects, shares, strict=True)]

@@ -1,7 +1,6 @@
 """What judges made of a trial's pairs, and how evaluators share those pairs for judging: in the
 order sampled, once each."""
 
-import uuid
 from collections.abc import Collection, Sequence
 from enum import StrEnum
 
@@ -11,6 +10,7 @@ from msgspec import Struct
 
 from understudy.evaluation.scoring.judges.judge import CALL_TIMEOUT_MS
 from understudy.evaluation.store.database import Store, upsert
+from understudy.evaluation.store.leases import Leases
 from understudy.evaluation.store.tables import (
     PAIRS_LOCK,
     judge_reasoning,
@@ -76,7 +76,7 @@ def load_reasoning(
         return {sample_id: text.decode() for sample_id, text in db.execute(query)}
 
 
-class Claim(Struct, frozen=True):
+class LeasedPair(Struct, frozen=True):
     position: int
     pair: Pair
     # None once the sample is erased.
@@ -85,14 +85,14 @@ class Claim(Struct, frozen=True):
 
 
 class Marked(Struct, frozen=True):
-    claim: Claim
+    claim: LeasedPair
     mark: Mark
     # Sanitized.
     reasoning: str = ""
     is_outage: bool = False
 
 
-class Claims:
+class JudgeQueue:
     """Of one judge on one trial."""
 
     def __init__(self, store: Store, trial: Trial, name: str, fingerprint: str) -> None:
@@ -100,9 +100,10 @@ class Claims:
         self._trial = trial
         self._name = name
         self._key = {"trial_id": trial.id, "fingerprint": fingerprint}
-        self._holder = uuid.uuid4().hex
+        self._rows = sa.and_(*(judgements.c[key] == value for key, value in self._key.items()))
+        self._leases = Leases(judgements.c.leased_until, _LEASE_S)
 
-    def take(self, count: int, now: float) -> list[Claim]:
+    def take(self, count: int, now: float) -> list[LeasedPair]:
         """The first pairs that are unjudged, and that no one else holds."""
         with self._store.read() as db:
             if not any(self._due(db, 1, now)):
@@ -114,12 +115,7 @@ class Claims:
                 db.execute(version.on_conflict_do_nothing())
                 waiting = judgements.insert().values(**self._key, state=MarkState.WAITING.value)
                 db.execute(waiting, [{"position": position} for position in new])
-            leasing = (
-                judgements.update()
-                .filter_by(**self._key)
-                .where(judgements.c.position.in_([*again, *new]))
-                .values(leased_to=self._holder, leased_until=now + _LEASE_S)
-            )
+            leasing = self._leases.take(self._rows & judgements.c.position.in_([*again, *new]), now)
             leased = db.execute(leasing.returning(*judgements.c["position", "outages"]))
             outages = {row.position: row.outages for row in leased}
             rows = db.execute(
@@ -129,7 +125,9 @@ class Claims:
             ).all()
         texts = load_texts(self._store, self._trial, [row.sample_id for row in rows], now)
         return [
-            Claim(at, msgspec.msgpack.decode(scores, type=Pair), texts.get(sample_id), outages[at])
+            LeasedPair(
+                at, msgspec.msgpack.decode(scores, type=Pair), texts.get(sample_id), outages[at]
+            )
             for at, sample_id, scores in rows
         ]
 
@@ -138,18 +136,14 @@ class Claims:
         with self._store.write(lock=PAIRS_LOCK) as db:
             for each in results:
                 claim, mark = each.claim, each.mark
-                settling = (
-                    judgements.update()
-                    .filter_by(**self._key, position=claim.position, leased_to=self._holder)
-                    .values(
-                        state=mark.state.value,
-                        difference=mark.difference,
-                        problem=mark.problem,
-                        cost_usd=judgements.c.cost_usd + mark.cost_usd,
-                        outages=claim.outages + each.is_outage,
-                        leased_to=None,
-                        leased_until=0,
-                    )
+                settling = self._leases.settle(
+                    self._rows & (judgements.c.position == claim.position)
+                ).values(
+                    state=mark.state.value,
+                    difference=mark.difference,
+                    problem=mark.problem,
+                    cost_usd=judgements.c.cost_usd + mark.cost_usd,
+                    outages=claim.outages + each.is_outage,
                 )
                 if db.execute(settling).rowcount and each.reasoning:
                     self._keep_reasoning(db, claim.pair.sample_id, each.reasoning)
@@ -157,7 +151,7 @@ class Claims:
     def _due(self, db: sa.Connection, count: int, now: float) -> tuple[list[int], list[int]]:
         """The positions that were given back or abandoned, and those never taken."""
         ours = sa.select(judgements.c.position).filter_by(**self._key)
-        free = ours.filter_by(state=MarkState.WAITING.value).where(judgements.c.leased_until <= now)
+        free = ours.filter_by(state=MarkState.WAITING.value).where(self._leases.is_free(now))
         again = sorted(db.scalars(free))[:count]
         last = db.scalar(ours.order_by(judgements.c.position.desc()).limit(1))
         later = sa.select(pairs.c.position).where(

@@ -1,8 +1,5 @@
-"""Shares waiting pairs among evaluators, so that none is lost and none is scored twice.
-
-An evaluator leases all of a sample's pairs, and renews the lease while it works. If it dies, the
-lease runs out and another takes them. Only the present holder can settle a pair.
-"""
+"""The queue of pairs that wait for their replays. An evaluator leases all of a sample's pairs,
+and renews the lease while it works."""
 
 from collections.abc import Collection, Sequence
 from itertools import takewhile
@@ -15,6 +12,7 @@ from msgspec import Struct
 
 from understudy.evaluation.samples.sample import SkipReason
 from understudy.evaluation.store.database import Store
+from understudy.evaluation.store.leases import Leases
 from understudy.evaluation.store.tables import (
     PAIRS_LOCK,
     SCORED,
@@ -57,11 +55,10 @@ def put_back(job: LeasedSample) -> list[Settlement]:
     return [Settlement(trial.id, job.sample_id, Ruling(WAITING)) for trial in job.trials]
 
 
-class Leases:
+class PairQueue:
     def __init__(self, store: Store, holder: str, length_s: float) -> None:
         self._store = store
-        self._holder = holder
-        self._length_s = length_s
+        self._leases = Leases(pairs.c.leased_until, length_s, holder)
 
     def claim(
         self, running: Sequence[Trial], count: int, now: float, *, held: Collection[int] = ()
@@ -75,7 +72,7 @@ class Leases:
             is_due = (
                 pairs.c.trial_id.in_(db.scalars(is_running).all())
                 & (pairs.c.state == WAITING)
-                & (pairs.c.leased_until <= now)
+                & self._leases.is_free(now)
             )
             due = sa.select(pairs.c.sample_id).where(is_due, pairs.c.sample_id.not_in(held))
             ids = db.scalars(
@@ -88,10 +85,9 @@ class Leases:
             if not ids:
                 return []
             leased = db.execute(
-                pairs.update()
-                .where(is_due, pairs.c.sample_id.in_(ids))
-                .values(leased_to=self._holder, leased_until=now + self._length_s)
-                .returning(pairs.c.sample_id, pairs.c.trial_id)
+                self._leases.take(is_due & pairs.c.sample_id.in_(ids), now).returning(
+                    pairs.c.sample_id, pairs.c.trial_id
+                )
             ).all()
             texts = sa.select(*samples.c["id", "at", "exchange"]).where(samples.c.id.in_(ids))
             jobs = {
@@ -103,13 +99,12 @@ class Leases:
 
     def renew(self, sample_ids: Collection[int], now: float) -> None:
         with self._store.write() as db:
-            ours = pairs.update().where(self._is_ours(sample_ids))
-            db.execute(ours.values(leased_until=now + self._length_s))
+            db.execute(self._leases.renew(_waits(sample_ids), now))
 
     def settle(self, settlements: Sequence[Settlement], now: float) -> list[Settlement]:
         """Gives those that took effect: the rest were erased, or taken over by another."""
         ours = sa.select(*pairs.c["trial_id", "sample_id", "position", "outages"]).where(
-            self._is_ours({each.sample_id for each in settlements})
+            self._leases.is_ours, _waits({each.sample_id for each in settlements})
         )
         with self._store.write(lock=PAIRS_LOCK) as db:
             rows = {(r.trial_id, r.sample_id): r for r in db.execute(ours.with_for_update())}
@@ -119,7 +114,9 @@ class Leases:
                 if (row := rows.pop((each.trial_id, each.sample_id), None))
             ]
             if settled:
-                db.execute(_SETTLE, [_columns(each, row) for each, row in settled])
+                db.execute(
+                    self._leases.settle(_THE_PAIR), [_columns(each, row) for each, row in settled]
+                )
             if answers := [_answer_columns(each) for each, _ in settled if each.answers]:
                 db.execute(pair_answers.insert(), answers)
             for each, row in settled:
@@ -127,15 +124,12 @@ class Leases:
                     _stop_if_blocked(db, each.trial_id, row.position, each.ruling.obstacle, now)
         return [each for each, _ in settled]
 
-    def _is_ours(self, sample_ids: Collection[int]) -> sa.ColumnElement[bool]:
-        return (
-            pairs.c.sample_id.in_(sample_ids)
-            & (pairs.c.leased_to == self._holder)
-            & (pairs.c.state == WAITING)
-        )
+
+def _waits(sample_ids: Collection[int]) -> sa.ColumnElement[bool]:
+    return pairs.c.sample_id.in_(sample_ids) & (pairs.c.state == WAITING)
 
 
-_SETTLE = pairs.update().where(
+_THE_PAIR = sa.and_(
     pairs.c.trial_id == sa.bindparam("the_trial"), pairs.c.position == sa.bindparam("the_position")
 )
 
@@ -147,8 +141,6 @@ def _columns(settlement: Settlement, row: sa.Row[Any]) -> dict[str, Any]:
         "the_trial": row.trial_id,
         "the_position": row.position,
         "state": str(SkipReason.OUTAGE if outages >= _MAX_OUTAGES else ruling.state),
-        "leased_to": None,
-        "leased_until": 0,
         "outages": outages,
         "obstacle_hash": ruling.obstacle and ruling.obstacle.hash,
         "scores": pair and msgspec.msgpack.encode(pair),

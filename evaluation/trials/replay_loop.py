@@ -26,7 +26,7 @@ from understudy.evaluation.store.database import Store, StoreError
 from understudy.evaluation.store.loop import StoreLoop
 from understudy.evaluation.trials.enrolment import enrol, open_trial
 from understudy.evaluation.trials.faults import Obstacle, Ruling
-from understudy.evaluation.trials.pairs import LeasedSample, Leases, Settlement, put_back
+from understudy.evaluation.trials.pairs import LeasedSample, PairQueue, Settlement, put_back
 from understudy.evaluation.trials.replay import Replay, Replayer
 from understudy.evaluation.trials.trial import Stop, Trial, answer_rule
 from understudy.policies.config.route import Route
@@ -70,7 +70,7 @@ class ReplayLoop:
         self._on_pair = on_pair
         self._is_settled = is_settled
         self._intervals = intervals
-        self._leases = Leases(store, uuid.uuid4().hex, intervals.lease_s)
+        self._queue = PairQueue(store, uuid.uuid4().hex, intervals.lease_s)
         self._replayer: Replayer | None = None
         self._configured_at = 0.0
         self._running: list[Trial] = []
@@ -118,7 +118,7 @@ class ReplayLoop:
         if not (done := self._done[:]):
             return
         settlements = [each for sample in done for each in sample.settlements]
-        stored = await to_thread.run_sync(self._leases.settle, settlements, time.time())
+        stored = await to_thread.run_sync(self._queue.settle, settlements, time.time())
         del self._done[: len(done)]
         self._held -= {sample.sample_id for sample in done}
         scored = Counter(each.sample_id for each in stored if each.pair)
@@ -129,7 +129,7 @@ class ReplayLoop:
 
     async def _renew(self) -> None:
         if self._held and time.monotonic() >= self._renew_at:
-            await to_thread.run_sync(self._leases.renew, set(self._held), time.time())
+            await to_thread.run_sync(self._queue.renew, set(self._held), time.time())
             self._renew_at = time.monotonic() + self._intervals.lease_s / 4
 
     async def _review(self, route: Route) -> None:
@@ -186,7 +186,7 @@ class ReplayLoop:
     def _claim(self, running: list[Trial], count: int, held: set[int]) -> list[LeasedSample]:
         if not enrol(self._store, [trial.id for trial in running]):
             return []
-        return self._leases.claim(running, count, time.time(), held=held)
+        return self._queue.claim(running, count, time.time(), held=held)
 
     async def _work(self, replayer: Replayer) -> None:
         try:

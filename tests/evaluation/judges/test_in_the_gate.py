@@ -9,7 +9,7 @@ from tests.support.trials import NEW, SHADOW, add_trial, mixed, policy_of, side
 from understudy.evaluation.gate.review import is_settled, judges_needed
 from understudy.evaluation.gate.verdict import assess
 from understudy.evaluation.scoring.judges.judge import load_judge
-from understudy.evaluation.trials.marks import Claims, Mark, Marked, MarkState, load_marks
+from understudy.evaluation.trials.marks import JudgeQueue, Mark, Marked, MarkState, load_marks
 
 LEVEL, WORSE = Mark(MarkState.JUDGED, 0), Mark(MarkState.JUDGED, 0.6)
 ERROR = Mark(MarkState.ERROR, problem="the judge's reply has no `score`")
@@ -26,7 +26,9 @@ class Judged:
         self.asked = store, "books", self.policy.routes["books"], self.trial
 
     def claims(self):
-        return Claims(self.store, self.trial, "judge:helpful", load_judge(self.path).fingerprint)
+        return JudgeQueue(
+            self.store, self.trial, "judge:helpful", load_judge(self.path).fingerprint
+        )
 
     def mark(self, marks):
         claims = self.claims()

@@ -7,7 +7,7 @@ from understudy.evaluation.samples.storage import DAY_S
 from understudy.evaluation.store.tables import SCORED, pairs
 from understudy.evaluation.trials.enrolment import enrol, open_trial
 from understudy.evaluation.trials.faults import Obstacle, Ruling
-from understudy.evaluation.trials.pairs import Leases, Settlement, put_back
+from understudy.evaluation.trials.pairs import PairQueue, Settlement, put_back
 from understudy.evaluation.trials.trial import (
     MeanCost,
     Pair,
@@ -35,7 +35,7 @@ def begin(store, candidate=CANDIDATE, rule="rule"):
 
 def claim(store, trial, count=1000, holder="a", now=0):
     enrol(store, [trial.id])
-    return Leases(store, holder, 10).claim([trial], count, now)
+    return PairQueue(store, holder, 10).claim([trial], count, now)
 
 
 def settle(store, jobs, holder="a", obstacle=None):
@@ -50,7 +50,7 @@ def settle(store, jobs, holder="a", obstacle=None):
         )
         for job in jobs
     ]
-    return len(Leases(store, holder, 10).settle(settlements, 0))
+    return len(PairQueue(store, holder, 10).settle(settlements, 0))
 
 
 def buckets_of(store, *batches):
@@ -90,7 +90,7 @@ def test_pairs_only_ever_grow_at_the_end_whatever_is_late_lost_or_erased(store):
             if action == "settle":
                 settle(store, [job])
             else:
-                Leases(store, "a", 10).settle(put_back(job), 0)
+                PairQueue(store, "a", 10).settle(put_back(job), 0)
         now_shown, buckets = load_pairs(store, trial), count_samples(store, trial)
         assert now_shown[: len(shown)] == shown
         assert buckets.scored + buckets.waiting + sum(buckets.skipped.values()) == kept
@@ -118,7 +118,7 @@ def test_a_lease_that_runs_out_passes_on_and_its_old_holder_scores_nothing(store
     trial = begin(store)
     keep_records(store, questions(2))
     renewed, abandoned = claim(store, trial)
-    Leases(store, "a", 10).renew([renewed.sample_id], now=8)
+    PairQueue(store, "a", 10).renew([renewed.sample_id], now=8)
 
     assert claim(store, trial, holder="b", now=9) == []
     assert claim(store, trial, holder="b", now=11) == [abandoned]
@@ -176,7 +176,7 @@ def test_an_expired_sample_is_not_replayed_even_before_it_is_erased(store):
     trial = begin(store)
     keep_records(store, [record("Old")])
     enrol(store, [trial.id])
-    leases = Leases(store, "one", 20)
+    leases = PairQueue(store, "one", 20)
 
     assert leases.claim([trial], 1, time.time() + 15 * DAY_S) == []
     assert len(leases.claim([trial], 1, time.time())) == 1
