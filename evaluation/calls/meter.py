@@ -1,16 +1,25 @@
 """The one way in which evaluation spends money: limit the output, reserve, call, settle."""
 
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
+from itertools import count
+from random import Random
 
 import anyio
 from msgspec import Struct
 
 from understudy.evaluation.calls.budgets import Budget, CapReached, Reservation
 from understudy.evaluation.calls.models import Models, Reply, StreamLimits
-from understudy.evaluation.calls.prices import Prices, Rates, worst_case_usd
+from understudy.evaluation.calls.prices import Prices, worst_case_usd
+from understudy.evaluation.calls.retries import Intervals, Pace, Retries
 from understudy.policies.config.services import Upstream
+from understudy.policies.costs import Rates, billed_usd
 from understudy.policies.jsonio import JsonObject, mapping
 from understudy.policies.wire.base import WireFormat
+
+# For a command that someone is waiting on.
+_BRISK = Intervals(first_backoff_s=0.25)
+_NO_RETRIES = Retries()
 
 
 class PricedCall(Struct, frozen=True):
@@ -37,6 +46,7 @@ class Meter:
         budget: Budget,
         *,
         max_output_tokens: int,
+        intervals: Intervals = _BRISK,
     ) -> None:
         """`max_output_tokens` is for requests that set no limit of their own."""
         self._models = models
@@ -44,16 +54,29 @@ class Meter:
         self._budget = budget
         self._max_output_tokens = max_output_tokens
         self._prices = Prices(models)
+        self._random = Random()
+        self.pace = Pace(intervals, self._random)
         self._open_calls = 0
         self._call_ended = anyio.Event()
 
     async def call(
-        self, upstream: str, wire: WireFormat, body: JsonObject, *, timeout_ms: float
+        self,
+        upstream: str,
+        wire: WireFormat,
+        body: JsonObject,
+        *,
+        timeout_ms: float,
+        retries: Retries = _NO_RETRIES,
+        on_try: Callable[[Metered], object] = lambda _try: None,
     ) -> Metered:
         """`body` is already rendered. Raises UnknownPrice, CatalogError or CapReached."""
-        priced = await self.price(upstream, wire, body)
-        [reservation] = await self.reserve([priced])
-        return await self.send(priced, reservation, timeout_ms=timeout_ms)
+        [made] = await self.send_all(
+            [await self.price(upstream, wire, body)],
+            timeout_ms=timeout_ms,
+            retries=retries,
+            on_try=lambda _, made: on_try(made),
+        )
+        return made
 
     async def price(self, upstream: str, wire: WireFormat, body: JsonObject) -> PricedCall:
         limit = wire.output_limit(body) or 0
@@ -64,6 +87,43 @@ class Meter:
         rates = await self._prices.rates(self._upstreams, upstream, body["model"])
         worst_usd = worst_case_usd(wire, body, limit, rates)
         return PricedCall(upstream, wire, body, limit_is_ours, rates, worst_usd)
+
+    async def send_all(
+        self,
+        calls: list[PricedCall],
+        *,
+        timeout_ms: float,
+        stream: StreamLimits | None = None,
+        retries: Retries = _NO_RETRIES,
+        on_try: Callable[[int, Metered], object] = lambda _index, _try: None,
+    ) -> list[Metered]:
+        """All or none, together and in random order. Gives each call's last try."""
+        reservations = await self.reserve(calls)
+        last: dict[int, Metered] = {}
+        errors: list[Exception] = []
+
+        async def send(index: int, reservation: Reservation) -> None:
+            try:
+                for so_far in count():
+                    made = await self.send(
+                        calls[index], reservation, timeout_ms=timeout_ms, stream=stream
+                    )
+                    last[index], failure = made, made.reply.answer.failure
+                    on_try(index, made)
+                    if not (failure and retries.allow(failure, so_far)):
+                        return
+                    await anyio.sleep(self.pace.before_retry_s(failure, so_far, time.monotonic()))
+                    [reservation] = await self.reserve([calls[index]])
+            except Exception as error:
+                # Raised below. Cancelling the other calls would forfeit their reservations.
+                errors.append(error)
+
+        async with anyio.create_task_group() as sending:
+            for index in self._random.sample(range(len(calls)), len(calls)):
+                sending.start_soon(send, index, reservations[index])
+        if errors:
+            raise errors[0]
+        return [last[index] for index in range(len(calls))]
 
     async def reserve(self, calls: list[PricedCall]) -> list[Reservation]:
         """For all of the calls or none. Each reservation must then go to `send`."""
@@ -96,7 +156,10 @@ class Meter:
             reply = await self._models.call(
                 call.upstream, call.wire, call.body, timeout_ms=timeout_ms, stream=stream
             )
-            cost_usd = _billed_usd(reply, call.rates)
+            # A call that failed or was given up may have run to its end, and be billed in full.
+            usage = None if reply.answer.failure else reply.answer.usage
+            turned_away = 400 <= reply.http_status < 500 and reply.http_status != 408
+            cost_usd = billed_usd(usage, call.rates, was_turned_away=turned_away)
             if cost_usd is not None:
                 await self._budget.settle(reservation, cost_usd)
         finally:
@@ -104,18 +167,6 @@ class Meter:
             self._call_ended.set()
             self._call_ended = anyio.Event()
         return Metered(reply, cost_usd, call.limit_is_ours and reply.answer.hit_output_limit)
-
-
-def _billed_usd(reply: Reply, rates: Rates) -> float | None:
-    if 400 <= reply.http_status < 500 and reply.http_status != 408:
-        return 0
-    usage = reply.answer.usage
-    # A call that failed or was given up may have run to its end, and be billed in full.
-    if reply.answer.failure or not usage:
-        return None
-    if usage.cost_usd is not None:
-        return usage.cost_usd
-    return rates.cost_usd(usage) if usage.input_tokens else None
 
 
 def _reasoning_budget(body: JsonObject) -> int:

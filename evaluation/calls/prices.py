@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import anyio
-from msgspec import Struct
 
 from understudy.evaluation.calls.models import CatalogError, Models
 from understudy.policies import jsonio
 from understudy.policies.answers import Usage
 from understudy.policies.config.services import Upstream
+from understudy.policies.costs import Rates
 from understudy.policies.errors import ConfigError
 from understudy.policies.jsonio import JsonObject, mapping, objects
 from understudy.policies.wire.base import WireFormat
@@ -30,22 +30,6 @@ class UnknownPrice(ConfigError):
     def __init__(self, cause: str, fix: str) -> None:
         super().__init__(f"{cause} {fix}")
         self.cause, self.fix = cause, fix
-
-
-class Rates(Struct, frozen=True):
-    """The dearest that any of a model's endpoints charges, at any hour and prompt length."""
-
-    input_token_usd: float
-    output_token_usd: float
-    request_usd: float = 0
-    context_tokens: int | None = None
-
-    def cost_usd(self, usage: Usage) -> float:
-        return (
-            usage.input_tokens * self.input_token_usd
-            + usage.output_tokens * self.output_token_usd
-            + self.request_usd
-        )
 
 
 class Prices:
@@ -67,7 +51,7 @@ class Prices:
                 if not stated:
                     raise
         if stated:
-            return Rates(stated.input_usd_per_million / 1e6, stated.output_usd_per_million / 1e6)
+            return stated.rates()
         raise UnknownPrice(
             f"Upstream {upstream} publishes no price for {model}, so its cost cannot be capped.",
             f"Check the model id, or state its price under upstreams.{upstream}.prices.",

@@ -1,15 +1,14 @@
 """The one path by which a run reaches a model: from its log if it can, else live and metered."""
 
-import random
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import anyio
 from msgspec.structs import replace
 
 from understudy.evaluation.calls.meter import Meter, Metered
 from understudy.evaluation.calls.models import CatalogError
+from understudy.evaluation.calls.retries import Retries
 from understudy.evaluation.scoring.cases import Case
 from understudy.evaluation.scoring.hooks import Hook, Hooks
 from understudy.evaluation.suites.call_log import RECORDING, Call, CallLog, Slot, request_hashes
@@ -20,16 +19,13 @@ from understudy.policies.config.services import Upstream
 from understudy.policies.errors import ConfigError
 from understudy.policies.failures import Cause
 from understudy.policies.jsonio import JsonObject
-from understudy.policies.race import backoff_ms
 from understudy.policies.routing import Variant
 from understudy.policies.wire import CHAT
 from understudy.policies.wire.base import WireFormat
 from understudy.policies.wire.rendering import Request, can_serve, privacy_limits, render
 
-RETRIES = 2
 # A suite can outrun a rate limit that production never meets, which is no fault of the model.
-RATE_LIMIT_RETRIES = 6
-_LONGEST_WAIT_MS = 60_000
+_RETRIES = Retries(throttled=6, broken=2, has_queue=False)
 
 
 UNDER_TEST = ""
@@ -103,24 +99,23 @@ class Calls:
         self, meter: Meter, upstream: str, wire: WireFormat, body: JsonObject
     ) -> list[Metered]:
         tries: list[Metered] = []
-        while True:
-            try:
-                tries.append(await meter.call(upstream, wire, body, timeout_ms=self._timeout_ms))
-            except CatalogError as error:
-                raise _no_catalog(error) from None
-            failure = tries[-1].reply.answer.failure
-            if failure and failure.cause is Cause.ACCOUNT:
-                raise ConfigError(
-                    f"Upstream {upstream} answered {failure.status}: {failure.message:.200}. "
-                    "Check the key and its credit."
-                )
-            if not (failure and failure.cause is Cause.TRANSIENT):
-                return tries
-            if len(tries) > (RATE_LIMIT_RETRIES if failure.status in (402, 429) else RETRIES):
-                return tries
-            growing_ms = backoff_ms(replace(failure, retry_after_ms=None), random.random())
-            wait_ms = max(growing_ms * 2 ** (len(tries) - 1), failure.retry_after_ms or 0)
-            await anyio.sleep(min(wait_ms, _LONGEST_WAIT_MS) / 1000)
+        try:
+            last = await meter.call(
+                upstream,
+                wire,
+                body,
+                timeout_ms=self._timeout_ms,
+                retries=_RETRIES,
+                on_try=tries.append,
+            )
+        except CatalogError as error:
+            raise _no_catalog(error) from None
+        if (failure := last.reply.answer.failure) and failure.cause is Cause.ACCOUNT:
+            raise ConfigError(
+                f"Upstream {upstream} answered {failure.status}: {failure.message:.200}. "
+                "Check the key and its credit."
+            )
+        return tries
 
     def _not_in_log(self, slot: Slot, call: Call | None, hashes: dict[str, str]) -> ConfigError:
         assert self._call_log

@@ -1,12 +1,11 @@
 """What binds every call that carries a sample's text: the cap, the pace and the privacy limits."""
 
 import re
-from random import Random
 
 from understudy.evaluation.calls.budgets import DailyBudget
 from understudy.evaluation.calls.meter import Meter
 from understudy.evaluation.calls.models import Models
-from understudy.evaluation.calls.retries import Intervals, Pace
+from understudy.evaluation.calls.retries import Intervals
 from understudy.evaluation.sanitizer import Sanitizer
 from understudy.evaluation.store.database import Store
 from understudy.policies import jsonio
@@ -28,12 +27,15 @@ class RouteCaller:
         self.route = route = policy.routes[route_name]
         assert route.shadow
         self.shadow = route.shadow
-        self._random = Random()
-        self.pace = Pace(intervals, self._random)
         budget = DailyBudget(store, route_name, self.shadow.max_usd_per_day)
         self._meter = Meter(
-            models, policy.upstreams, budget, max_output_tokens=self.shadow.max_output_tokens
+            models,
+            policy.upstreams,
+            budget,
+            max_output_tokens=self.shadow.max_output_tokens,
+            intervals=intervals,
         )
+        self.pace = self._meter.pace
         # No name model: the request that an answer could take names from has been through it.
         self._sanitizer = Sanitizer(
             redact_keys=route.sample.redact_keys,

@@ -5,16 +5,14 @@ import re
 
 from msgspec import Struct
 
+from understudy.evaluation.calls.retries import is_postponed, is_unpaid
 from understudy.evaluation.samples.sample import Exchange, SkipReason
 from understudy.evaluation.store.tables import SCORED, WAITING
 from understudy.evaluation.trials.trial import Stop, Trial
 from understudy.policies.failures import Cause, Failure
 from understudy.policies.routing import Variant
 
-# A sample is not held through a longer `Retry-After`. It goes back to wait with the rest.
-_LONGEST_RETRY_WAIT_MS = 60_000
 _SAYS_SIGNATURE = re.compile(r"signature|thinking|thought|reasoning", re.IGNORECASE)
-_SAYS_SPENT = re.compile(r"limit exceeded|budget|credit", re.IGNORECASE)
 # The first that matches the upstream's message gives the fix.
 _FIXES = {
     r"data policy|privacy|data.collection|zdr|retention": (
@@ -83,24 +81,6 @@ def rule_on(
             return Ruling(SkipReason.OUTAGE)
         return Ruling(WAITING, is_outage=True)
     return Ruling(SCORED)
-
-
-def is_throttled(failure: Failure) -> bool:
-    """A 429, or the 402 that only asks for fewer calls at once."""
-    return failure.cause is Cause.TRANSIENT and failure.status < 500
-
-
-def is_postponed(failure: Failure) -> bool:
-    return is_throttled(failure) and (failure.retry_after_ms or 0) > _LONGEST_RETRY_WAIT_MS
-
-
-def is_unpaid(failure: Failure) -> bool:
-    """A refused key, or no credit."""
-    return failure.status in (401, 402) or (
-        failure.status == 403
-        and failure.cause is Cause.REQUEST
-        and bool(_SAYS_SPENT.search(failure.message))
-    )
 
 
 def _rule_on_account(variant: Variant, failure: Failure, *, stops_both: bool) -> Ruling:

@@ -3,13 +3,13 @@
 import time
 from collections.abc import Sequence
 
-import anyio
 from msgspec.structs import replace
 
 from understudy.evaluation.calls.budgets import CapReached
 from understudy.evaluation.calls.meter import Metered
 from understudy.evaluation.calls.models import CatalogError
 from understudy.evaluation.calls.prices import UnknownPrice
+from understudy.evaluation.calls.retries import MAX_OUTAGES, is_passing, is_throttled, is_unpaid
 from understudy.evaluation.scoring.judges.judge import CALL_TIMEOUT_MS, Judge, JudgeKind
 from understudy.evaluation.scoring.judges.verdicts import (
     ASSISTANT,
@@ -21,17 +21,13 @@ from understudy.evaluation.scoring.judges.verdicts import (
     turn_passages,
 )
 from understudy.evaluation.trials.caller import RouteCaller
-from understudy.evaluation.trials.faults import is_throttled, is_unpaid
 from understudy.evaluation.trials.marks import LeasedPair, Mark, Marked, MarkState
 from understudy.evaluation.trials.trial import Pair, PairText
 from understudy.policies.answers import Answer, Outcome
-from understudy.policies.failures import Cause, Failure
+from understudy.policies.failures import Failure
 from understudy.policies.jsonio import JsonObject
 from understudy.policies.wire import CHAT, FORMATS
 from understudy.policies.wire.rendering import Request, can_serve, privacy_limits
-
-# A pair that waited for ever would hold up all behind it.
-_MAX_OUTAGES = 5
 
 
 class PairJudging(RouteCaller):
@@ -52,7 +48,8 @@ class PairJudging(RouteCaller):
         requests = [Request(CHAT, each | limits, judge.variant.model) for each in asked]
         bodies = [self._body(each, judge.variant) for each in requests]
         try:
-            replies = await self._send(judge.variant.upstream, bodies)
+            calls = [await self._meter.price(judge.variant.upstream, CHAT, each) for each in bodies]
+            replies = await self._meter.send_all(calls, timeout_ms=CALL_TIMEOUT_MS)
         except (CapReached, UnknownPrice, CatalogError) as error:
             return self._postponed(claim, _obstacle(error))
         made += replies
@@ -61,32 +58,16 @@ class PairJudging(RouteCaller):
         cost_usd = sum(each.cost_usd or 0 for each in replies)
         return replace(marked, mark=replace(marked.mark, cost_usd=cost_usd))
 
-    async def _send(self, upstream: str, bodies: list[JsonObject]) -> list[Metered]:
-        calls = [await self._meter.price(upstream, CHAT, body) for body in bodies]
-        # Both or neither: one verdict is no use without the other.
-        reservations = await self._meter.reserve(calls)
-        replies: dict[int, Metered] = {}
-
-        async def send(index: int) -> None:
-            call, reservation = calls[index], reservations[index]
-            replies[index] = await self._meter.send(call, reservation, timeout_ms=CALL_TIMEOUT_MS)
-
-        async with anyio.create_task_group() as sending:
-            for index in range(len(calls)):
-                sending.start_soon(send, index)
-        return [replies[index] for index in range(len(calls))]
-
     def _outage(self, claim: LeasedPair, answers: list[Answer]) -> Marked | None:
         """Only a call that brought no reply is made again, never one whose verdict was bad."""
         for failure in (answer.failure for answer in answers if answer.failure):
             problem = f"Its calls fail with status {failure.status}."
             if is_unpaid(failure):
                 return self._postponed(claim, f"{problem} Check the key and its credit.", failure)
-            is_passing = failure.cause in (Cause.TRANSIENT, Cause.TIMEOUT)
-            if is_passing and claim.outages + 1 < _MAX_OUTAGES:
+            if is_passing(failure) and claim.outages + 1 < MAX_OUTAGES:
                 postponed = self._postponed(claim, problem, failure)
                 return replace(postponed, is_outage=not is_throttled(failure))
-        self.pace.succeeded()
+        self.pace.note([None], time.monotonic())
         return None
 
     def _postponed(self, claim: LeasedPair, problem: str, failure: Failure | None = None) -> Marked:

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 import structlog
 from msgspec import Struct
 
+from understudy.evaluation.calls.retries import MAX_OUTAGES
 from understudy.evaluation.samples.sample import SkipReason
 from understudy.evaluation.store.database import Store
 from understudy.evaluation.store.leases import Leases
@@ -28,8 +29,6 @@ from understudy.policies import jsonio
 from understudy.policies.answers import Answer
 
 log = structlog.get_logger()
-
-_MAX_OUTAGES = 5
 
 
 class LeasedSample(Struct, frozen=True):
@@ -140,7 +139,7 @@ def _columns(settlement: Settlement, row: sa.Row[Any]) -> dict[str, Any]:
     return {
         "the_trial": row.trial_id,
         "the_position": row.position,
-        "state": str(SkipReason.OUTAGE if outages >= _MAX_OUTAGES else ruling.state),
+        "state": str(SkipReason.OUTAGE if outages >= MAX_OUTAGES else ruling.state),
         "outages": outages,
         "obstacle_hash": ruling.obstacle and ruling.obstacle.hash,
         "scores": pair and msgspec.msgpack.encode(pair),

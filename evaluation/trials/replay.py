@@ -7,16 +7,15 @@ reused: it had the raw text and a warm cache, and the hedge cut its worst cases 
 import time
 from typing import Any
 
-import anyio
 import jmespath
 from jmespath.exceptions import JMESPathError
 from msgspec import Struct
 from msgspec.structs import replace
 
-from understudy.evaluation.calls.budgets import Reservation
 from understudy.evaluation.calls.meter import Metered, PricedCall
 from understudy.evaluation.calls.models import StreamLimits
 from understudy.evaluation.calls.prices import UnknownPrice
+from understudy.evaluation.calls.retries import Retries
 from understudy.evaluation.samples.sample import (
     Exchange,
     SkipReason,
@@ -27,24 +26,17 @@ from understudy.evaluation.samples.sample import (
 from understudy.evaluation.scoring.validity import schema_valid, tool_calls_valid
 from understudy.evaluation.store.tables import SCORED, WAITING
 from understudy.evaluation.trials.caller import RouteCaller
-from understudy.evaluation.trials.faults import (
-    Obstacle,
-    Ruling,
-    is_postponed,
-    is_throttled,
-    is_unpaid,
-    rule_on,
-)
+from understudy.evaluation.trials.faults import Obstacle, Ruling, rule_on
 from understudy.evaluation.trials.pairs import LeasedSample, Settlement
 from understudy.evaluation.trials.trial import Pair, Side, Stop, Trial
 from understudy.policies.answers import Answer, Outcome, Usage, answer_json, classify
 from understudy.policies.config.route import Route
-from understudy.policies.failures import Cause
 from understudy.policies.routing import Variant
 from understudy.policies.wire import FORMATS
 from understudy.policies.wire.rendering import Request, can_serve
 
-_RETRIES_AFTER_429 = 3
+# Any other failure is the model's own, and is scored.
+_RETRIES = Retries(throttled=3)
 
 
 class Replay(Struct, frozen=True):
@@ -69,7 +61,6 @@ class Replayer(RouteCaller):
         playing = [trial for trial in job.trials if trial.id not in unplayed]
         if playing:
             incumbent, *candidates = await self._play(calls, exchange, replays)
-            self._adjust_pace([result.answer for result in (incumbent, *candidates)])
             for trial, candidate in zip(playing, candidates, strict=True):
                 settlements.append(_settlement(job, trial, exchange, incumbent, candidate))
         return settlements
@@ -111,72 +102,27 @@ class Replayer(RouteCaller):
     async def _play(
         self, calls: list[tuple[Variant, PricedCall]], exchange: Exchange, replays: list[Replay]
     ) -> list[_Result]:
-        # All or none: a side that was paid for would be wasted without the other.
-        reservations = await self._meter.reserve([call for _, call in calls])
-        results: dict[int, _Result] = {}
-        errors: list[Exception] = []
+        sides: dict[int, Side] = {}
 
-        async def play(index: int) -> None:
-            try:
-                results[index] = await self._play_side(
-                    *calls[index], reservations[index], exchange, replays
-                )
-            except Exception as error:
-                # Raised below. Cancelling the other sides would forfeit their reservations.
-                errors.append(error)
+        def score(index: int, metered: Metered) -> None:
+            variant, call = calls[index]
+            sides[index] = score_side(self.route, live_answer(exchange), call, metered)
+            replays.append(Replay(variant.name, sides[index]))
 
-        async with anyio.create_task_group() as sides:
-            for index in self._random.sample(range(len(calls)), len(calls)):
-                sides.start_soon(play, index)
-        if errors:
-            raise errors[0]
-        return [results[index] for index in range(len(calls))]
+        made = await self._meter.send_all(
+            [call for _, call in calls],
+            timeout_ms=win_limit_ms(self.route),
+            stream=StreamLimits(self.route.stream_idle_ms, self.route.stream_max_ms),
+            retries=_RETRIES,
+            on_try=score,
+        )
+        answers = [each.reply.answer for each in made]
+        self.pace.note([answer.failure for answer in answers], time.monotonic())
+        return [_Result(sides[at], self._safe(each, exchange)) for at, each in enumerate(answers)]
 
-    async def _play_side(
-        self,
-        variant: Variant,
-        call: PricedCall,
-        reservation: Reservation,
-        exchange: Exchange,
-        replays: list[Replay],
-    ) -> _Result:
-        timeout_ms = win_limit_ms(self.route)
-        stream = StreamLimits(self.route.stream_idle_ms, self.route.stream_max_ms)
-        retries = 0
-        while True:
-            metered = await self._meter.send(
-                call, reservation, timeout_ms=timeout_ms, stream=stream
-            )
-            side = score_side(self.route, live_answer(exchange), call, metered)
-            replays.append(Replay(variant.name, side))
-            if (wait_s := self._wait_before_retry_s(metered, retries)) is None:
-                break
-            self.pace.slow_down(wait_s, time.monotonic())
-            await anyio.sleep(wait_s)
-            [reservation] = await self._meter.reserve([call])
-            retries += 1
-        answer = metered.reply.answer
-        safe = self._sanitized({"answer": answer_texts(answer)}, exchange.request)
-        return _Result(side, with_texts(answer, safe["answer"]))
-
-    def _wait_before_retry_s(self, metered: Metered, retries: int) -> float | None:
-        failure = metered.reply.answer.failure
-        if not failure or not is_throttled(failure) or is_postponed(failure):
-            return None
-        may_retry = retries < _RETRIES_AFTER_429
-        return self.pace.backoff_s(retries, failure.retry_after_ms) if may_retry else None
-
-    def _adjust_pace(self, answers: list[Answer]) -> None:
-        failures = [answer.failure for answer in answers if answer.failure]
-        down = [each for each in failures if each.cause in (Cause.TRANSIENT, Cause.TIMEOUT)]
-        asked_ms = max((failure.retry_after_ms or 0 for failure in failures), default=0)
-        if len(down) == len(answers) or any(map(is_unpaid, failures)):
-            self.pace.set_back(time.monotonic(), asked_ms)
-        elif any(map(is_throttled, failures)):
-            # The pause does not grow: the limit may be one candidate's, and the others wait too.
-            self.pace.slow_down(self.pace.backoff_s(0, asked_ms), time.monotonic())
-        else:
-            self.pace.succeeded()
+    def _safe(self, answer: Answer, exchange: Exchange) -> Answer:
+        texts = self._sanitized({"answer": answer_texts(answer)}, exchange.request)
+        return with_texts(answer, texts["answer"])
 
 
 def _settlement(

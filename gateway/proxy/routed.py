@@ -18,6 +18,7 @@ from understudy.gateway.proxy.upstream import UpstreamCall
 from understudy.gateway.telemetry import metrics
 from understudy.policies.answers import Outcome, Usage
 from understudy.policies.config.services import FlagAssignment
+from understudy.policies.costs import billed_usd
 from understudy.policies.failures import Cause
 from understudy.policies.jsonio import JsonObject
 from understudy.policies.routing import Variant, sticky
@@ -250,14 +251,11 @@ def attempt_records(route: LiveRoute, attempts: list[Attempt]) -> list[AttemptRe
 
 
 def _billed_usd(attempt: Attempt) -> float | None:
-    """None where it was probably billed, but the upstream did not say how much."""
-    usage = attempt.answer.usage
-    if usage and usage.cost_usd is not None:
-        return usage.cost_usd
-    if usage and (price := attempt.call.upstream.prices.get(attempt.variant.model)):
-        return price.cost_usd(usage)
-    was_turned_away = attempt.outcome is Outcome.ERROR and not attempt.call.draft.has_output
-    return 0.0 if was_turned_away else None
+    price = attempt.call.upstream.prices.get(attempt.variant.model)
+    turned_away = attempt.outcome is Outcome.ERROR and not attempt.call.draft.has_output
+    return billed_usd(
+        attempt.answer.usage, price.rates() if price else None, was_turned_away=turned_away
+    )
 
 
 def _estimate_usd(route: LiveRoute, attempt: Attempt, attempts: list[Attempt]) -> float:

@@ -4,9 +4,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from understudy.policies.answers import Usage
 from understudy.policies.config.documents import Names, Section, one_or_many
 from understudy.policies.config.fields import HttpUrl, VariableName
+from understudy.policies.costs import Rates
 
 FormatName = Literal["chat", "responses", "messages"]
 PrivacyLimit = Literal["zdr", "data_collection", "tee"]
@@ -22,9 +22,8 @@ class Price(Section):
     input_usd_per_million: float = Field(ge=0, description="Price of a million input tokens")
     output_usd_per_million: float = Field(ge=0, description="Price of a million output tokens")
 
-    def cost_usd(self, usage: Usage) -> float:
-        input_usd = usage.input_tokens * self.input_usd_per_million
-        return (input_usd + usage.output_tokens * self.output_usd_per_million) / 1e6
+    def rates(self) -> Rates:
+        return Rates(self.input_usd_per_million / 1e6, self.output_usd_per_million / 1e6)
 
 
 class Upstream(Section):

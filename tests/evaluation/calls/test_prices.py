@@ -5,14 +5,9 @@ import pytest
 
 from tests.support.shadow import make_policy
 from tests.support.simulator import simulate
-from understudy.evaluation.calls.prices import (
-    Prices,
-    Rates,
-    UnknownPrice,
-    dearest_rates,
-    worst_case_usd,
-)
+from understudy.evaluation.calls.prices import Prices, UnknownPrice, dearest_rates, worst_case_usd
 from understudy.gateway.proxy.upstream import open_upstreams
+from understudy.policies.costs import Rates
 from understudy.policies.wire import CHAT
 
 USUAL = {"prompt": "0.000001", "completion": "0.000004"}
