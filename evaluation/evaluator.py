@@ -1,53 +1,50 @@
-"""The evaluator's shadow work: replays and judges for each route."""
+"""Wires the evaluator's loops: the watch, the expiry of samples, and the trials."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import anyio
 
 from understudy.evaluation.calls.models import Models
-from understudy.evaluation.calls.retries import Intervals
-from understudy.evaluation.gate.review import judges_needed
+from understudy.evaluation.live.loop import Notify, run_watch
+from understudy.evaluation.retention import run_expiry
 from understudy.evaluation.store.database import Store
-from understudy.evaluation.trials.judge_loop import JudgeLoop
-from understudy.evaluation.trials.judging import PairJudging
-from understudy.evaluation.trials.replay import Replayer
-from understudy.evaluation.trials.replay_loop import IsSettled, PairScored, ReplayLoop
 from understudy.policies.config.policy import Policy
 
-_USUAL_INTERVALS = Intervals()
+if TYPE_CHECKING:
+    from understudy.evaluation.trials.replay_loop import PairScored
+
+_POLL_S = 0.25
 
 
-async def run_shadow(
+async def run_evaluator(
     store: Store,
     models: Models,
     current_policy: Callable[[], Policy],
-    on_pair: Callable[[PairScored], None],
-    *,
-    is_settled: IsSettled,
-    intervals: Intervals = _USUAL_INTERVALS,
+    notify: Notify,
+    on_pair: Callable[["PairScored"], None],
 ) -> None:
-    """Runs until cancelled, then stores what it has finished and gives back the rest."""
-    loops: dict[str, ReplayLoop] = {}
-    judges: dict[str, JudgeLoop] = {}
-    known = Policy(routes={})
-    async with anyio.create_task_group() as tasks:
-        while True:
-            policy = current_policy()
-            for name in {*known.routes, *policy.routes} if policy is not known else ():
-                route = policy.routes.get(name)
-                if route == known.routes.get(name) and policy.upstreams == known.upstreams:
-                    continue
-                if route and route.shadow:
-                    if name not in loops:
-                        loops[name] = ReplayLoop(store, name, on_pair, is_settled, intervals)
-                        judges[name] = JudgeLoop(store, name, on_pair, judges_needed, intervals)
-                        tasks.start_soon(loops[name].run)
-                        tasks.start_soon(judges[name].run)
-                    loops[name].configure(Replayer(store, models, policy, name, intervals))
-                    judging = PairJudging(store, models, policy, name, intervals)
-                    judges[name].configure(judging if route.gate.judges else None)
-                elif name in loops:
-                    loops[name].configure(None)
-                    judges[name].configure(None)
-            known = policy
-            await anyio.sleep(intervals.poll_s)
+    """Runs until cancelled."""
+
+    def policy_for_replays() -> Policy:
+        policy = current_policy()
+        models.configure(policy)
+        return policy
+
+    async with anyio.create_task_group() as group:
+        group.start_soon(run_watch, store, current_policy, notify)
+        group.start_soon(run_expiry, store, current_policy)
+        while not any(route.shadow for route in current_policy().routes.values()):
+            await anyio.sleep(_POLL_S)
+        # Not before: they load NumPy, the schema validator and the sanitizer's tables.
+        from understudy.evaluation.gate.review import is_settled, judges_needed
+        from understudy.evaluation.trials.loops import run_shadow
+
+        await run_shadow(
+            store,
+            models,
+            policy_for_replays,
+            on_pair,
+            is_settled=is_settled,
+            judges_needed=judges_needed,
+        )

@@ -1,1 +1,15 @@
-"""Pure decisions and their types: nothing here opens a socket or reads a clock."""
+"""Values and rules. Nothing here opens a socket or reads a clock, and only `config` reads files."""
+
+__all__ = [
+    "answers",
+    "config",
+    "costs",
+    "errors",
+    "failures",
+    "jsonio",
+    "ledger",
+    "race",
+    "rescue",
+    "routing",
+    "wire",
+]

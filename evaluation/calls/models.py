@@ -5,6 +5,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from understudy.policies.answers import Answer
+from understudy.policies.config.policy import Policy
 from understudy.policies.jsonio import JsonObject
 from understudy.policies.wire.base import WireFormat
 
@@ -23,8 +24,8 @@ class Reply(Struct, frozen=True):
 class StreamLimits(Struct, frozen=True):
     """From a stream's first output on, these take the place of the call's timeout."""
 
-    idle_ms: float
-    max_ms: float
+    idle_ms: int
+    max_ms: int
 
 
 class CatalogError(Exception):
@@ -32,6 +33,9 @@ class CatalogError(Exception):
 
 
 class Models(Protocol):
+    def configure(self, policy: Policy) -> None:
+        """Takes the upstreams of a policy that has changed."""
+
     async def call(
         self,
         upstream: str,

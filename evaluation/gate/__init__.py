@@ -1,1 +1,3 @@
 """The verdict on a candidate, its evidence, and the promotion that depends on it."""
+
+__all__ = ["promotion", "report", "review", "verdict"]

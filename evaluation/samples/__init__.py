@@ -1,1 +1,3 @@
-"""Live requests that are safe to keep: cleaned, stored, read and erased."""
+"""Live requests that are safe to keep: cleaned, stored and read."""
+
+__all__ = ["cleaner", "sample", "storage"]

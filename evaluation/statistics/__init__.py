@@ -1,4 +1,6 @@
 """The mathematics of verdicts, alerts and rollbacks: values in, values out.
 
-Only `betting`, `paired` and `latency` import NumPy, so the detectors suit a lean process.
+Only `betting` and `paired` import NumPy, so the detectors suit a lean process.
 """
+
+__all__ = ["betting", "cusum", "paired", "spike", "summaries", "verdict"]

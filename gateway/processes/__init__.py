@@ -1,1 +1,3 @@
 """The processes of `serve`, and what passes between them."""
+
+__all__ = ["follower", "loop", "supervisor"]

@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from understudy.evaluation.live.loop import run_watch
-from understudy.evaluation.retention import run_expiry
+from understudy.evaluation.evaluator import run_evaluator
 from understudy.evaluation.store.database import Store
 from understudy.gateway.processes.channel import Channel
-from understudy.gateway.proxy.route import Snapshot
 from understudy.gateway.proxy.upstream import open_upstreams
+from understudy.gateway.snapshot import Snapshot
 from understudy.gateway.telemetry import metrics
 from understudy.gateway.telemetry.webhook import open_webhook
 from understudy.policies.answers import COMPLETED, Role
@@ -23,31 +22,14 @@ from understudy.policies.config.policy import Policy
 if TYPE_CHECKING:
     from understudy.evaluation.trials.replay_loop import PairScored
 
-_POLL_S = 0.25
-
 
 async def evaluate(store: Store, current_policy: Callable[[], Policy]) -> None:
     """Runs until cancelled."""
     async with (
         open_upstreams(current_policy()) as upstreams,
         open_webhook(current_policy) as notify,
-        anyio.create_task_group() as group,
     ):
-
-        def policy_for_replays() -> Policy:
-            policy = current_policy()
-            upstreams.configure(policy)
-            return policy
-
-        group.start_soon(run_watch, store, current_policy, notify)
-        group.start_soon(run_expiry, store, current_policy)
-        while not any(route.shadow for route in current_policy().routes.values()):
-            await anyio.sleep(_POLL_S)
-        # Not before: they load NumPy, the schema validator and the sanitizer's tables.
-        from understudy.evaluation.evaluator import run_shadow
-        from understudy.evaluation.gate.review import is_settled
-
-        await run_shadow(store, upstreams, policy_for_replays, _count, is_settled=is_settled)
+        await run_evaluator(store, upstreams, current_policy, notify, _count)
 
 
 def _count(scored: "PairScored") -> None:

@@ -32,7 +32,7 @@ from understudy.policies.answers import Outcome
 from understudy.policies.config.policy import Policy
 from understudy.policies.config.trials import SampleSettings
 from understudy.policies.failures import Cause
-from understudy.policies.race import HedgeTimes, Timings
+from understudy.policies.rescue import HedgeTimes, Timings
 
 Cleaned = CleanSample | Skipped
 

@@ -22,9 +22,9 @@ from understudy.gateway.processes.channel import Batch, Channel
 from understudy.gateway.processes.child import Child
 from understudy.gateway.processes.follower import POLL_EVERY_S, Follower
 from understudy.gateway.processes.recorder import Recorder
-from understudy.gateway.proxy.route import Snapshot
 from understudy.gateway.server import Server
 from understudy.gateway.settings import Project
+from understudy.gateway.snapshot import Snapshot
 from understudy.gateway.telemetry import metrics
 from understudy.gateway.telemetry.gauges import StoreGauges
 from understudy.policies.errors import ConfigError

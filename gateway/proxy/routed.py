@@ -7,12 +7,12 @@ import anyio
 import structlog
 from msgspec.structs import replace
 
+from understudy.evaluation.calls.models import StreamLimits
 from understudy.evaluation.records import AttemptRecord, RawSample, RequestRecord
-from understudy.gateway.proxy.attempt import Attempt, relay
+from understudy.gateway.proxy.attempt import Attempt
 from understudy.gateway.proxy.caller import Caller, Rejection, RejectReason, values_to_redact
 from understudy.gateway.proxy.jobs import Jobs
 from understudy.gateway.proxy.race import Race
-from understudy.gateway.proxy.route import LiveRoute
 from understudy.gateway.proxy.state import WorkerState
 from understudy.gateway.proxy.upstream import UpstreamCall
 from understudy.gateway.telemetry import metrics
@@ -21,6 +21,7 @@ from understudy.policies.config.services import FlagAssignment
 from understudy.policies.costs import billed_usd
 from understudy.policies.failures import Cause
 from understudy.policies.jsonio import JsonObject
+from understudy.policies.race import LiveRoute
 from understudy.policies.routing import Variant, sticky
 from understudy.policies.wire.rendering import Request, can_serve, render
 
@@ -80,7 +81,7 @@ class RoutedRequest:
                 if every_ms := self._keep_alive_ms():
                     caller.keep_alive(jobs, every_ms, streamed=self._streamed)
                 result = await race.run()
-                await self._begin_reply(result, jobs)
+                await self._begin_reply(result)
                 await jobs.keep_step()
         finally:
             for attempt in race.attempts:
@@ -136,14 +137,17 @@ class RoutedRequest:
     def _says_no(self, header: bytes) -> bool:
         return (value := self._caller.header(header)) is not None and value.lower() in _NO
 
-    async def _begin_reply(self, result: Attempt, jobs: Jobs) -> None:
+    async def _begin_reply(self, result: Attempt) -> None:
         caller = self._caller
         if result.outcome not in (Outcome.ERROR, Outcome.TIMEOUT):
             self._served_by = result.variant.name
             caller.reply_headers.append((b"x-understudy-served-by", self._served_by.encode()))
         if result.call.is_stream and not result.failure:
             await caller.begin(200, result.call.headers, streamed=True)
-            await relay(result, caller.write, self._route.settings, jobs)
+            settings = self._route.settings
+            limits = StreamLimits(settings.stream_idle_ms, settings.stream_max_ms)
+            await result.call.read_to_end(limits, caller.write, result.take_held())
+            await result.end()
 
     async def _end_reply(self, result: Attempt) -> None:
         caller, headers = self._caller, result.call.headers
@@ -239,7 +243,7 @@ def attempt_records(route: LiveRoute, attempts: list[Attempt]) -> list[AttemptRe
                 attempt.outcome,
                 attempt.cause,
                 attempt.latency_ms,
-                attempt.first_output_ms,
+                attempt.call.first_output_ms,
                 attempt.ready_ms,
                 usage.input_tokens,
                 usage.output_tokens,

@@ -6,12 +6,13 @@ from typing import Protocol
 from understudy.evaluation.records import Feedback, RequestRecord
 from understudy.gateway.proxy.admission import ClientKeys, Load
 from understudy.gateway.proxy.caller import Rejection, RejectReason
-from understudy.gateway.proxy.route import LiveRoute, Snapshot
 from understudy.gateway.proxy.upstream import Upstreams
 from understudy.gateway.settings import client_keys, upstream_key
+from understudy.gateway.snapshot import Snapshot
 from understudy.gateway.telemetry import metrics
 from understudy.gateway.telemetry.flags import Flags
 from understudy.policies.config.documents import suggestion
+from understudy.policies.race import LiveRoute
 from understudy.policies.routing import OPENROUTER
 
 

@@ -1,5 +1,6 @@
 """The one place that calls upstreams. Keys go no further, and `httpx` errors become failures."""
 
+import asyncio
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -99,26 +100,20 @@ class Upstreams:
         stream: StreamLimits | None = None,
     ) -> Reply:
         call = self.prepare(self._policy.upstreams[upstream], wire, body)
-        started, first_output, piece = anyio.current_time(), None, b""
+        piece = b""
         try:
-            with anyio.move_on_after(timeout_ms / 1000) as scope:
-                while not call.has_ended:
-                    events_before = call.events_seen
+            with anyio.move_on_after(timeout_ms / 1000):
+                while not (call.has_ended or (stream and call.first_output_ms is not None)):
                     piece = await call.read()
-                    if call.events_seen > events_before and call.draft.has_output:
-                        now = anyio.current_time()
-                        first_output = first_output or now
-                        if stream:
-                            latest = first_output + stream.max_ms / 1000
-                            scope.deadline = min(now + stream.idle_ms / 1000, latest)
-            latency_ms = (anyio.current_time() - started) * 1000
+            if stream and call.first_output_ms is not None:
+                await call.read_to_end(stream)
+            latency_ms = call.elapsed_ms()
             if not call.has_ended:
                 call.fail(timed_out(f"No whole answer after {latency_ms:.0f} ms"))
         finally:
             await call.close()
-        first_output_ms = None if first_output is None else (first_output - started) * 1000
         whole = b"" if call.is_stream or call.draft.failure else piece
-        return Reply(call.draft.answer(), call.status, latency_ms, first_output_ms, whole)
+        return Reply(call.draft.answer(), call.status, latency_ms, call.first_output_ms, whole)
 
     async def catalog(self, upstream: str, path: str) -> JsonObject | None:
         try:
@@ -166,6 +161,10 @@ class UpstreamCall:
         self.status = 0
         self.headers: Headers = ()
         self.has_ended = False
+        # Only a stream has one.
+        self.first_output_ms: float | None = None
+        self._loop = asyncio.get_running_loop()
+        self._started = self._loop.time()
 
     @property
     def is_stream(self) -> bool:
@@ -199,7 +198,55 @@ class UpstreamCall:
             self.overflow()
         elif self.draft.failure:
             self._explain(self.draft.failure)
+        if self.first_output_ms is None and self._events and self.draft.has_output:
+            self.first_output_ms = self.elapsed_ms()
         return piece
+
+    async def read_to_end(
+        self,
+        limits: StreamLimits,
+        write: Callable[[bytes], Awaitable[None]] | None = None,
+        held: bytes = b"",
+    ) -> None:
+        """Passes `held` and the rest of a stream to `write`, or fails it at a limit. It reads only
+        as fast as that writes, so a slow reader slows its upstream and fills no memory."""
+        loop, idle_s = self._loop, limits.idle_ms / 1000
+        # Time spent waiting for the reader is not the upstream's silence.
+        silent_since: float | None = None
+        limit = f"stream_max_ms ({limits.max_ms})"
+
+        def check_idle() -> None:
+            nonlocal limit, timer
+            silent_s = 0 if silent_since is None else loop.time() - silent_since
+            if silent_s < idle_s - 0.001:
+                timer = loop.call_later(idle_s - silent_s, check_idle)
+            else:
+                limit = f"stream_idle_ms ({limits.idle_ms})"
+                scope.cancel()
+
+        # One timer that looks back costs less than a new deadline for each event.
+        timer: asyncio.TimerHandle = loop.call_later(idle_s, check_idle)
+        piece = held
+        try:
+            with anyio.move_on_after(limits.max_ms / 1000) as scope:
+                while True:
+                    if piece and write:
+                        await write(piece)
+                    if self.has_ended:
+                        return
+                    if silent_since is None:
+                        silent_since = loop.time()
+                    events_before = self.events_seen
+                    piece = await self.read()
+                    if self.events_seen != events_before:
+                        silent_since = None
+        finally:
+            timer.cancel()
+        if not self.has_ended:
+            self.fail(timed_out(f"The stream was stopped at {limit}"))
+
+    def elapsed_ms(self) -> float:
+        return (self._loop.time() - self._started) * 1000
 
     def fail(self, failure: Failure) -> None:
         """Ends it. A stream that had already finished its answer loses only its usage."""

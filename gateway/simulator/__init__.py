@@ -8,4 +8,4 @@ from understudy.gateway.simulator.connection import ReceivedCall
 from understudy.gateway.simulator.scenario import Scenario
 from understudy.gateway.simulator.server import RunningSimulator, running
 
-__all__ = ["ReceivedCall", "RunningSimulator", "Scenario", "Simulator", "running"]
+__all__ = ["ReceivedCall", "RunningSimulator", "Scenario", "Simulator", "demo", "running", "server"]

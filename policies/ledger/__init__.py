@@ -1,1 +1,3 @@
-"""Who may serve, as a state machine of values: it opens nothing and reads no clock."""
+"""Who may serve, as a state machine of values."""
+
+__all__ = ["commands", "proposals", "settings", "standing", "state", "transitions"]

@@ -26,7 +26,7 @@ from tests.bench.targets import (
 from tests.support.simulator import simulate, wait_until
 from understudy.evaluation.live.intake import load_timings
 from understudy.evaluation.store.database import Store
-from understudy.policies.race import Timings
+from understudy.policies.rescue import Timings
 
 _MS, _US, _PER_S, _MB = "{:,.2f} ms", "{:,.1f} µs", "{:,.0f}/s", "{:,.0f} MB"
 

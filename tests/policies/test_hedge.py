@@ -1,4 +1,4 @@
-from understudy.policies.race import Timings
+from understudy.policies.rescue import Timings
 
 
 def test_it_is_ten_seconds_until_fifty_answers_are_seen():

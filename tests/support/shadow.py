@@ -12,7 +12,7 @@ from pathlib import Path
 import anyio
 
 from understudy.evaluation.calls.retries import Intervals
-from understudy.evaluation.evaluator import run_shadow
+from understudy.evaluation.gate.review import judges_needed
 from understudy.evaluation.ledger.moves import reconcile
 from understudy.evaluation.records import AttemptRecord, RawSample, RequestRecord
 from understudy.evaluation.retention import run_expiry
@@ -20,6 +20,7 @@ from understudy.evaluation.samples.cleaner import clean
 from understudy.evaluation.samples.storage import keep
 from understudy.evaluation.sanitizer import Sanitizer
 from understudy.evaluation.store.database import Store
+from understudy.evaluation.trials.loops import run_shadow
 from understudy.evaluation.trials.trial import answer_rule, count_samples, find_trial, load_pairs
 from understudy.gateway.proxy.upstream import open_upstreams
 from understudy.policies import jsonio
@@ -150,6 +151,7 @@ class Lab:
                 models,
                 lambda: self.policy,
                 self.scored.append,
+                judges_needed=judges_needed,
                 is_settled=self.settling or (lambda *_: self.is_settled),
                 intervals=QUICK,
             )
@@ -174,6 +176,7 @@ async def _evaluate(policy_path, store_url):
             models,
             lambda: policy,
             lambda scored: print(f"pairs {scored.pairs}", flush=True),
+            judges_needed=judges_needed,
             is_settled=lambda *_: False,
             intervals=Intervals(
                 lease_s=2, poll_s=0.02, first_backoff_s=0.02, longest_backoff_s=0.1

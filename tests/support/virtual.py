@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 import httpx
 
 from understudy.gateway.proxy.app import serving_app
-from understudy.gateway.proxy.route import Snapshot
 from understudy.gateway.proxy.state import WorkerState
 from understudy.gateway.proxy.upstream import Upstreams
 from understudy.gateway.simulator import Scenario, Simulator
+from understudy.gateway.snapshot import Snapshot
 from understudy.policies.config.policy import Policy
 from understudy.policies.routing import Arm, Lineup
 

@@ -1,0 +1,3 @@
+"""`understudy demo`: the book finder's story, with real traffic and simulated models."""
+
+__all__ = ["stage", "story"]

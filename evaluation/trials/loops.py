@@ -1,8 +1,4 @@
-"""Has a route's judges read the pairs that shadowing has scored.
-
-Judging follows replaying and is no part of it, so a judge that is new or changed starts on the
-answers that are already kept, and no replay is paid for twice.
-"""
+"""Keeps a replay loop and a judge loop running for each route that has `shadow`."""
 
 import math
 import time
@@ -13,6 +9,7 @@ import structlog
 from anyio import to_thread
 
 from understudy.evaluation.calls.meter import Metered
+from understudy.evaluation.calls.models import Models
 from understudy.evaluation.calls.retries import Intervals
 from understudy.evaluation.ledger.storage import read_standing
 from understudy.evaluation.scoring.judges.judge import Judge
@@ -20,11 +17,15 @@ from understudy.evaluation.store.database import Store
 from understudy.evaluation.store.loop import StoreLoop
 from understudy.evaluation.trials.judging import PairJudging
 from understudy.evaluation.trials.marks import JudgeQueue, LeasedPair, Mark, Marked, MarkState
-from understudy.evaluation.trials.replay import Replay
-from understudy.evaluation.trials.replay_loop import PairScored
+from understudy.evaluation.trials.replay import Replay, Replayer
+from understudy.evaluation.trials.replay_loop import IsSettled, PairScored, ReplayLoop
 from understudy.evaluation.trials.trial import Side, Trial, current_trials
 from understudy.policies.answers import Usage, classify
+from understudy.policies.config.policy import Policy
 from understudy.policies.config.route import Route
+
+_USUAL_INTERVALS = Intervals()
+
 
 log = structlog.get_logger()
 
@@ -32,7 +33,47 @@ JudgesNeeded = Callable[[Store, str, Route, Trial], dict[str, Judge]]
 _Work = tuple[str, Judge, JudgeQueue]
 
 
+async def run_shadow(
+    store: Store,
+    models: Models,
+    current_policy: Callable[[], Policy],
+    on_pair: Callable[[PairScored], None],
+    *,
+    is_settled: IsSettled,
+    judges_needed: JudgesNeeded,
+    intervals: Intervals = _USUAL_INTERVALS,
+) -> None:
+    """Runs until cancelled, then stores what it has finished and gives back the rest."""
+    loops: dict[str, ReplayLoop] = {}
+    judges: dict[str, JudgeLoop] = {}
+    known = Policy(routes={})
+    async with anyio.create_task_group() as tasks:
+        while True:
+            policy = current_policy()
+            for name in {*known.routes, *policy.routes} if policy is not known else ():
+                route = policy.routes.get(name)
+                if route == known.routes.get(name) and policy.upstreams == known.upstreams:
+                    continue
+                if route and route.shadow:
+                    if name not in loops:
+                        loops[name] = ReplayLoop(store, name, on_pair, is_settled, intervals)
+                        judges[name] = JudgeLoop(store, name, on_pair, judges_needed, intervals)
+                        tasks.start_soon(loops[name].run)
+                        tasks.start_soon(judges[name].run)
+                    loops[name].configure(Replayer(store, models, policy, name, intervals))
+                    judging = PairJudging(store, models, policy, name, intervals)
+                    judges[name].configure(judging if route.gate.judges else None)
+                elif name in loops:
+                    loops[name].configure(None)
+                    judges[name].configure(None)
+            known = policy
+            await anyio.sleep(intervals.poll_s)
+
+
 class JudgeLoop:
+    """Judging follows replaying and is no part of it, so a judge that is new or changed starts on
+    the answers that are already kept, and no replay is paid for twice."""
+
     def __init__(
         self,
         store: Store,
