@@ -1,3 +1,3 @@
-"""Everything that touches the network or the terminal. The `understudy` command is its interface."""
+"""Everything that touches the network or the terminal. Its interface is the command."""
 
 __all__: list[str] = []

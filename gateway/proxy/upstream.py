@@ -215,6 +215,8 @@ class UpstreamCall:
         silent_since: float | None = None
         limit = f"stream_max_ms ({limits.max_ms})"
 
+        timer: asyncio.TimerHandle
+
         def check_idle() -> None:
             nonlocal limit, timer
             silent_s = 0 if silent_since is None else loop.time() - silent_since
@@ -225,8 +227,7 @@ class UpstreamCall:
                 scope.cancel()
 
         # One timer that looks back costs less than a new deadline for each event.
-        timer: asyncio.TimerHandle = loop.call_later(idle_s, check_idle)
-        piece = held
+        timer, piece = loop.call_later(idle_s, check_idle), held
         try:
             with anyio.move_on_after(limits.max_ms / 1000) as scope:
                 while True:

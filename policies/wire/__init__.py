@@ -5,5 +5,17 @@ from understudy.policies.wire.chat import Chat
 from understudy.policies.wire.messages import Messages
 from understudy.policies.wire.responses import Responses
 
+__all__ = [
+    "CHAT",
+    "FORMATS",
+    "MESSAGES",
+    "RESPONSES",
+    "base",
+    "draft",
+    "reader",
+    "rendering",
+    "strict_schema",
+]
+
 CHAT, RESPONSES, MESSAGES = Chat(), Responses(), Messages()
 FORMATS: dict[str, WireFormat] = {wire.name: wire for wire in (CHAT, RESPONSES, MESSAGES)}

@@ -80,7 +80,7 @@ async def test_a_hung_webhook_delays_no_rollback(sqlite_store):
 async def test_the_watch_outlives_a_store_outage_and_a_notifier_that_raises(
     sqlite_store, monkeypatch
 ):
-    monkeypatch.setattr(loop, "_AFTER_FAILURE_S", 0.01)
+    monkeypatch.setattr(loop, "_FAILING_S", 0.01)
     scene = Scene(sqlite_store, alerts={"normal_empty_percent": 2}, now=time.time() - 10)
     empties = [request(OLD, attempt(OLD, "empty"), at=scene.now) for _ in range(20)]
     record_requests(sqlite_store, empties)
