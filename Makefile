@@ -3,8 +3,9 @@ BIN := .venv/bin
 PIP_INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 RUNNABLE := .venv/.runnable
 INSTALLED := .venv/.installed
+REAL_MODEL_INSTALLED := .venv/.real-model
 
-.PHONY: install demo test lint format docs soak simulate-gate bench
+.PHONY: install demo test lint format docs soak simulate-gate bench real-model
 
 install: $(INSTALLED)
 
@@ -15,6 +16,10 @@ $(RUNNABLE): pyproject.toml constraints.txt
 
 $(INSTALLED): $(RUNNABLE)
 	$(PIP_INSTALL) '.[dev,postgres]'
+	touch $@
+
+$(REAL_MODEL_INSTALLED): $(INSTALLED)
+	$(PIP_INSTALL) '.[real-model]'
 	touch $@
 
 demo: $(RUNNABLE)
@@ -44,3 +49,6 @@ simulate-gate: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m tests.bench
+
+real-model: $(REAL_MODEL_INSTALLED)
+	HF_HUB_DISABLE_TELEMETRY=1 $(BIN)/python -m tests.real_model
