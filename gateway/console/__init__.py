@@ -1,1 +1,5 @@
-"""The web console. Only `handlers` and what it imports are loaded before a page is asked for."""
+"""The web console. Other packages use only `handlers`.
+
+A page is a method of a controller in `pages` or `forms`, and a template. It imports whatever brings
+NumPy or a schema validator inside itself, so that an idle gateway does not load them.
+"""

@@ -1,13 +1,14 @@
-"""A route's charts, ready to draw. A point of seven requests would swing wildly and mean nothing,
-so points widen until they hold enough, and each rate carries its interval."""
+"""A route's charts and a check's interval, ready to draw. A point of seven requests would swing
+wildly, so points widen until they hold enough, and each rate carries its interval."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from statistics import fmean
 from typing import Literal
 
 from msgspec import Struct
 
+from understudy.evaluation.gate.report import Interval
 from understudy.evaluation.live.rollups import Period
 from understudy.evaluation.reports.status import spend_text, variant_heading
 from understudy.evaluation.statistics.summaries import percentile, wilson_interval
@@ -21,11 +22,15 @@ _BUCKETS_PER_POINT = {Period.HOUR: (1, 2, 5), Period.DAY: (1, 2, 4, 8), Period.M
 _FEWEST_POINTS = 6
 # With fewer, the p95 is just the slowest.
 _FEWEST_FOR_P95 = 20
+# At each end of the line that an interval is drawn on.
+_PADDING = 0.12
+# As many as theme.css defines.
+COLOURS = 8
 
-Unit = Literal["percent", "ms", "count", "usd"]
+ChartUnit = Literal["percent", "ms", "count", "usd"]
 
 
-class Point(Struct, frozen=True, array_like=True):
+class ChartPoint(Struct, frozen=True, array_like=True):
     value: float
     text: str
     # The band around it.
@@ -33,12 +38,12 @@ class Point(Struct, frozen=True, array_like=True):
     high: float | None = None
 
 
-class Line(Struct, frozen=True):
+class ChartLine(Struct, frozen=True):
     name: str
     colour: int
     # Over the whole period.
     total: str
-    points: list[Point | None]
+    points: list[ChartPoint | None]
 
 
 class Chart(Struct, frozen=True):
@@ -46,21 +51,65 @@ class Chart(Struct, frozen=True):
     title: str
     about: str
     # Counts and dollars are stacked bars.
-    unit: Unit
+    unit: ChartUnit
     span_s: int
     starts: list[int]
-    lines: list[Line]
+    lines: list[ChartLine]
     # The least that its axis reaches, so that charts which are read together share one scale.
     top: float
 
 
-class _Measure(Struct, frozen=True):
+class _ChartKind(Struct, frozen=True):
     title: str
     about: str
-    unit: Unit
+    unit: ChartUnit
     scale: str
-    point: Callable[[Figures], Point | None]
+    point: Callable[[Figures], ChartPoint | None]
     total: Callable[[Figures], str]
+
+
+class IntervalMarks(Struct, frozen=True):
+    """In percent of the width of the line that they are drawn on."""
+
+    margin: float
+    # Where the candidate would be level with the incumbent. None against a fixed limit.
+    level: float | None
+    estimate: float | None
+    bounds: tuple[float, float] | None
+
+
+def place(interval: Interval) -> IntervalMarks:
+    """Every mark fits, so an interval that is still very wide looks it."""
+    level = {"points": 0, "ratio": 1, "percent": None}[interval.unit]
+    has_bounds = None not in (interval.estimate, interval.low, interval.high)
+    ends = (interval.low, interval.high) if has_bounds else ()
+    marks = [m for m in (0, level, interval.margin, interval.estimate, *ends) if m is not None]
+    least, width = min(marks), (max(marks) - min(marks)) or 1
+
+    def at(value: float) -> float:
+        return round(100 * (_PADDING + (1 - 2 * _PADDING) * (value - least) / width), 2)
+
+    bounds = [at(end) for end in ends if end is not None]
+    return IntervalMarks(
+        at(interval.margin),
+        None if level is None else at(level),
+        None if interval.estimate is None else at(interval.estimate),
+        (bounds[0], bounds[1]) if bounds else None,
+    )
+
+
+def assign_colours(shown: Sequence[str], let_in: Sequence[str | None]) -> dict[str, int]:
+    """By fingerprint, the same on every page and replica. Those that history has `let_in` count up
+    from the first colour, in an order that never changes, and fallbacks down from the last."""
+    places = {key: place for place, key in enumerate(dict.fromkeys(let_in))}
+    wishes = [(key, place) for key, place in places.items() if key and key in shown]
+    others = [key for key in shown if key not in places]
+    wishes += [(key, -1 - place) for place, key in enumerate(others)]
+    colours: dict[str, int] = {}
+    for key, wish in wishes:
+        choices = [(wish + step) % COLOURS for step in range(COLOURS)]
+        colours[key] = next((c for c in choices if c not in colours.values()), choices[0])
+    return colours
 
 
 def buckets_per_point(series: Series, period: Period) -> int:
@@ -76,24 +125,24 @@ def buckets_per_point(series: Series, period: Period) -> int:
 def draw(route: RouteStatus, series: Series, colours: dict[str, int]) -> list[Chart]:
     first = max(0, min(_quiet(series), len(series.starts) - _FEWEST_POINTS))
     found = {variant.fingerprint: variant.points[first:] for variant in series.variants}
-    lines: dict[str, list[Line]] = {key: [] for key in _MEASURES}
+    lines: dict[str, list[ChartLine]] = {key: [] for key in _KINDS}
     tops: defaultdict[str, float] = defaultdict(float)
     for variant in route.variants:
         name, colour = variant_heading(variant, route.variants), colours[variant.fingerprint]
-        for key, measure in _MEASURES.items():
+        for key, kind in _KINDS.items():
             figures = found.get(variant.fingerprint, ())
-            points = [measure.point(it) if it else None for it in figures]
+            points = [kind.point(it) if it else None for it in figures]
             if drawn := [point for point in points if point]:
-                lines[key].append(Line(name, colour, measure.total(variant.figures), points))
-                tops[measure.scale] = max(tops[measure.scale], _reach(drawn, measure.unit))
+                lines[key].append(ChartLine(name, colour, kind.total(variant.figures), points))
+                tops[kind.scale] = max(tops[kind.scale], _reach(drawn, kind.unit))
     starts = series.starts[first:]
     return [
         Chart(key, it.title, it.about, it.unit, series.span_s, starts, lines[key], tops[it.scale])
-        for key, it in _MEASURES.items()
+        for key, it in _KINDS.items()
     ]
 
 
-def _reach(points: list[Point], unit: Unit) -> float:
+def _reach(points: list[ChartPoint], unit: ChartUnit) -> float:
     """The interval of one lone request nears 100%, and showing it all would flatten the rest."""
     highs = [point.high or 0 for point in points]
     band = percentile(highs, 75) if unit == "percent" else max(highs)
@@ -105,24 +154,24 @@ def _quiet(series: Series) -> int:
     return next((index for index, figures in enumerate(series.total) if figures), 0)
 
 
-def _rate(title: str, about: str, scale: str, count_of: Callable[[Figures], Count]) -> _Measure:
-    def point(figures: Figures) -> Point | None:
+def _rate(title: str, about: str, scale: str, count_of: Callable[[Figures], Count]) -> _ChartKind:
+    def point(figures: Figures) -> ChartPoint | None:
         if not (count := count_of(figures)).of:
             return None
         low, high = (round(100 * end, 3) for end in wilson_interval(count.count, count.of))
-        return Point(round(100 * count.count / count.of, 4), count_text(count), low, high)
+        return ChartPoint(round(100 * count.count / count.of, 4), count_text(count), low, high)
 
-    return _Measure(title, about, "percent", scale, point, lambda it: rate_text(count_of(it)))
+    return _ChartKind(title, about, "percent", scale, point, lambda it: rate_text(count_of(it)))
 
 
-def _latency(latency: Latency | None) -> Point | None:
+def _latency(latency: Latency | None) -> ChartPoint | None:
     if latency is None:
         return None
     median, of = f"p50 {ms_text(latency.p50_ms)}", f"of {latency.of:,}"
     if latency.of < _FEWEST_FOR_P95:
-        return Point(latency.p50_ms, f"{median} {of}")
+        return ChartPoint(latency.p50_ms, f"{median} {of}")
     text = f"{median}, p95 {ms_text(latency.p95_ms)} {of}"
-    return Point(latency.p50_ms, text, latency.p50_ms, latency.p95_ms)
+    return ChartPoint(latency.p50_ms, text, latency.p50_ms, latency.p95_ms)
 
 
 def _spend(figures: Figures) -> Spend:
@@ -132,18 +181,18 @@ def _spend(figures: Figures) -> Spend:
     )
 
 
-def _spent(figures: Figures) -> Point | None:
+def _spent(figures: Figures) -> ChartPoint | None:
     spend = _spend(figures)
-    return Point(spend.total_usd, spend_text(spend)) if spend.total_usd else None
+    return ChartPoint(spend.total_usd, spend_text(spend)) if spend.total_usd else None
 
 
 _OWN, _SEEN = "Its own answers, before any rescue", "What callers got, by the variant assigned"
-_MEASURES = {
+_KINDS = {
     "empty": _rate("Empty, own", _OWN, "empty", lambda it: it.empty),
     "users-empty": _rate("Empty, users saw", _SEEN, "empty", lambda it: it.users_empty),
     "failed": _rate("Failed, own", _OWN, "failed", lambda it: it.failed),
     "users-failed": _rate("Failed, users saw", _SEEN, "failed", lambda it: it.users_failed),
-    "latency": _Measure(
+    "latency": _ChartKind(
         "Latency, own",
         "The median, shaded up to p95",
         "ms",
@@ -154,15 +203,15 @@ _MEASURES = {
     "hedged": _rate(
         "Hedged", "Requests on which a second variant raced", "hedged", lambda it: it.hedged
     ),
-    "requests": _Measure(
+    "requests": _ChartKind(
         "Requests",
         "By the variant assigned",
         "count",
         "requests",
-        lambda it: Point(it.requests, f"{it.requests:,}") if it.requests else None,
+        lambda it: ChartPoint(it.requests, f"{it.requests:,}") if it.requests else None,
         lambda it: f"{it.requests:,}",
     ),
-    "spend": _Measure(
+    "spend": _ChartKind(
         "Spend", "On serving and hedging", "usd", "spend", _spent, lambda it: spend_text(_spend(it))
     ),
 }

@@ -1,195 +1,158 @@
-"""The console's one door: every request is checked here, and every page is run from here."""
+"""The console's router, with signing in and out, static files, and the page for each error."""
 
 import re
-import secrets
-import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from http import HTTPStatus
-from importlib import import_module
-from typing import Any
-from urllib.parse import parse_qs
 
 import structlog
-from litestar import Request, Response, Router, get, post
-from litestar.handlers import HTTPRouteHandler
+from litestar import Response, Router, get, post
+from litestar.datastructures import CacheControlHeader
+from litestar.di import Provide
+from litestar.exceptions import (
+    HTTPException,
+    InternalServerException,
+    NotAuthorizedException,
+    NotFoundException,
+    PermissionDeniedException,
+)
+from litestar.params import URLEncodedBody
+from litestar.response import Redirect
+from litestar.static_files import create_static_files_router
+from msgspec import Struct
 
 from understudy.evaluation.store.database import Store, StoreError, store_problem
-from understudy.gateway.console.access import SESSION_S, Access, is_from_elsewhere
-from understudy.gateway.console.lane import Busy, Lane
-from understudy.gateway.console.responses import Frame, respond, static_file
-from understudy.gateway.console.visit import NotFound, Page, Redirect, Reply, Visit, problem
+from understudy.gateway.console import access, forms, pages
+from understudy.gateway.console.access import AnyRequest
+from understudy.gateway.console.context import ConsoleBusy, PageContext, WorkQueue, client_address
+from understudy.gateway.console.rendering import STATIC, add_headers, render
 from understudy.gateway.telemetry import metrics
 from understudy.policies.config.policy import Policy
 from understudy.policies.errors import ConfigError
 
 log = structlog.get_logger()
 
-# The module in `pages` behind each path, which is imported when it is first asked for.
-PAGES = {
-    "/": "overview",
-    "/route": "route",
-    "/candidate": "candidate",
-    "/cases": "cases",
-    "/promote": "promote",
-    "/rollback": "rollback",
-    "/history": "history",
-    "/runs": "runs",
-    "/run": "run",
-}
-# These confirm with `show` and act with `submit`.
-CHANGES = ("/promote", "/rollback")
-COOKIE = "understudy_session"
+CONTROLLERS = (
+    pages.RoutePages,
+    pages.CandidatePages,
+    pages.EvalPages,
+    forms.PromotionPages,
+    forms.RollbackPages,
+)
+PAGES = [min(it.paths) for each in CONTROLLERS for it in vars(each).values() if isinstance(it, get)]
 
 _MOST_FORM_BYTES = 64 * 1024
+# Litestar keeps the last 1,024 forms that it parsed, and anyone can send this one.
+_MOST_SIGN_IN_BYTES = 4 * 1024
 # Browsers read `//host` and `/\host` as another site.
 _LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]*")
-
-_NOT_FOUND = problem(HTTPStatus.NOT_FOUND, "Not found", "The console has no such page.")
-_BUSY = problem(
-    HTTPStatus.SERVICE_UNAVAILABLE,
-    "The console is busy",
-    "It keeps its work short so that serving never waits for it. Try again in a moment.",
-)
-_FORGED = problem(
-    HTTPStatus.FORBIDDEN,
-    "Nothing was changed",
-    "This form came from another site, or from an earlier sign-in. Open it again from the console.",
+# The last two come from paths that no file could have.
+_NO_SUCH_FILE = (NotFoundException, InternalServerException, ValueError)
+_BUSY = "It keeps its work short so that serving never waits for it. Try again in a moment."
+_FORGED = (
+    "This form came from another site, or from an earlier sign-in. Open it again from the console."
 )
 
-AnyRequest = Request[Any, Any, Any]
+
+class SignInForm(Struct, frozen=True):
+    token: str = ""
+    next: str = "/"
 
 
 class Console:
     def __init__(self, store: Store, current_policy: Callable[[], Policy], token: str) -> None:
         self._store = store
         self._current_policy = current_policy
-        self._access = Access(token)
-        # Two, so that a rollback never waits behind pages.
-        self._pages, self._changes = Lane(), Lane()
+        self._access = access.Access(token)
 
     def router(self) -> Router:
-        handlers = [
-            _on(get(list(PAGES)), self._show),
-            _on(get("/{rest:path}"), self._show_file),
-            _on(post(list(CHANGES)), self._submit),
-            _on(post("/sign-in"), self._sign_in),
-            _on(post("/sign-out"), self._sign_out),
-        ]
-        return Router("/", route_handlers=handlers, request_max_body_size=_MOST_FORM_BYTES)
+        # Two, so that a rollback never waits behind pages.
+        reads, changes = WorkQueue(), WorkQueue()
 
-    async def _show(self, request: AnyRequest) -> Response[bytes]:
-        query = request.scope["query_string"].decode(errors="replace")
-        if not (frame := self._frame(request)):
-            return _ask_for_token(f"{request.scope['path']}?{query}".rstrip("?"))
-        lane = self._changes if request.scope["path"] == "/rollback" else self._pages
-        return await self._run(lane, "show", request, frame, parse_qs(query))
+        # Closures, because Litestar deep-copies a router, and with a method would copy the store.
+        async def context(request: AnyRequest) -> PageContext:
+            is_urgent = request.method == "POST" or request.route_handler.opt.get("is_urgent")
+            queue = changes if is_urgent else reads
+            return PageContext(request, queue, self._store, self._current_policy)
 
-    async def _show_file(self, request: AnyRequest) -> Response[bytes]:
-        if not (frame := self._frame(request)):
-            return _ask_for_token("/")
-        return static_file(request.scope["path"]) or respond(_NOT_FOUND, frame)
+        @post("/sign-in", is_public=True, request_max_body_size=_MOST_SIGN_IN_BYTES)
+        async def sign_in(request: AnyRequest, data: URLEncodedBody[SignInForm]) -> Response[bytes]:
+            if not self._access.is_token(data.token.strip()):
+                log.warning("console_sign_in_refused", client=client_address(request))
+                return _sign_in_page(request, data.next, was_wrong=True)
+            wanted = data.next if _LOCAL_PATH.fullmatch(data.next) else "/"
+            response = Redirect(wanted, status_code=303)
+            is_https = request.headers.get("origin", "").startswith("https://")
+            self._access.sign_in(response, is_https=is_https)
+            return response
 
-    async def _submit(self, request: AnyRequest) -> Response[bytes]:
-        if not (frame := self._frame(request)):
-            return _ask_for_token("/")
-        form = await _form(request)
-        if self._is_forged(request, form):
-            return respond(_FORGED, frame)
-        return await self._run(self._changes, "submit", request, frame, form)
-
-    async def _sign_in(self, request: AnyRequest) -> Response[bytes]:
-        if is_from_elsewhere(request.headers):
-            return respond(_FORGED, None)
-        form = await _form(request)
-        wanted = form.get("next", ["/"])[0]
-        if not self._access.is_token(form.get("token", [""])[0].strip()):
-            log.warning("console_sign_in_refused", client=_client(request))
-            return _ask_for_token(wanted, was_wrong=True)
-        response = respond(Redirect(wanted if _LOCAL_PATH.fullmatch(wanted) else "/"), None)
-        response.set_cookie(
-            COOKIE,
-            self._access.new_session(secrets.token_hex(12), time.time()),
-            max_age=SESSION_S,
-            httponly=True,
-            samesite="lax",
-            secure=request.headers.get("origin", "").startswith("https://"),
+        static = create_static_files_router(
+            "/static",
+            [STATIC],
+            cache_control=CacheControlHeader(private=True, max_age=3600),
+            exception_handlers=dict.fromkeys(_NO_SUCH_FILE, _not_found),
         )
-        return response
-
-    async def _sign_out(self, request: AnyRequest) -> Response[bytes]:
-        if self._is_forged(request, await _form(request)):
-            return respond(_FORGED, self._frame(request))
-        response = respond(Redirect("/"), None)
-        response.delete_cookie(COOKIE)
-        return response
-
-    def _frame(self, request: AnyRequest) -> Frame | None:
-        """None for a stranger."""
-        session = request.cookies.get(COOKIE, "")
-        scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        has_token = scheme.lower() == "bearer" and self._access.is_token(token.strip())
-        if not (has_token or self._access.is_session(session, time.time())):
-            return None
-        return Frame(self._access.form_token(session), may_ask_again=request.method == "GET")
-
-    def _is_forged(self, request: AnyRequest, form: dict[str, list[str]]) -> bool:
-        # Bearer requests too: a proxy may add that header to whatever a browser sends.
-        session, given = request.cookies.get(COOKIE, ""), form.get("csrf", [""])[0]
-        return is_from_elsewhere(request.headers) or not self._access.is_form_token(session, given)
-
-    async def _run(
-        self, lane: Lane, verb: str, request: AnyRequest, frame: Frame, fields: dict[str, list[str]]
-    ) -> Response[bytes]:
-        page, who = PAGES[request.scope["path"]], f"console from {_client(request)}"
-
-        def work() -> Response[bytes]:
-            visit = Visit(self._store, self._current_policy(), time.time(), fields, who)
-            try:
-                module = import_module(f"understudy.gateway.console.pages.{page}")
-                reply: Reply = getattr(module, verb)(visit)
-                return respond(reply, frame)
-            except Exception as error:
-                return respond(_explained(error, page), frame)
-
-        try:
-            return await lane.run(work)
-        except Busy:
-            return respond(_BUSY, frame)
+        return Router(
+            "/",
+            route_handlers=[*CONTROLLERS, sign_in, _sign_out, static, _any_other_path],
+            dependencies={"context": Provide(context)},
+            middleware=[access.RequireSignIn(self._access)],
+            guards=[access.require_same_origin],
+            after_request=add_headers,
+            exception_handlers={Exception: _error_page},
+            request_max_body_size=_MOST_FORM_BYTES,
+        )
 
 
-def _explained(error: Exception, page: str) -> Page:
-    if isinstance(error, NotFound):
-        return problem(HTTPStatus.NOT_FOUND, "Not found", str(error))
-    if isinstance(error, ConfigError):
-        return problem(HTTPStatus.CONFLICT, "That cannot be done", str(error))
-    metrics.chore_failures.of("console").inc()
-    if isinstance(error, StoreError):
-        message = f"Serving goes on from its last known state. It says: {store_problem(error)}"
-        return problem(HTTPStatus.SERVICE_UNAVAILABLE, "The store cannot be used", message)
-    log.exception("request_crashed", page=page)
-    message = "This is a fault in the console. The gateway's log has the place."
-    return problem(HTTPStatus.INTERNAL_SERVER_ERROR, "This page failed", message)
-
-
-def _on(
-    route: HTTPRouteHandler, handle: Callable[[AnyRequest], Awaitable[Response[bytes]]]
-) -> HTTPRouteHandler:
-    async def handler(request: AnyRequest) -> Response[bytes]:
-        return await handle(request)
-
-    return route(handler)
-
-
-def _ask_for_token(wanted: str, *, was_wrong: bool = False) -> Response[bytes]:
-    page = Page("sign_in", {"next": wanted, "was_wrong": was_wrong}, HTTPStatus.UNAUTHORIZED)
-    response = respond(page, None)
-    response.set_header("www-authenticate", "Bearer")
+@post("/sign-out")
+async def _sign_out() -> Redirect:
+    response = Redirect("/", status_code=303)
+    response.delete_cookie(access.SESSION_COOKIE)
+    response.delete_cookie(access.CSRF_COOKIE)
     return response
 
 
-async def _form(request: AnyRequest) -> dict[str, list[str]]:
-    return parse_qs((await request.body()).decode(errors="replace"))
+@get(["/static", "/{rest:path}"])
+async def _any_other_path(request: AnyRequest) -> Response[bytes]:
+    return _not_found(request)
 
 
-def _client(request: AnyRequest) -> str:
-    return request.client.host if request.client else "unknown"
+def _not_found(request: AnyRequest, _: Exception | None = None) -> Response[bytes]:
+    return _error_page(request, NotFoundException("The console has no such page."))
+
+
+def _error_page(request: AnyRequest, error: Exception) -> Response[bytes]:
+    path, is_get = request.scope["path"], request.method == "GET"
+    if isinstance(error, NotAuthorizedException):
+        wanted = f"{path}?{request.scope['query_string'].decode(errors='replace')}".rstrip("?")
+        return _sign_in_page(request, wanted if is_get and path in PAGES else "/")
+    status, title, message = _explain(error, path)
+    is_live = is_get and status == HTTPStatus.SERVICE_UNAVAILABLE
+    response = render(request, "problem", status, title=title, message=message, is_live=is_live)
+    if isinstance(error, HTTPException):
+        response.headers |= error.headers or {}
+    return response
+
+
+def _explain(error: Exception, path: str) -> tuple[int, str, str]:
+    match error:
+        case ConsoleBusy():
+            return HTTPStatus.SERVICE_UNAVAILABLE, "The console is busy", _BUSY
+        case PermissionDeniedException():
+            return HTTPStatus.FORBIDDEN, "Nothing was changed", _FORGED
+        case HTTPException(status_code=status):
+            return status, HTTPStatus(status).phrase.capitalize(), error.detail
+        case ConfigError():
+            return HTTPStatus.CONFLICT, "That cannot be done", str(error)
+    metrics.chore_failures.of("console").inc()
+    if isinstance(error, StoreError):
+        message = f"Serving goes on from its last known state. It says: {store_problem(error)}"
+        return HTTPStatus.SERVICE_UNAVAILABLE, "The store cannot be used", message
+    log.exception("request_crashed", page=path)
+    message = "This is a fault in the console. The gateway's log has the place."
+    return HTTPStatus.INTERNAL_SERVER_ERROR, "This page failed", message
+
+
+def _sign_in_page(request: AnyRequest, wanted: str, *, was_wrong: bool = False) -> Response[bytes]:
+    response = render(request, "sign_in", HTTPStatus.UNAUTHORIZED, next=wanted, was_wrong=was_wrong)
+    response.set_header("www-authenticate", "Bearer")
+    return response

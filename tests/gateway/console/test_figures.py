@@ -1,6 +1,8 @@
 """The answers and charts, at 650 requests a day and at high volume."""
 
+import inspect
 import random
+from unittest.mock import patch
 
 import pytest
 
@@ -13,11 +15,10 @@ from understudy.evaluation.statistics.verdict import Count
 from understudy.evaluation.status.figures import read_series
 from understudy.evaluation.status.routes import read_status
 from understudy.evaluation.units import rate_text
-from understudy.gateway.console.answers import health, overall_health
-from understudy.gateway.console.colours import COLOURS, assign_colours
-from understudy.gateway.console.intervals import place
-from understudy.gateway.console.pages import route
-from understudy.gateway.console.visit import Visit
+from understudy.gateway.console.charts import COLOURS, assign_colours, place
+from understudy.gateway.console.context import PageContext
+from understudy.gateway.console.pages import RoutePages
+from understudy.gateway.console.summary import health, overall_health
 
 QUIET_PER_S = 650 / 86_400
 
@@ -34,9 +35,11 @@ def health_of(scene):
 
 
 def charts_of(scene, period=""):
-    fields = {"route": ["books"], "period": [period]}
-    page = route.show(Visit(scene.store, scene.policy, scene.now, fields, "test"))
-    return {chart.key: chart for chart in page.values["charts"]}
+    context = PageContext(None, None, scene.store, lambda: scene.policy)
+    context.now = scene.now
+    with patch("understudy.gateway.console.pages.render") as render:
+        inspect.unwrap(RoutePages.route.fn)(None, context, "books", period)
+    return {chart.key: chart for chart in render.call_args.kwargs["charts"]}
 
 
 def test_healthy_needs_traffic_and_an_evaluator(scene):

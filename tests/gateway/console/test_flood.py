@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from tests.support.trials import NEW
-from understudy.gateway.console.visit import Redirect
+from understudy.evaluation.status.routes import read_status
 
 
 @pytest.mark.anyio
@@ -16,15 +16,15 @@ async def test_a_rollback_goes_past_a_flood_of_stuck_pages(site, monkeypatch):
     form = await anyio.to_thread.run_sync(lambda: site.form("/rollback", route="books"))
     release, begun, statuses = threading.Event(), [], []
 
-    def stuck(visit):
-        begun.append(visit)
+    def stuck(*arguments):
+        begun.append(arguments)
         release.wait(60)
-        return Redirect("/")
+        return read_status(*arguments)
 
     async def look():
         statuses.append((await client.get("/")).status_code)
 
-    monkeypatch.setattr("understudy.gateway.console.pages.overview.show", stuck)
+    monkeypatch.setattr("understudy.gateway.console.pages.read_status", stuck)
     reach = {"transport": httpx.ASGITransport(site.http.app), "base_url": site.http.base_url}
     async with (
         httpx.AsyncClient(**reach, cookies=site.http.cookies) as client,

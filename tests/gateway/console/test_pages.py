@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from tests.support.suites import FIXTURES
 from tests.support.trials import NEW, OLD, OTHER, SHADOW, add_trial, mixed, side
-from understudy.evaluation.gate import verdict
 from understudy.evaluation.gate.report import Check
+from understudy.evaluation.gate.verdict import assess
 from understudy.evaluation.ledger.storage import history, read_standing
 from understudy.evaluation.retention import purge
 from understudy.evaluation.statistics.verdict import Verdict
@@ -76,6 +76,13 @@ def test_a_fail_is_refused_until_it_is_waived_with_a_reason(site):
     assert shares(site) == {OLD: 90, NEW: 10}
 
 
+def test_a_refused_form_keeps_every_ticked_box(site):
+    form = site.form("/promote", **CANDIDATE) | {"accept": ["empty", "failure"]}
+    refused = site.http.post("/promote", data=form)
+    assert refused.status_code == 409
+    assert all(f'value="{check}" checked' in refused.text for check in form["accept"])
+
+
 def test_a_held_arm_is_admitted_to_its_own_share(site):
     site.deploy(split={NEW: 30}, shadow=SHADOW)
     add_trial(site.store, site.policy, at=time.time())
@@ -121,12 +128,12 @@ def test_pairs_stay_text_and_export_as_cases_until_purged(either_site):
 
 def test_a_check_of_any_kind_is_drawn(site, monkeypatch):
     def with_another_check(*arguments, **keywords):
-        report = verdict.assess(*arguments, **keywords)
+        report = assess(*arguments, **keywords)
         check = Check(name="suite:books", verdict=Verdict.FAIL, about="its latest run")
         judged = [replace(it, reasoning={"judge:taste": "It is curt."}) for it in report.offenders]
         return replace(report, checks=[*report.checks, check], offenders=judged)
 
-    monkeypatch.setattr("understudy.gateway.console.pages.candidate.assess", with_another_check)
+    monkeypatch.setattr("understudy.evaluation.gate.verdict.assess", with_another_check)
     site.deploy(shadow=SHADOW, gate={"max_cost_ratio": 2, "max_empty_percent": 10})
     failing_trial(site)
     text = site.text("/candidate", **CANDIDATE)
