@@ -31,7 +31,7 @@ def clock_at(moment):
     """
     folders = [Path(__file__).parent / "clock", ROOT]
     return {
-        "PYTHONPATH": os.pathsep.join(map(str, folders)),
+        "PYTHONPATH": os.pathsep.join(map(str, filter(None, [*folders, os.getenv("PYTHONPATH")]))),
         "TEST_CLOCK_OFFSET_S": str(moment - _real_time()),
     }
 
