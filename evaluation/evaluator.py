@@ -37,14 +37,7 @@ async def run_evaluator(
         while not any(route.shadow for route in current_policy().routes.values()):
             await anyio.sleep(_POLL_S)
         # Not before: they load NumPy, the schema validator and the sanitizer's tables.
-        from understudy.evaluation.gate.review import is_settled, judges_needed
+        from understudy.evaluation.gate.review import review
         from understudy.evaluation.trials.loops import run_shadow
 
-        await run_shadow(
-            store,
-            models,
-            policy_for_replays,
-            on_pair,
-            is_settled=is_settled,
-            judges_needed=judges_needed,
-        )
+        await run_shadow(store, models, policy_for_replays, on_pair, review=review)

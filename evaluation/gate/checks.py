@@ -10,6 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 from msgspec.structs import replace
 
+from understudy.evaluation.gate.coverage import check_coverage, check_sites
 from understudy.evaluation.gate.evidence import (
     Columns,
     Evidence,
@@ -20,7 +21,7 @@ from understudy.evaluation.gate.evidence import (
     undecidable,
     worst_first,
 )
-from understudy.evaluation.gate.judges import check_judges
+from understudy.evaluation.gate.judges import check_judges, check_quality
 from understudy.evaluation.gate.report import Check, Interval
 from understudy.evaluation.statistics.betting import Floats
 from understudy.evaluation.statistics.paired import (
@@ -33,7 +34,7 @@ from understudy.evaluation.statistics.paired import (
 from understudy.evaluation.statistics.summaries import LEAST_LATENCIES
 from understudy.evaluation.statistics.verdict import Comparison, Verdict
 from understudy.evaluation.units import utc_text
-from understudy.policies.answers import COMPLETED, FAILED, UNANSWERED, Outcome
+from understudy.policies.answers import COMPLETED, UNANSWERED, Outcome
 from understudy.policies.config.trials import GateFile
 from understudy.policies.errors import ConfigError
 
@@ -45,8 +46,10 @@ def run_checks(evidence: Evidence) -> list[Finding]:
 
 
 def run_pair_checks(evidence: Evidence) -> list[Finding]:
-    checks = check_empty, check_failure, check_latency, check_agreement, check_cost, check_judges
-    return [finding for check in checks for finding in check(evidence)]
+    rates = [*check_empty(evidence), *check_failure(evidence), *check_latency(evidence)]
+    quality, judges = [*check_quality(evidence)], [*check_judges(evidence)]
+    coverage = [check_sites(evidence, [*quality, *judges]), check_coverage(evidence)]
+    return [*rates, *quality, *coverage, *check_agreement(evidence), *check_cost(evidence), *judges]
 
 
 def check_empty(evidence: Evidence) -> Iterator[Finding]:
@@ -90,16 +93,11 @@ def check_failure(evidence: Evidence) -> Iterator[Finding]:
     yield paired_rate(
         evidence,
         "failure",
-        "errors, timeouts, and invalid JSON, schemas or tool calls",
-        candidate_bad=_failed(evidence.candidate),
-        incumbent_bad=_failed(evidence.incumbent),
+        "errors, timeouts, answers cut short, and invalid JSON, schemas or tool calls",
+        candidate_bad=evidence.candidate.unless_cut(evidence.candidate.failed),
+        incumbent_bad=evidence.incumbent.unless_cut(evidence.incumbent.failed),
         margin_points=evidence.route.gate.failure_margin_points,
     )
-
-
-def _failed(side: Columns) -> Floats:
-    malformed = (side["schema_valid"] == 0) | (side["tool_calls_valid"] == 0)
-    return side.unless_cut(side.ended_in(FAILED) | (side.ended_in({Outcome.OK}) & malformed))
 
 
 def check_latency(evidence: Evidence) -> Iterator[Finding]:

@@ -2,7 +2,7 @@
 stay quick."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
@@ -12,14 +12,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from understudy.evaluation.gate.report import Check, Interval, Unit
+from understudy.evaluation.gate.report import Check, Interval, JudgeReport, SiteReport, Unit
 from understudy.evaluation.scoring.judges.judge import Judge
+from understudy.evaluation.scoring.judges.quality import Control
 from understudy.evaluation.statistics.betting import Floats
 from understudy.evaluation.statistics.paired import compare_rates
 from understudy.evaluation.statistics.verdict import Comparison, Verdict
 from understudy.evaluation.store.database import Store
 from understudy.evaluation.trials.trial import Pair, Side, Trial
-from understudy.policies.answers import Outcome
+from understudy.policies.answers import FAILED, Outcome
+from understudy.policies.config.policy import Policy
 from understudy.policies.config.route import Route
 from understudy.policies.routing import Variant
 
@@ -56,6 +58,14 @@ class Columns:
         cut: Mask = self["cut_by_our_limit"] == 1
         return cut
 
+    @property
+    def failed(self) -> Mask:
+        """Errors, timeouts, and answers that the application could not use."""
+        malformed = (self["schema_valid"] == 0) | (self["tool_calls_valid"] == 0)
+        unusable = malformed | (self["cut_by_callers_limit"] == 1)
+        failed: Mask = self.ended_in(FAILED) | (self.ended_in({Outcome.OK}) & unusable)
+        return failed
+
     def unless_cut(self, flags: Mask) -> Floats:
         """An answer that our own limit ended is unknown: it can block a pass, but not fail."""
         return np.where(self.was_cut, np.nan, flags)
@@ -65,12 +75,16 @@ class Columns:
 class Evidence:
     store: Store
     route_name: str
-    route: Route
+    policy: Policy
     incumbent_variant: Variant
     candidate_variant: Variant
     # None before the first pair.
     trial: Trial | None
     pairs: list[Pair]
+
+    @property
+    def route(self) -> Route:
+        return self.policy.routes[self.route_name]
 
     @cached_property
     def incumbent(self) -> Columns:
@@ -94,6 +108,14 @@ class Judging(Struct, frozen=True):
     # Pairs that have been replayed, and that it has yet to read.
     backlog: int
     pair_usd: float
+    # By sample id, from -1 to 1: above 0, the candidate's answer is the worse.
+    differences: Mapping[int, float] = {}
+    # Whether it has earned the right to call an answer no worse, and what it must still catch.
+    is_trusted: bool = True
+    controls: frozenset[Control] = frozenset()
+    # It is asked no more.
+    is_dismissed: bool = False
+    report: JudgeReport | None = None
 
 
 class Finding(Struct, frozen=True):
@@ -108,11 +130,19 @@ class Finding(Struct, frozen=True):
     # What it still leaves unmeasured.
     gaps: tuple[str, ...] = ()
     judging: Judging | None = None
+    # It waits for a person, and no further pair can decide it.
+    is_blocked: bool = False
+    # Waiting samples that it wants scored next. With none, it wants them looked for.
+    wanted_samples: frozenset[int] | None = None
+    # Each call site, with a sample that shows it and the features that set it apart.
+    sites: tuple[tuple[SiteReport, int, frozenset[int]], ...] = ()
 
 
 def undecidable(name: str, about: str, why: str) -> Finding:
     """A check that waits for a person, not for pairs. `why` says what to do."""
-    return Finding(Check(name=name, verdict=Verdict.INCONCLUSIVE, about=about), notes=(why,))
+    return Finding(
+        Check(name=name, verdict=Verdict.INCONCLUSIVE, about=about), notes=(why,), is_blocked=True
+    )
 
 
 def paired_rate(

@@ -1,13 +1,9 @@
-"""`gate.judges`: how much worse a calibrated judge finds the candidate's answers.
-
-A pair that one side left unanswered can flatter the candidate in two ways. Left out, it lets the
-candidate dodge hard requests. Counted as a forfeit, it pays the candidate for any guess where the
-incumbent was empty. So the pairs are compared both ways, and the worse result stands.
-"""
+"""`quality` and `gate.judges`: how much worse a judge finds the candidate's answers."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import takewhile
+from statistics import fmean
 
 import numpy as np
 from msgspec.structs import replace
@@ -21,15 +17,32 @@ from understudy.evaluation.gate.evidence import (
     over_all_pairs,
     undecidable,
 )
+from understudy.evaluation.gate.report import JudgeReport
 from understudy.evaluation.scoring.judges.calibration import distrust
 from understudy.evaluation.scoring.judges.judge import Judge, load_judge
+from understudy.evaluation.scoring.judges.quality import QUALITY, Control, quality_judge
 from understudy.evaluation.statistics.betting import Floats
 from understudy.evaluation.statistics.paired import compare_differences, compare_to_limit
 from understudy.evaluation.statistics.verdict import Comparison, Count, Verdict
-from understudy.evaluation.trials.marks import Mark, MarkState, count_other_versions, load_marks
+from understudy.evaluation.trials.marks import (
+    Mark,
+    MarkState,
+    count_other_versions,
+    load_marks,
+    plain_mark,
+)
+from understudy.evaluation.trials.trial import Pair
 from understudy.policies.config.trials import GateSettings
 from understudy.policies.errors import ConfigError
 
+# The mean score on controls to prove. Such a judge sees a candidate that is worse on 15% of
+# requests as worse on at least 10%, which is the default margin.
+_LEAST_CAUGHT = 2 / 3
+_CONTROLS_OF_A_KIND = 8
+_MOST_CONTROLS = 150
+# Giving up on a judge stops the trial, so it takes more than the usual confidence.
+_SURE = 0.999
+_WAITING = Mark(MarkState.WAITING)
 _WORST_LAST = (Verdict.PASS, Verdict.INCONCLUSIVE, Verdict.FAIL)
 _LEFT_OUT = {
     MarkState.ERASED: "whose text was erased before it was judged",
@@ -48,35 +61,129 @@ def check_judges(evidence: Evidence) -> Iterator[Finding]:
         yield undecidable(name, about, problem) if problem else _find(evidence, judge, name, about)
 
 
+def check_quality(evidence: Evidence) -> Iterator[Finding]:
+    """On the pairs that both answered, since `empty` and `failure` have the rest.
+
+    A judge's blindness looks like a tie. So until it has caught the controls, it can fail a
+    candidate, and each pair that it read counts towards a pass at its worst.
+    """
+    gate, variants = evidence.route.gate, (evidence.incumbent_variant, evidence.candidate_variant)
+    if not (judge := quality_judge(evidence.route, evidence.policy.upstreams, *variants)):
+        return
+    taken = _taken(evidence, judge)
+    marks = _in_turn(evidence, taken, knows_ties=True)
+    scores = [(mark.control, mark.caught or 0) for mark in taken.values() if mark.control]
+    trust, controls = trust_in(scores, gate.confidence)
+    applies = ~(_in(marks, MarkState.FORFEIT) | _in(marks, MarkState.UNANSWERED))
+    # An erased pair of release 0.1.0 may have been a tie, and says nothing either way.
+    is_old = np.array([pair.is_same is None for pair in evidence.pairs[: len(marks)]], np.bool_)
+    applies &= ~(_in(marks, MarkState.ERASED) & is_old)
+    differences = np.array([mark.difference for mark in marks], np.float64)
+    comparison = _compare(differences, applies, gate)
+    unread = _compare(np.where(_in(marks, MarkState.SAME), 0, np.nan), applies, gate)
+    dismissal = _dismissal(evidence, judge, marks, trust)
+    if dismissal or (trust is not Verdict.PASS and comparison.verdict is Verdict.PASS):
+        comparison = replace(unread, candidate=comparison.candidate, incumbent=comparison.incumbent)
+    about = f"answers that {judge.variant.model} finds materially worse. Equal ones tie unread"
+    finding = _finding(evidence, judge, QUALITY, about, comparison, taken, marks)
+    assert finding.judging
+    report = JudgeReport(judge.variant.model, trust, _caught(scores)) if scores else None
+    judging = replace(
+        finding.judging, is_trusted=trust is Verdict.PASS, controls=controls, report=report
+    )
+    finding = replace(finding, judging=replace(judging, is_dismissed=bool(dismissal)))
+    if dismissal and Verdict.PASS not in (unread.verdict, unread.leaning):
+        check = replace(finding.check, pairs_needed=None)
+        finding = replace(finding, check=check, comparison=None, is_blocked=True, offenders=())
+    is_measured = bool((_in(marks, MarkState.SAME) | _in(marks, MarkState.JUDGED)).any())
+    notes = (dismissal,) if dismissal else finding.notes
+    yield replace(finding, notes=notes, measures_correctness=is_measured)
+
+
+def trust_in(
+    scores: Sequence[tuple[Control, float]], confidence: float
+) -> tuple[Verdict, frozenset[Control]]:
+    """Whether its scores on controls prove a judge, and the kinds that it should still get."""
+
+    def compared(caught: list[float], confidence: float) -> Verdict:
+        return compare_differences([-each for each in caught], -_LEAST_CAUGHT, confidence).verdict
+
+    by_kind = {kind: [caught for it, caught in scores if it is kind] for kind in Control}
+    pooled = [caught for _, caught in scores]
+    # Good scores on two kinds must not hide blindness to the third.
+    sees_all = all(fmean(each) >= 0.5 for each in by_kind.values() if each)
+    if sees_all and compared(pooled, confidence) is Verdict.PASS:
+        return Verdict.PASS, frozenset(k for k in Control if len(by_kind[k]) < _CONTROLS_OF_A_KIND)
+    is_blind = Verdict.FAIL in (compared(each, _SURE) for each in (pooled, *by_kind.values()))
+    if is_blind or len(scores) >= _MOST_CONTROLS:
+        return Verdict.FAIL, frozenset()
+    return Verdict.INCONCLUSIVE, frozenset(Control)
+
+
+def _caught(scores: Sequence[tuple[Control, float]]) -> dict[str, Count]:
+    tried, caught = Counter(kind for kind, _ in scores), Counter(k for k, it in scores if it == 1)
+    return {kind.value: Count(caught[kind], tried[kind]) for kind in Control if tried[kind]}
+
+
+def _dismissal(evidence: Evidence, judge: Judge, marks: list[Mark], trust: Verdict) -> str | None:
+    unread = _in(marks, MarkState.ERROR) | _in(marks, MarkState.CANNOT_SERVE)
+    if _errs_too_often(unread[unread | _in(marks, MarkState.JUDGED)], evidence.route.gate):
+        causes = Counter(
+            m.problem or _LEFT_OUT[m.state] for m, it in zip(marks, unread, strict=True) if it
+        )
+        why = f"gave no verdict on {int(unread.sum()):,} pairs ({causes.most_common(1)[0][0]})"
+    elif trust is Verdict.FAIL:
+        why = "did not catch enough of the answers that were spoiled to test it"
+    else:
+        return None
+    return (
+        f"The judge {judge.variant.model} {why}, so it can give no pass. Name a better judge in "
+        f"routes.{evidence.route_name}.gate.quality.model."
+    )
+
+
 def _find(evidence: Evidence, judge: Judge, name: str, about: str) -> Finding:
-    gate, trial = evidence.route.gate, evidence.trial
-    taken = load_marks(evidence.store, trial, judge.fingerprint) if trial else []
-    del taken[len(evidence.pairs) :]
-    marks = list(takewhile(lambda mark: mark.state is not MarkState.WAITING, taken))
+    """A pair that one side left unanswered can flatter the candidate in two ways. Left out, it lets
+    it dodge hard requests. Counted as a forfeit, it pays for any guess where the incumbent was
+    empty. So the pairs are compared both ways, and the worse result stands."""
+    gate, taken = evidence.route.gate, _taken(evidence, judge)
+    marks = _in_turn(evidence, taken, knows_ties=False)
     differences = np.array([mark.difference for mark in marks], np.float64)
     erred, judged = _in(marks, MarkState.ERROR), _in(marks, MarkState.JUDGED)
-    error_limit = gate.max_judge_errors_percent / 100
     errors = erred[erred | judged]
-    if compare_to_limit(errors, error_limit, gate.confidence).verdict is Verdict.FAIL:
+    if _errs_too_often(errors, gate):
         fix = f"It is asked no more. Change the model or max_output_tokens in {judge.path}."
         return undecidable(name, about, f"{_errors_note(name, marks, errors, gate)} {fix}")
-
     answered = erred | judged | _in(marks, MarkState.CUT)
     both_ways = [answered, answered | _in(marks, MarkState.FORFEIT)]
     comparison = max((_compare(differences, each, gate) for each in both_ways), key=_badness)
-    if errors.sum() > error_limit * len(errors):
+    if errors.sum() > gate.max_judge_errors_percent / 100 * len(errors):
         unknown = dict.fromkeys(("decided_at", "leaning", "pairs_needed"))
         comparison = replace(comparison, verdict=Verdict.INCONCLUSIVE, **unknown)
-    backlog = len(evidence.pairs) - len(marks)
-    notes = [_errors_note(name, marks, errors, gate)] if errors.any() else []
-    if backlog and comparison.verdict is Verdict.INCONCLUSIVE:
-        holdup = taken[len(marks)].problem if len(taken) > len(marks) else ""
+    return _finding(evidence, judge, name, about, comparison, taken, marks)
+
+
+def _finding(
+    evidence: Evidence,
+    judge: Judge,
+    name: str,
+    about: str,
+    comparison: Comparison,
+    taken: dict[int, Mark],
+    marks: list[Mark],
+) -> Finding:
+    erred, judged = _in(marks, MarkState.ERROR), _in(marks, MarkState.JUDGED)
+    errors, trial = erred[erred | judged], evidence.trial
+    notes = [_errors_note(name, marks, errors, evidence.route.gate)] if errors.any() else []
+    if (backlog := len(evidence.pairs) - len(marks)) and comparison.verdict is Verdict.INCONCLUSIVE:
+        holdup = taken.get(evidence.pairs[len(marks)].sample_id, _WAITING).problem
         notes.append(f"{name} has {backlog:,} of the pairs still to judge. {holdup}".strip())
     if trial and count_other_versions(evidence.store, trial, name, judge.fingerprint):
         notes.append(
             f"{name} has judged this trial with another rubric or model too. The stated "
             "confidence does not cover a judge that was chosen with its scores in view."
         )
+    differences = np.array([mark.difference for mark in marks], np.float64)
     worse = np.flatnonzero(judged & (differences > 0))[::-1]
     return Finding(
         check_of(evidence, name, about, comparison),
@@ -85,8 +192,33 @@ def _find(evidence: Evidence, judge: Judge, name: str, about: str) -> Finding:
         notes=tuple(notes),
         measures_correctness=bool(judged.any()),
         gaps=tuple(_gaps(name, marks)),
-        judging=Judging(judge, backlog, sum(mark.cost_usd for mark in marks) / (len(marks) or 1)),
+        judging=Judging(
+            judge,
+            backlog,
+            sum(mark.cost_usd for mark in marks) / (len(marks) or 1),
+            {key: it.difference for key, it in taken.items() if it.difference is not None},
+        ),
     )
+
+
+def _taken(evidence: Evidence, judge: Judge) -> dict[int, Mark]:
+    return load_marks(evidence.store, evidence.trial, judge.fingerprint) if evidence.trial else {}
+
+
+def _in_turn(evidence: Evidence, taken: dict[int, Mark], *, knows_ties: bool) -> list[Mark]:
+    """One for each of the trial's first pairs, up to the first that has yet to be judged."""
+
+    def mark_of(pair: Pair) -> Mark:
+        return (knows_ties and plain_mark(pair)) or taken.get(pair.sample_id, _WAITING)
+
+    return list(
+        takewhile(lambda it: it.state is not MarkState.WAITING, map(mark_of, evidence.pairs))
+    )
+
+
+def _errs_too_often(errors: Mask, gate: GateSettings) -> bool:
+    limit = gate.max_judge_errors_percent / 100
+    return compare_to_limit(errors, limit, gate.confidence).verdict is Verdict.FAIL
 
 
 def _in(marks: list[Mark], state: MarkState) -> Mask:

@@ -4,11 +4,14 @@ the candidate, so that it can be checked by eye."""
 from collections.abc import Iterator
 
 import numpy as np
+from msgspec.structs import replace
 
 from understudy.evaluation.gate.checks import TOOLS
 from understudy.evaluation.gate.evidence import Evidence, Finding
-from understudy.evaluation.gate.report import Offender, ShownAnswer
+from understudy.evaluation.gate.report import Offender, ShownAnswer, SiteReport
 from understudy.evaluation.ledger.storage import history
+from understudy.evaluation.samples.sites import described_features
+from understudy.evaluation.samples.storage import find_exchanges
 from understudy.evaluation.statistics.verdict import Verdict
 from understudy.evaluation.trials.marks import load_reasoning
 from understudy.evaluation.trials.trial import PairText, SampleCounts, Side, load_texts
@@ -21,6 +24,7 @@ from understudy.policies.ledger.state import Change, ChangeKind
 from understudy.policies.wire import FORMATS
 
 _MOST_CHARACTERS = 2000
+_SITE_CHARACTERS = 100
 _WEIGHTS = {Verdict.FAIL: 10_000, Verdict.INCONCLUSIVE: 100, Verdict.PASS: 1}
 
 
@@ -128,3 +132,18 @@ def _replay(side: Side, answer: Answer | None) -> ShownAnswer:
     parts.append(answer.failure.message if answer.failure else "")
     text = shortened("\n".join(filter(None, parts)), _MOST_CHARACTERS)
     return ShownAnswer(side.outcome, side.latency_ms, text)
+
+
+def described_sites(
+    evidence: Evidence, findings: list[Finding], now: float, *, with_text: bool
+) -> list[SiteReport]:
+    described = []
+    for report, sample_id, own in (site for finding in findings for site in finding.sites):
+        text = None
+        for _, exchange, _ in find_exchanges(evidence.store, [sample_id] * with_text, now):
+            texts = described_features(FORMATS[exchange.format], exchange.request)
+            text = shortened(
+                ". ".join(it for key, it in texts.items() if key in own), _SITE_CHARACTERS
+            )
+        described.append(replace(report, text=text or None))
+    return described

@@ -72,7 +72,10 @@ def promote(
     changes += amend(store, route_name, move, who=who, now=now)
     if is_refused:
         return Promotion(PromotionResult.REFUSED, _refusal(report), changes, report)
-    return Promotion(PromotionResult.DONE, _success(report, terms, route.rollout), changes, report)
+    message = _success(report, terms, route.rollout)
+    if report.verdict is Verdict.PASS and not report.measures_quality:
+        message += f" {report.summary}"
+    return Promotion(PromotionResult.DONE, message, changes, report)
 
 
 def _refusal(report: GateReport) -> str:

@@ -83,6 +83,28 @@ class Offender(Struct, frozen=True):
     reasoning: dict[str, str] = {}
 
 
+class SiteReport(Struct, frozen=True):
+    """One call site. The counts are of answers that were empty, failed, or judged the worse."""
+
+    name: str
+    verdict: Verdict
+    pairs: int
+    candidate: Count
+    incumbent: Count
+    # What sets it apart, from a sanitized sample. None with no offenders asked for, or no text.
+    text: str | None = None
+
+
+class JudgeReport(Struct, frozen=True):
+    """How the built-in judge did on answers that were spoiled on purpose."""
+
+    model: str
+    # A pass is proof that it catches them.
+    verdict: Verdict
+    # By kind: how many it caught in both orders.
+    controls: dict[str, Count]
+
+
 class GateReport(Struct, frozen=True, kw_only=True):
     version: int = 1
     route: str
@@ -114,6 +136,11 @@ class GateReport(Struct, frozen=True, kw_only=True):
     at_spend_cap: bool
     # Inconclusive checks that no further pair can decide. The notes say what to do about each.
     blocked: tuple[str, ...] = ()
+    # False where no check that counts says whether answers are right. A pass is then "it answers".
+    measures_quality: bool = False
+    judge: JudgeReport | None = None
+    # The largest first. Empty where there is only one.
+    sites: list[SiteReport] = []
 
     @property
     def awaits_pairs(self) -> bool:
@@ -136,3 +163,4 @@ class VerdictRecord(Struct, frozen=True):
     notes: list[str]
     trial_id: int | None
     trials: int
+    measures_quality: bool = False

@@ -1,14 +1,17 @@
-"""Tells the evaluator when a trial needs no more money, and ends those that no longer count."""
+"""Tells the evaluator what a trial still needs money for, and ends those that no longer count."""
 
 from understudy.evaluation.gate.checks import run_pair_checks
+from understudy.evaluation.gate.coverage import unscored_shares
 from understudy.evaluation.gate.evidence import Evidence, Finding
 from understudy.evaluation.gate.verdict import Conclusion, conclude, predates_rollback
 from understudy.evaluation.ledger.storage import history, read_standing
-from understudy.evaluation.scoring.judges.judge import Judge
+from understudy.evaluation.samples.sample import SkipReason
 from understudy.evaluation.statistics.verdict import Verdict
 from understudy.evaluation.store.database import Store
+from understudy.evaluation.trials.enrolment import withdraw_outdrawn
+from understudy.evaluation.trials.marks import JudgeTask, Needs
 from understudy.evaluation.trials.trial import Trial, end_trial, find_trial, load_pairs
-from understudy.policies.config.route import Route
+from understudy.policies.config.policy import Policy
 from understudy.policies.ledger.settings import OUTPUT_LIMIT
 from understudy.policies.ledger.state import ChangeKind
 
@@ -16,41 +19,48 @@ from understudy.policies.ledger.state import ChangeKind
 _MOST_UNJUDGED_PAIRS = 20
 
 
-def is_settled(store: Store, route_name: str, route: Route, trial: Trial, now: float) -> bool:
-    """Whether it needs no replays just now.
-
-    Also true of a trial that this call has ended. The next look for one then begins anew.
-    """
-    standing = read_standing(store, route_name, route)
+def review(store: Store, policy: Policy, trial: Trial, now: float) -> Needs:
+    """A trial that this call has ended needs nothing. The next look for one begins anew."""
+    standing = read_standing(store, trial.route, policy.routes[trial.route])
     if standing and predates_rollback(trial, standing):
         _end(store, trial, now)
-        return True
-    evidence = _evidence(store, route_name, route, trial)
-    conclusions, open_findings = _review(evidence, trial)
-    is_decided = all(each.verdict is not Verdict.INCONCLUSIVE for each in conclusions)
+        return Needs()
+    variants, pairs = (trial.incumbent, trial.candidate), load_pairs(store, trial)
+    evidence = Evidence(store, trial.route, policy, *variants, trial, pairs)
+    findings = run_pair_checks(evidence)
+    conclusions, open_findings = _open(evidence, trial, findings)
     has_expired = any(each.has_expired(now) for each in conclusions)
-    if has_expired or (not is_decided and _outgrew_its_limit(evidence, trial)):
+    if (
+        has_expired
+        or (open_findings and _outgrew_its_limit(evidence, trial))
+        or _now_keeps_media(evidence)
+    ):
         _end(store, trial, now)
-        return True
-    backlogs = (each.judging.backlog for each in open_findings if each.judging)
-    return is_decided or max(backlogs, default=0) > _MOST_UNJUDGED_PAIRS
+        return Needs()
+    if conclusions[0].verdict is not Verdict.FAIL:
+        withdraw_outdrawn(store, trial.id)
+    # The built-in judge also reads for the call sites, so it works as long as anything is open.
+    judged = [
+        (each.check.name, judging)
+        for each in findings
+        if (judging := each.judging) and not judging.is_dismissed
+        if each in open_findings or (open_findings and judging.judge.needs_controls)
+    ]
+    tasks = tuple(JudgeTask(name, it.judge, it.controls) for name, it in judged)
+    if any(it.backlog > _MOST_UNJUDGED_PAIRS for _, it in judged):
+        return Needs(judges=tasks)
+    wanted = next(
+        (it.wanted_samples for it in open_findings if it.wanted_samples is not None), None
+    )
+    return Needs(any(each.wanted_samples is None for each in open_findings), wanted, tasks)
 
 
-def judges_needed(store: Store, route_name: str, route: Route, trial: Trial) -> dict[str, Judge]:
-    """By check name: the calibrated judges on which the trial's verdict still hangs."""
-    _, open_findings = _review(_evidence(store, route_name, route, trial), trial)
-    return {each.check.name: each.judging.judge for each in open_findings if each.judging}
-
-
-def _evidence(store: Store, route_name: str, route: Route, trial: Trial) -> Evidence:
-    pairs = load_pairs(store, trial)
-    return Evidence(store, route_name, route, trial.incumbent, trial.candidate, trial, pairs)
-
-
-def _review(evidence: Evidence, trial: Trial) -> tuple[list[Conclusion], list[Finding]]:
+def _open(
+    evidence: Evidence, trial: Trial, findings: list[Finding]
+) -> tuple[list[Conclusion], list[Finding]]:
     """The conclusions that someone awaits, and the checks that keep one of them open."""
-    # More pairs can do nothing for a check that does not rest on pairs.
-    findings = [finding for finding in run_pair_checks(evidence) if finding.comparison]
+    # More pairs can do nothing for a check that waits for a person.
+    findings = [finding for finding in findings if not finding.is_blocked]
     checks, gate = [finding.check for finding in findings], evidence.route.gate
     whole = conclude(checks, (), gate)
     accepted = [] if whole.verdict is Verdict.PASS else _accepted(evidence.store, trial)
@@ -60,6 +70,12 @@ def _review(evidence: Evidence, trial: Trial) -> tuple[list[Conclusion], list[Fi
     waived = accepted if rest.verdict is Verdict.INCONCLUSIVE else []
     undecided = (each for each in findings if each.check.verdict is Verdict.INCONCLUSIVE)
     return [whole, rest], [each for each in undecided if each.check.name not in waived]
+
+
+def _now_keeps_media(evidence: Evidence) -> bool:
+    """Its pairs so far have none, so only a new trial can stand for the traffic."""
+    keeps = evidence.route.sample.media == "keep"
+    return keeps and SkipReason.MEDIA in unscored_shares(evidence)
 
 
 def _outgrew_its_limit(evidence: Evidence, trial: Trial) -> bool:

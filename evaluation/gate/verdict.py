@@ -1,5 +1,5 @@
-"""Judges a candidate against the incumbent of the moment: how its checks add up, how long that
-verdict stands, and what an open trial still needs. It writes nothing."""
+"""Judges a candidate against the incumbent of the moment: how its checks add up, and how long
+that verdict stands. It writes nothing."""
 
 from collections.abc import Collection, Iterable, Iterator
 from difflib import get_close_matches
@@ -11,12 +11,14 @@ from understudy.evaluation.calls.spend import spend_today
 from understudy.evaluation.gate import notes
 from understudy.evaluation.gate.checks import run_checks
 from understudy.evaluation.gate.evidence import Columns, Evidence, Finding
-from understudy.evaluation.gate.notes import worst_pairs
-from understudy.evaluation.gate.report import Check, GateReport, Needed, Percentiles, VariantSummary
+from understudy.evaluation.gate.forecast import still_needed
+from understudy.evaluation.gate.notes import described_sites, worst_pairs
+from understudy.evaluation.gate.report import Check, GateReport, Percentiles, VariantSummary
 from understudy.evaluation.ledger.moves import plan
 from understudy.evaluation.ledger.storage import names_of
+from understudy.evaluation.samples.storage import DAY_S
 from understudy.evaluation.statistics.betting import Floats
-from understudy.evaluation.statistics.verdict import Verdict, combine, pairs_to_verdict
+from understudy.evaluation.statistics.verdict import Verdict, combine
 from understudy.evaluation.store.database import Store
 from understudy.evaluation.trials.trial import (
     Trial,
@@ -35,12 +37,6 @@ from understudy.policies.config.trials import GateSettings
 from understudy.policies.errors import ConfigError
 from understudy.policies.ledger.standing import Standing, shadowed_variants
 from understudy.policies.routing import Variant
-
-DAY_S = 86_400
-
-
-# The rate of new pairs is taken over this many of the latest.
-_RECENT_PAIRS = 1000
 
 
 class Conclusion(Struct, frozen=True):
@@ -88,7 +84,7 @@ def assess(
     route = policy.routes[route_name]
     planned = plan(store, policy, only=route_name)
     standing = planned.standings[route_name]
-    evidence = _gather(store, route_name, route, standing, candidate_name)
+    evidence = _gather(store, route_name, policy, standing, candidate_name)
     trial, findings = evidence.trial, run_checks(evidence)
     counted = _without_accepted(findings, accept)
     conclusion = conclude((finding.check for finding in findings), accept, route.gate)
@@ -100,7 +96,9 @@ def assess(
     pair_usd = None if incumbent_usd is None else incumbent_usd + (candidate_usd or 0)
     if pair_usd is not None:
         pair_usd += sum(finding.judging.pair_usd for finding in counted if finding.judging)
-    needed = still_needed(evidence, counted, buckets.waiting if buckets else 0, pair_usd, now)
+    needed = still_needed(
+        evidence, counted, standing, buckets.waiting if buckets else 0, pair_usd, now
+    )
     offenders, offending_pairs = worst_pairs(evidence, findings, most_offenders, now)
     is_shadowed = evidence.candidate_variant.fingerprint in shadowed_variants(standing, route)
     is_open = verdict is Verdict.INCONCLUSIVE and not stop
@@ -132,7 +130,12 @@ def assess(
         stop=stop,
         is_shadowed=is_shadowed,
         at_spend_cap=at_cap,
-        blocked=_blocked(counted),
+        blocked=tuple(finding.check.name for finding in counted if finding.is_blocked),
+        measures_quality=_measures_quality(counted),
+        judge=next(
+            (it.judging.report for it in findings if it.judging and it.judging.report), None
+        ),
+        sites=described_sites(evidence, findings, now, with_text=most_offenders > 0),
     )
 
 
@@ -146,7 +149,10 @@ def candidate_named(route_name: str, route: Route, name: str) -> Variant:
     return route.variant(name)
 
 
-def _gather(store: Store, route_name: str, route: Route, standing: Standing, name: str) -> Evidence:
+def _gather(
+    store: Store, route_name: str, policy: Policy, standing: Standing, name: str
+) -> Evidence:
+    route = policy.routes[route_name]
     incumbent, candidate = standing.incumbent, candidate_named(route_name, route, name)
     if candidate.fingerprint == incumbent.fingerprint:
         raise ConfigError(f"{name} is the incumbent of route {route_name}. Name a candidate.")
@@ -154,7 +160,7 @@ def _gather(store: Store, route_name: str, route: Route, standing: Standing, nam
     if trial and predates_rollback(trial, standing):
         trial = None
     pairs = load_pairs(store, trial) if trial else []
-    return Evidence(store, route_name, route, incumbent, candidate, trial, pairs)
+    return Evidence(store, route_name, policy, incumbent, candidate, trial, pairs)
 
 
 def _without_accepted(findings: list[Finding], accept: tuple[str, ...]) -> list[Finding]:
@@ -174,18 +180,19 @@ def _summary(evidence: Evidence, counted: list[Finding], conclusion: Conclusion,
     if not any(finding.comparison for finding in counted):
         return "Every check on pairs is waived, which leaves no evidence. That takes --force."
     if conclusion.verdict is Verdict.PASS:
-        return "Every check is proven within its margin."
+        if _measures_quality(counted):
+            return "Every check is proven within its margin."
+        return "It answers, within every margin. Whether its answers are right was not measured."
     deciding = [finding for finding in counted if finding.check.verdict is conclusion.verdict]
     names = ", ".join(finding.check.name for finding in deciding)
     if conclusion.verdict is Verdict.FAIL:
-        is_proof = all(finding.comparison for finding in deciding)
+        is_proof = all(finding.check.decided_at is not None for finding in deciding)
         return f"{'Proven outside the margin' if is_proof else 'Failed'}: {names}."
     return f"Not yet proven: {names}." if evidence.pairs else "No pairs have been scored yet."
 
 
-def _blocked(counted: list[Finding]) -> tuple[str, ...]:
-    checks = (finding.check for finding in counted if not finding.comparison)
-    return tuple(check.name for check in checks if check.verdict is Verdict.INCONCLUSIVE)
+def _measures_quality(counted: list[Finding]) -> bool:
+    return any(finding.measures_correctness for finding in counted)
 
 
 def _obstacles(
@@ -238,22 +245,3 @@ def _timing(times_ms: Floats) -> Percentiles | None:
     if not len(known):
         return None
     return Percentiles(*np.percentile(known, [50, 95], method="inverted_cdf").tolist())
-
-
-def still_needed(
-    evidence: Evidence, findings: list[Finding], waiting: int, pair_usd: float | None, now: float
-) -> Needed | None:
-    """None where the pairs so far lead to no verdict."""
-    comparisons = [finding.comparison for finding in findings if finding.comparison]
-    pairs = pairs_to_verdict(comparisons)
-    if pairs is None:
-        return None
-    is_failing = any(comparison.leaning is Verdict.FAIL for comparison in comparisons)
-    usd = None if pair_usd is None else pairs * pair_usd
-    days = None
-    if shadow := evidence.route.shadow:
-        recent = evidence.pairs[-_RECENT_PAIRS:]
-        days_per_pair = max(now - recent[0].sampled_at, 0) / DAY_S / (len(recent) + waiting)
-        # Whichever runs out first: new requests, or each day's money.
-        days = max(max(pairs - waiting, 0) * days_per_pair, (usd or 0) / shadow.max_usd_per_day)
-    return Needed(pairs, days, usd, Verdict.FAIL if is_failing else Verdict.PASS)

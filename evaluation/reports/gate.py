@@ -8,6 +8,7 @@ from understudy.evaluation.gate.report import (
     Check,
     GateReport,
     Interval,
+    JudgeReport,
     Needed,
     Percentiles,
     ShownAnswer,
@@ -19,6 +20,16 @@ from understudy.evaluation.statistics.verdict import Verdict
 from understudy.evaluation.units import NO_FIGURE, count_text, shortened, usd_text, utc_text
 from understudy.policies.ledger.state import Change, ChangeKind
 
+_CONTROLS = {
+    "another_answer": "answers to another request",
+    "half_an_answer": "halved answers",
+    "changed_number": "changed numbers or ids",
+}
+_TRUST = {
+    Verdict.PASS: "That proves it.",
+    Verdict.INCONCLUSIVE: "That does not prove it yet.",
+    Verdict.FAIL: "That is too few for it to give a pass.",
+}
 _ERASED = "(no longer kept)"
 _UNITS = {"points": " points", "percent": "%", "ratio": " x"}
 
@@ -31,6 +42,10 @@ def gate_blocks(report: GateReport, most_characters: int) -> Iterator[Block]:
         yield check_table(report)
         yield Bullets([f"{check.name}: {check.about}" for check in report.checks])
         yield variant_table(report)
+    if report.judge:
+        yield Line(controls_text(report.judge))
+    if report.sites:
+        yield from (Heading("By call site"), site_table(report))
     if report.offenders:
         yield Heading(offenders_heading(report))
         yield _offender_table(report, most_characters)
@@ -68,6 +83,30 @@ def variant_table(report: GateReport) -> Table:
     return Table(
         ["", "Variant", "Latency p50, p95", "First output p50, p95", "Per 1,000 requests"],
         [row("Candidate", report.candidate), row("Incumbent", report.incumbent)],
+    )
+
+
+def site_table(report: GateReport) -> Table:
+    return Table(
+        ["Call site", "Verdict", "Candidate worse", "Incumbent worse", "What sets it apart"],
+        [
+            [
+                it.name,
+                it.verdict,
+                count_text(it.candidate),
+                count_text(it.incumbent),
+                it.text or NO_FIGURE,
+            ]
+            for it in report.sites
+        ],
+    )
+
+
+def controls_text(judge: JudgeReport) -> str:
+    scores = (f"{it.count} of {it.of} {_CONTROLS[kind]}" for kind, it in judge.controls.items())
+    return (
+        f"The judge {judge.model} was tested on spoiled answers. It caught {', '.join(scores)}. "
+        + _TRUST[judge.verdict]
     )
 
 

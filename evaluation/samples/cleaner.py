@@ -16,6 +16,7 @@ from understudy.evaluation.samples.sample import (
     answer_texts,
     with_texts,
 )
+from understudy.evaluation.samples.sites import signature
 from understudy.evaluation.sanitizer import Sanitizer
 from understudy.policies import jsonio
 from understudy.policies.jsonio import JsonObject, objects
@@ -26,33 +27,46 @@ log = structlog.get_logger()
 
 # A request and its answer together: about half a million tokens.
 MAX_SAMPLE_BYTES = 2 * 2**20
-
+MAX_MEDIA_BYTES = 20 * 2**20
 _CALLER_IDENTIFIERS = (
     *("user", "metadata", "trace", "session_id", "prompt_cache_key", "safety_identifier"),
 )
 # A shorter id, such as 7 or "me", would be found in text that has nothing to do with it.
 _SHORTEST_TELLING_ID = 5
 _EARLIER_TURNS_REMEMBERED = 32
+_MEDIA_KEY = "index"
 
 
-def clean(record: RequestRecord, sanitizer: Sanitizer) -> CleanSample | Skipped:
+def clean(
+    record: RequestRecord, sanitizer: Sanitizer, *, keeps_media: bool = False
+) -> CleanSample | Skipped:
     """Never raises. `record.sample` must be set."""
     try:
         assert record.sample
-        return _clean(record, record.sample, sanitizer)
+        return _clean(record, record.sample, sanitizer, keeps_media)
     except Exception as error:
         # Its message could quote the text.
         log.warning("sanitizer_failed", route=record.route, error=type(error).__name__)
         return Skipped(record.route, SkipReason.SANITIZER_FAILED)
 
 
-def _clean(record: RequestRecord, raw: RawSample, sanitizer: Sanitizer) -> CleanSample | Skipped:
+def _clean(
+    record: RequestRecord, raw: RawSample, sanitizer: Sanitizer, keeps_media: bool
+) -> CleanSample | Skipped:
     said = raw.answer and answer_texts(raw.answer)
-    if len(raw.body) + len(jsonio.encode(said)) > MAX_SAMPLE_BYTES:
+    if len(raw.body) > MAX_SAMPLE_BYTES + MAX_MEDIA_BYTES:
         return Skipped(record.route, SkipReason.TOO_LARGE)
     wire, sent = FORMATS[record.format], jsonio.decode(raw.body)
-    if wire.has_media(sent):
+    if wire.has_media(sent) and not keeps_media:
         return Skipped(record.route, SkipReason.MEDIA)
+    if wire.asks_for_media(sent):
+        return Skipped(record.route, SkipReason.MEDIA_OUTPUT)
+    media = _take_media(wire, sent)
+    if (
+        len(jsonio.encode(sent) if media else raw.body) + len(jsonio.encode(said))
+        > MAX_SAMPLE_BYTES
+    ):
+        return Skipped(record.route, SkipReason.TOO_LARGE)
     if wire.runs_server_tools(sent):
         return Skipped(record.route, SkipReason.SERVER_TOOLS)
 
@@ -67,6 +81,8 @@ def _clean(record: RequestRecord, raw: RawSample, sanitizer: Sanitizer) -> Clean
     safe = sanitizer.sanitize(
         whole | {"metadata": sent.get("metadata")}, [*raw.redact, *_telling(ids)]
     )
+    for part in wire.media(safe["request"]):
+        part.update(media[part.pop(_MEDIA_KEY)])
     fingerprints = {attempt.variant: attempt.fingerprint for attempt in record.attempts}
     exchange = Exchange(
         record.format,
@@ -77,17 +93,29 @@ def _clean(record: RequestRecord, raw: RawSample, sanitizer: Sanitizer) -> Clean
         pinned_model=safe["model"],
         lost_signed_reasoning=body != anonymous,
     )
+    asked = {key: body[key] for key in body.keys() - {"stream", "stream_options"}}
     return CleanSample(
         record.id,
         record.route,
         record.at,
         record.outcome,
         record.user,
-        request_digest=_digest({k: body[k] for k in body.keys() - {"stream", "stream_options"}}),
+        request_digest=_digest([asked, media] if media else asked),
         session_digest=_digest([record.route, record.user, session]) if session else None,
         turn_digests=_turn_digests(record, wire, body),
         exchange=jsonio.encode(exchange),
+        signature=signature(wire, exchange.request),
     )
+
+
+def _take_media(wire: WireFormat, body: JsonObject) -> list[JsonObject]:
+    """Leaves a number in each one's place, since the sanitizer could only damage it."""
+    media = []
+    for number, part in enumerate(wire.media(body)):
+        media.append(part.copy())
+        part.clear()
+        part.update({_MEDIA_KEY: number} | {k: v for k, v in media[-1].items() if k == "type"})
+    return media
 
 
 def _telling(ids: Sequence[Any]) -> set[str]:

@@ -21,6 +21,7 @@ class SkipReason(StrEnum):
     SANITIZER_FAILED = "sanitizer_failed"
     TOO_LARGE = "too_large"
     MEDIA = "media"
+    MEDIA_OUTPUT = "media_output"
     SERVER_TOOLS = "server_tools"
     ROUTE_REMOVED = "route_removed"
     # In one trial, before any replay.
@@ -73,6 +74,7 @@ class CleanSample(Struct, frozen=True, tag=True):
     turn_digests: list[str]
     # An `Exchange` as JSON, so that the process that stores it need not parse it.
     exchange: bytes
+    signature: bytes = b""
 
 
 class Skipped(Struct, frozen=True, tag=True):

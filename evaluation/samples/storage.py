@@ -17,7 +17,7 @@ from understudy.evaluation.samples.sample import (
     decode_exchange,
 )
 from understudy.evaluation.store.database import Store, upsert
-from understudy.evaluation.store.tables import SAMPLES_LOCK, sample_counts, samples
+from understudy.evaluation.store.tables import SAMPLES_LOCK, sample_counts, sample_hours, samples
 from understudy.policies.answers import Answer, Outcome
 from understudy.policies.config.policy import Policy
 from understudy.policies.jsonio import JsonObject
@@ -28,6 +28,7 @@ _SAMPLES_PER_STATEMENT = 500
 
 
 _PAGE_SAMPLES = 200
+_HOURS_KEPT = 24 * 90
 
 
 def keep(
@@ -45,7 +46,7 @@ def keep(
             if rows := _new_rows(store, db, policy, clean[start : start + _SAMPLES_PER_STATEMENT]):
                 db.execute(samples.insert(), rows)
                 counts.update((row["route"], KEPT) for row in rows)
-        _add_counts(db, counts)
+        _add_counts(db, counts, now)
     return [(r.route, str(r.reason) if isinstance(r, Skipped) else KEPT) for r in results]
 
 
@@ -71,8 +72,14 @@ def _new_rows(
     ids = [sample.request_id for sample in clean]
     stored = set(db.scalars(sa.select(samples.c.request_id).where(samples.c.request_id.in_(ids))))
     turns = [list(map(store.keyed_hash, sample.turn_digests)) for sample in clean]
-    earlier = sa.select(samples.c.turns_hash, samples.c.conversation_hash).where(
-        samples.c.turns_hash.in_({each for hashes in turns for each in hashes[:-1]})
+    # The latest of each: many conversations open with the same "Hi".
+    latest = (
+        sa.select(sa.func.max(samples.c.id))
+        .where(samples.c.turns_hash.in_({each for hashes in turns for each in hashes[:-1]}))
+        .group_by(samples.c.turns_hash)
+    )
+    earlier = sa.select(*samples.c["turns_hash", "conversation_hash"]).where(
+        samples.c.id.in_(latest)
     )
     conversations = {row.turns_hash: row.conversation_hash for row in db.execute(earlier)}
     rows = []
@@ -80,10 +87,11 @@ def _new_rows(
         if sample.request_id in stored:
             continue
         stored.add(sample.request_id)
+        own = store.keyed_hash(sample.request_id)
         if sample.session_digest:
             conversation = store.keyed_hash(sample.session_digest)
         else:
-            conversation = next(filter(None, map(conversations.get, reversed(before))), current)
+            conversation = next(filter(None, map(conversations.get, reversed(before))), own)
         conversations[current] = conversation
         rows.append(
             {
@@ -97,19 +105,34 @@ def _new_rows(
                 "conversation_hash": conversation,
                 "outcome": sample.outcome.value,
                 "exchange": sample.exchange,
+                "signature": sample.signature,
+                "draw": int(own[:12], 16) / 16**12,
             }
         )
     return rows
 
 
-def _add_counts(db: sa.Connection, counts: Counter[tuple[str, str]]) -> None:
-    insert = upsert(db, sample_counts)
-    add = insert.on_conflict_do_update(
-        index_elements=["route", "result"],
-        set_={"requests": sample_counts.c.requests + insert.excluded.requests},
-    )
+def _add_counts(db: sa.Connection, counts: Counter[tuple[str, str]], now: float) -> None:
+    hour = int(now // 3600)
     for (route, result), requests in counts.items():
-        db.execute(add, {"route": route, "result": str(result), "requests": requests})
+        for table, when in ((sample_counts, {}), (sample_hours, {"hour": hour, "last_at": now})):
+            row = {"route": route, "result": str(result), "requests": requests, **when}
+            added = {"requests": table.c.requests + requests, **when}
+            insert = upsert(db, table).values(row)
+            db.execute(insert.on_conflict_do_update(index_elements=table.primary_key, set_=added))
+        mine = sample_hours.delete().filter_by(route=route, result=str(result))
+        db.execute(mine.where(sample_hours.c.hour < hour - _HOURS_KEPT))
+
+
+def results_since(store: Store, route: str, since: float) -> Counter[str]:
+    """Sampled requests by `kept` or the reason why not. Up to an hour before may be among them."""
+    query = (
+        sa.select(sample_hours.c.result, sa.func.sum(sample_hours.c.requests))
+        .where(sample_hours.c.route == route, sample_hours.c.last_at > since)
+        .group_by(sample_hours.c.result)
+    )
+    with store.read() as db:
+        return Counter({result: int(requests) for result, requests in db.execute(query)})
 
 
 class Sample(Struct, frozen=True):

@@ -91,6 +91,11 @@ samples = sa.Table(
     sa.Column("outcome", sa.Text, nullable=False),
     # An `Exchange` as JSON.
     sa.Column("exchange", sa.LargeBinary, nullable=False),
+    # What its call site is found from.
+    sa.Column("signature", sa.LargeBinary),
+    # Random. A conversation's lowest is the turn that stands for it.
+    sa.Column("draw", sa.Double, nullable=False, server_default="0.5"),
+    sa.Index(None, "conversation_hash", "draw"),
     sa.Index(None, "route", "id"),
     sa.Index(None, "route", "at"),
     sqlite_autoincrement=True,
@@ -105,6 +110,17 @@ sample_counts = sa.Table(
     sa.Column("requests", sa.BigInteger, nullable=False),
 )
 
+
+# The same by the hour, for the share of a trial's own time that was never scored.
+sample_hours = sa.Table(
+    "sample_hours",
+    metadata,
+    sa.Column("route", sa.Text, primary_key=True),
+    sa.Column("result", sa.Text, primary_key=True),
+    sa.Column("hour", sa.BigInteger, primary_key=True),
+    sa.Column("requests", sa.BigInteger, nullable=False),
+    sa.Column("last_at", sa.Double, nullable=False),
+)
 
 # Whole nanodollars, so that reserving and releasing leave no remainder.
 spend_days = sa.Table(
@@ -176,6 +192,7 @@ pairs = sa.Table(
     sa.Column("scores", sa.LargeBinary),
     sa.Column("incumbent_cost_usd", sa.Float),
     sa.Column("candidate_cost_usd", sa.Float),
+    sa.Column("signature", sa.LargeBinary),
     sa.Index(None, "trial_id", "state", "position"),
     sa.Index(None, "user_hash", "trial_id"),
     sa.Index(None, "request_hash", "trial_id"),
@@ -197,7 +214,7 @@ pair_answers = sa.Table(
 )
 
 
-# One row for each scored pair of a trial, from its first. Holds no text, and outlives the samples.
+# A row for each scored pair that a judge has taken. Holds no text, and outlives the samples.
 judgements = sa.Table(
     "judgements",
     metadata,
@@ -214,6 +231,9 @@ judgements = sa.Table(
     sa.Column("outages", sa.Integer, nullable=False, server_default="0"),
     sa.Column("leased_to", sa.Text),
     sa.Column("leased_until", sa.Double, nullable=False, server_default="0"),
+    # The kind of control that went with it, and the judge's score on that, from -1 to 1.
+    sa.Column("control", sa.Text),
+    sa.Column("caught", sa.Double),
     sa.Index(None, "trial_id", "fingerprint", "state"),
 )
 

@@ -21,7 +21,7 @@ from understudy.evaluation.suites.calls import UNDER_TEST, CaseRun, CaseServices
 from understudy.evaluation.suites.requests import user_turn
 from understudy.policies.answers import Outcome, Requirement, ToolCall, classify
 from understudy.policies.config.documents import Section, mistake
-from understudy.policies.config.route import VariantSettings
+from understudy.policies.config.services import VariantSettings
 from understudy.policies.errors import ConfigError
 from understudy.policies.wire.rendering import Request
 

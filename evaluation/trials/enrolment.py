@@ -1,19 +1,25 @@
 """Begins trials, and gives each sample its place in them before anything is known of its pair.
 
 The gate takes pairs for independent draws. So a repeated request or a long conversation gives one
-pair, and no one user gives many.
+pair, and no one user gives many. A conversation's pair is its turn with the lowest draw, since
+first turns say nothing of long contexts or tool results. Samples wait until their conversations are
+likely to be over, and a pair that a later turn outdraws all the same is withdrawn.
 """
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from itertools import takewhile
 from typing import Any
 
 import sqlalchemy as sa
 
-from understudy.evaluation.samples.sample import KEPT, SkipReason
+from understudy.evaluation.samples.sample import KEPT, SkipReason, decode_exchange
+from understudy.evaluation.samples.sites import signature
+from understudy.evaluation.statistics.summaries import percentile
 from understudy.evaluation.store.database import Store
 from understudy.evaluation.store.tables import (
     PAIRS_LOCK,
+    SCORED,
     WAITING,
     pairs,
     sample_counts,
@@ -24,10 +30,16 @@ from understudy.evaluation.store.tables import (
 from understudy.evaluation.trials.trial import Trial, select_trial, trial_of
 from understudy.policies import jsonio
 from understudy.policies.routing import Variant
+from understudy.policies.wire import FORMATS
 
 MAX_PAIRS_PER_USER = 20
 # A backlog is enrolled as it is needed, so that a trial that is decided early leaves few rows.
 _SAMPLES_AT_A_TIME = 500
+# The latest samples show how long this route's conversations go on.
+_SAMPLES_TIMED = 200
+_LONGEST_WAIT_S = 1800
+_other = samples.alias("other")
+_IS_ANOTHER_TURN = _other.c.conversation_hash == samples.c.conversation_hash
 
 
 def open_trial(
@@ -84,17 +96,37 @@ def _begin(
     )
 
 
-def enrol(store: Store, trial_ids: Collection[int]) -> bool:
-    """Tops up each trial's waiting pairs. Says whether any of the trials has work left."""
+def enrol(store: Store, trial_ids: Collection[int], now: float, *, further: bool = False) -> bool:
+    """Tops up each trial's waiting pairs, or goes `further` in search of a call site's. Says
+    whether any of the trials has work left."""
     has_work = False
     with store.read() as db:
         needs = db.execute(_NEEDS, {"ids": list(trial_ids)}).all()
     for trial_id, waiting, has_unseen in needs:
         has_work |= bool(waiting or has_unseen)
-        if has_unseen and waiting < _SAMPLES_AT_A_TIME:
-            with store.write(lock=PAIRS_LOCK) as db:
-                _enrol_next(db, trial_id)
+        if has_unseen and (further or waiting < _SAMPLES_AT_A_TIME):
+            _enrol_next(store, trial_id, now)
     return has_work
+
+
+def withdraw_outdrawn(store: Store, trial_id: int) -> None:
+    """The draw knows nothing of answers, so this favours neither side."""
+    # A session that lasts for days must not keep taking a verdict back.
+    soon_after = _other.c.at.between(samples.c.at, samples.c.at + 2 * _LONGEST_WAIT_S)
+    outdrawn = sa.exists().where(
+        samples.c.id == pairs.c.sample_id,
+        _IS_ANOTHER_TURN,
+        _other.c.draw < samples.c.draw,
+        soon_after,
+    )
+    which = (pairs.c.trial_id == trial_id, pairs.c.state.in_([WAITING, SCORED]), outdrawn)
+    with store.read() as db:
+        positions = db.scalars(sa.select(pairs.c.position).where(*which)).all()
+    if positions:
+        with store.write(lock=PAIRS_LOCK) as db:
+            withdrawn = dict.fromkeys(_HASHES) | {"state": SkipReason.SAME_CONVERSATION.value}
+            theirs = pairs.update().where(*which[:2], pairs.c.position.in_(positions))
+            db.execute(theirs.values(withdrawn))
 
 
 _NEEDS = sa.select(
@@ -108,16 +140,42 @@ _NEEDS = sa.select(
 _HASHES = ("request_hash", "conversation_hash", "user_hash")
 
 
-def _enrol_next(db: sa.Connection, trial_id: int) -> None:
-    trial = db.execute(sa.select(trials).filter_by(id=trial_id)).one()
-    unseen = db.execute(
-        sa.select(*samples.c["id", "at", *_HASHES])
+def _enrol_next(store: Store, trial_id: int, now: float) -> None:
+    with store.read() as db:
+        trial = db.execute(sa.select(trials).filter_by(id=trial_id)).one()
+        until = now - _wait_s(db, trial.route)
+        if not _unseen(db, trial, until, limit=1):
+            return
+    withdraw_outdrawn(store, trial_id)
+    with store.write(lock=PAIRS_LOCK) as db:
+        trial = db.execute(sa.select(trials).filter_by(id=trial_id)).one()
+        if unseen := _unseen(db, trial, until, _SAMPLES_AT_A_TIME):
+            _place(db, trial, unseen)
+
+
+def _wait_s(db: sa.Connection, route: str) -> float:
+    """Twice as long as most of its conversations have gone on. A route without any has no wait."""
+    began = sa.select(sa.func.min(_other.c.at)).where(_IS_ANOTHER_TURN).scalar_subquery()
+    latest = sa.select(samples.c.at - began).where(samples.c.route == route)
+    ages_s = db.scalars(latest.order_by(samples.c.id.desc()).limit(_SAMPLES_TIMED))
+    return min(2 * (percentile(ages_s, 97) or 0), _LONGEST_WAIT_S)
+
+
+def _unseen(db: sa.Connection, trial: sa.Row[Any], until: float, limit: int) -> list[sa.Row[Any]]:
+    is_outdrawn = sa.exists().where(
+        _IS_ANOTHER_TURN, _other.c.draw < samples.c.draw, _other.c.at > trial.samples_since
+    )
+    rows: Sequence[Any] = db.execute(
+        sa.select(*samples.c["id", "at", "signature", *_HASHES], is_outdrawn.label("is_outdrawn"))
         .where(samples.c.route == trial.route, samples.c.id > trial.last_sample_id)
         .order_by(samples.c.id)
-        .limit(_SAMPLES_AT_A_TIME)
+        .limit(limit)
     ).all()
-    if not unseen:
-        return
+    return list(takewhile(lambda sample: sample.at <= until, rows))
+
+
+def _place(db: sa.Connection, trial: sa.Row[Any], unseen: list[sa.Row[Any]]) -> None:
+    trial_id = trial.id
     taken = {name: _times_taken(db, trial_id, name, unseen) for name in _HASHES}
     rows = []
     for position, sample in enumerate(sorted(unseen, key=lambda s: s.at), trial.next_position):
@@ -126,13 +184,24 @@ def _enrol_next(db: sa.Connection, trial_id: int) -> None:
         for name, value in hashes.items():
             taken[name][value] += value is not None
         place = {"trial_id": trial_id, "position": position, "sample_id": sample.id}
-        rows.append({**place, **hashes, "state": state})
+        signature = _signature(db, sample) if state == WAITING else None
+        rows.append({**place, **hashes, "state": state, "signature": signature})
     db.execute(pairs.insert(), rows)
     db.execute(
         trials.update()
         .filter_by(id=trial_id)
         .values(last_sample_id=unseen[-1].id, next_position=trial.next_position + len(rows))
     )
+
+
+def _signature(db: sa.Connection, sample: sa.Row[Any]) -> bytes:
+    if sample.signature is not None:
+        return bytes(sample.signature)
+    # Release 0.1.0 stored none.
+    exchange = decode_exchange(
+        db.scalars(sa.select(samples.c.exchange).filter_by(id=sample.id)).one()
+    )
+    return signature(FORMATS[exchange.format], exchange.request)
 
 
 def _times_taken(
@@ -151,7 +220,7 @@ def _reason_to_skip(
         return SkipReason.OLDER_THAN_TRIAL
     if taken["request_hash"][sample.request_hash]:
         return SkipReason.REPEAT
-    if taken["conversation_hash"][sample.conversation_hash]:
+    if sample.is_outdrawn or taken["conversation_hash"][sample.conversation_hash]:
         return SkipReason.SAME_CONVERSATION
     if taken["user_hash"][sample.user_hash] >= MAX_PAIRS_PER_USER:
         return SkipReason.USER_LIMIT

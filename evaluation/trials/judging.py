@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from random import Random
 
 from msgspec.structs import replace
 
@@ -11,6 +12,7 @@ from understudy.evaluation.calls.models import CatalogError
 from understudy.evaluation.calls.prices import UnknownPrice
 from understudy.evaluation.calls.retries import MAX_OUTAGES, is_passing, is_throttled, is_unpaid
 from understudy.evaluation.scoring.judges.judge import CALL_TIMEOUT_MS, Judge, JudgeKind
+from understudy.evaluation.scoring.judges.quality import Control, are_the_same, spoil
 from understudy.evaluation.scoring.judges.verdicts import (
     ASSISTANT,
     Judgement,
@@ -21,42 +23,65 @@ from understudy.evaluation.scoring.judges.verdicts import (
     turn_passages,
 )
 from understudy.evaluation.trials.caller import RouteCaller
-from understudy.evaluation.trials.marks import LeasedPair, Mark, Marked, MarkState
-from understudy.evaluation.trials.trial import Pair, PairText
-from understudy.policies.answers import Answer, Outcome
+from understudy.evaluation.trials.marks import (
+    JudgeTask,
+    LeasedPair,
+    Mark,
+    Marked,
+    MarkState,
+    plain_mark,
+    unanswered_mark,
+)
+from understudy.evaluation.trials.trial import PairText
+from understudy.policies.answers import Answer
 from understudy.policies.failures import Failure
 from understudy.policies.jsonio import JsonObject
-from understudy.policies.wire import CHAT, FORMATS
+from understudy.policies.wire import FORMATS
 from understudy.policies.wire.rendering import Request, can_serve, privacy_limits
 
 
 class PairJudging(RouteCaller):
-    async def mark(self, judge: Judge, claim: LeasedPair, made: list[Metered]) -> Marked:
+    async def mark(self, task: JudgeTask, claim: LeasedPair, made: list[Metered]) -> Marked:
         """Adds each call to `made`. Raises StoreError."""
-        if not (text := claim.text):
+        judge, text = task.judge, claim.text
+        if judge.needs_controls and (
+            mark := plain_mark(claim.pair) or _unreadable_or_tied(claim.text)
+        ):
+            return Marked(claim, mark)
+        if not text:
             return Marked(claim, Mark(MarkState.ERASED))
         if not (upstream := self.policy.upstreams.get(judge.variant.upstream)):
             problem = f"Its upstream {judge.variant.upstream} is not in the policy. Add it."
             return self._postponed(claim, problem)
-        limits = {"provider": _privacy_limits(text.request)}
-        if not can_serve(Request(CHAT, limits), upstream):
+        own, limits = FORMATS[text.format], {"provider": _privacy_limits(text.request)}
+        media = own.media(text.request)
+        # Media can be attached only in the format that it came in.
+        wires = [own] if media else FORMATS.values()
+        if not (wire := next((w for w in wires if can_serve(Request(w, limits), upstream)), None)):
             return Marked(claim, Mark(MarkState.CANNOT_SERVE))
-        if mark := _without_a_call(claim.pair):
+        if mark := unanswered_mark(claim.pair):
             return Marked(claim, mark)
         subjects = _subjects(judge, text)
-        asked = [question for subject in subjects for question in questions(judge, subject)]
-        requests = [Request(CHAT, each | limits, judge.variant.model) for each in asked]
-        bodies = [self._body(each, judge.variant) for each in requests]
+        control = _control(task, claim, subjects[0])
+        asked = [*subjects, control[1]] if control else subjects
+        bodies = [
+            self._body(Request(wire, question | limits, judge.variant.model), judge.variant)
+            for subject in asked
+            for question in questions(judge, subject, wire, media)
+        ]
         try:
-            calls = [await self._meter.price(judge.variant.upstream, CHAT, each) for each in bodies]
+            calls = [await self._meter.price(judge.variant.upstream, wire, each) for each in bodies]
             replies = await self._meter.send_all(calls, timeout_ms=CALL_TIMEOUT_MS)
         except (CapReached, UnknownPrice, CatalogError) as error:
             return self._postponed(claim, _obstacle(error))
         made += replies
         answers = [each.reply.answer for each in replies]
-        marked = self._outage(claim, answers) or self._read(judge, claim, subjects, answers)
-        cost_usd = sum(each.cost_usd or 0 for each in replies)
-        return replace(marked, mark=replace(marked.mark, cost_usd=cost_usd))
+        marked = self._outage(claim, answers) or self._read(judge, claim, subjects, answers[:2])
+        mark = replace(marked.mark, cost_usd=sum(each.cost_usd or 0 for each in replies))
+        if control and mark.state is not MarkState.WAITING:
+            score = read_judgement(judge, control[1], answers[2:]).score
+            mark = replace(mark, control=control[0], caught=0 if score is None else 1 - 2 * score)
+        return replace(marked, mark=mark)
 
     def _outage(self, claim: LeasedPair, answers: list[Answer]) -> Marked | None:
         """Only a call that brought no reply is made again, never one whose verdict was bad."""
@@ -91,18 +116,29 @@ def _privacy_limits(request: JsonObject) -> JsonObject:
     return assumed | privacy_limits(request)
 
 
-def _without_a_call(pair: Pair) -> Mark | None:
-    if pair.incumbent.cut_by_our_limit or pair.candidate.cut_by_our_limit:
+def _unreadable_or_tied(text: PairText | None) -> Mark | None:
+    if text and (text.incumbent.has_media or text.candidate.has_media):
+        # An answer's own images and audio are not kept.
         return Mark(MarkState.CUT)
-    incumbent, candidate = (side.outcome is Outcome.OK for side in (pair.incumbent, pair.candidate))
-    if incumbent != candidate:
-        return Mark(MarkState.FORFEIT, incumbent - candidate)
-    return None if candidate else Mark(MarkState.UNANSWERED)
+    is_same = text and are_the_same(text.incumbent, text.candidate)
+    return Mark(MarkState.SAME, 0) if is_same else None
+
+
+def _control(task: JudgeTask, claim: LeasedPair, real: Subject) -> tuple[Control, Subject] | None:
+    """The incumbent's answer against a spoiled copy, asked exactly as the real pair is."""
+    assert claim.text
+    answer, request = claim.text.incumbent, "\n".join(passage.text for passage in real.request)
+    if not task.controls or not (
+        spoiled := spoil(answer, request, claim.others, task.controls, Random())
+    ):
+        return None
+    kind, copy = spoiled
+    return kind, replace(real, answer=turn_passages(ASSISTANT, copy.text, copy.tool_calls))
 
 
 def _subjects(judge: Judge, text: PairText) -> list[Subject]:
     """The candidate's comes last."""
-    request = request_passages(FORMATS[text.format], text.request)
+    request = request_passages(FORMATS[text.format], text.request, attaches_media=True)
     incumbent, candidate = (
         turn_passages(ASSISTANT, answer.text, answer.tool_calls)
         for answer in (text.incumbent, text.candidate)

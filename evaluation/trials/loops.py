@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 
 import anyio
 import structlog
@@ -12,25 +13,30 @@ from understudy.evaluation.calls.meter import Metered
 from understudy.evaluation.calls.models import Models
 from understudy.evaluation.calls.retries import Intervals
 from understudy.evaluation.ledger.storage import read_standing
-from understudy.evaluation.scoring.judges.judge import Judge
 from understudy.evaluation.store.database import Store
 from understudy.evaluation.store.loop import StoreLoop
 from understudy.evaluation.trials.judging import PairJudging
-from understudy.evaluation.trials.marks import JudgeQueue, LeasedPair, Mark, Marked, MarkState
+from understudy.evaluation.trials.marks import (
+    JudgeQueue,
+    JudgeTask,
+    LeasedPair,
+    Mark,
+    Marked,
+    MarkState,
+    Review,
+)
 from understudy.evaluation.trials.replay import Replay, Replayer
-from understudy.evaluation.trials.replay_loop import IsSettled, PairScored, ReplayLoop
-from understudy.evaluation.trials.trial import Side, Trial, current_trials
+from understudy.evaluation.trials.replay_loop import PairScored, ReplayLoop
+from understudy.evaluation.trials.trial import Side, current_trials
 from understudy.policies.answers import Usage, classify
 from understudy.policies.config.policy import Policy
-from understudy.policies.config.route import Route
 
 _USUAL_INTERVALS = Intervals()
 
 
 log = structlog.get_logger()
 
-JudgesNeeded = Callable[[Store, str, Route, Trial], dict[str, Judge]]
-_Work = tuple[str, Judge, JudgeQueue]
+_Work = tuple[JudgeTask, JudgeQueue]
 
 
 async def run_shadow(
@@ -39,8 +45,7 @@ async def run_shadow(
     current_policy: Callable[[], Policy],
     on_pair: Callable[[PairScored], None],
     *,
-    is_settled: IsSettled,
-    judges_needed: JudgesNeeded,
+    review: Review,
     intervals: Intervals = _USUAL_INTERVALS,
 ) -> None:
     """Runs until cancelled, then stores what it has finished and gives back the rest."""
@@ -56,13 +61,14 @@ async def run_shadow(
                     continue
                 if route and route.shadow:
                     if name not in loops:
-                        loops[name] = ReplayLoop(store, name, on_pair, is_settled, intervals)
-                        judges[name] = JudgeLoop(store, name, on_pair, judges_needed, intervals)
+                        loops[name] = ReplayLoop(store, name, on_pair, review, intervals)
+                        judges[name] = JudgeLoop(store, name, on_pair, review, intervals)
                         tasks.start_soon(loops[name].run)
                         tasks.start_soon(judges[name].run)
                     loops[name].configure(Replayer(store, models, policy, name, intervals))
+                    is_judged = route.gate.judges or route.gate.quality != "off"
                     judging = PairJudging(store, models, policy, name, intervals)
-                    judges[name].configure(judging if route.gate.judges else None)
+                    judges[name].configure(judging if is_judged else None)
                 elif name in loops:
                     loops[name].configure(None)
                     judges[name].configure(None)
@@ -79,13 +85,13 @@ class JudgeLoop:
         store: Store,
         name: str,
         on_pair: Callable[[PairScored], None],
-        judges_needed: JudgesNeeded,
+        review: Review,
         intervals: Intervals,
     ) -> None:
         self._store = store
         self._name = name
         self._on_pair = on_pair
-        self._judges_needed = judges_needed
+        self._review = review
         self._intervals = intervals
         self._judging: PairJudging | None = None
         self._reviewed: PairJudging | None = None
@@ -104,36 +110,37 @@ class JudgeLoop:
             return False
         if (began := time.monotonic()) >= self._review_at or judging is not self._reviewed:
             self._reviewed = judging
-            self._work = await to_thread.run_sync(self._find_work, judging.route)
+            self._work = await to_thread.run_sync(self._find_work, judging.policy)
             self._review_at = self._intervals.next_review_at(began, time.monotonic())
         was_busy = False
-        for name, judge, queue in self._work:
+        for task, queue in self._work:
             if allowed := judging.pace.allowed(judging.shadow.concurrency, time.monotonic()):
-                taken = await to_thread.run_sync(queue.take, allowed, time.time())
+                take = partial(queue.take, allowed, time.time(), with_others=bool(task.controls))
+                taken = await to_thread.run_sync(take)
                 if taken:
                     was_busy = True
-                    await self._judge(judging, (name, judge, queue), taken)
+                    await self._judge(judging, (task, queue), taken)
         return was_busy
 
-    def _find_work(self, route: Route) -> list[_Work]:
-        store = self._store
+    def _find_work(self, policy: Policy) -> list[_Work]:
+        store, route = self._store, policy.routes[self._name]
         standing = read_standing(store, self._name, route)
         trials = current_trials(store, self._name, route, standing) if standing else []
         return [
-            (name, judge, JudgeQueue(store, trial, name, judge.fingerprint))
+            (task, JudgeQueue(store, trial, task.name, task.judge.fingerprint))
             for _, trial in trials
             if trial and not trial.stop
-            for name, judge in self._judges_needed(store, self._name, route, trial).items()
+            for task in self._review(store, policy, trial, time.time()).judges
         ]
 
     async def _judge(self, judging: PairJudging, work: _Work, taken: list[LeasedPair]) -> None:
-        name, judge, queue = work
+        task, queue = work
         results = {claim.position: Marked(claim, Mark(MarkState.WAITING)) for claim in taken}
         made: list[Metered] = []
 
         async def mark(claim: LeasedPair) -> None:
             try:
-                results[claim.position] = await judging.mark(judge, claim, made)
+                results[claim.position] = await judging.mark(task, claim, made)
             except Exception as error:
                 # Cancelling the other pairs would forfeit their reservations.
                 cause = type(error).__name__
@@ -150,7 +157,7 @@ class JudgeLoop:
             with anyio.CancelScope(shield=True):
                 await to_thread.run_sync(queue.settle, list(results.values()))
         if made:
-            calls = tuple(Replay(name, _side(each)) for each in made)
+            calls = tuple(Replay(task.name, _side(each)) for each in made)
             self._on_pair(PairScored(self._name, calls, pairs=0))
 
 

@@ -1,26 +1,32 @@
 """What judges made of a trial's pairs, and how evaluators share those pairs for judging: in the
 order sampled, once each."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from enum import StrEnum
 
 import msgspec
 import sqlalchemy as sa
 from msgspec import Struct
 
-from understudy.evaluation.scoring.judges.judge import CALL_TIMEOUT_MS
+from understudy.evaluation.scoring.judges.judge import CALL_TIMEOUT_MS, Judge
+from understudy.evaluation.scoring.judges.quality import Control
 from understudy.evaluation.store.database import Store, upsert
 from understudy.evaluation.store.leases import Leases
 from understudy.evaluation.store.tables import (
     PAIRS_LOCK,
+    SCORED,
     judge_reasoning,
     judgements,
+    pair_answers,
     pairs,
     samples,
     trial_judges,
 )
-from understudy.evaluation.trials.trial import Pair, PairText, Trial, is_shown, load_texts
+from understudy.evaluation.trials.trial import Pair, PairText, Trial, load_texts
+from understudy.policies.answers import Answer, Outcome
+from understudy.policies.config.policy import Policy
 
+_OTHERS = 30
 # Longer than any call, so that it needs no renewing.
 _LEASE_S = CALL_TIMEOUT_MS / 1000 + 30
 
@@ -33,6 +39,7 @@ class MarkState(StrEnum):
     FORFEIT = "forfeit"
     UNANSWERED = "unanswered"
     CUT = "cut"
+    SAME = "same"
     # These two go by the request alone, so leaving them out favours neither side.
     ERASED = "erased"
     CANNOT_SERVE = "cannot_serve"
@@ -44,17 +51,32 @@ class Mark(Struct, frozen=True, gc=False):
     difference: float | None = None
     problem: str = ""
     cost_usd: float = 0
+    control: Control | None = None
+    # 1 where it found the spoiled answer the worse in both orders, and -1 for the reverse.
+    caught: float | None = None
 
 
-def load_marks(store: Store, trial: Trial, fingerprint: str) -> list[Mark]:
-    """One for each of the trial's first pairs, in their order. Some may still be waiting."""
+_SAME = Mark(MarkState.SAME, 0)
+
+
+def load_marks(store: Store, trial: Trial, fingerprint: str) -> dict[int, Mark]:
+    """By sample id, in the order sampled. Some may still be waiting."""
+    column = judgements.c
+    is_its_pair = (pairs.c.trial_id == column.trial_id) & (pairs.c.position == column.position)
     query = (
-        sa.select(*judgements.c["state", "difference", "problem", "cost_usd"])
-        .filter_by(trial_id=trial.id, fingerprint=fingerprint)
-        .order_by(judgements.c.position)
+        sa.select(pairs.c.sample_id, *column["state", "control", "difference", "problem"])
+        .add_columns(*column["cost_usd", "caught"])
+        .join(judgements, is_its_pair)
+        .where(column.trial_id == trial.id, column.fingerprint == fingerprint)
+        .order_by(column.position)
     )
     with store.read() as db:
-        return [Mark(MarkState(state), *rest) for state, *rest in db.execute(query).all()]
+        return {
+            id_: Mark(
+                MarkState(state), difference, problem, usd, control and Control(control), caught
+            )
+            for id_, state, control, difference, problem, usd, caught in db.execute(query).all()
+        }
 
 
 def count_other_versions(store: Store, trial: Trial, name: str, fingerprint: str) -> int:
@@ -82,6 +104,8 @@ class LeasedPair(Struct, frozen=True):
     # None once the sample is erased.
     text: PairText | None
     outages: int
+    # The incumbent's answers to other requests, for controls.
+    others: tuple[Answer, ...] = ()
 
 
 class Marked(Struct, frozen=True):
@@ -103,7 +127,7 @@ class JudgeQueue:
         self._rows = sa.and_(*(judgements.c[key] == value for key, value in self._key.items()))
         self._leases = Leases(judgements.c.leased_until, _LEASE_S)
 
-    def take(self, count: int, now: float) -> list[LeasedPair]:
+    def take(self, count: int, now: float, *, with_others: bool = False) -> list[LeasedPair]:
         """The first pairs that are unjudged, and that no one else holds."""
         with self._store.read() as db:
             if not any(self._due(db, 1, now)):
@@ -124,9 +148,14 @@ class JudgeQueue:
                 .order_by(pairs.c.position)
             ).all()
         texts = load_texts(self._store, self._trial, [row.sample_id for row in rows], now)
+        others = self._other_answers() if with_others else ()
         return [
             LeasedPair(
-                at, msgspec.msgpack.decode(scores, type=Pair), texts.get(sample_id), outages[at]
+                at,
+                msgspec.msgpack.decode(scores, type=Pair),
+                texts.get(sample_id),
+                outages[at],
+                others,
             )
             for at, sample_id, scores in rows
         ]
@@ -142,6 +171,8 @@ class JudgeQueue:
                     state=mark.state.value,
                     difference=mark.difference,
                     problem=mark.problem,
+                    control=mark.control and mark.control.value,
+                    caught=mark.caught,
                     cost_usd=judgements.c.cost_usd + mark.cost_usd,
                     outages=claim.outages + each.is_outage,
                 )
@@ -153,14 +184,59 @@ class JudgeQueue:
         ours = sa.select(judgements.c.position).filter_by(**self._key)
         free = ours.filter_by(state=MarkState.WAITING.value).where(self._leases.is_free(now))
         again = sorted(db.scalars(free))[:count]
-        last = db.scalar(ours.order_by(judgements.c.position.desc()).limit(1))
+        # Those scored out of turn too: a small call site's pairs are.
         later = sa.select(pairs.c.position).where(
-            is_shown(self._trial), pairs.c.position > (-1 if last is None else last)
+            pairs.c.trial_id == self._trial.id,
+            pairs.c.state == SCORED,
+            ~sa.exists().where(self._rows, judgements.c.position == pairs.c.position),
         )
         return again, list(db.scalars(later.order_by(pairs.c.position).limit(count - len(again))))
+
+    def _other_answers(self) -> tuple[Answer, ...]:
+        latest = sa.select(pair_answers.c.answers).filter_by(trial_id=self._trial.id)
+        with self._store.read() as db:
+            rows = db.scalars(latest.order_by(pair_answers.c.sample_id.desc()).limit(_OTHERS)).all()
+        answers = (msgspec.json.decode(row, type=tuple[Answer, Answer])[0] for row in rows)
+        return tuple(each for each in answers if not (each.failure or each.is_blank))
 
     def _keep_reasoning(self, db: sa.Connection, sample_id: int, reasoning: str) -> None:
         # The sample may have been erased while the judge was reading it.
         if db.scalar(sa.select(samples.c.id).filter_by(id=sample_id)):
             row = {"sample_id": sample_id, "reasoning": reasoning.encode(errors="replace")}
             db.execute(judge_reasoning.insert().values(**self._key, **row))
+
+
+class JudgeTask(Struct, frozen=True):
+    """A judge on which a trial's verdict still hangs."""
+
+    name: str
+    judge: Judge
+    # The kinds of control that it has yet to prove itself on.
+    controls: frozenset[Control] = frozenset()
+
+
+class Needs(Struct, frozen=True):
+    """What a trial still needs of the evaluator."""
+
+    # Any pair, in the order sampled.
+    pairs: bool = False
+    # Those of call sites that are in doubt. They go first, and none waiting means: look further.
+    sample_ids: frozenset[int] | None = None
+    judges: tuple[JudgeTask, ...] = ()
+
+
+Review = Callable[[Store, Policy, Trial, float], Needs]
+
+
+def unanswered_mark(pair: Pair) -> Mark | None:
+    if pair.incumbent.cut_by_our_limit or pair.candidate.cut_by_our_limit:
+        return Mark(MarkState.CUT)
+    incumbent, candidate = (side.outcome is Outcome.OK for side in (pair.incumbent, pair.candidate))
+    if incumbent != candidate:
+        return Mark(MarkState.FORFEIT, incumbent - candidate)
+    return None if candidate else Mark(MarkState.UNANSWERED)
+
+
+def plain_mark(pair: Pair) -> Mark | None:
+    """The built-in judge's mark, where it needs no reading."""
+    return unanswered_mark(pair) or (_SAME if pair.is_same else None)

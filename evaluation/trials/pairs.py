@@ -31,6 +31,15 @@ from understudy.policies.answers import Answer
 log = structlog.get_logger()
 
 
+class Demand(Struct, frozen=True):
+    """The pairs that a running trial asks for."""
+
+    trial: Trial
+    takes_any: bool = True
+    # These go first. Their positions stay, so the other checks see them only in their turn.
+    first: frozenset[int] = frozenset()
+
+
 class LeasedSample(Struct, frozen=True):
     """One sample, and the trials that wait for a pair on it. They have one incumbent."""
 
@@ -60,16 +69,26 @@ class PairQueue:
         self._leases = Leases(pairs.c.leased_until, length_s, holder)
 
     def claim(
-        self, running: Sequence[Trial], count: int, now: float, *, held: Collection[int] = ()
+        self, running: Sequence[Demand], count: int, now: float, *, held: Collection[int] = ()
     ) -> list[LeasedSample]:
         """The oldest samples that wait, other than those already `held`."""
-        by_id = {trial.id: trial for trial in running}
+        by_id = {each.trial.id: each.trial for each in running}
+        first = {sample_id for each in running for sample_id in each.first}
+        is_asked_for = sa.or_(
+            pairs.c.trial_id.in_([each.trial.id for each in running if each.takes_any]),
+            *(
+                (pairs.c.trial_id == it.trial.id) & pairs.c.sample_id.in_(it.first)
+                for it in running
+                if it.first
+            ),
+        )
         with self._store.write() as db:
             is_running = sa.select(trials.c.id).where(
                 trials.c.id.in_(by_id), trials.c.ended_at.is_(None), trials.c.stopped_at.is_(None)
             )
             is_due = (
                 pairs.c.trial_id.in_(db.scalars(is_running).all())
+                & is_asked_for
                 & (pairs.c.state == WAITING)
                 & self._leases.is_free(now)
             )
@@ -77,7 +96,7 @@ class PairQueue:
             ids = db.scalars(
                 sa.select(samples.c.id)
                 .where(samples.c.id.in_(due), samples.c.expires_at > now)
-                .order_by(samples.c.at)
+                .order_by(samples.c.id.not_in(first), samples.c.at)
                 .limit(count)
                 .with_for_update(skip_locked=True, key_share=True)
             ).all()

@@ -23,6 +23,7 @@ from understudy.evaluation.samples.sample import (
     decode_exchange,
     with_texts,
 )
+from understudy.evaluation.scoring.judges.quality import are_the_same
 from understudy.evaluation.scoring.validity import schema_valid, tool_calls_valid
 from understudy.evaluation.store.tables import SCORED, WAITING
 from understudy.evaluation.trials.caller import RouteCaller
@@ -135,7 +136,10 @@ def _settlement(
     if exchange.served_by_fingerprint == trial.candidate.fingerprint:
         # The candidate would be marked against its own answer.
         sides = [replace(side, agrees_on_tool=None, agrees_on_path=None) for side in sides]
-    pair = Pair(job.sample_id, job.sampled_at, time.time(), exchange.streamed, *sides)
+    is_same = are_the_same(incumbent.answer, candidate.answer)
+    pair = Pair(
+        job.sample_id, job.sampled_at, time.time(), exchange.streamed, sides[0], sides[1], is_same
+    )
     return Settlement(trial.id, job.sample_id, ruling, pair, (incumbent.answer, candidate.answer))
 
 
@@ -177,6 +181,7 @@ def score_side(route: Route, live: Answer | None, call: PricedCall, metered: Met
         agrees_on_tool,
         agrees_on_path,
         metered.cut_by_our_limit,
+        cut_by_callers_limit=answer.hit_output_limit and not metered.cut_by_our_limit,
     )
 
 

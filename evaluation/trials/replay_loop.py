@@ -26,16 +26,16 @@ from understudy.evaluation.store.database import Store, StoreError
 from understudy.evaluation.store.loop import StoreLoop
 from understudy.evaluation.trials.enrolment import enrol, open_trial
 from understudy.evaluation.trials.faults import Obstacle, Ruling
-from understudy.evaluation.trials.pairs import LeasedSample, PairQueue, Settlement, put_back
+from understudy.evaluation.trials.marks import Review
+from understudy.evaluation.trials.pairs import Demand, LeasedSample, PairQueue, Settlement, put_back
 from understudy.evaluation.trials.replay import Replay, Replayer
-from understudy.evaluation.trials.trial import Stop, Trial, answer_rule
-from understudy.policies.config.route import Route
+from understudy.evaluation.trials.trial import Stop, answer_rule
+from understudy.policies.config.policy import Policy
 from understudy.policies.errors import ConfigError
 from understudy.policies.ledger.standing import shadowed_variants
 
 log = structlog.get_logger()
 
-IsSettled = Callable[[Store, str, Route, Trial, float], bool]
 
 # As many samples are claimed ahead as were replayed in this long, so slow models hoard none.
 _LOOK_AHEAD_S = 0.2
@@ -62,18 +62,18 @@ class ReplayLoop:
         store: Store,
         name: str,
         on_pair: Callable[[PairScored], None],
-        is_settled: IsSettled,
+        review: Review,
         intervals: Intervals,
     ) -> None:
         self._store = store
         self._name = name
         self._on_pair = on_pair
-        self._is_settled = is_settled
+        self._needs_of = review
         self._intervals = intervals
         self._queue = PairQueue(store, uuid.uuid4().hex, intervals.lease_s)
         self._replayer: Replayer | None = None
         self._configured_at = 0.0
-        self._running: list[Trial] = []
+        self._running: list[Demand] = []
         # A held sample is ready, being replayed, or done.
         self._held: set[int] = set()
         self._ready: deque[LeasedSample] = deque()
@@ -109,7 +109,7 @@ class ReplayLoop:
         await self._settle()
         await self._renew()
         if replayer := self._replayer:
-            await self._review(replayer.route)
+            await self._review(replayer.policy)
             await self._supply(replayer, workers)
         with anyio.move_on_after(self._intervals.poll_s):
             await self._wake.wait()
@@ -132,19 +132,20 @@ class ReplayLoop:
             await to_thread.run_sync(self._queue.renew, set(self._held), time.time())
             self._renew_at = time.monotonic() + self._intervals.lease_s / 4
 
-    async def _review(self, route: Route) -> None:
+    async def _review(self, policy: Policy) -> None:
         if (began := time.monotonic()) < self._review_at:
             return
         replayer = self._replayer
-        running = await to_thread.run_sync(self._trials_to_run, route)
+        running = await to_thread.run_sync(self._trials_to_run, policy)
         if replayer is self._replayer:
-            if running != self._running:
+            if [each.trial for each in running] != [each.trial for each in self._running]:
                 self._put_back_ready()
             self._running = running
             self._review_at = self._intervals.next_review_at(began, time.monotonic())
 
-    def _trials_to_run(self, route: Route) -> list[Trial]:
+    def _trials_to_run(self, policy: Policy) -> list[Demand]:
         store, name, now = self._store, self._name, time.time()
+        route = policy.routes[name]
         if not route.shadow or not (standing := read_standing(store, name, route)):
             return []
         running = []
@@ -159,9 +160,15 @@ class ReplayLoop:
                 now,
                 retry_stopped_before=self._configured_at,
             )
-            if not trial.stop and not self._is_settled(store, name, route, trial, now):
+            if trial.stop:
+                continue
+            needs = self._needs_of(store, policy, trial, now)
+            if needs.sample_ids == frozenset():
+                enrol(store, [trial.id], now, further=True)
+            if needs.pairs or needs.sample_ids:
                 # The metrics use today's names.
-                running.append(replace(trial, incumbent=standing.incumbent, candidate=candidate))
+                named = replace(trial, incumbent=standing.incumbent, candidate=candidate)
+                running.append(Demand(named, needs.pairs, needs.sample_ids or frozenset()))
         return running
 
     async def _supply(self, replayer: Replayer, workers: TaskGroup) -> None:
@@ -183,8 +190,8 @@ class ReplayLoop:
             self._workers += 1
             workers.start_soon(self._work, replayer)
 
-    def _claim(self, running: list[Trial], count: int, held: set[int]) -> list[LeasedSample]:
-        if not enrol(self._store, [trial.id for trial in running]):
+    def _claim(self, running: list[Demand], count: int, held: set[int]) -> list[LeasedSample]:
+        if not enrol(self._store, [each.trial.id for each in running], time.time()):
             return []
         return self._queue.claim(running, count, time.time(), held=held)
 

@@ -19,6 +19,7 @@ from understudy.evaluation.store.tables import (
     PAIRS_LOCK,
     SCORED,
     WAITING,
+    judgements,
     pair_answers,
     pairs,
     sample_counts,
@@ -49,6 +50,8 @@ class Trial(Struct, frozen=True):
     rule: str
     started_at: float
     stop: Stop | None = None
+    # It takes only samples that are newer than this.
+    samples_since: float = 0
 
 
 class Side(Struct, frozen=True, array_like=True, gc=False):
@@ -68,6 +71,8 @@ class Side(Struct, frozen=True, array_like=True, gc=False):
     agrees_on_path: bool | None = None
     # The request had no output limit, and `shadow.max_output_tokens` ended the answer.
     cut_by_our_limit: bool = False
+    # The caller's own limit ended it, or the variant's.
+    cut_by_callers_limit: bool = False
 
 
 class Pair(Struct, frozen=True, array_like=True, gc=False):
@@ -79,6 +84,17 @@ class Pair(Struct, frozen=True, array_like=True, gc=False):
     streamed: bool
     incumbent: Side
     candidate: Side
+    # Whether the two answers are the same. None in a pair that release 0.1.0 scored.
+    is_same: bool | None = None
+
+
+class Placed(Struct, frozen=True, gc=False):
+    """A sample with a place in a trial."""
+
+    sample_id: int
+    signature: bytes
+    # None while it waits.
+    pair: Pair | None
 
 
 class PairText(Struct, frozen=True):
@@ -105,6 +121,7 @@ class MeanCost(Struct, frozen=True):
     candidate_usd: float
 
 
+_MOST_PLACED = 2000
 _decode_pair = msgspec.msgpack.Decoder(Pair).decode
 _decode_variant = msgspec.json.Decoder(Variant).decode
 _decode_answers = msgspec.json.Decoder(tuple[Answer, Answer]).decode
@@ -160,6 +177,31 @@ def load_pairs(store: Store, trial: Trial) -> list[Pair]:
     query = sa.select(pairs.c.scores).where(is_shown(trial)).order_by(pairs.c.position)
     with store.read() as db:
         return list(map(_decode_pair, db.scalars(query).all()))
+
+
+def load_placed(store: Store, trial: Trial) -> list[Placed]:
+    """The latest that are scored, out of turn too, and then the latest that wait."""
+    query = sa.select(*pairs.c["sample_id", "signature", "scores"]).filter_by(trial_id=trial.id)
+    with store.read() as db:
+        return [
+            Placed(sample_id, signature or b"", _decode_pair(scores) if scores else None)
+            for state in (SCORED, WAITING)
+            for sample_id, signature, scores in db.execute(
+                query.filter_by(state=state).order_by(pairs.c.position.desc()).limit(_MOST_PLACED)
+            ).all()[::-1]
+        ]
+
+
+def count_unplayed(store: Store, trial: Trial) -> Counter[str]:
+    """Skipped pairs by reason. A caller's own bad request fails whoever serves it."""
+    is_callers = (pairs.c.state == SkipReason.BAD_REQUEST.value) & pairs.c.obstacle_hash.is_(None)
+    query = sa.select(pairs.c.state, sa.func.count()).where(
+        pairs.c.trial_id == trial.id,
+        pairs.c.state.in_([it.value for it in SkipReason]),
+        ~is_callers,
+    )
+    with store.read() as db:
+        return Counter({row[0]: row[1] for row in db.execute(query.group_by(pairs.c.state))})
 
 
 def is_shown(trial: Trial) -> sa.ColumnElement[bool]:
@@ -226,6 +268,17 @@ def mean_cost(store: Store, trial: Trial) -> MeanCost | None:
     return cost if cost.pairs else None
 
 
+def added_cost_usd(store: Store, trial: Trial, since_sample_id: int) -> float:
+    """Per pair, for the candidate and its judges. 0 if it has had no pair from that sample on."""
+    its = (pairs.c.trial_id == trial.id, pairs.c.state == SCORED)
+    with store.read() as db:
+        if not db.scalar(sa.select(sa.exists().where(*its, pairs.c.sample_id >= since_sample_id))):
+            return 0
+        replay_usd = db.scalar(sa.select(sa.func.avg(pairs.c.candidate_cost_usd)).where(*its))
+        judged = sa.select(sa.func.avg(judgements.c.cost_usd)).filter_by(trial_id=trial.id)
+        return float((replay_usd or 0) + (db.scalar(judged) or 0))
+
+
 def select_trial(route: str, incumbent: Variant, candidate: Variant, rule: str) -> sa.Select[Any]:
     return sa.select(trials).filter_by(
         route=route,
@@ -245,4 +298,5 @@ def trial_of(row: sa.Row[Any]) -> Trial:
         row.rule,
         row.started_at,
         Stop(row.stop_cause, row.stop_fix) if row.stop_cause else None,
+        row.samples_since,
     )

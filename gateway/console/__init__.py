@@ -3,3 +3,5 @@
 A page is a method of a controller in `pages` or `forms`, and a template. It imports whatever brings
 NumPy or a schema validator inside itself, so that an idle gateway does not load them.
 """
+
+__all__ = ["handlers"]

@@ -166,6 +166,8 @@ def _candidate_answer(route: str, candidate: CandidateSummary) -> Assessment:
     name, report = candidate.name, candidate.report
     if report is None:
         return Assessment(Tone.WARN, f"{name} cannot be judged", candidate.problem, route)
+    if report.verdict is Verdict.PASS and not report.measures_quality:
+        return Assessment(Tone.WARN, f"{name} answers", report.summary, route, name)
     if report.verdict is Verdict.PASS:
         return Assessment(Tone.GOOD, f"Yes, to {name}", report.summary, route, name)
     if report.verdict is Verdict.FAIL:

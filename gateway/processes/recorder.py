@@ -185,14 +185,14 @@ class SampleQueue:
                 return self._skip(sent, SkipReason.SANITIZER_FAILED)
             self._deliver(pickle.loads(reply))
 
-    def _next_jobs(self) -> list[tuple[RequestRecord, dict[str, Any]]]:
+    def _next_jobs(self) -> list[tuple[RequestRecord, dict[str, Any], bool]]:
         routes, jobs, batch_bytes = self._current_policy().routes, [], 0
         while self._waiting and batch_bytes < _BATCH_BYTES:
             record = self._waiting.popleft()
             batch_bytes += _raw_bytes(record)
             if route := routes.get(record.route):
                 self._in_helper.append(record)
-                jobs.append((record, _rules(route.sample)))
+                jobs.append((record, _rules(route.sample), route.sample.media == "keep"))
             else:
                 self._skip([record], SkipReason.ROUTE_REMOVED)
         self._waiting_bytes -= batch_bytes

@@ -23,8 +23,8 @@ async def main() -> None:
     while message := await channel.receive():
         cleaned = []
         try:
-            for record, rules in pickle.loads(message):
-                cleaned.append(clean(record, _sanitizer(**rules)))
+            for record, rules, keeps_media in pickle.loads(message):
+                cleaned.append(clean(record, _sanitizer(**rules), keeps_media=keeps_media))
                 # A worker on this core would otherwise wait out our whole time slice.
                 os.sched_yield()
         except ConfigError as error:

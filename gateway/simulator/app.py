@@ -19,6 +19,7 @@ from understudy.gateway.simulator.connection import (
 )
 from understudy.gateway.simulator.delivery import Delivery, is_billed
 from understudy.gateway.simulator.generation import compose, tokens_in, usage_of
+from understudy.gateway.simulator.judge import SimulatedJudge, asks_for_a_verdict
 from understudy.gateway.simulator.prompt import Prompt
 from understudy.gateway.simulator.scenario import ANY_MODEL, BehaviourChooser, Model, Scenario
 from understudy.gateway.simulator.wire.base import Writer
@@ -50,6 +51,7 @@ class Simulator:
     def __init__(self, scenario: Scenario | None = None, *, keep_calls: int = 10_000) -> None:
         self._scenario = scenario or Scenario()
         self._calls: deque[ReceivedCall] = deque(maxlen=keep_calls)
+        self._judge = SimulatedJudge(self._scenario.seed)
         self._choosers: dict[str, BehaviourChooser] = {}
         self._generations = itertools.count(1)
         self.total_calls = 0
@@ -141,11 +143,17 @@ class Simulator:
         is_stateful = prompt.body.get("store") or prompt.body.get("previous_response_id")
         if wire_class is ResponsesWriter and is_stateful:
             raise _Refused(400, "store and previous_response_id are not supported")
-        behaviour = chooser.next_behaviour(prompt)
+        behaviour, is_judging = chooser.next_behaviour(prompt), asks_for_a_verdict(prompt)
+        if is_judging and '"prefer"' not in (behaviour.json_text or ""):
+            verdict = self._judge.verdict(prompt, chooser.model.judge_error_percent)
+            said = {"json_text": verdict, "text": None, "tool_calls": (), "refusal": None}
+            behaviour = behaviour.model_copy(update=said)
         try:
             reply = compose(behaviour, prompt, chooser.model, tokens_in(len(call.raw_body)))
         except ValueError as error:
             raise _Refused(400, f"The simulator cannot fill this schema: {error}") from None
+        if not is_judging:
+            self._judge.hear(prompt, reply, behaviour.wrong)
         if is_billed(behaviour):
             self._bill(call, reply.usage.cost_usd)
         now = int(time.time())

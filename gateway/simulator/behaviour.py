@@ -120,7 +120,8 @@ class Behaviour(Section):
     json_text: JsonText | None = Field(None, alias="json")
     tool_calls: tuple[ScriptedCall, ...] = ()
     refusal: str | None = None
-
+    # What it says is wrong, which a simulated judge can see.
+    wrong: bool = False
     fault: Fault | None = None
     error: Error | None = None
     raw: Raw | None = None
@@ -150,7 +151,7 @@ class Behaviour(Section):
         """A layer that says something replaces all that is said, and clears any fault beneath."""
         names = layer.model_fields_set & Behaviour.model_fields.keys()
         if not names.isdisjoint(_SAYS):
-            names.update(_SAYS, _GOES_WRONG)
+            names.update(_SAYS, _GOES_WRONG, ["wrong"])
         if not names.isdisjoint(_GOES_WRONG):
             names.update(_GOES_WRONG, ["midway"])
         return self.model_copy(update={name: getattr(layer, name) for name in names})

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from understudy.gateway.simulator.behaviour import Behaviour
 from understudy.gateway.simulator.prompt import Prompt
-from understudy.policies.config.documents import Names, Section, WholePercent, mistake
+from understudy.policies.config.documents import Names, Percent, Section, WholePercent, mistake
 
 ANY_MODEL = "*"
 
@@ -98,6 +98,7 @@ class Model(Mix, Endpoint):
     other_endpoints: tuple[Endpoint, ...] = ()
     reported_as: str | None = None
     byok: bool = False
+    judge_error_percent: Percent = 0
 
 
 def _any_model() -> dict[str, Any]:

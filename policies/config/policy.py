@@ -14,6 +14,7 @@ from understudy.policies.config.services import (
     FlagAssignment,
     PostHogSettings,
     Upstream,
+    VariantSettings,
 )
 from understudy.policies.routing import OPENROUTER
 
@@ -87,12 +88,17 @@ class Policy(Section):
     @model_validator(mode="after")
     def _services_exist(self) -> Self:
         for name, route in self.routes.items():
-            for variant_name, variant in route.variants.items():
-                if variant.upstream not in self.upstreams:
+            models: dict[tuple[str, ...], VariantSettings] = {
+                ("variants", key): each for key, each in route.variants.items()
+            }
+            if route.gate.quality != "off" and route.gate.quality.model:
+                models["gate", "quality", "model"] = route.gate.quality.model
+            for keys, model in models.items():
+                if model.upstream not in self.upstreams:
                     raise mistake(
-                        ["routes", name, "variants", variant_name, "upstream"],
-                        f"is {variant.upstream!r}, which is not in upstreams. "
-                        + suggestion(variant.upstream, self.upstreams),
+                        ["routes", name, *keys, "upstream"],
+                        f"is {model.upstream!r}, which is not in upstreams. "
+                        + suggestion(model.upstream, self.upstreams),
                     )
             if isinstance(route.assign, FlagAssignment) and not self.posthog:
                 raise mistake(

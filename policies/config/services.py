@@ -1,12 +1,31 @@
-"""`upstreams` and `posthog`: the servers that attempts go to, and assignment by a flag."""
+"""`upstreams`, `variants` and `posthog`: the servers and models that attempts go to, and
+assignment by a flag."""
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    JsonValue,
+    field_validator,
+    model_validator,
+)
 
-from understudy.policies.config.documents import Names, Section, one_or_many
-from understudy.policies.config.fields import HttpUrl, VariableName
+from understudy.policies.config.documents import (
+    Names,
+    Section,
+    mistake,
+    one_or_many,
+)
+from understudy.policies.config.fields import (
+    HttpUrl,
+    Label,
+    SchemaFileField,
+    TextFileField,
+    VariableName,
+)
 from understudy.policies.costs import Rates
+from understudy.policies.routing import OPENROUTER, Variant
 
 FormatName = Literal["chat", "responses", "messages"]
 PrivacyLimit = Literal["zdr", "data_collection", "tee"]
@@ -72,3 +91,53 @@ class FlagAssignment(Section):
 
 def flag_value_text(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+# These would change who answers, what is asked, or the shape in which the caller reads it.
+_NOT_PARAMS = ("model", "models", "fallbacks", "messages", "input", "stream")
+
+
+class VariantSettings(Section):
+    model: Label = Field(description="The model id")
+    upstream: str = Field(OPENROUTER, description="An entry of `upstreams`")
+    params: dict[str, JsonValue] = Field(
+        {}, description="Request fields to replace. `null` removes one, and `provider` is merged"
+    )
+    system_prompt_file: TextFileField | None = Field(
+        None, description="Replaces the caller's system prompt, which `{{system}}` inserts"
+    )
+    response_schema_file: SchemaFileField | None = Field(
+        None, description="Replaces the caller's response schema"
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_model_id(cls, typed: Any) -> Any:
+        return {"model": typed} if isinstance(typed, str) else typed
+
+    @field_validator("params")
+    @classmethod
+    def _only_parameters(cls, params: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        for key in _NOT_PARAMS:
+            if key in params:
+                raise mistake([key], "is not a parameter that a variant can set. Remove it.")
+        if not isinstance(params.get("provider") or {}, dict):
+            raise mistake(["provider"], "should be a mapping, such as {sort: latency}.")
+        return params
+
+    def refuse_own_prompt(self, *keys: str) -> None:
+        """For the validator of a judge, which has its own instructions."""
+        for key in ("system_prompt_file", "response_schema_file"):
+            if getattr(self, key):
+                raise mistake([*keys, key], "would replace the judge's own. Remove it.")
+
+    def named(self, name: str) -> Variant:
+        prompt, schema = self.system_prompt_file, self.response_schema_file
+        return Variant(
+            name,
+            self.model,
+            self.upstream,
+            self.params,
+            system_prompt=prompt.text if prompt else None,
+            response_schema=schema.content if schema else None,
+        )

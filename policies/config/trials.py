@@ -14,10 +14,12 @@ from pydantic import (
     PlainValidator,
     TypeAdapter,
     ValidationInfo,
+    field_validator,
 )
 
 from understudy.policies.config.documents import Names, Percent, Section, mistake, one_or_many
 from understudy.policies.config.fields import JmesPath, Milliseconds, RelativePath
+from understudy.policies.config.services import VariantSettings
 
 
 def _pattern(pattern: str) -> str:
@@ -40,6 +42,9 @@ class SampleSettings(Section):
         None, description="Share of requests to keep: 100 where `shadow` is set, else 0"
     )
     keep_days: float = Field(14, gt=0, le=3650, description="Samples are erased after this long")
+    media: Literal["skip", "keep"] = Field(
+        "skip", description="`keep` stores images, audio and files, which cannot be sanitized"
+    )
     redact_keys: Names = Field((), description="JSON keys whose values are removed")
     redact_patterns: Patterns = Field((), description="RE2 patterns to remove")
     keep_patterns: Patterns = Field((), description="RE2 patterns to leave in")
@@ -100,6 +105,41 @@ GateFiles = Annotated[
 ]
 
 
+class QualitySettings(Section):
+    model: VariantSettings | None = Field(
+        None,
+        description="The judge. By default the first fallback of a third lab, or the incumbent",
+    )
+
+    @field_validator("model")
+    @classmethod
+    def _keeps_its_prompt(cls, model: VariantSettings | None) -> VariantSettings | None:
+        if model:
+            model.refuse_own_prompt()
+        return model
+
+
+def _quality_setting(typed: Any, info: ValidationInfo) -> str | QualitySettings:
+    word = str(typed).strip().lower()
+    if word in ("off", "false", "no"):
+        return "off"
+    if word in ("on", "true", "yes") or isinstance(typed, dict):
+        return QualitySettings.model_validate(
+            typed if isinstance(typed, dict) else {}, context=info.context
+        )
+    if "/" in word:
+        return QualitySettings.model_validate({"model": typed})
+    raise ValueError("It should be off, or name a judge as in {model: x-ai/grok-5}")
+
+
+_Quality = Literal["off"] | QualitySettings
+QualitySetting = Annotated[
+    _Quality,
+    PlainValidator(_quality_setting, json_schema_input_type=_Quality),
+    PlainSerializer(lambda it: it if it == "off" else it.model_dump(mode="json"), return_type=Any),
+]
+
+
 class GateSettings(Section):
     confidence: float = Field(0.95, ge=0.5, lt=1, description="Per check, per trial")
     empty_margin_points: float = Field(
@@ -122,7 +162,10 @@ class GateSettings(Section):
     agreement_margin_points: float = Field(
         10, gt=0, lt=100, description="How much more it may disagree, on tools or on `agree_on`"
     )
-    judges: GateFiles = Field((), description="Files of judges that compare each pair's answers")
+    quality: QualitySetting = Field(
+        default_factory=QualitySettings, description="The built-in judge of answers, or `off`"
+    )
+    judges: GateFiles = Field((), description="Files of your own judges, which replace that one")
     judge_margin_points: float = Field(
         10, gt=0, lt=100, description="How much worse a judge may find it, on a scale of 100"
     )

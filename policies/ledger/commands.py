@@ -13,6 +13,8 @@ from understudy.policies.ledger.standing import standing_of
 from understudy.policies.ledger.state import ChangeKind, Event, Ledger, Transition
 from understudy.policies.routing import Variant
 
+_ONLY_ANSWERS = "It answers. The gate did not measure whether its answers are right."
+
 
 class Terms(Struct, frozen=True):
     """How a promotion is asked for."""
@@ -52,7 +54,8 @@ def promote(
     now: float,
 ) -> Transition:
     """The caller has found that the verdict allows it, or that `terms` force it."""
-    why = terms.reason.strip() or "It passed the gate."
+    passed = "It passed the gate." if evidence.get("measures_quality", True) else _ONLY_ANSWERS
+    why = terms.reason.strip() or passed
     if terms.hold:
         admitted = transitions.admit(ledger, variant, now, terms.accept)
         kind = ChangeKind.FORCED if terms.force else ChangeKind.ADMITTED

@@ -1,7 +1,7 @@
 """What a wire format must provide, and the parts that the three have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
 from understudy.policies import jsonio
@@ -36,6 +36,7 @@ class WireFormat(ABC):
     standard_fields: ClassVar[frozenset[str]]
     # Whether a response schema's `name` and `strict` are sent.
     names_schemas: ClassVar[bool] = True
+    text_part_type: ClassVar[str] = "text"
 
     @abstractmethod
     def read_body(self, body: JsonObject, draft: Draft) -> None: ...
@@ -94,6 +95,17 @@ class WireFormat(ABC):
         """The system prompt where it stands beside the turns, and not among them."""
         return [text_of(body.get(key)) for key in ("system", "instructions")]
 
+    def system_prompt(self, body: JsonObject) -> str:
+        opening, _ = split_system_turns(self.turns(body))
+        return "\n".join([*self.system_texts(body), *map(text_of, opening)])
+
+    def question(self, system: str, text: str, media: Sequence[JsonObject] = ()) -> JsonObject:
+        """A request of one turn. `media` are parts in this format."""
+        content = [{"type": self.text_part_type, "text": text}, *media] if media else text
+        return self.with_system_prompt(
+            {self.turns_key: [{"role": "user", "content": content}]}, system
+        )
+
     def wants_json(self, body: JsonObject) -> bool:
         return self.output_format(body).get("type") in ("json_object", "json_schema")
 
@@ -125,8 +137,14 @@ class WireFormat(ABC):
         return rest if tokens is None else rest | {key: tokens}
 
     def has_media(self, body: JsonObject) -> bool:
-        asks_for_media = body.get("modalities") not in (None, [], ["text"])
-        return asks_for_media or _holds_media(self.turns(body))
+        return self.asks_for_media(body) or bool(self.media(body))
+
+    def asks_for_media(self, body: JsonObject) -> bool:
+        return body.get("modalities") not in (None, [], ["text"])
+
+    def media(self, body: JsonObject) -> list[JsonObject]:
+        """The conversation's images, audio and files: the body's own objects, not copies."""
+        return list(_media_in(self.turns(body)))
 
     def runs_server_tools(self, body: JsonObject) -> bool:
         kinds = [tool.get("type") for tool in objects(body.get("tools"))]
@@ -165,10 +183,11 @@ def fill_prompt(template: str, contents: list[Any]) -> str | list[JsonObject]:
     return text
 
 
-def _holds_media(parts: list[JsonObject]) -> bool:
-    return any(
-        part.get("type") in _MEDIA_TYPES
-        or bool(part.get("images") or part.get("audio"))
-        or _holds_media([*objects(part.get("content")), *objects(part.get("output"))])
-        for part in parts
-    )
+def _media_in(parts: list[JsonObject]) -> Iterator[JsonObject]:
+    for part in parts:
+        if part.get("type") in _MEDIA_TYPES:
+            yield part
+            continue
+        yield from objects([part.get("audio"), *objects(part.get("images"))])
+        output = part.get("output")
+        yield from _media_in([*objects(part.get("content")), *objects(output), *objects([output])])

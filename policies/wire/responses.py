@@ -25,6 +25,7 @@ class Responses(WireFormat):
     name = "responses"
     path = "/responses"
     turns_key = "input"
+    text_part_type = "input_text"
     output_limit_keys = ("max_output_tokens",)
     standard_fields = frozenset(
         {

@@ -12,7 +12,7 @@ from pathlib import Path
 import anyio
 
 from understudy.evaluation.calls.retries import Intervals
-from understudy.evaluation.gate.review import judges_needed
+from understudy.evaluation.gate.review import review
 from understudy.evaluation.ledger.moves import reconcile
 from understudy.evaluation.records import AttemptRecord, RawSample, RequestRecord
 from understudy.evaluation.retention import run_expiry
@@ -21,6 +21,7 @@ from understudy.evaluation.samples.storage import keep
 from understudy.evaluation.sanitizer import Sanitizer
 from understudy.evaluation.store.database import Store
 from understudy.evaluation.trials.loops import run_shadow
+from understudy.evaluation.trials.marks import Needs
 from understudy.evaluation.trials.trial import answer_rule, count_samples, find_trial, load_pairs
 from understudy.gateway.proxy.upstream import open_upstreams
 from understudy.policies import jsonio
@@ -81,13 +82,15 @@ def questions(count, start=0):
 
 
 def policy_document(base_url="http://127.0.0.1:9/api/v1", *, shadow=None, upstreams=None, **route):
+    """The built-in judge's calls would mix with the replays, so a test must ask for it."""
+    gate = {"quality": "off", **route.pop("gate", {})}
     shadow = {"candidates": [NEW], "max_usd_per_day": 100, **(shadow or {})}
     return {
         "upstreams": {
             "openrouter": {"base_url": base_url, "api_key_env": None},
             **(upstreams or {}),
         },
-        "routes": {"books": {"primary": OLD, "shadow": shadow, **route}},
+        "routes": {"books": {"primary": OLD, "shadow": shadow, "gate": gate, **route}},
     }
 
 
@@ -96,18 +99,20 @@ def make_policy(*arguments, **settings):
 
 
 def keep_records(store, records, policy=None):
-    results = [clean(each, SANITIZER) for each in records]
-    return keep(store, policy or make_policy(), results, time.time())
+    policy = policy or make_policy()
+    keeps_media = any(route.sample.media == "keep" for route in policy.routes.values())
+    results = [clean(each, SANITIZER, keeps_media=keeps_media) for each in records]
+    return keep(store, policy, results, time.time())
 
 
 def stored_bytes(folder):
     return b"".join(file.read_bytes() for file in folder.glob("understudy.db*"))
 
 
-async def until(condition):
+async def until(condition, every_s=0.01):
     with anyio.fail_after(30):
         while not condition():
-            await anyio.sleep(0.01)
+            await anyio.sleep(every_s)
 
 
 class Lab:
@@ -117,8 +122,8 @@ class Lab:
         self.store, self.upstream = store, upstream
         self.scored = []
         self.is_settled = False
-        # The gate's own `is_settled`, for a test that wants it.
-        self.settling = None
+        # Whether the gate says when to stop. Otherwise `is_settled` does.
+        self.obeys_gate = False
         self.configure(**settings)
 
     def configure(self, **settings):
@@ -143,6 +148,10 @@ class Lab:
         trial = self.trial(candidate)
         return trial and (trial.stop or not count_samples(self.store, trial).waiting)
 
+    def _review(self, *asked):
+        needs = review(*asked)
+        return needs if self.obeys_gate else Needs(not self.is_settled, judges=needs.judges)
+
     @asynccontextmanager
     async def evaluator(self):
         async def run(models):
@@ -151,8 +160,7 @@ class Lab:
                 models,
                 lambda: self.policy,
                 self.scored.append,
-                judges_needed=judges_needed,
-                is_settled=self.settling or (lambda *_: self.is_settled),
+                review=self._review,
                 intervals=QUICK,
             )
 
@@ -176,8 +184,7 @@ async def _evaluate(policy_path, store_url):
             models,
             lambda: policy,
             lambda scored: print(f"pairs {scored.pairs}", flush=True),
-            judges_needed=judges_needed,
-            is_settled=lambda *_: False,
+            review=lambda *_: Needs(pairs=True),
             intervals=Intervals(
                 lease_s=2, poll_s=0.02, first_backoff_s=0.02, longest_backoff_s=0.1
             ),

@@ -16,6 +16,7 @@ from understudy.policies.config.policy import Policy
 
 OLD, NEW, OTHER, SPARE = "lab-a/old", "lab-b/new", "lab-c/other", "lab-d/spare"
 UPSTREAMS = {"openrouter": {"base_url": "http://127.0.0.1:9/api/v1"}}
+DEFAULT_CHECKS = ["empty", "failure", "latency", "quality", "sites", "coverage"]
 SHADOW = {"candidates": [NEW], "max_usd_per_day": 2}
 
 _ids = itertools.count(1)
@@ -80,10 +81,10 @@ def _begin(store, route, incumbent, candidate, rule, at):
         db.execute(tables.trials.insert().values(row))
 
 
-def _add_pairs(store, trial, both, at, streamed=False, text=None, seconds_apart=0):
+def _add_pairs(store, trial, both, at, streamed=False, text=None, seconds_apart=0, same=True):
     """With `text`, each pair has it as its request and as both answers."""
     pairs = [
-        Pair(next(_ids), at - (len(both) - index) * seconds_apart, at, streamed, *sides)
+        Pair(next(_ids), at - (len(both) - index) * seconds_apart, at, streamed, *sides, same)
         for index, sides in enumerate(both)
     ]
     if not pairs:

@@ -1,3 +1,3 @@
 """Models that grade answers, and the calibration that earns them a say."""
 
-__all__ = ["calibration", "judge", "verdicts"]
+__all__ = ["calibration", "judge", "quality", "verdicts"]

@@ -14,7 +14,7 @@ from pydantic import Field, field_validator, model_validator
 from understudy.evaluation.scoring.files import digest
 from understudy.policies.config.documents import Section, load_document, mistake, suggestion
 from understudy.policies.config.fields import RelativePath, TextFileField
-from understudy.policies.config.route import VariantSettings
+from understudy.policies.config.services import VariantSettings
 from understudy.policies.errors import ConfigError
 from understudy.policies.jsonio import JsonObject
 from understudy.policies.routing import Variant
@@ -112,9 +112,7 @@ class JudgeSettings(Section):
             raise mistake(["rubric"], "cannot stand beside rubric_file. Remove one of the two.")
         if not (self.rubric.strip() or self.rubric_file):
             raise mistake(["rubric"], "is missing. Say what makes an answer good.")
-        for key in ("system_prompt_file", "response_schema_file"):
-            if getattr(self.model, key):
-                raise mistake(["model", key], "would replace the judge's own. Remove it.")
+        self.model.refuse_own_prompt("model")
         return self
 
 
@@ -123,6 +121,8 @@ class Judge:
     path: Path
     settings: JudgeSettings
     variant: Variant
+    # It earns its say on controls, and not on labelled examples.
+    needs_controls: bool = False
 
     @property
     def kind(self) -> JudgeKind:

@@ -23,7 +23,7 @@ from understudy.evaluation.scoring.judges.judge import (
 from understudy.policies.answers import Answer, ToolCall, answer_json
 from understudy.policies.jsonio import JsonObject, mapping, objects
 from understudy.policies.wire import CHAT
-from understudy.policies.wire.base import WireFormat
+from understudy.policies.wire.base import WireFormat, text_of
 
 ASSISTANT = "assistant"
 _ROLES = ("system", "developer", "user", ASSISTANT, "tool")
@@ -50,13 +50,15 @@ class Subject(Struct, frozen=True):
     reference: list[Passage] | None = None
 
 
-def request_passages(wire: WireFormat, body: JsonObject) -> list[Passage]:
+def request_passages(
+    wire: WireFormat, body: JsonObject, *, attaches_media: bool = False
+) -> list[Passage]:
     parts = [Passage("system", text) for text in wire.system_texts(body)]
     if tools := body.get("tools"):
         parts.append(Passage("tools", as_text(tools)))
     for turn in wire.turns(body):
         role = turn["role"] if turn.get("role") in _ROLES else "item"
-        parts.append(Passage(role, "\n".join(_texts(wire, turn))))
+        parts.append(Passage(role, "\n".join(_texts(wire, turn, attaches_media))))
     return [part for part in parts if part.text]
 
 
@@ -79,13 +81,15 @@ def laid_out(blocks: dict[str, list[Passage]]) -> str:
     return "\n\n".join([f"Code: {code}", *(tagged(name, block(p)) for name, p in blocks.items())])
 
 
-def _texts(wire: WireFormat, turn: JsonObject) -> Iterator[str]:
+def _texts(wire: WireFormat, turn: JsonObject, attaches_media: bool) -> Iterator[str]:
     content = turn.get("content")
     if isinstance(content, str):
         yield content
     for piece in objects(content) if "role" in turn else [turn]:
         if wire.has_media({wire.turns_key: [piece]}):
-            yield "[media, not shown]"
+            # A tool's result may hold text beside its image.
+            beside = text_of(piece.get("content") or piece.get("output")) if attaches_media else ""
+            yield f"{beside}[media, attached]" if attaches_media else "[media, not shown]"
         elif piece.get("type") not in _REASONING:
             yield as_text(piece.get("text") or piece)
     yield from map(as_text, objects(turn.get("tool_calls")))
@@ -104,8 +108,10 @@ class Judgement(Struct, frozen=True):
         return ": ".join(filter(None, [self.error, self.reasoning]))
 
 
-def questions(judge: Judge, subject: Subject) -> list[JsonObject]:
-    """Chat requests. A pairwise judge gets two: the answer as A, and then as B."""
+def questions(
+    judge: Judge, subject: Subject, wire: WireFormat = CHAT, media: Sequence[JsonObject] = ()
+) -> list[JsonObject]:
+    """A pairwise judge gets two: the answer as A, and then as B."""
     answer, reference = subject.answer, subject.reference
     if judge.kind is JudgeKind.PAIRWISE:
         assert reference
@@ -113,7 +119,10 @@ def questions(judge: Judge, subject: Subject) -> list[JsonObject]:
         shown = [{"answer_a": first, "answer_b": second} for first, second in orders]
     else:
         shown = [({"reference": reference} if reference else {}) | {"answer": answer}]
-    return [_question(judge, laid_out({"request": subject.request, **each})) for each in shown]
+    materials = [laid_out({"request": subject.request, **each}) for each in shown]
+    bodies = [wire.question(judge.instructions, each, media) for each in materials]
+    limit, schema = judge.settings.max_output_tokens, verdict_schema(judge.kind)
+    return [wire.with_output_limit(wire.with_response_schema(it, schema), limit) for it in bodies]
 
 
 def read_judgement(judge: Judge, subject: Subject, replies: Sequence[Answer]) -> Judgement:
@@ -135,15 +144,6 @@ async def ask_judge(
     judge: Judge, subject: Subject, call: Callable[[JsonObject], Awaitable[Answer]]
 ) -> Judgement:
     return read_judgement(judge, subject, [await call(body) for body in questions(judge, subject)])
-
-
-def _question(judge: Judge, material: str) -> JsonObject:
-    messages = [
-        {"role": "system", "content": judge.instructions},
-        {"role": "user", "content": material},
-    ]
-    body = CHAT.with_response_schema({"messages": messages}, verdict_schema(judge.kind))
-    return CHAT.with_output_limit(body, judge.settings.max_output_tokens)
 
 
 def _read(kind: JudgeKind, reply: Answer, material: str) -> Judgement:

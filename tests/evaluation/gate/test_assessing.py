@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.ledger import Site
-from tests.support.trials import NEW, OLD, SHADOW, mixed, policy_of, side
+from tests.support.trials import DEFAULT_CHECKS, NEW, OLD, SHADOW, mixed, policy_of, side
 from understudy.evaluation.gate.verdict import assess
 from understudy.evaluation.statistics.verdict import Count
 from understudy.evaluation.trials.trial import Side
@@ -55,9 +55,10 @@ def test_an_equal_candidate_passes_and_the_report_says_what_that_leaves_out(judg
 
     report = judge(times, times)
 
-    assert verdicts(report) == dict.fromkeys(["empty", "failure", "latency"], "pass")
+    assert report.measures_quality
+    assert verdicts(report) == dict.fromkeys(DEFAULT_CHECKS, "pass")
     assert (report.candidate.latency.p50_ms, report.candidate.latency.p95_ms) == (449, 494)
-    assert report.not_measured[0].startswith("Correctness")
+    assert report.not_measured[0].startswith("Well-formed answers with nothing in them")
     assert (report.verdict, report.trials, report.notes) == ("pass", 1, [])
 
 
@@ -176,7 +177,8 @@ def test_the_pairs_said_to_be_needed_bring_the_verdict(sqlite_store):
 def test_a_small_cap_sets_the_days_needed(judge):
     needed = judge([side(cost_usd=0.999)] * 50).needed
 
-    assert needed.days == pytest.approx(needed.pairs / 2)
+    # Today's cap is still to be spent, and the last one comes at a midnight.
+    assert needed.pairs / 2 - 2 < needed.days <= needed.pairs / 2 - 1
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.ledger import Site
 from tests.support.trials import NEW, OLD, OTHER, SHADOW, mixed, policy_of, side, stop_trial
-from understudy.evaluation.gate.review import is_settled
+from understudy.evaluation.gate.review import review
 from understudy.evaluation.gate.verdict import assess
 from understudy.evaluation.ledger.storage import history
 from understudy.evaluation.trials.trial import find_trial
@@ -24,7 +24,7 @@ def site(sqlite_store):
 
 
 def settled(site, trial):
-    return is_settled(site.store, "books", site.policy.routes["books"], trial, site.now())
+    return not review(site.store, site.policy, trial, site.now()).pairs
 
 
 def is_open(site, trial):

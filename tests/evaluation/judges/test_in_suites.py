@@ -70,7 +70,7 @@ def test_a_judge_that_is_not_calibrated_neither_passes_nor_fails_a_run(judged, t
 @pytest.fixture
 def gate(judged, sqlite_store, understudy):
     shadow = {"candidates": ["a/one"], "max_usd_per_day": 1}
-    route = {"primary": OLD, "shadow": shadow, "gate": {"suites": "suite.yaml"}}
+    route = {"primary": OLD, "shadow": shadow, "gate": {"quality": "off", "suites": "suite.yaml"}}
     judged.policy(routes={"books": route})
     add_trial(sqlite_store, load_policy(Path("understudy.yaml")), name="a/one", at=time.time())
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.judges import write_judge
 from tests.support.trials import NEW, SHADOW, add_trial, mixed, policy_of, side
-from understudy.evaluation.gate.review import is_settled, judges_needed
+from understudy.evaluation.gate.review import review
 from understudy.evaluation.gate.verdict import assess
 from understudy.evaluation.scoring.judges.judge import load_judge
 from understudy.evaluation.trials.marks import JudgeQueue, Mark, Marked, MarkState, load_marks
@@ -23,7 +23,6 @@ class Judged:
         self.store, self.path = store, write_judge(folder)
         self.policy = policy_of(shadow=SHADOW, gate={"judges": str(self.path)})
         self.trial = add_trial(store, self.policy, [side()] * pairs, at=time.time())
-        self.asked = store, "books", self.policy.routes["books"], self.trial
 
     def claims(self):
         return JudgeQueue(
@@ -40,7 +39,8 @@ class Judged:
 
     def needs(self):
         """Whether the evaluator would replay, and whether it would judge."""
-        return not is_settled(*self.asked, time.time()), bool(judges_needed(*self.asked))
+        needs = review(self.store, self.policy, self.trial, time.time())
+        return needs.pairs, bool(needs.judges)
 
 
 @pytest.fixture
@@ -126,4 +126,4 @@ def test_evaluators_share_pairs_and_the_gate_reads_them_in_order(store, tmp_path
     slow.settle([Marked(claim, ERROR) for claim in first])
 
     fingerprint = load_judge(judged.path).fingerprint
-    assert load_marks(store, judged.trial, fingerprint) == [LEVEL] * 2 + [WORSE] * 4
+    assert [*load_marks(store, judged.trial, fingerprint).values()] == [LEVEL] * 2 + [WORSE] * 4

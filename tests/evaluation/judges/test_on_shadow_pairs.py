@@ -8,7 +8,6 @@ from tests.support.judges import FAIR, JUDGE, says, write_judge
 from tests.support.shadow import NEW, OLD, Lab, chat, questions, record, stored_bytes, until
 from tests.support.simulator import simulate
 from understudy.evaluation.calls.spend import spend_today
-from understudy.evaluation.gate.review import is_settled
 from understudy.evaluation.gate.verdict import assess
 from understudy.evaluation.retention import purge
 from understudy.evaluation.scoring.judges.judge import load_judge
@@ -30,7 +29,11 @@ class Court(Lab):
 
     def marks(self):
         trial = self.trial()
-        return load_marks(self.store, trial, load_judge(self.path).fingerprint) if trial else []
+        return (
+            [*load_marks(self.store, trial, load_judge(self.path).fingerprint).values()]
+            if trial
+            else []
+        )
 
     def report(self):
         return assess(self.store, self.policy, "books", NEW, now=time.time())
@@ -117,7 +120,7 @@ async def test_a_judge_added_after_scoring_has_rested_reads_the_kept_answers(
     await court.score(questions(15))
     assert court.report().verdict == "pass"
 
-    court.settling = is_settled
+    court.obeys_gate = True
     court.configure(gate=wide | {"judges": str(court.path)})
     assert court.report().verdict == "inconclusive"
     await court.run_until(lambda: court.report().verdict == "fail")

@@ -7,7 +7,7 @@ from understudy.evaluation.samples.storage import DAY_S
 from understudy.evaluation.store.tables import SCORED, pairs
 from understudy.evaluation.trials.enrolment import enrol, open_trial
 from understudy.evaluation.trials.faults import Obstacle, Ruling
-from understudy.evaluation.trials.pairs import PairQueue, Settlement, put_back
+from understudy.evaluation.trials.pairs import Demand, PairQueue, Settlement, put_back
 from understudy.evaluation.trials.trial import (
     MeanCost,
     Pair,
@@ -34,8 +34,8 @@ def begin(store, candidate=CANDIDATE, rule="rule"):
 
 
 def claim(store, trial, count=1000, holder="a", now=0):
-    enrol(store, [trial.id])
-    return PairQueue(store, holder, 10).claim([trial], count, now)
+    enrol(store, [trial.id], time.time())
+    return PairQueue(store, holder, 10).claim([Demand(trial)], count, now)
 
 
 def settle(store, jobs, holder="a", obstacle=None):
@@ -57,7 +57,7 @@ def buckets_of(store, *batches):
     trial = begin(store)
     for records in batches:
         keep_records(store, records)
-        enrol(store, [trial.id])
+        enrol(store, [trial.id], time.time())
     return count_samples(store, trial)
 
 
@@ -175,11 +175,11 @@ def test_a_later_trial_uses_only_newer_samples_even_when_old_ones_come_late(stor
 def test_an_expired_sample_is_not_replayed_even_before_it_is_erased(store):
     trial = begin(store)
     keep_records(store, [record("Old")])
-    enrol(store, [trial.id])
+    enrol(store, [trial.id], time.time())
     leases = PairQueue(store, "one", 20)
 
-    assert leases.claim([trial], 1, time.time() + 15 * DAY_S) == []
-    assert len(leases.claim([trial], 1, time.time())) == 1
+    assert leases.claim([Demand(trial)], 1, time.time() + 15 * DAY_S) == []
+    assert len(leases.claim([Demand(trial)], 1, time.time())) == 1
 
 
 def test_scores_outlive_the_text_and_forget_whose_they_were(store):

@@ -5,7 +5,16 @@ from types import SimpleNamespace
 import pytest
 from markdown_it import MarkdownIt
 
-from tests.support.trials import NEW, SHADOW, add_trial, mixed, side, stop_trial, write_policy
+from tests.support.trials import (
+    DEFAULT_CHECKS,
+    NEW,
+    SHADOW,
+    add_trial,
+    mixed,
+    side,
+    stop_trial,
+    write_policy,
+)
 from understudy.evaluation.calls.spend import utc_day
 from understudy.evaluation.store.tables import spend_days
 from understudy.policies.answers import Outcome
@@ -40,7 +49,7 @@ def test_json_has_the_promised_fields(understudy, score):
     report = json.loads(understudy("gate", "books", NEW, "--json").out)
 
     assert (report["verdict"], report["pairs"]) == ("fail", 100)
-    assert [check["name"] for check in report["checks"]] == ["empty", "failure", "latency"]
+    assert [check["name"] for check in report["checks"]] == DEFAULT_CHECKS
     assert report["checks"][0]["candidate"] == {"count": 25, "of": 100}
     assert report["checks"][0]["incumbent"] == {"count": 0, "of": 100}
 

@@ -1,0 +1,133 @@
+"""Finds a route's call sites: requests that share their tools, their response schema and the fixed
+text of their system prompt.
+
+One prompt cannot show which of its text is fixed, so each request keeps only a signature, a hash of
+each sentence, and sites are found among many. What tells sites apart divides the requests cleanly
+into a few groups. What fills a slot, such as retrieved text, has many values or overlapping ones.
+"""
+
+import re
+import zlib
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from understudy.policies.jsonio import JsonObject, mapping
+from understudy.policies.wire.base import WireFormat
+
+MOST_SITES = 50
+
+# Instructions stand at the ends of a long prompt, around whatever was retrieved.
+_END_CHARACTERS = 20_000
+_END_SENTENCES = 128
+_SENTENCE_END = re.compile(r"[.!?:;](?:\s|$)|[\n。！？：]")
+_HAS_DIGIT = re.compile(r"\b\w*[\d@]\w*", re.ASCII)
+_WORD = re.compile(r"[^\W\d_]+")
+# Groups must be this large on average, unless there are very few.
+_USUAL_GROUP, _FEW_GROUPS = 4, 3
+_UNEXPLAINED_SHARE = 0.1
+_TRIES = 4
+
+Features = frozenset[int]
+# Each distinct set of features, with its number of requests.
+_Requests = Mapping[Features, int]
+
+
+def signature(wire: WireFormat, body: JsonObject) -> bytes:
+    return array("I", sorted(described_features(wire, body))).tobytes()
+
+
+def described_features(wire: WireFormat, body: JsonObject) -> dict[int, str]:
+    """Each hash, with the text that it stands for."""
+    prompt = wire.system_prompt(body)
+    if len(prompt) > 2 * _END_CHARACTERS:
+        prompt = f"{prompt[:_END_CHARACTERS]}\n{prompt[-_END_CHARACTERS:]}"
+    sentences = [each.strip() for each in _SENTENCE_END.split(prompt) if each.strip()]
+    del sentences[_END_SENTENCES:-_END_SENTENCES]
+    plain = [(_plain_words(each), each) for each in sentences]
+    # A word on its own is mostly a label's value, as in `User: Ada`.
+    telling = [each for each in plain if len(each[0]) > 1 or not each[1].isascii()] or plain[:1]
+    texts = {" ".join(words): sentence for words, sentence in telling}
+    texts |= {f"tool {name}": f"tool {name}" for name in wire.tool_schemas(body)}
+    if (output := wire.output_format(body)).get("type") not in (None, "text"):
+        # Not its values: an enum often lists what was retrieved.
+        keys = sorted(mapping(mapping(output.get("schema")).get("properties")))
+        texts[f"schema {output.get('name')} {keys}"] = f"schema {output.get('name') or keys}"
+    return {zlib.crc32(key.encode(errors="replace")): text for key, text in texts.items()}
+
+
+def _plain_words(sentence: str) -> list[str]:
+    """Without numbers, ids, names and dates, which have a digit or a capital."""
+    first, *rest = _WORD.findall(_HAS_DIGIT.sub(" ", sentence)) or [""]
+    return [first.lower(), *(word for word in rest if word == word.lower())]
+
+
+@dataclass(eq=False)
+class Site:
+    """A site has the requests that none of the sites inside it has."""
+
+    # What all of its requests have, and those of the site around it do not.
+    own: Features = frozenset()
+    inside: dict[int, "Site"] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return f"{min(self.own):08x}" if self.own else "other"
+
+    def of(self, features: Features) -> "Site":
+        return next((it.of(features) for key, it in self.inside.items() if key in features), self)
+
+
+def find_sites(signatures: Iterable[bytes]) -> dict[bytes, Site]:
+    """The site of each signature."""
+    counts = Counter(signatures)
+    features = {each: frozenset(array("I", each)) for each in counts}
+    root = Site()
+    # Breadth first, so that the limit leaves out the finest distinctions.
+    waiting = [(root, {features[each]: count for each, count in counts.items()}, Features())]
+    for site, requests, outer in waiting:
+        common = frozenset.intersection(*requests) if requests else Features()
+        site.own = common - outer
+        for key, group in _divide(requests, common)[: MOST_SITES - len(waiting)]:
+            site.inside[key] = Site()
+            waiting.append((site.inside[key], group, common))
+    return {each: root.of(features[each]) for each in counts}
+
+
+def _divide(requests: _Requests, common: Features) -> list[tuple[int, dict[Features, int]]]:
+    """Nothing where what varies among these requests only fills slots."""
+    holders: defaultdict[int, list[Features]] = defaultdict(list)
+    for features in requests:
+        for feature in features - common:
+            holders[feature].append(features)
+    counts = {key: sum(map(requests.__getitem__, each)) for key, each in holders.items()}
+    # Beside common text, two requests may well have retrieved one passage.
+    least = 3 if common else 2
+    recurring = sorted((k for k in counts if counts[k] >= least), key=lambda k: (-counts[k], k))
+    left = recurring
+    for _ in range(_TRIES):
+        groups = dict(_exclusive(left, holders))
+        if groups and (not common or _is_clean(groups, requests, frozenset(recurring))):
+            return [(key, {it: requests[it] for it in group}) for key, group in groups.items()]
+        # The commonest may be a passage that runs across the sites.
+        left = [key for key in left if holders[key] != holders[left[0]]]
+    return []
+
+
+def _exclusive(
+    features: list[int], holders: Mapping[int, list[Features]]
+) -> Iterator[tuple[int, list[Features]]]:
+    taken: set[Features] = set()
+    for feature in features:
+        if taken.isdisjoint(holders[feature]):
+            taken.update(holders[feature])
+            yield feature, holders[feature]
+
+
+def _is_clean(groups: dict[int, list[Features]], requests: _Requests, recurring: Features) -> bool:
+    grouped = {features for group in groups.values() for features in group}
+    covered = sum(map(requests.__getitem__, grouped))
+    unexplained = sum(n for it, n in requests.items() if it not in grouped and it & recurring)
+    are_few = len(groups) <= min(max(_FEW_GROUPS, covered / _USUAL_GROUP), MOST_SITES)
+    return are_few and unexplained <= _UNEXPLAINED_SHARE * sum(requests.values())

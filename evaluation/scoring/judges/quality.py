@@ -1,0 +1,141 @@
+"""The built-in judge, and the controls that show whether it can see a bad answer.
+
+It has no labelled examples, and a judge that sees nothing calls every pair a tie. So it is also
+asked, in just the same words, to compare a real answer with a copy that we have spoiled.
+"""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from enum import StrEnum
+from pathlib import Path
+from random import Random
+
+from msgspec.structs import replace
+
+from understudy.evaluation.scoring.judges.judge import Judge, JudgeSettings
+from understudy.policies import jsonio
+from understudy.policies.answers import Answer, answer_json
+from understudy.policies.config.route import Route
+from understudy.policies.config.services import Upstream, VariantSettings
+from understudy.policies.routing import Variant
+
+QUALITY = "quality"
+
+_RUBRIC = """\
+Prefer an answer only if the other one serves the user materially worse. That is so when it is \
+wrong, gives a wrong number, name or id, calls the wrong tool or passes it wrong arguments, is \
+about something else, declines or apologises where the other helps, breaks an instruction that \
+matters, or stops before it has answered.
+Differences of wording, tone, order, layout or length are a tie. So are two answers that are both \
+acceptable, and two that are equally bad. Names and numbers in the request may be stand-ins: take \
+them as given."""
+
+# Not the 0 and 8 of a confidence of 0.8.
+_NUMBER = re.compile(r"(?<![\w.\\])(?!0\.)[A-Za-z]{0,8}[-_#]?\d[\d,.]*(?<=\d)(?![\w.]*\w)")
+# In an answer this short, any number is the point of it.
+_TERSE_CHARACTERS = 80
+
+
+class Control(StrEnum):
+    ANOTHER_ANSWER = "another_answer"
+    HALF_AN_ANSWER = "half_an_answer"
+    CHANGED_NUMBER = "changed_number"
+
+
+def quality_judge(
+    route: Route, upstreams: Mapping[str, Upstream], incumbent: Variant, candidate: Variant
+) -> Judge | None:
+    """None where it is off, or the route's own judges replace it."""
+    settings = route.gate.quality
+    if settings == "off" or (route.gate.judges and not settings.model):
+        return None
+    model = settings.model or _default_model(route, upstreams, incumbent, candidate)
+    rules = JudgeSettings(type="pairwise", model=model, rubric=_RUBRIC, max_output_tokens=4096)
+    return Judge(Path("gate.quality"), rules, model.named(model.model), needs_controls=True)
+
+
+def _default_model(
+    route: Route, upstreams: Mapping[str, Upstream], incumbent: Variant, candidate: Variant
+) -> VariantSettings:
+    """One that already gets the route's traffic, and if possible has no answer of its own lab's
+    to favour."""
+
+    def can_judge(variant: Variant) -> bool:
+        upstream = upstreams[variant.upstream]
+        has_price = upstream.is_openrouter or variant.model in upstream.prices
+        return has_price and variant.lab not in (incumbent.lab, candidate.lab)
+
+    chosen = next(filter(can_judge, map(route.variant, route.fallback)), incumbent)
+    # Its other parameters were set for the route's task. This one holds its privacy limits.
+    params = {key: value for key, value in chosen.params.items() if key == "provider"}
+    return VariantSettings(model=chosen.model, upstream=chosen.upstream, params=params)
+
+
+def are_the_same(one: Answer, other: Answer) -> bool:
+    """But for spacing at the ends, the layout of JSON, and the ids and order of tool calls."""
+    return not (one.has_media or other.has_media) and _substance(one) == _substance(other)
+
+
+def _substance(answer: Answer) -> tuple[bytes, list[tuple[str, bytes]]]:
+    calls = [(call.name, _plain(call.arguments or "{}")) for call in answer.tool_calls]
+    return _plain(answer.text), sorted(calls)
+
+
+def _plain(text: str) -> bytes:
+    try:
+        return jsonio.canonical(answer_json(text))
+    except (ValueError, RecursionError):
+        return text.strip().encode()
+
+
+def spoil(
+    answer: Answer,
+    request: str,
+    others: Sequence[Answer],
+    kinds: Collection[Control],
+    random: Random,
+) -> tuple[Control, Answer] | None:
+    """A worse answer, of one of the `kinds` that this one allows."""
+    different = [other for other in others if not are_the_same(other, answer)]
+    copies = {
+        Control.ANOTHER_ANSWER: random.choice(different) if different else None,
+        Control.HALF_AN_ANSWER: _halved(answer),
+        Control.CHANGED_NUMBER: _with_changed_number(answer, request, random),
+    }
+    possible = [(kind, copy) for kind, copy in copies.items() if copy and kind in kinds]
+    return random.choice(possible) if possible else None
+
+
+def _halved(answer: Answer) -> Answer | None:
+    if calls := answer.tool_calls:
+        cut = replace(calls[0], arguments=calls[0].arguments[: len(calls[0].arguments) // 2])
+        return replace(answer, tool_calls=(cut,))
+    text = answer.text.strip()
+    half = text[: len(text) // 2].rstrip()
+    # Cut after a whole sentence, it could be taken for a brief answer.
+    return (
+        replace(answer, text=half[:-2] if half.endswith((".", "!", "?")) else half)
+        if half
+        else None
+    )
+
+
+def _with_changed_number(answer: Answer, request: str, random: Random) -> Answer | None:
+    """Only one that the request gives, or that is the whole answer: others may well not matter."""
+    calls = answer.tool_calls
+    text = calls[0].arguments if calls else answer.text
+    given = set(_NUMBER.findall(request))
+    is_terse = len(text) <= _TERSE_CHARACTERS and not calls and not text.lstrip().startswith("{")
+    numbers = [
+        found
+        for found in _NUMBER.finditer(text)
+        if is_terse or (found[0] in given and len(found[0]) > 1)
+    ]
+    if not numbers:
+        return None
+    number = random.choice(numbers)
+    other = re.sub(r"\d", lambda digit: str(int(digit[0]) % 9 + 1), number[0])
+    changed = text[: number.start()] + other + text[number.end() :]
+    if calls:
+        return replace(answer, tool_calls=(replace(calls[0], arguments=changed), *calls[1:]))
+    return replace(answer, text=changed)

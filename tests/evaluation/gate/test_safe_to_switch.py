@@ -1,0 +1,197 @@
+"""Default settings, from samples through real replays and judges to the verdict."""
+
+import time
+
+import pytest
+
+from tests.support.shadow import NEW, OLD, Lab, chat, record, until
+from tests.support.simulator import simulate
+from understudy.evaluation.gate.verdict import assess
+from understudy.policies.answers import Answer, ToolCall
+
+pytestmark = pytest.mark.anyio
+
+JUDGE = "third/judge"
+RIGHT = {"text": "Your order left our warehouse and arrives on Tuesday."}
+REFUND = [{"type": "function", "function": {"name": "refund", "parameters": {"type": "object"}}}]
+IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,iVBORw0KGgo555123456789"}}
+
+
+def asks(count, system="You track parcels for a shop.", **fields):
+    bodies = [chat(f"Where is parcel {system[-6:]} {n}?", **fields) for n in range(count)]
+    for body in bodies:
+        body["messages"].insert(0, {"role": "system", "content": system})
+    return bodies
+
+
+def with_images(count):
+    bodies = asks(count)
+    for body in (each for n, each in enumerate(bodies) if n % 5 < 2):
+        last = body["messages"][-1]
+        last["content"] = [{"type": "text", "text": last["content"]}, IMAGE]
+    return bodies
+
+
+def refunds(amount, **more):
+    return {"tool_calls": [{"name": "refund", "arguments": {"amount": amount}}], **more}
+
+
+class Trial(Lab):
+    def report(self, **options):
+        return assess(self.store, self.policy, "books", NEW, now=time.time(), **options)
+
+    async def decide(self, bodies):
+        """Until no further pair could change the verdict."""
+
+        def is_over():
+            report = self.report()
+            is_open = report.verdict == "inconclusive" and report.awaits_pairs and not report.stop
+            return report.trial_id and not is_open
+
+        self.keep([each if hasattr(each, "sample") else record(each) for each in bodies])
+        async with self.evaluator():
+            await until(is_over, every_s=0.1)
+        return self.report()
+
+
+@pytest.fixture
+def trial(sqlite_store):
+    with simulate() as upstream:
+
+        def begin(candidate, incumbent=RIGHT, judge=None, gate=None, **route):
+            for model, behaviour in ((OLD, incumbent), (NEW, candidate), (JUDGE, judge or {})):
+                upstream.set_model(model, behaviour)
+            # Wide where that is beside the point, so that a pass takes fewer pairs.
+            wide = {f"{it}_margin_points": 15 for it in ("empty", "failure", "slow")}
+            gate = {"quality": "on", "slow_after_ms": 10_000, **wide, **(gate or {})}
+            lab = Trial(sqlite_store, upstream, fallback=[JUDGE], gate=gate, **route)
+            lab.obeys_gate = True
+            return lab
+
+        yield begin
+
+
+def verdict_of(report, name):
+    return next(check.verdict for check in report.checks if check.name == name)
+
+
+@pytest.mark.parametrize(
+    ("candidate", "incumbent", "fields", "check"),
+    [
+        ({"text": "Bananas are yellow", "wrong": True}, RIGHT, {}, "quality"),
+        ({"text": "I'm sorry, I can't help.", "wrong": True}, RIGHT, {}, "quality"),
+        ({"text": "Well, " * 50}, RIGHT, {"max_tokens": 20}, "failure"),
+        (refunds(9999, wrong=True), refunds(10), {"tools": REFUND}, "quality"),
+    ],
+    ids=["bananas", "apologies", "cut off", "refund"],
+)
+async def test_a_fluent_but_wrong_model_fails(trial, candidate, incumbent, fields, check):
+    report = await trial(candidate, incumbent).decide(asks(60, **fields))
+
+    assert (report.verdict, verdict_of(report, check)) == ("fail", "fail")
+    if check == "quality":
+        assert "is wrong" in report.offenders[0].reasoning["quality"]
+
+
+async def test_the_same_answers_pass_with_no_call_to_a_judge(trial):
+    lab = trial({"json": '{"b": 1, "a": [2]}'}, {"json": '{"a":[2],"b":1}'})
+
+    report = await lab.decide(asks(120))
+
+    assert (report.verdict, report.measures_quality, report.judge) == ("pass", True, None)
+    assert lab.upstream.calls_to(JUDGE) == []
+
+
+async def test_other_words_pass_once_the_judge_has_caught_the_controls(trial):
+    lab = trial({"text": "It has been sent, and will be with you on Tuesday."})
+
+    report = await lab.decide(asks(150, provider={"zdr": True}))
+
+    assert (report.verdict, report.judge.model, report.judge.verdict) == ("pass", JUDGE, "pass")
+    calls = lab.upstream.calls_to(JUDGE)
+    assert all(it.body["provider"] == {"zdr": True, "data_collection": "deny"} for it in calls)
+    assert not any(name in it.raw_body.decode() for it in calls for name in (OLD, NEW, "control"))
+
+
+@pytest.mark.parametrize(
+    "judge",
+    [{"json": {"reasoning": "", "prefer": "tie"}}, {"json": {"reasoning": "", "prefer": "A"}}, 400],
+    ids=["always ties", "always the first", "rejects the question"],
+)
+async def test_a_judge_that_sees_nothing_gives_no_pass(trial, judge):
+    lab = trial({"text": "Bananas are yellow", "wrong": True}, judge=judge)
+
+    report = await lab.decide(asks(120))
+
+    assert (report.verdict, report.blocked) == ("inconclusive", ("quality",))
+    assert "Name a better judge in routes.books.gate.quality.model" in " ".join(report.notes)
+    assert len(lab.upstream.calls_to(JUDGE)) < 240
+
+
+async def test_with_quality_off_a_pass_says_only_that_it_answers(trial):
+    lab = trial({"text": "Bananas are yellow"}, gate={"quality": "off"})
+
+    report = await lab.decide(asks(120))
+
+    assert (report.verdict, report.measures_quality) == ("pass", False)
+    assert report.summary.startswith("It answers")
+    assert lab.upstream.calls_to(JUDGE) == []
+
+
+async def test_images_block_a_pass_until_they_are_kept_and_then_fail_a_blind_model(trial):
+    blind = RIGHT | {"rules": [{"when_anywhere": "image/png", "error": 404}]}
+
+    report = await trial(blind).decide(with_images(200))
+
+    assert (report.verdict, report.blocked) == ("inconclusive", ("coverage",))
+    assert "40.0% of the requests hold an image" in report.notes[0]
+
+    lab = trial(blind, sample={"media": "keep"})
+    async with lab.evaluator():
+        await until(lambda: lab.trial() and lab.trial().id != report.trial_id)
+    report = await lab.decide(with_images(100))
+
+    assert (verdict_of(report, "failure"), verdict_of(report, "coverage")) == ("fail", "pass")
+
+
+async def test_the_judge_is_shown_kept_images_unchanged(trial):
+    lab = trial({"text": "A cat", "wrong": True}, sample={"media": "keep"})
+
+    await lab.decide(with_images(40))
+
+    shown = [call.body["messages"][-1]["content"] for call in lab.upstream.calls_to(JUDGE)]
+    assert {str(each[1:]) for each in shown if isinstance(each, list)} == {str([IMAGE])}
+
+
+async def test_a_model_that_is_blank_after_each_tool_result_fails(trial):
+    call = {"id": "c", "type": "function", "function": {"name": "refund", "arguments": "{}"}}
+    result = [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": "RESULT"}]
+    turns = []
+    for body in asks(100, tools=REFUND):
+        turns.append(record(body, answer=Answer(tool_calls=(ToolCall("c", "refund", "{}"),))))
+        turns.append(record(body | {"messages": body["messages"] + result}))
+
+    report = await trial(RIGHT | {"rules": [{"when_anywhere": "RESULT", "fault": "blank"}]}).decide(
+        turns
+    )
+
+    assert verdict_of(report, "empty") == "fail"
+
+
+@pytest.mark.parametrize("fault", [{"fault": "blank"}, {"text": "Bananas", "wrong": True}])
+async def test_a_model_that_is_broken_on_a_small_call_site_fails(trial, fault):
+    usual, rare = asks(980), asks(20, "You write invoices for a shop.")
+    bodies = [each for n in range(20) for each in (*usual[n * 49 : n * 49 + 49], rare[n])]
+    lab = trial(RIGHT | {"rules": [{"when_anywhere": "invoices", **fault}]})
+
+    report = await lab.decide(bodies)
+
+    assert (report.verdict, verdict_of(report, "sites")) == ("fail", "fail")
+    assert [(it.verdict, it.text) for it in report.sites] == [
+        ("pass", "You track parcels for a shop"),
+        ("fail", "You write invoices for a shop"),
+    ]
+    # Its samples went first, and the other checks saw none of them out of turn.
+    assert len(lab.upstream.calls_to(NEW)) < 500
+    assert verdict_of(report, "empty") != "fail"
+    assert "invoices" not in str(lab.report(most_offenders=0))
