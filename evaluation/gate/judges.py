@@ -21,7 +21,7 @@ from understudy.evaluation.gate.report import JudgeReport
 from understudy.evaluation.scoring.judges.calibration import distrust
 from understudy.evaluation.scoring.judges.judge import Judge, load_judge
 from understudy.evaluation.scoring.judges.quality import QUALITY, Control, quality_judge
-from understudy.evaluation.statistics.betting import Floats
+from understudy.evaluation.statistics.betting import Bet, Floats
 from understudy.evaluation.statistics.paired import compare_differences, compare_to_limit
 from understudy.evaluation.statistics.verdict import Comparison, Count, Verdict
 from understudy.evaluation.trials.marks import (
@@ -105,16 +105,19 @@ def trust_in(
 ) -> tuple[Verdict, frozenset[Control]]:
     """Whether its scores on controls prove a judge, and the kinds that it should still get."""
 
-    def compared(caught: list[float], confidence: float) -> Verdict:
-        return compare_differences([-each for each in caught], -_LEAST_CAUGHT, confidence).verdict
-
     by_kind = {kind: [caught for it, caught in scores if it is kind] for kind in Control}
     pooled = [caught for _, caught in scores]
+
+    def is_proven(sign: int, caught: list[float], confidence: float) -> bool:
+        """That the mean is above the least that will do, or with a sign of -1 below it."""
+        values, level = (1 + sign * np.array(caught)) / 2, (1 + sign * _LEAST_CAUGHT) / 2
+        return bool(Bet(values, level, confidence).won_at() and values.mean() > level)
+
     # Good scores on two kinds must not hide blindness to the third.
     sees_all = all(fmean(each) >= 0.5 for each in by_kind.values() if each)
-    if sees_all and compared(pooled, confidence) is Verdict.PASS:
+    if sees_all and is_proven(1, pooled, confidence):
         return Verdict.PASS, frozenset(k for k in Control if len(by_kind[k]) < _CONTROLS_OF_A_KIND)
-    is_blind = Verdict.FAIL in (compared(each, _SURE) for each in (pooled, *by_kind.values()))
+    is_blind = any(is_proven(-1, each, _SURE) for each in (pooled, *by_kind.values()))
     if is_blind or len(scores) >= _MOST_CONTROLS:
         return Verdict.FAIL, frozenset()
     return Verdict.INCONCLUSIVE, frozenset(Control)

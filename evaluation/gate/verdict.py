@@ -1,6 +1,7 @@
 """Judges a candidate against the incumbent of the moment: how its checks add up, and how long
 that verdict stands. It writes nothing."""
 
+import math
 from collections.abc import Collection, Iterable, Iterator
 from difflib import get_close_matches
 
@@ -20,6 +21,7 @@ from understudy.evaluation.samples.storage import DAY_S
 from understudy.evaluation.statistics.betting import Floats
 from understudy.evaluation.statistics.verdict import Verdict, combine
 from understudy.evaluation.store.database import Store
+from understudy.evaluation.trials.enrolment import conversation_wait_s
 from understudy.evaluation.trials.trial import (
     Trial,
     answer_rule,
@@ -28,7 +30,7 @@ from understudy.evaluation.trials.trial import (
     find_trial,
     load_pairs,
 )
-from understudy.evaluation.units import utc_text
+from understudy.evaluation.units import duration_text, utc_text
 from understudy.policies.answers import COMPLETED, Outcome
 from understudy.policies.config.documents import suggestion
 from understudy.policies.config.policy import Policy
@@ -213,7 +215,12 @@ def _obstacles(
             "Scoring has reached today's spend cap, and resumes at 00:00 UTC. To go faster, raise "
             f"{place}.shadow.max_usd_per_day."
         )
-    elif evidence.trial is None:
+    elif wait_s := conversation_wait_s(evidence.store, evidence.route_name):
+        yield (
+            f"Samples wait {duration_text(math.ceil(wait_s))} for their conversations to end, so that any "
+            "turn can be the one that is scored."
+        )
+    if is_shadowed and not at_cap and evidence.trial is None:
         yield (
             "No trial has begun for these two variants as they now are. One needs an evaluator "
             "that runs this policy (`understudy serve` has one), and requests to sample."

@@ -35,7 +35,7 @@ _Requests = Mapping[Features, int]
 
 
 def signature(wire: WireFormat, body: JsonObject) -> bytes:
-    return array("I", sorted(described_features(wire, body))).tobytes()
+    return array("I", described_features(wire, body)).tobytes()
 
 
 def described_features(wire: WireFormat, body: JsonObject) -> dict[int, str]:
@@ -47,7 +47,7 @@ def described_features(wire: WireFormat, body: JsonObject) -> dict[int, str]:
     del sentences[_END_SENTENCES:-_END_SENTENCES]
     plain = [(_plain_words(each), each) for each in sentences]
     # A word on its own is mostly a label's value, as in `User: Ada`.
-    telling = [each for each in plain if len(each[0]) > 1 or not each[1].isascii()] or plain[:1]
+    telling = [each for each in plain if len(each[0]) > 1 or _has_no_case(each[0][0])] or plain[:1]
     texts = {" ".join(words): sentence for words, sentence in telling}
     texts |= {f"tool {name}": f"tool {name}" for name in wire.tool_schemas(body)}
     if (output := wire.output_format(body)).get("type") not in (None, "text"):
@@ -61,6 +61,11 @@ def _plain_words(sentence: str) -> list[str]:
     """Without numbers, ids, names and dates, which have a digit or a capital."""
     first, *rest = _WORD.findall(_HAS_DIGIT.sub(" ", sentence)) or [""]
     return [first.lower(), *(word for word in rest if word == word.lower())]
+
+
+def _has_no_case(word: str) -> bool:
+    """Such scripts mostly have no spaces either, so their one word is a whole sentence."""
+    return bool(word) and word == word.upper()
 
 
 @dataclass(eq=False)
@@ -83,19 +88,34 @@ def find_sites(signatures: Iterable[bytes]) -> dict[bytes, Site]:
     """The site of each signature."""
     counts = Counter(signatures)
     features = {each: frozenset(array("I", each)) for each in counts}
-    root = Site()
+    by_features: Counter[Features] = Counter()
+    for each, count in counts.items():
+        by_features[features[each]] += count
+    root, steady = Site(), _steady(counts)
     # Breadth first, so that the limit leaves out the finest distinctions.
-    waiting = [(root, {features[each]: count for each, count in counts.items()}, Features())]
+    waiting = [(root, dict(by_features), Features())]
     for site, requests, outer in waiting:
         common = frozenset.intersection(*requests) if requests else Features()
         site.own = common - outer
-        for key, group in _divide(requests, common)[: MOST_SITES - len(waiting)]:
+        for key, group in _divide(requests, common, steady)[: MOST_SITES - len(waiting)]:
             site.inside[key] = Site()
             waiting.append((site.inside[key], group, common))
     return {each: root.of(features[each]) for each in counts}
 
 
-def _divide(requests: _Requests, common: Features) -> list[tuple[int, dict[Features, int]]]:
+def _steady(signatures: Iterable[bytes]) -> Features:
+    """Those that nearly always stand as far from the start, or from the end, as fixed text does."""
+    seen, at = Counter[int](), Counter[tuple[int, int]]()
+    for each in (array("I", signature) for signature in signatures):
+        seen.update(each)
+        at.update(zip(each, range(len(each)), strict=True))
+        at.update(zip(each, range(-len(each), 0), strict=True))
+    return frozenset(feature for (feature, _), count in at.items() if count > 0.9 * seen[feature])
+
+
+def _divide(
+    requests: _Requests, common: Features, steady: Features
+) -> list[tuple[int, dict[Features, int]]]:
     """Nothing where what varies among these requests only fills slots."""
     holders: defaultdict[int, list[Features]] = defaultdict(list)
     for features in requests:
@@ -104,11 +124,12 @@ def _divide(requests: _Requests, common: Features) -> list[tuple[int, dict[Featu
     counts = {key: sum(map(requests.__getitem__, each)) for key, each in holders.items()}
     # Beside common text, two requests may well have retrieved one passage.
     least = 3 if common else 2
-    recurring = sorted((k for k in counts if counts[k] >= least), key=lambda k: (-counts[k], k))
+    recurring = [key for key in counts if counts[key] >= least]
+    recurring.sort(key=lambda key: (key not in steady, -counts[key], key))
     left = recurring
     for _ in range(_TRIES):
         groups = dict(_exclusive(left, holders))
-        if groups and (not common or _is_clean(groups, requests, frozenset(recurring))):
+        if groups and (not common or _is_clean(groups, requests, frozenset(recurring), steady)):
             return [(key, {it: requests[it] for it in group}) for key, group in groups.items()]
         # The commonest may be a passage that runs across the sites.
         left = [key for key in left if holders[key] != holders[left[0]]]
@@ -125,9 +146,16 @@ def _exclusive(
             yield feature, holders[feature]
 
 
-def _is_clean(groups: dict[int, list[Features]], requests: _Requests, recurring: Features) -> bool:
+def _is_clean(
+    groups: dict[int, list[Features]], requests: _Requests, recurring: Features, steady: Features
+) -> bool:
     grouped = {features for group in groups.values() for features in group}
     covered = sum(map(requests.__getitem__, grouped))
-    unexplained = sum(n for it, n in requests.items() if it not in grouped and it & recurring)
+    # Steady text may be an extra paragraph that the others lack. Other text must account for all.
+    is_extra = steady.issuperset(groups)
+    left = (
+        n for it, n in requests.items() if it not in grouped and (it & recurring or not is_extra)
+    )
+    unexplained = sum(left)
     are_few = len(groups) <= min(max(_FEW_GROUPS, covered / _USUAL_GROUP), MOST_SITES)
     return are_few and unexplained <= _UNEXPLAINED_SHARE * sum(requests.values())

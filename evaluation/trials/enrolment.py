@@ -143,7 +143,8 @@ _HASHES = ("request_hash", "conversation_hash", "user_hash")
 def _enrol_next(store: Store, trial_id: int, now: float) -> None:
     with store.read() as db:
         trial = db.execute(sa.select(trials).filter_by(id=trial_id)).one()
-        until = now - _wait_s(db, trial.route)
+    until = now - conversation_wait_s(store, trial.route)
+    with store.read() as db:
         if not _unseen(db, trial, until, limit=1):
             return
     withdraw_outdrawn(store, trial_id)
@@ -153,11 +154,12 @@ def _enrol_next(store: Store, trial_id: int, now: float) -> None:
             _place(db, trial, unseen)
 
 
-def _wait_s(db: sa.Connection, route: str) -> float:
+def conversation_wait_s(store: Store, route: str) -> float:
     """Twice as long as most of its conversations have gone on. A route without any has no wait."""
     began = sa.select(sa.func.min(_other.c.at)).where(_IS_ANOTHER_TURN).scalar_subquery()
     latest = sa.select(samples.c.at - began).where(samples.c.route == route)
-    ages_s = db.scalars(latest.order_by(samples.c.id.desc()).limit(_SAMPLES_TIMED))
+    with store.read() as db:
+        ages_s = db.scalars(latest.order_by(samples.c.id.desc()).limit(_SAMPLES_TIMED)).all()
     return min(2 * (percentile(ages_s, 97) or 0), _LONGEST_WAIT_S)
 
 

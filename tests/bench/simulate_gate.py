@@ -12,8 +12,13 @@ from itertools import count
 
 import numpy as np
 
+from tests.bench import simulate_judges as judges
 from understudy.evaluation.statistics.cusum import GuardDetector
-from understudy.evaluation.statistics.paired import compare_latency, compare_rates
+from understudy.evaluation.statistics.paired import (
+    compare_differences,
+    compare_latency,
+    compare_rates,
+)
 from understudy.evaluation.statistics.spike import SpikeChange, SpikeDetector
 from understudy.evaluation.statistics.summaries import slow_limit_ms
 from understudy.evaluation.statistics.verdict import Verdict, combine
@@ -62,8 +67,15 @@ def pairs_to_fail(rng, candidate, incumbent):
     return check.decided_at if check.verdict is Verdict.FAIL else math.inf
 
 
-def pairs_to_pass_every_check(rng):
+def pairs_to_pass_every_check(rng, judge=None):
+    """With no judge, the two give the same answers."""
     failed, empty, latency_ms = zip(*(draw_answers(rng, 0.02, PAIRS) for _ in "ab"), strict=True)
+
+    answered = ~(failed[0] | failed[1] | empty[0] | empty[1])
+    differences = judges.verdicts(rng, judge, 0, PAIRS) if judge else np.zeros(PAIRS)
+    proven_at = judges.pairs_to_prove(rng, judge) if judge else 0
+    if proven_at == math.inf:
+        return math.inf
 
     def checks(pairs):
         def first(sides):
@@ -74,10 +86,13 @@ def pairs_to_pass_every_check(rng):
             compare_rates(*first(empty), MARGINS["empty"], GATE.confidence),
             compare_rates(*first(failed), MARGINS["failure"], GATE.confidence),
             compare_latency(*first(latency_ms), plain, MARGINS["slow"], GATE.confidence).comparison,
+            compare_differences(
+                differences[:pairs][answered[:pairs]], judges.MARGIN, GATE.confidence
+            ),
         ]
 
     # The verdict cannot be a pass before each check has passed once; look from there on.
-    earliest = max(check.first_passed_at or PAIRS for check in checks(PAIRS))
+    earliest = max(proven_at, *(check.first_passed_at or PAIRS for check in checks(PAIRS)))
     for pairs in range(earliest, PAIRS + 1):
         verdict = combine(check.verdict for check in checks(pairs))
         if verdict is not Verdict.INCONCLUSIVE:
@@ -161,6 +176,10 @@ PASSES = ("% of runs that ever pass", percent, ever_passes)
 FAILS_AFTER = ("median pairs to fail", statistics.median, pairs_to_fail)
 PASSES_AFTER = ("median pairs to pass", statistics.median, pairs_to_pass)
 ALL_PASS_AFTER = ("median pairs to pass all", statistics.median, pairs_to_pass_every_check)
+PROVEN_AFTER = ("median controls to prove", statistics.median, judges.pairs_to_prove)
+WORSE_FAILS_AFTER = ("median pairs to fail", statistics.median, judges.pairs_to_fail_quality)
+WORSE_PASSES = ("% of runs that ever pass", percent, judges.quality_ever_passes)
+SITES_FAIL = ("% of runs failed on sites", percent, judges.fails_on_sites)
 ALERTS_AFTER = ("median requests to alert", statistics.median, requests_to_alert)
 FALSE_ALERTS = ("false alerts per 100,000", statistics.fmean, false_alerts_per_100_000)
 ROLLED_BACK = ("% of rollouts rolled back", percent, is_rolled_back)
@@ -190,18 +209,33 @@ ROWS = [
     ("Live jump from 2% to 22%", ALERTS_AFTER, (0.02, 0.22), None),
     ("Canary 22% empty against 2%", TRIPS_AFTER, (0.22, 0.02), None),
     ("Canary 12% empty against 2%", TRIPS_AFTER, (0.12, 0.02), None),
+    ("Other words, judge as GPT-4", ALL_PASS_AFTER, (judges.GPT_4,), 400),
+    ("Judge as GPT-4", PROVEN_AFTER, (judges.GPT_4,), None),
+    ("Worse on 50%, judge as GPT-4", WORSE_FAILS_AFTER, (judges.GPT_4, 0.5), 35),
+    ("Worse on 15%, judge as GPT-4", WORSE_PASSES, (judges.GPT_4, 0.15), 5),
+    ("Worse on 15%, judge as ChatGPT", WORSE_PASSES, (judges.CHATGPT, 0.15), 5),
+    ("Worse on 15%, judge as Falcon", WORSE_PASSES, (judges.FALCON, 0.15), 5),
+    # These judges cannot see the candidate, so one row stands for every candidate.
+    ("Judge always ties", WORSE_PASSES, (judges.ALWAYS_TIES, 1), 5),
+    ("Judge always picks the first", WORSE_PASSES, (judges.ALWAYS_FIRST, 1), 5),
+    ("Judge picks at random", WORSE_PASSES, (judges.AT_RANDOM, 1), 5),
+    ("Equal on 20 call sites", SITES_FAIL, (judges.GPT_4, 20), 5),
 ]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=5000, help="runs a row (default: 5000)")
-    runs = parser.parse_args().runs
+    parser.add_argument("--only", default="", help="only the cases that have this text")
+    arguments = parser.parse_args()
+    runs, only = arguments.runs, arguments.only.lower()
     if runs < 1:
         parser.error(f"--runs is {runs}. Give 1 or more.")
     print(f"{runs:,} runs a row\n\n{'Case':<33}{'Measure':<27}{'Figure':>8}{'At most':>9}")
     missed = False
     for seed, (case, (measure, summarize, simulate), rates, target) in enumerate(ROWS):
+        if only not in case.lower():
+            continue
         run = partial(simulate, np.random.default_rng(seed), *rates)
         figure = summarize([run() for _ in range(runs)])
         line = f"{case:<33}{measure:<27}{round(figure, 2):>8g}"

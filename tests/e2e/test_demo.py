@@ -36,6 +36,7 @@ def test_the_demo_tells_its_story_with_no_key_and_then_stays(tmp_path):
     assert demo.returncode == 0
     assert "The models are simulated" in story
     assert "FAIL sim-east/cheap" in story and "is blocked, with exit code 1" in story
+    assert "FAIL sim-east/fluent answers fluently, but the judge" in story
     assert int(re.search(r"rolled back after (\d+) of its searches", story)[1]) <= 20
     assert "and 0 users saw its empty page" in story
     assert "first choice for 100 of 100" in story

@@ -14,7 +14,7 @@ MODEL_ID = "smollm2"
 START_TIMEOUT_S = 60
 SETTINGS = (
     # Enough slots that each prompt keeps some to itself, with its opening already computed.
-    "--parallel 16 --ctx-size 16384 --slot-prompt-similarity 0.5 --cache-ram 0",
+    "--parallel 16 --ctx-size 32768 --slot-prompt-similarity 0.5 --cache-ram 0",
     # Flash attention and the BLAS path of larger batches round differently. With them, an
     # answer at temperature 0 depends on which other requests were open.
     "--flash-attn off --ubatch-size 16",

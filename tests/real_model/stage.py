@@ -69,10 +69,19 @@ class Stage:
         if prompt:
             variant["system_prompt_file"] = f"{name}.txt"
             (self.gateway.folder / f"{name}.txt").write_text(prompt)
+        with self._edited_route() as route:
+            route["variants"][name] = variant
+            route["shadow"]["candidates"].append(name)
+
+    def remove_candidate(self, name):
+        with self._edited_route() as route:
+            route["shadow"]["candidates"].remove(name)
+
+    @contextmanager
+    def _edited_route(self):
         path = self.gateway.folder / "understudy.yaml"
         policy = json.loads(path.read_text())
-        policy["routes"][ROUTE]["variants"][name] = variant
-        policy["routes"][ROUTE]["shadow"]["candidates"].append(name)
+        yield policy["routes"][ROUTE]
         edited = path.with_suffix(".edited")
         edited.write_text(json.dumps(policy))
         edited.replace(path)

@@ -6,6 +6,7 @@ from tests.real_model.application import PROMPT
 from tests.real_model.checks import RunError, expect
 from tests.real_model.stage import INCUMBENT, ROUTE, wait_for
 
+HOT = "temperature-5"
 CANDIDATE = "second-prompt"
 SECOND_PROMPT = "Answer in just one short sentence."
 KNOWN_QUESTION, KNOWN_ANSWER = "What is the capital of France?", "Paris"
@@ -21,6 +22,8 @@ def story(stage):
     yield shadow(stage, CANDIDATE, prompt=SECOND_PROMPT)
     yield refuse_promotion(stage, CANDIDATE, INCONCLUSIVE)
     yield earn_verdict(stage, CANDIDATE, "pass")
+    yield shadow(stage, HOT, params={"temperature": 5})
+    yield withhold_pass(stage, HOT)
     yield promote(stage, CANDIDATE, SECOND_PROMPT)
     yield roll_back(stage, CANDIDATE)
     yield read_history(stage, ["adopted", "refused", "promoted", "stepped", "rolled_back"])
@@ -74,6 +77,20 @@ def earn_verdict(stage, candidate, wanted):
     expect(replays >= report["pairs"], f"{report['pairs']} pairs came of {replays:.0f} replays.")
     checks = ", ".join(f"{check['name']} {check['verdict']}" for check in report["checks"])
     return f"The verdict on {candidate} is {wanted}, after {report['pairs']} pairs: {checks}"
+
+
+def withhold_pass(stage, candidate):
+    """It writes nonsense, and the judge is the same small model, which may not see that."""
+    report = send_until_verdict(stage, candidate)
+    quality = next(check for check in report["checks"] if check["name"] == "quality")
+    is_stopped = report["verdict"] == "fail" or "quality" in report["blocked"]
+    expect(is_stopped, f"{candidate} got neither a fail nor an obstacle: {report['summary']}")
+    stage.run("gate", ROUTE, candidate, exits=(FAIL, INCONCLUSIVE))
+    stage.remove_candidate(candidate)
+    return (
+        f"{candidate} did not pass, after {report['pairs']} pairs: {report['summary']} Quality is "
+        f"{quality['verdict']}. On the controls: {report['judge']}. {' '.join(report['notes'])}"
+    )
 
 
 def send_until_verdict(stage, candidate):

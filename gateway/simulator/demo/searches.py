@@ -11,6 +11,7 @@ from understudy.policies.jsonio import JsonObject
 PRIMARY, FALLBACK = "sim-north/trusted", "sim-south/backup"
 CHEAP, FICKLE, GOOD = "sim-east/cheap", "sim-west/fickle", "sim-west/good"
 
+FLUENT = "sim-east/fluent"
 NO_BOOKS: JsonObject = {"recommendations": []}
 
 _CLEAR_CLUES = {
@@ -78,6 +79,7 @@ MODELS = {
     CHEAP: _model(20, 0.2, guesses=False),
     FICKLE: _model(30, 0.8),
     GOOD: _model(30, 1),
+    FLUENT: _model(20, 0.3) | {"rules": [], "json": _books("The Great Gatsby"), "wrong": True},
 }
 
 

@@ -31,7 +31,7 @@ _SETTINGS = {
     "hedge_after_ms": HEDGE_AFTER_MS,
     "answer": {"requires": "recommendations"},
     "shadow": {
-        "candidates": [searches.CHEAP, searches.FICKLE, searches.GOOD],
+        "candidates": [searches.CHEAP, searches.FLUENT, searches.FICKLE, searches.GOOD],
         "max_usd_per_day": 20,
         "concurrency": 16,
     },

@@ -12,6 +12,7 @@ from understudy.evaluation.store.database import Store
 from understudy.gateway.simulator.demo.searches import (
     CHEAP,
     FICKLE,
+    FLUENT,
     GOOD,
     MODELS,
     NO_BOOKS,
@@ -20,6 +21,7 @@ from understudy.gateway.simulator.demo.searches import (
 from understudy.gateway.simulator.demo.stage import HEDGE_AFTER_MS, ROUTE, DemoFailed, Found, Stage
 from understudy.policies.ledger.state import Change, ChangeKind
 
+_VERDICTS = {CHEAP: "fail", FLUENT: "fail", FICKLE: "pass", GOOD: "pass"}
 _STALL_MS = 5000
 _MOST_SEARCHES = 3000
 _SEARCHES_PER_S = 5
@@ -79,26 +81,21 @@ class Story:
 
     def _shadow(self) -> None:
         stage = self._stage
-        self._scene("Live searches are replayed on three candidates, where no user sees them")
+        self._scene("Live searches are replayed on four candidates, where no user sees them")
         reports: dict[str, Any] = {}
         for _ in range(_MOST_SEARCHES // 250):
             stage.ask_all(stage.next_searches(250))
-            for candidate in (name for name in (CHEAP, FICKLE, GOOD) if name not in reports):
+            for candidate in (name for name in _VERDICTS if name not in reports):
                 _, report = stage.command("gate", ROUTE, candidate, "--timeout=1")
                 if report["verdict"] != "inconclusive":
                     reports[candidate] = report
-            if len(reports) == 3:
+            if len(reports) == len(_VERDICTS):
                 break
-        for candidate, verdict in ((CHEAP, "fail"), (FICKLE, "pass"), (GOOD, "pass")):
+        for candidate, verdict in _VERDICTS.items():
             report = reports.get(candidate, {})
             _expect(report.get("verdict") == verdict, f"{candidate} did not {verdict} the gate")
-            empty = next(check for check in report["checks"] if check["name"] == "empty")
-            theirs, ours = (empty[side]["count"] for side in ("candidate", "incumbent"))
-            self._say(
-                f"{verdict.upper()}  {candidate} gave no books for {theirs} of "
-                f"{empty['candidate']['of']} searches, against the primary's {ours}.",
-                style="green" if verdict == "pass" else "red",
-            )
+            style = "green" if verdict == "pass" else "red"
+            self._say(f"{verdict.upper()}  {candidate} {_evidence(report)}", style=style)
         code, _ = stage.command("promote", ROUTE, CHEAP)
         _expect(code == 1, f"{CHEAP} was not blocked")
         self._say(f"`understudy promote {ROUTE} {CHEAP}` is blocked, with exit code {code}.")
@@ -164,6 +161,21 @@ class Story:
             line, width, initial_indent="   ", subsequent_indent="   ", break_on_hyphens=False
         )
         self._console.print(wrapped, style=style)
+
+
+def _evidence(report: Any) -> str:
+    checks = {check["name"]: check for check in report["checks"]}
+    if checks["quality"]["verdict"] == "fail":
+        worse = checks["quality"]["candidate"]
+        return (
+            f"answers fluently, but the judge {report['judge']['model']} found it wrong on "
+            f"{worse['count']} of {worse['of']} searches."
+        )
+    theirs, ours = (checks["empty"][side] for side in ("candidate", "incumbent"))
+    return (
+        f"gave no books for {theirs['count']} of {theirs['of']} searches, against the primary's "
+        f"{ours['count']}."
+    )
 
 
 def _expect(holds: bool, otherwise: str) -> None:

@@ -94,7 +94,7 @@ async def test_a_fluent_but_wrong_model_fails(trial, candidate, incumbent, field
 
 
 async def test_the_same_answers_pass_with_no_call_to_a_judge(trial):
-    lab = trial({"json": '{"b": 1, "a": [2]}'}, {"json": '{"a":[2],"b":1}'})
+    lab = trial({"text": '{"b": 1, "a": [2]}'}, {"text": '{"a":[2],"b":1}'})
 
     report = await lab.decide(asks(120))
 
