@@ -217,8 +217,8 @@ def _obstacles(
         )
     elif wait_s := conversation_wait_s(evidence.store, evidence.route_name):
         yield (
-            f"Samples wait {duration_text(math.ceil(wait_s))} for their conversations to end, so that any "
-            "turn can be the one that is scored."
+            f"Samples wait {duration_text(math.ceil(wait_s))} for their conversations to end, "
+            "so that any turn can be the one that is scored."
         )
     if is_shadowed and not at_cap and evidence.trial is None:
         yield (
