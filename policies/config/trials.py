@@ -14,6 +14,7 @@ from pydantic import (
     PlainValidator,
     TypeAdapter,
     ValidationInfo,
+    WithJsonSchema,
     field_validator,
 )
 
@@ -105,10 +106,13 @@ GateFiles = Annotated[
 ]
 
 
+_ID_OR_KEYS = WithJsonSchema({"type": ["string", "object", "null"]})
+
+
 class QualitySettings(Section):
-    model: VariantSettings | None = Field(
+    model: Annotated[VariantSettings | None, _ID_OR_KEYS] = Field(
         None,
-        description="The judge. By default the first fallback of a third lab, or the incumbent",
+        description="The judge: a model id, or its `model`, `upstream` and `params`",
     )
 
     @field_validator("model")

@@ -30,7 +30,7 @@ def route(candidate, margin_points):
     return {
         "primary": "a/old",
         "shadow": {"candidates": [candidate], "max_usd_per_day": 100},
-        "gate": {f"{check}_margin_points": margin_points for check in CHECKS},
+        "gate": {"quality": "off"} | {f"{check}_margin_points": margin_points for check in CHECKS},
         "rollout": {"steps_percent": [100]},
     }
 

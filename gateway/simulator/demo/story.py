@@ -103,8 +103,8 @@ class Story:
     def _canary(self) -> None:
         stage = self._stage
         self._scene("A model passes, is promoted, and then goes empty on live traffic")
-        stage.upstream.set_model(FICKLE, {"latency_ms": 30, "json": NO_BOOKS})
         self._promote(FICKLE)
+        stage.upstream.set_model(FICKLE, {"latency_ms": 30, "json": NO_BOOKS})
         found = self._trickle(until=lambda: bool(self._changes(ChangeKind.ROLLED_BACK)), most=150)
         _expect(bool(self._changes(ChangeKind.ROLLED_BACK)), f"{FICKLE} was not rolled back")
         its = [each for each in found if each.assigned == FICKLE]
