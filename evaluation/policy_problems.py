@@ -9,8 +9,9 @@ from typing import Literal
 
 from msgspec import Struct
 
+from understudy.evaluation.calls.catalog import catalog_id
 from understudy.evaluation.calls.models import Models
-from understudy.evaluation.calls.prices import Prices, UnknownPrice, catalog_id, refuse_server_tools
+from understudy.evaluation.calls.prices import Prices, UnknownPrice, refuse_server_tools
 from understudy.policies.config.documents import suggestion
 from understudy.policies.config.policy import Policy
 from understudy.policies.config.route import Route

@@ -25,6 +25,18 @@ class AttemptRecord(Struct, array_like=True, gc=False):
     cost_usd: float
     # An attempt that is closed early reports no usage, yet is billed.
     cost_is_estimate: bool
+    # Who answered, in the upstream's words. Blank where it did not say.
+    provider: str = ""
+    answering_model: str = ""
+
+
+class FirstChoice(Struct, frozen=True):
+    """How the assigned variant itself did, on a request whose caller got something else."""
+
+    variant: str
+    outcome: Outcome
+    # None if it was closed first.
+    answer: Answer | None
 
 
 class RawSample(Struct, array_like=True):
@@ -36,6 +48,14 @@ class RawSample(Struct, array_like=True):
     redact: list[str]
     session: str | None
     pinned_model: str | None
+    # Those that change what a model does.
+    headers: list[tuple[str, str]] = []
+    first_choice: FirstChoice | None = None
+
+    @property
+    def size_bytes(self) -> int:
+        answers = self.answer, self.first_choice.answer if self.first_choice else None
+        return len(self.body) + sum(len(answer.text) for answer in answers if answer)
 
 
 class RequestRecord(Struct, array_like=True):

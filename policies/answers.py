@@ -47,10 +47,17 @@ class ToolCall(Struct, frozen=True):
     arguments: str
 
 
-class Usage(Struct, frozen=True):
+class Usage(Struct, frozen=True, omit_defaults=True):
+    # All of them, those read from the prompt cache or written to it included.
     input_tokens: int
     output_tokens: int
     cost_usd: float | None
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    # Those of the written tokens that are kept for an hour, which costs more.
+    hour_write_tokens: int = 0
+    # A stream gave it on the way, and was closed before it gave the total.
+    is_partial: bool = False
 
 
 class Answer(Struct, frozen=True, omit_defaults=True):
@@ -61,6 +68,9 @@ class Answer(Struct, frozen=True, omit_defaults=True):
     hit_output_limit: bool = False
     usage: Usage | None = None
     failure: Failure | None = None
+    # Who answered, in the upstream's words. Blank where it did not say.
+    provider: str = ""
+    model: str = ""
 
     @property
     def is_blank(self) -> bool:

@@ -2,11 +2,13 @@
 
 import hashlib
 import math
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from random import Random
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from understudy.policies import jsonio
 from understudy.policies.jsonio import JsonObject
@@ -31,10 +33,27 @@ class Variant(Struct, frozen=True, dict=True):
         parts = [self.model, self.upstream, self.params, self.system_prompt, self.response_schema]
         return hashlib.sha256(jsonio.canonical(parts)).hexdigest()[:16]
 
+    @property
+    def is_alias(self) -> bool:
+        """OpenRouter moves such an id to a newer model, and the fingerprint stays as it is."""
+        return self.model.startswith("~")
+
+    def pinned_to(self, target: str) -> "Variant":
+        """An alias's variant on one model for good, with its suffix and preset."""
+        model = re.sub("^[^:@]*", lambda _: target.partition(":")[0], self.model, count=1)
+        return replace(self, name=model, model=model)
+
     @cached_property
     def lab(self) -> str:
         author, slash, _ = self.model.removeprefix("~").partition("/")
         return author if slash else self.upstream
+
+
+def is_same_model(one: str, other: str) -> bool:
+    """OpenRouter answers for `claude-haiku-4.5` under that name or `claude-4.5-haiku-20251001`."""
+    words, other_words = (set(re.split("[-/]", name)) for name in (one, other))
+    extra = words ^ other_words
+    return len(extra) <= 1 and all(re.fullmatch("20[0-9]{6}", word) for word in extra)
 
 
 class Arm(Struct, frozen=True):

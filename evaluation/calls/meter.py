@@ -9,13 +9,15 @@ import anyio
 from msgspec import Struct
 
 from understudy.evaluation.calls.budgets import Budget, CapReached, Reservation
-from understudy.evaluation.calls.models import Models, Reply, StreamLimits
-from understudy.evaluation.calls.prices import Prices, worst_case_usd
+from understudy.evaluation.calls.models import Link, Models, Reply, StreamLimits
+from understudy.evaluation.calls.presets import PresetRunsTools, within_preset
+from understudy.evaluation.calls.prices import Prices, Quote, worst_case_usd
 from understudy.evaluation.calls.retries import Intervals, Pace, Retries
 from understudy.policies.config.services import Upstream
-from understudy.policies.costs import Rates, billed_usd
+from understudy.policies.costs import billed_usd
 from understudy.policies.jsonio import JsonObject, mapping
 from understudy.policies.wire.base import WireFormat
+from understudy.policies.wire.rendering import preset_of
 
 # For a command that someone is waiting on.
 _BRISK = Intervals(first_backoff_s=0.25)
@@ -27,8 +29,9 @@ class PricedCall(Struct, frozen=True):
     wire: WireFormat
     body: JsonObject
     limit_is_ours: bool
-    rates: Rates
+    quote: Quote
     worst_usd: float
+    headers: Mapping[str, str] | None = None
 
 
 class Metered(Struct, frozen=True):
@@ -36,6 +39,8 @@ class Metered(Struct, frozen=True):
     # None where the bill is not known, and the reservation stands in for it.
     cost_usd: float | None
     cut_by_our_limit: bool
+    # It failed on our own network, which says nothing of the model.
+    was_unreached: bool = False
 
 
 class Meter:
@@ -68,25 +73,51 @@ class Meter:
         timeout_ms: float,
         retries: Retries = _NO_RETRIES,
         on_try: Callable[[Metered], object] = lambda _try: None,
+        headers: Mapping[str, str] | None = None,
+        about: JsonObject | None = None,
     ) -> Metered:
         """`body` is already rendered. Raises UnknownPrice, CatalogError or CapReached."""
         [made] = await self.send_all(
-            [await self.price(upstream, wire, body)],
+            [await self.price(upstream, wire, body, headers=headers, about=about)],
             timeout_ms=timeout_ms,
             retries=retries,
             on_try=lambda _, made: on_try(made),
         )
         return made
 
-    async def price(self, upstream: str, wire: WireFormat, body: JsonObject) -> PricedCall:
+    async def price(
+        self,
+        upstream: str,
+        wire: WireFormat,
+        body: JsonObject,
+        *,
+        headers: Mapping[str, str] | None = None,
+        about: JsonObject | None = None,
+    ) -> PricedCall:
+        """`about` is the request whose text a judge is shown, and whose preset binds it too."""
+        if self._upstreams[upstream].is_openrouter:
+            body = await self._within_presets(upstream, wire, body, about or {})
         limit = wire.output_limit(body) or 0
         limit_is_ours = limit <= 0
         if limit_is_ours:
             limit = self._max_output_tokens + _reasoning_budget(body)
             body = wire.with_output_limit(body, limit)
-        rates = await self._prices.rates(self._upstreams, upstream, body["model"])
-        worst_usd = worst_case_usd(wire, body, limit, rates)
-        return PricedCall(upstream, wire, body, limit_is_ours, rates, worst_usd)
+        quote = await self._prices.quote(self._upstreams, upstream, body["model"])
+        worst_usd = worst_case_usd(wire, body, limit, quote.ceiling)
+        return PricedCall(upstream, wire, body, limit_is_ours, quote, worst_usd, headers)
+
+    async def _within_presets(
+        self, upstream: str, wire: WireFormat, body: JsonObject, about: JsonObject
+    ) -> JsonObject:
+        catalog = self._prices.catalog
+        if slug := preset_of(about):
+            body = within_preset(body, await catalog.preset(upstream, str(slug)), is_sent=False)
+        if slug := preset_of(body):
+            preset = await catalog.preset(upstream, str(slug))
+            if preset and wire.runs_server_tools(preset | body):
+                raise PresetRunsTools(slug)
+            body = within_preset(body, preset, is_sent=True)
+        return body
 
     async def send_all(
         self,
@@ -109,8 +140,10 @@ class Meter:
                         calls[index], reservation, timeout_ms=timeout_ms, stream=stream
                     )
                     last[index], failure = made, made.reply.answer.failure
-                    on_try(index, made)
-                    if not (failure and retries.allow(failure, so_far)):
+                    reconnects = so_far < _reconnections(made)
+                    if not reconnects:
+                        on_try(index, made)
+                    if not (failure and (reconnects or retries.allow(failure, so_far))):
                         return
                     await anyio.sleep(self.pace.before_retry_s(failure, so_far, time.monotonic()))
                     [reservation] = await self.reserve([calls[index]])
@@ -154,19 +187,34 @@ class Meter:
     ) -> Metered:
         try:
             reply = await self._models.call(
-                call.upstream, call.wire, call.body, timeout_ms=timeout_ms, stream=stream
+                call.upstream,
+                call.wire,
+                call.body,
+                timeout_ms=timeout_ms,
+                stream=stream,
+                headers=call.headers,
             )
             # A call that failed or was given up may have run to its end, and be billed in full.
             usage = None if reply.answer.failure else reply.answer.usage
             turned_away = 400 <= reply.http_status < 500 and reply.http_status != 408
-            cost_usd = billed_usd(usage, call.rates, was_turned_away=turned_away)
+            is_free = turned_away or reply.link is Link.NEVER_MADE
+            cost_usd = billed_usd(usage, call.quote.ceiling, was_turned_away=is_free)
             if cost_usd is not None:
                 await self._budget.settle(reservation, cost_usd)
         finally:
             self._open_calls -= 1
             self._call_ended.set()
             self._call_ended = anyio.Event()
-        return Metered(reply, cost_usd, call.limit_is_ours and reply.answer.hit_output_limit)
+        # A model's own server that hangs up on one request twice has failed at it.
+        is_shared = self._upstreams[call.upstream].is_openrouter
+        unreached = reply.link is Link.NEVER_MADE or (reply.link is Link.DROPPED and is_shared)
+        was_cut = call.limit_is_ours and reply.answer.hit_output_limit
+        return Metered(reply, cost_usd, was_cut, unreached)
+
+
+def _reconnections(made: Metered) -> int:
+    """Whatever else is retried. One drop may be an idle connection that had gone stale."""
+    return 3 if made.was_unreached else int(made.reply.link is Link.DROPPED)
 
 
 def _reasoning_budget(body: JsonObject) -> int:

@@ -1,5 +1,7 @@
 """How evaluation reaches models. The gateway hands in its upstream client."""
 
+from collections.abc import Mapping
+from enum import Enum, auto
 from typing import Protocol
 
 from msgspec import Struct
@@ -8,6 +10,14 @@ from understudy.policies.answers import Answer
 from understudy.policies.config.policy import Policy
 from understudy.policies.jsonio import JsonObject
 from understudy.policies.wire.base import WireFormat
+
+
+class Link(Enum):
+    """What became of a call's connection before any status line came."""
+
+    HELD = auto()
+    NEVER_MADE = auto()
+    DROPPED = auto()
 
 
 class Reply(Struct, frozen=True):
@@ -19,6 +29,7 @@ class Reply(Struct, frozen=True):
     first_output_ms: float | None = None
     # Only a plain reply has one. A tool loop sends its turn back, signed reasoning included.
     body: bytes = b""
+    link: Link = Link.HELD
 
 
 class StreamLimits(Struct, frozen=True):
@@ -44,8 +55,9 @@ class Models(Protocol):
         *,
         timeout_ms: float,
         stream: StreamLimits | None = None,
+        headers: Mapping[str, str] | None = None,
     ) -> Reply:
-        """One attempt, sent as given and read to its end. Failures are in `answer.failure`."""
+        """One attempt, never from a cache, read to its end. Failures are in `answer.failure`."""
 
     async def catalog(self, upstream: str, path: str) -> JsonObject | None:
-        """GETs `/models` or a path under it. None means not found. Raises CatalogError."""
+        """GETs a path such as `/models`. None means not found. Raises CatalogError."""

@@ -1,13 +1,13 @@
 """The most that a call can cost. An unknown price is refused, never taken for free."""
 
 import math
-import re
-import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-import anyio
+from msgspec import Struct
+from msgspec.structs import replace
 
+from understudy.evaluation.calls.catalog import Catalog
 from understudy.evaluation.calls.models import CatalogError, Models
 from understudy.policies import jsonio
 from understudy.policies.answers import Usage
@@ -16,12 +16,11 @@ from understudy.policies.costs import Rates
 from understudy.policies.errors import ConfigError
 from understudy.policies.jsonio import JsonObject, mapping, objects
 from understudy.policies.wire.base import WireFormat
+from understudy.policies.wire.rendering import preset_of
 
-_FRESH_S = 600
 _INPUT_PRICES = ("prompt", "input_cache_write", "input_cache_write_1h")
 _OUTPUT_PRICES = ("completion", "internal_reasoning")
-# These choose among a model's endpoints or add a search, and have no catalog entry of their own.
-_ROUTING_SUFFIX = re.compile(r":(nitro|floor|exacto|online)\b")
+_CACHE_PRICES = ("input_cache_read", "input_cache_write", "input_cache_write_1h")
 # With the operator's own provider key, OpenRouter's fee comes on top of the list price.
 _BYOK_FEE = 0.05
 
@@ -32,15 +31,37 @@ class UnknownPrice(ConfigError):
         self.cause, self.fix = cause, fix
 
 
+class Tariff(Struct, frozen=True):
+    """One set of prices that a call may be billed under. A provider can have several."""
+
+    # Both blank for prices that the policy states.
+    provider: str
+    slug: str
+    rates: Rates
+
+
+class Quote(Struct, frozen=True):
+    # No token costs more than this, wherever it is served and whatever the cache does.
+    ceiling: Rates
+    tariffs: tuple[Tariff, ...]
+
+    def rates_at(self, provider: str) -> list[Rates]:
+        """Those of all providers, if this one is not listed."""
+        own = [tariff.rates for tariff in self.tariffs if tariff.provider == provider]
+        return own or [tariff.rates for tariff in self.tariffs]
+
+
 class Prices:
-    """Keep one for as long as `models`: it remembers the catalog for ten minutes."""
+    """Keep one for as long as `models`: it remembers the catalog."""
 
     def __init__(self, models: Models) -> None:
-        self._models = models
-        self._published: dict[tuple[str, str], tuple[float, Rates | None]] = {}
-        self._fetching = anyio.Lock(fast_acquire=True)
+        self.catalog = Catalog(models)
+        self._quotes: dict[tuple[str, str], tuple[JsonObject, Quote | None]] = {}
 
     async def rates(self, upstreams: Mapping[str, Upstream], upstream: str, model: str) -> Rates:
+        return (await self.quote(upstreams, upstream, model)).ceiling
+
+    async def quote(self, upstreams: Mapping[str, Upstream], upstream: str, model: str) -> Quote:
         """Raises UnknownPrice, or CatalogError where the catalog cannot be read just now."""
         stated = upstreams[upstream].prices.get(model)
         if upstreams[upstream].is_openrouter:
@@ -51,24 +72,45 @@ class Prices:
                 if not stated:
                     raise
         if stated:
-            return stated.rates()
+            return Quote(stated.rates(), (Tariff("", "", stated.rates()),))
         raise UnknownPrice(
             f"Upstream {upstream} publishes no price for {model}, so its cost cannot be capped.",
             f"Check the model id, or state its price under upstreams.{upstream}.prices.",
         )
 
-    async def _from_catalog(self, upstream: str, model: str) -> Rates | None:
-        async with self._fetching:
-            fresh_until, rates = self._published.get((upstream, model), (-math.inf, None))
-            if time.monotonic() >= fresh_until:
-                path = f"/models/{catalog_id(model)}/endpoints"
-                rates = dearest_rates(await self._models.catalog(upstream, path) or {})
-                self._published[upstream, model] = time.monotonic() + _FRESH_S, rates
-            return rates
+    async def _from_catalog(self, upstream: str, model: str) -> Quote | None:
+        listing = await self.catalog.endpoints(upstream, model)
+        read_from, quote = self._quotes.get((upstream, model), (None, None))
+        if read_from is not listing:
+            quote = _quote(listing)
+            self._quotes[upstream, model] = listing, quote
+        return quote
 
 
-def catalog_id(model: str) -> str:
-    return _ROUTING_SUFFIX.sub("", model)
+def _quote(listing: JsonObject) -> Quote | None:
+    if not (rates := dearest_rates(listing)):
+        return None
+    # Writes to the cache are among the input's prices already.
+    dearest_usd = rates.input_token_usd
+    ceiling = replace(rates, cache_write_token_usd=dearest_usd, hour_write_token_usd=dearest_usd)
+    return Quote(ceiling, tuple(_tariffs(listing)))
+
+
+def _tariffs(listing: JsonObject) -> Iterator[Tariff]:
+    for endpoint in objects(mapping(listing.get("data")).get("endpoints")):
+        base = mapping(endpoint.get("pricing"))
+        for table in (base, *(base | override for override in objects(base.get("overrides")))):
+            try:
+                read, write, hour = (
+                    None if table.get(key) is None else _price(table[key]) for key in _CACHE_PRICES
+                )
+            except (TypeError, ValueError):
+                read = write = hour = None
+            prices = (_price(table.get(key)) for key in ("prompt", "completion", "request"))
+            input_usd, output_usd, request_usd = prices
+            rates = Rates(input_usd, output_usd, request_usd, None, read, write, hour)
+            provider, slug = (str(endpoint.get(key) or "") for key in ("provider_name", "tag"))
+            yield Tariff(provider, slug, rates)
 
 
 def dearest_rates(listing: JsonObject) -> Rates | None:
@@ -102,13 +144,18 @@ def refuse_server_tools(wire: WireFormat, body: JsonObject) -> None:
 
 def worst_case_usd(wire: WireFormat, body: JsonObject, output_limit: int, rates: Rates) -> float:
     refuse_server_tools(wire, body)
-    input_tokens = len(jsonio.encode(body))
-    if body.get("preset") or "@preset/" in body["model"] or wire.has_media(body):
+    sent = jsonio.encode(body)
+    input_tokens = len(sent)
+    if preset_of(body) or wire.has_media(body):
         # A preset's prompt and a linked file are billed, but are not among the request's bytes.
         input_tokens = max(input_tokens, rates.context_tokens or 0)
     choices = body["n"] if isinstance(body.get("n"), int | float) and body["n"] > 1 else 1
     most = Usage(input_tokens, output_limit * math.ceil(choices), None)
-    return rates.cost_usd(most) * (1 + _BYOK_FEE)
+    worst_usd = rates.cost_usd(most)
+    if b'"cache_control"' in sent:
+        written = replace(most, cache_write_tokens=input_tokens, hour_write_tokens=input_tokens)
+        worst_usd = max(worst_usd, rates.cost_usd(written))
+    return worst_usd * (1 + _BYOK_FEE)
 
 
 def _price(listed: Any) -> float:

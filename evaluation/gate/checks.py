@@ -169,9 +169,9 @@ def check_cost(evidence: Evidence) -> Iterator[Finding]:
     gate = evidence.route.gate
     if (limit := gate.max_cost_ratio) is None:
         return
-    priced = ~np.isnan(evidence.candidate["cost_usd"] + evidence.incumbent["cost_usd"])
-    spent = evidence.candidate["cost_usd"][priced]
-    allowed = limit * evidence.incumbent["cost_usd"][priced]
+    ours, theirs = evidence.candidate["serving_cost_usd"], evidence.incumbent["serving_cost_usd"]
+    priced = ~np.isnan(ours + theirs)
+    spent, allowed = ours[priced], limit * theirs[priced]
     dearest = np.maximum.accumulate(np.maximum(spent, allowed))
     # Where both are free, the candidate is as far within the limit as it can be.
     excess = np.divide(spent - allowed, dearest, out=np.full(len(spent), -1.0), where=dearest > 0)
@@ -187,6 +187,11 @@ def check_cost(evidence: Evidence) -> Iterator[Finding]:
     notes: tuple[str, ...] = ()
     if evidence.pairs and not priced.any():
         notes = ("No pair has both costs. State `prices` for the upstream that reports none.",)
+    elif any(pair.incumbent.warmed_cost_usd is not None for pair in evidence.pairs):
+        notes = (
+            "Both models are priced with as much of each prompt cached as the live request had. "
+            "One with no known price for reading its cache pays the full price of input.",
+        )
     yield Finding(replace(check, interval=Interval("ratio", limit, ratio)), comparison, notes=notes)
 
 

@@ -105,6 +105,15 @@ class JudgeReport(Struct, frozen=True):
     controls: dict[str, Count]
 
 
+class Providers(Struct, frozen=True):
+    """Of the candidate."""
+
+    # Pairs by provider, the most first.
+    measured: dict[str, int] = {}
+    # Those that may serve it live, and answered no replay.
+    unmeasured: tuple[str, ...] = ()
+
+
 class GateReport(Struct, frozen=True, kw_only=True):
     version: int = 1
     route: str
@@ -141,6 +150,7 @@ class GateReport(Struct, frozen=True, kw_only=True):
     judge: JudgeReport | None = None
     # The largest first. Empty where there is only one.
     sites: list[SiteReport] = []
+    providers: Providers = Providers()
 
     @property
     def awaits_pairs(self) -> bool:

@@ -14,6 +14,7 @@ from understudy.evaluation.trials.trial import Trial, end_trial, find_trial, loa
 from understudy.policies.config.policy import Policy
 from understudy.policies.ledger.settings import OUTPUT_LIMIT
 from understudy.policies.ledger.state import ChangeKind
+from understudy.policies.routing import is_same_model
 
 # Replays wait for a judge that is further behind, or they would take all of the day's cap.
 _MOST_UNJUDGED_PAIRS = 20
@@ -33,6 +34,7 @@ def review(store: Store, policy: Policy, trial: Trial, now: float) -> Needs:
     if (
         has_expired
         or (open_findings and _outgrew_its_limit(evidence, trial))
+        or _spans_two_models(evidence)
         or _now_keeps_media(evidence)
     ):
         _end(store, trial, now)
@@ -85,6 +87,16 @@ def _outgrew_its_limit(evidence: Evidence, trial: Trial) -> bool:
     changes = history(evidence.store, trial.route, kinds=[ChangeKind.SETTINGS_CHANGED], limit=100)
     limits = [each.evidence.get(OUTPUT_LIMIT) for each in changes if each.at > trial.started_at]
     return any(limit and limit["after"] > limit["before"] for limit in limits)
+
+
+def _spans_two_models(evidence: Evidence) -> bool:
+    """An alias has moved, and what its old model did is no evidence of the new one."""
+    for side in ("incumbent", "candidate"):
+        if getattr(evidence, f"{side}_variant").is_alias:
+            targets = {getattr(pair, side).alias_target for pair in evidence.pairs} - {""}
+            if not all(is_same_model(target, min(targets)) for target in targets):
+                return True
+    return False
 
 
 def _accepted(store: Store, trial: Trial) -> list[str]:

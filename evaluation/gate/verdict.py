@@ -14,6 +14,7 @@ from understudy.evaluation.gate.checks import run_checks
 from understudy.evaluation.gate.evidence import Columns, Evidence, Finding
 from understudy.evaluation.gate.forecast import still_needed
 from understudy.evaluation.gate.notes import described_sites, worst_pairs
+from understudy.evaluation.gate.providers import provider_notes, providers_of
 from understudy.evaluation.gate.report import Check, GateReport, Percentiles, VariantSummary
 from understudy.evaluation.ledger.moves import plan
 from understudy.evaluation.ledger.storage import names_of
@@ -94,14 +95,16 @@ def assess(
     verdict = Verdict.INCONCLUSIVE if stop or conclusion.has_expired(now) else conclusion.verdict
 
     buckets = count_samples(store, trial) if trial else None
-    incumbent_usd, candidate_usd = _mean_costs_usd(evidence)
+    incumbent_usd, candidate_usd = _mean_costs_usd(evidence, "cost_usd")
     pair_usd = None if incumbent_usd is None else incumbent_usd + (candidate_usd or 0)
     if pair_usd is not None:
         pair_usd += sum(finding.judging.pair_usd for finding in counted if finding.judging)
     needed = still_needed(
         evidence, counted, standing, buckets.waiting if buckets else 0, pair_usd, now
     )
+    serving_usd = _mean_costs_usd(evidence, "serving_cost_usd")
     offenders, offending_pairs = worst_pairs(evidence, findings, most_offenders, now)
+    providers = providers_of(evidence)
     is_shadowed = evidence.candidate_variant.fingerprint in shadowed_variants(standing, route)
     is_open = verdict is Verdict.INCONCLUSIVE and not stop
     at_cap = is_open and is_shadowed and spend_today(store, route_name, now).at_cap
@@ -111,8 +114,8 @@ def assess(
         summary=_summary(evidence, counted, conclusion, now),
         pairs=len(evidence.pairs),
         confidence=route.gate.confidence,
-        candidate=_contender(evidence.candidate_variant, evidence.candidate, candidate_usd),
-        incumbent=_contender(evidence.incumbent_variant, evidence.incumbent, incumbent_usd),
+        candidate=_contender(evidence.candidate_variant, evidence.candidate, serving_usd[1]),
+        incumbent=_contender(evidence.incumbent_variant, evidence.incumbent, serving_usd[0]),
         checks=[finding.check for finding in findings],
         accepted=accept,
         needed=needed if is_open else None,
@@ -124,6 +127,7 @@ def assess(
             *(_obstacles(evidence, standing, is_shadowed, at_cap) if is_open else ()),
             *notes.cut_pairs(evidence),
             *(note for finding in findings for note in finding.notes),
+            *provider_notes(evidence, providers),
         ],
         trial_id=trial.id if trial else None,
         trials=sum(count_trials(store, name) for name in names_of(store, route_name)),
@@ -138,6 +142,7 @@ def assess(
             (it.judging.report for it in findings if it.judging and it.judging.report), None
         ),
         sites=described_sites(evidence, findings, now, with_text=most_offenders > 0),
+        providers=providers,
     )
 
 
@@ -227,8 +232,8 @@ def _obstacles(
         )
 
 
-def _mean_costs_usd(evidence: Evidence) -> tuple[float, float] | tuple[None, None]:
-    incumbent, candidate = evidence.incumbent["cost_usd"], evidence.candidate["cost_usd"]
+def _mean_costs_usd(evidence: Evidence, field: str) -> tuple[float, float] | tuple[None, None]:
+    incumbent, candidate = evidence.incumbent[field], evidence.candidate[field]
     priced = ~np.isnan(incumbent + candidate)
     if not priced.any():
         return None, None

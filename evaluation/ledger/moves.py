@@ -34,6 +34,7 @@ from understudy.policies.ledger.state import (
     Rollout,
     Transition,
 )
+from understudy.policies.routing import Variant
 
 EVALUATOR = "evaluator"
 
@@ -125,6 +126,20 @@ def advance_rollout(
         return ledger, [Event(kind, seen.variant, why, facts)]
 
     return _while_guarded(store, route_name, seen.guard, move, now)
+
+
+def follow_alias(
+    store: Store, route_name: str, alias: Variant, before: str, after: str, *, at: float, now: float
+) -> Change | None:
+    """`at` is when it was seen to move, which also tells one move from the next."""
+
+    def move(ledger: Ledger) -> Transition | None:
+        if ledger.alias_moved_at.get(alias.fingerprint, 0) >= at:
+            return None
+        return transitions.follow_alias(ledger, alias, before, after, at)
+
+    changes = amend(store, route_name, move, who=EVALUATOR, now=now)
+    return changes[-1] if changes else None
 
 
 def end_guard(

@@ -37,6 +37,8 @@ class VariantResult(Struct, array_like=True, gc=False):
     skipped: bool = False
     # Our own key or credit was turned down.
     locked_out: bool = False
+    # The model that answered for an alias.
+    alias_target: str = ""
 
 
 class Observation(Struct, array_like=True, gc=False):
@@ -63,6 +65,8 @@ def observe(record: RequestRecord, keyed_hash: Callable[[str], str]) -> Observat
             result = results[attempt.fingerprint] = _first_try(attempt, record)
         if attempt.outcome in COMPLETED:
             result.empty = attempt.outcome in UNANSWERED
+            if attempt.model.startswith("~") and not attempt.answering_model.startswith("~"):
+                result.alias_target = attempt.answering_model
             first_output_ms = attempt.first_output_ms
             result.wait_ms = attempt.latency_ms if first_output_ms is None else first_output_ms
         if attempt.variant == record.served_by:

@@ -1,15 +1,17 @@
 """All that the watch knows of one route, and how traffic changes it."""
 
 from collections.abc import Iterable, Sequence
+from copy import deepcopy
 
 import msgspec
 import sqlalchemy as sa
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from understudy.evaluation.live.aliases import AliasTarget
 from understudy.evaluation.live.guard import Guarding
 from understudy.evaluation.live.history import FallbackLoad, History, feedback_signal
-from understudy.evaluation.live.observations import Observation
+from understudy.evaluation.live.observations import Observation, VariantResult
 from understudy.evaluation.live.requests import MatchedFeedback
 from understudy.evaluation.statistics.spike import SpikeDetector
 from understudy.evaluation.statistics.summaries import percentile
@@ -42,6 +44,8 @@ class RouteState(Struct):
     answered_ms: list[float] = field(default_factory=list)
     # Its rows in `recent_requests`, which would be slow to count.
     requests_kept: int = 0
+    # By fingerprint.
+    aliases: dict[str, AliasTarget] = field(default_factory=dict)
 
     @property
     def settle_s(self) -> float:
@@ -78,6 +82,7 @@ class RouteState(Struct):
             for fingerprint, history in self.histories.items()
             if fingerprint in in_use or history.last_at > now - _IDLE_S
         }
+        self.aliases = {key: it for key, it in self.aliases.items() if key in self.histories}
         for name in [name for name, at in self.feedback_names.items() if at < now - _IDLE_S]:
             del self.feedback_names[name]
             for history in self.histories.values():
@@ -94,6 +99,9 @@ class RouteState(Struct):
             assigned = observation.own.fingerprint
             for rescue in observation.rescuers:
                 self.history(rescue.fingerprint).note_attempt(rescue, observation.at)
+            for result in (observation.own, *observation.rescuers):
+                if result.alias_target:
+                    self._note_alias(result, observation.at, standing)
             history = self.history(assigned)
             self._guard(observation, history)
             history.note_request(observation, normal_empty_rate)
@@ -144,6 +152,14 @@ class RouteState(Struct):
                     feedback, feedback.value == settings.bad, self.history(guarding.against)
                 )
         return True
+
+    def _note_alias(self, result: VariantResult, at: float, standing: Standing) -> None:
+        target = self.aliases.setdefault(result.fingerprint, AliasTarget(result.alias_target))
+        primary = standing.lineup.primary
+        if target.observe(result.alias_target, at) and primary.fingerprint == result.fingerprint:
+            # What was usual is the old model's, which the new one is about to be held to.
+            pinned = primary.pinned_to(target.before).fingerprint
+            self.histories[pinned] = deepcopy(self.history(result.fingerprint))
 
     def _guard(self, observation: Observation, history: History) -> None:
         assigned = observation.own.fingerprint

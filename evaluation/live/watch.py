@@ -6,7 +6,12 @@ from collections.abc import Collection
 import sqlalchemy as sa
 import structlog
 
-from understudy.evaluation.ledger.moves import advance_rollout, end_guard, roll_back_guarded
+from understudy.evaluation.ledger.moves import (
+    advance_rollout,
+    end_guard,
+    follow_alias,
+    roll_back_guarded,
+)
 from understudy.evaluation.ledger.storage import history, load_ledgers, names_of
 from understudy.evaluation.live import requests, rollups
 from understudy.evaluation.live.alerts import (
@@ -28,9 +33,10 @@ from understudy.evaluation.live.requests import count_feedback, take_feedback
 from understudy.evaluation.live.state import RouteState, inherit_state, lock_state, save_state
 from understudy.evaluation.store.database import Store
 from understudy.evaluation.store.tables import watch_states
+from understudy.evaluation.trials.trial import end_trial
 from understudy.policies.config.route import Route
-from understudy.policies.ledger.standing import Standing, standing_of
-from understudy.policies.ledger.state import Change, ChangeKind, Guard
+from understudy.policies.ledger.standing import Standing, shadowed_variants, standing_of
+from understudy.policies.ledger.state import Change, ChangeKind, Guard, Ledger
 
 _ROLLBACKS_SHOWN = 10
 
@@ -67,7 +73,9 @@ def watch_route(store: Store, name: str, route: Route, now: float, has_feedback:
             log.warning("alert_raised", **fields, message=alert.message)
         else:
             log.info("alert_cleared", **fields)
-    moved = make_moves(store, name, route, standing, state, now)
+    moved = _follow_aliases(store, name, route, ledger, state, now) or make_moves(
+        store, name, route, standing, state, now
+    )
     return moved or len(observations) >= FULL_TAKE
 
 
@@ -118,6 +126,31 @@ def _update_alerts(
     for notice in notices:
         enqueue(db, notice)
     return notices
+
+
+def _follow_aliases(
+    store: Store, name: str, route: Route, ledger: Ledger, state: RouteState, now: float
+) -> bool:
+    """Returns whether the ledger changed."""
+    moved = False
+    for key, target in state.aliases.items():
+        if target.moved_at <= ledger.alias_moved_at.get(key, 0):
+            continue
+        standing = standing_of(ledger, name, route)
+        if not (
+            alias := next((it for it in standing.lineup.variants() if it.fingerprint == key), None)
+        ):
+            continue
+        # A verdict on the old model, or against it, is none on the new one. These end first, so
+        # that a crash cannot leave them standing.
+        for fingerprint in shadowed_variants(standing, route):
+            if key in (fingerprint, standing.incumbent.fingerprint):
+                end_trial(store, name, fingerprint, target.moved_at)
+        models = target.before, target.model
+        if follow_alias(store, name, alias, *models, at=target.moved_at, now=now):
+            log.warning("alias_moved", route=name, variant=alias.name, model=target.model)
+            moved = True
+    return moved
 
 
 def requests_needed(guard: Guard, standing: Standing, route: Route) -> int:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import structlog
+from msgspec.structs import replace
 
 from understudy.evaluation.records import RawSample, RequestRecord
 from understudy.evaluation.samples.sample import (
@@ -22,6 +23,7 @@ from understudy.policies import jsonio
 from understudy.policies.jsonio import JsonObject, objects
 from understudy.policies.wire import FORMATS
 from understudy.policies.wire.base import WireFormat, text_of
+from understudy.policies.wire.headers import safe_headers
 
 log = structlog.get_logger()
 
@@ -54,6 +56,8 @@ def _clean(
     record: RequestRecord, raw: RawSample, sanitizer: Sanitizer, keeps_media: bool
 ) -> CleanSample | Skipped:
     said = raw.answer and answer_texts(raw.answer)
+    first = raw.first_choice
+    said_first = first.answer and answer_texts(first.answer) if first else None
     if len(raw.body) > MAX_SAMPLE_BYTES + MAX_MEDIA_BYTES:
         return Skipped(record.route, SkipReason.TOO_LARGE)
     wire, sent = FORMATS[record.format], jsonio.decode(raw.body)
@@ -63,7 +67,7 @@ def _clean(
         return Skipped(record.route, SkipReason.MEDIA_OUTPUT)
     media = _take_media(wire, sent)
     if (
-        len(jsonio.encode(sent) if media else raw.body) + len(jsonio.encode(said))
+        len(jsonio.encode(sent) if media else raw.body) + len(jsonio.encode([said, said_first]))
         > MAX_SAMPLE_BYTES
     ):
         return Skipped(record.route, SkipReason.TOO_LARGE)
@@ -77,12 +81,14 @@ def _clean(
     ids = (record.user, wire.user(sent), session, sent.get("safety_identifier"))
     # As one document, so that a value has the same stand-in in the request and in the answer.
     # The metadata goes along because the values that it labels may recur in the text.
-    whole = {"request": body, "answer": said, "model": raw.pinned_model}
+    whole = {"request": body, "answer": said, "first_choice": said_first, "model": raw.pinned_model}
     safe = sanitizer.sanitize(
         whole | {"metadata": sent.get("metadata")}, [*raw.redact, *_telling(ids)]
     )
     for part in wire.media(safe["request"]):
         part.update(media[part.pop(_MEDIA_KEY)])
+    if first and first.answer:
+        first = replace(first, answer=with_texts(first.answer, safe["first_choice"]))
     fingerprints = {attempt.variant: attempt.fingerprint for attempt in record.attempts}
     exchange = Exchange(
         record.format,
@@ -92,6 +98,8 @@ def _clean(
         served_by_fingerprint=fingerprints.get(record.served_by or ""),
         pinned_model=safe["model"],
         lost_signed_reasoning=body != anonymous,
+        headers=safe_headers(raw.headers),
+        first_choice=first,
     )
     asked = {key: body[key] for key in body.keys() - {"stream", "stream_options"}}
     return CleanSample(
@@ -105,6 +113,7 @@ def _clean(
         turn_digests=_turn_digests(record, wire, body),
         exchange=jsonio.encode(exchange),
         signature=signature(wire, exchange.request),
+        first_choice_outcome=first.outcome if first else None,
     )
 
 

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from understudy.evaluation.records import FirstChoice
 from understudy.policies import jsonio
 from understudy.policies.answers import Answer, Outcome, ToolCall
 from understudy.policies.failures import Failure
@@ -51,6 +52,8 @@ class Exchange(Struct, frozen=True):
     served_by_fingerprint: str | None = None
     pinned_model: str | None = None
     lost_signed_reasoning: bool = False
+    headers: dict[str, str] = {}
+    first_choice: FirstChoice | None = None
 
     @property
     def streamed(self) -> bool:
@@ -75,6 +78,7 @@ class CleanSample(Struct, frozen=True, tag=True):
     # An `Exchange` as JSON, so that the process that stores it need not parse it.
     exchange: bytes
     signature: bytes = b""
+    first_choice_outcome: Outcome | None = None
 
 
 class Skipped(Struct, frozen=True, tag=True):
@@ -108,7 +112,8 @@ def with_texts(answer: Answer, texts: JsonObject) -> Answer:
         refusal=texts["refusal"],
         tool_calls=tuple(ToolCall(call["id"], **call["function"]) for call in texts["tool_calls"]),
         # The upstream's error object names the account and can quote the prompt.
-        failure=answer.failure and replace(answer.failure, message=texts["error"], detail=None),
+        failure=answer.failure
+        and replace(answer.failure, message=texts["error"], detail=None, beside={}),
     )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 from msgspec import Struct
 
+from understudy.evaluation.records import FirstChoice
 from understudy.evaluation.samples.sample import (
     KEPT,
     CleanSample,
@@ -107,6 +108,7 @@ def _new_rows(
                 "exchange": sample.exchange,
                 "signature": sample.signature,
                 "draw": int(own[:12], 16) / 16**12,
+                "first_choice_outcome": (first := sample.first_choice_outcome) and first.value,
             }
         )
     return rows
@@ -148,6 +150,8 @@ class Sample(Struct, frozen=True):
     format: str
     request: JsonObject
     answer: Answer | None
+    headers: dict[str, str]
+    first_choice: FirstChoice | None
 
 
 class SampleTotals(Struct, frozen=True):
@@ -211,7 +215,7 @@ def _rows(
     newest_first: bool,
 ) -> Iterator[sa.Row[Any]]:
     """In pages, so that a slow reader holds neither memory nor a transaction."""
-    wanted = {"route": route, "outcome": outcome, "user_hash": user and store.keyed_hash(user)}
+    wanted = {"route": route, "user_hash": user and store.keyed_hash(user)}
     query = (
         sa.select(samples)
         .filter_by(**{column: str(value) for column, value in wanted.items() if value is not None})
@@ -219,6 +223,9 @@ def _rows(
         .order_by(samples.c.id.desc() if newest_first else samples.c.id)
         .limit(_PAGE_SAMPLES)
     )
+    if outcome:
+        either = samples.c.outcome, samples.c.first_choice_outcome
+        query = query.where(sa.or_(*(column == outcome.value for column in either)))
     page = query
     while True:
         with store.read() as db:
@@ -252,4 +259,6 @@ def _sample(row: sa.Row[Any]) -> Sample:
         exchange.format,
         exchange.request,
         exchange.answer,
+        exchange.headers,
+        exchange.first_choice,
     )

@@ -47,6 +47,7 @@ _MOVES_SHARES = (
     ChangeKind.FORCED,
     ChangeKind.STEPPED,
     ChangeKind.ROLLED_BACK,
+    ChangeKind.ALIAS_MOVED,
     ChangeKind.SETTINGS_CHANGED,
 )
 

@@ -91,6 +91,8 @@ samples = sa.Table(
     sa.Column("outcome", sa.Text, nullable=False),
     # An `Exchange` as JSON.
     sa.Column("exchange", sa.LargeBinary, nullable=False),
+    # The assigned variant's own, where the caller got another's answer.
+    sa.Column("first_choice_outcome", sa.Text),
     # What its call site is found from.
     sa.Column("signature", sa.LargeBinary),
     # Random. A conversation's lowest is the turn that stands for it.

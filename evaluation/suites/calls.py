@@ -8,11 +8,13 @@ from msgspec.structs import replace
 
 from understudy.evaluation.calls.meter import Meter, Metered
 from understudy.evaluation.calls.models import CatalogError
+from understudy.evaluation.calls.presets import STRICTEST
 from understudy.evaluation.calls.retries import Retries
 from understudy.evaluation.scoring.cases import Case
 from understudy.evaluation.scoring.hooks import Hook, Hooks
 from understudy.evaluation.suites.call_log import RECORDING, Call, CallLog, Slot, request_hashes
 from understudy.evaluation.suites.resolver import Resolver
+from understudy.evaluation.suites.sample_cases import headers_of
 from understudy.policies import jsonio
 from understudy.policies.answers import Answer
 from understudy.policies.config.services import Upstream
@@ -22,7 +24,7 @@ from understudy.policies.jsonio import JsonObject
 from understudy.policies.routing import Variant
 from understudy.policies.wire import CHAT
 from understudy.policies.wire.base import WireFormat
-from understudy.policies.wire.rendering import Request, can_serve, privacy_limits, render
+from understudy.policies.wire.rendering import Request, can_serve, preset_of, privacy_limits, render
 
 # A suite can outrun a rate limit that production never meets, which is no fault of the model.
 _RETRIES = Retries(throttled=6, broken=2, has_queue=False)
@@ -78,25 +80,39 @@ class Calls:
                     raise _no_catalog(error) from None
 
     async def call(
-        self, slot: Slot, upstream: str, wire: WireFormat, body: JsonObject, *, goes_on: bool
+        self,
+        slot: Slot,
+        upstream: str,
+        wire: WireFormat,
+        body: JsonObject,
+        *,
+        goes_on: bool,
+        headers: Mapping[str, str] | None = None,
+        about: JsonObject | None = None,
     ) -> Call:
         """Raises CapReached. `goes_on` keeps the reply in the form that a conversation needs."""
         # The meter adds this limit, and a reply under one says nothing of another.
         added = {} if wire.output_limit(body) else {"max_output_tokens": self._max_output_tokens}
-        hashes = request_hashes(upstream, body | added)
+        hashes = request_hashes(upstream, body | added | ({"headers": headers} if headers else {}))
         call = self._call_log.calls.get(slot) if self._call_log else None
         if call is None or call.request != hashes:
             is_under_test = not slot.speaker
             if self._meter is None or (is_under_test and not self._may_replace):
                 raise self._not_in_log(slot, call, hashes)
-            tries = await self._live(self._meter, upstream, wire, body)
+            tries = await self._live(self._meter, upstream, wire, body, headers, about)
             call = _as_call(slot, hashes, tries, wire if goes_on else None)
             self._keep(call)
         self.made.append(call)
         return call
 
     async def _live(
-        self, meter: Meter, upstream: str, wire: WireFormat, body: JsonObject
+        self,
+        meter: Meter,
+        upstream: str,
+        wire: WireFormat,
+        body: JsonObject,
+        headers: Mapping[str, str] | None,
+        about: JsonObject | None,
     ) -> list[Metered]:
         tries: list[Metered] = []
         try:
@@ -107,10 +123,18 @@ class Calls:
                 timeout_ms=self._timeout_ms,
                 retries=_RETRIES,
                 on_try=tries.append,
+                headers=headers,
+                about=about,
             )
         except CatalogError as error:
             raise _no_catalog(error) from None
-        if (failure := last.reply.answer.failure) and failure.cause is Cause.ACCOUNT:
+        failure = last.reply.answer.failure
+        if failure and last.was_unreached:
+            raise ConfigError(
+                f"Upstream {upstream} cannot be reached. {failure.message}. "
+                "Check its base_url and the network."
+            )
+        if failure and failure.cause is Cause.ACCOUNT:
             raise ConfigError(
                 f"Upstream {upstream} answered {failure.status}: {failure.message:.200}. "
                 "Check the key and its credit."
@@ -144,7 +168,7 @@ def _as_call(
     answer = reply.answer
     if answer.failure:
         # The upstream's own error object can quote the prompt and name the account.
-        answer = replace(answer, failure=replace(answer.failure, detail=None))
+        answer = replace(answer, failure=replace(answer.failure, detail=None, beside={}))
     own_turns = []
     if conversation and not (answer.failure or answer.is_blank):
         own_turns = conversation.own_turns(jsonio.decode(reply.body))
@@ -188,7 +212,16 @@ class CaseRun:
     ) -> Call:
         step = sum(call.slot.speaker == speaker for call in self.calls)
         slot = Slot(self.case.id, self.variant.name, self.trial, speaker, step)
-        call = await self.resources.calls.call(slot, upstream, wire, body, goes_on=goes_on)
+        is_under_test = speaker == UNDER_TEST
+        call = await self.resources.calls.call(
+            slot,
+            upstream,
+            wire,
+            body,
+            goes_on=goes_on,
+            headers=headers_of(self.case) if is_under_test else None,
+            about=None if is_under_test else self.request.body,
+        )
         self.calls.append(call)
         return call
 
@@ -202,9 +235,13 @@ class CaseServices:
 
     async def call(self, variant: Variant, chat_body: JsonObject) -> Answer:
         # It is shown the case's text, so it is bound by the case's privacy limits.
-        if limits := privacy_limits(self.case_run.request.body):
+        shown, upstreams = self.case_run.request.body, self.case_run.resources.upstreams
+        limits, upstream = privacy_limits(shown), upstreams.get(variant.upstream)
+        if preset_of(shown) and upstream and not upstream.is_openrouter:
+            limits |= STRICTEST
+        if limits:
             chat_body = chat_body | {"provider": chat_body.get("provider", {}) | limits}
-        body = rendered(Request(CHAT, chat_body), variant, self.case_run.resources.upstreams)
+        body = rendered(Request(CHAT, chat_body), variant, upstreams)
         call = await self.case_run.call(self.speaker, variant.upstream, CHAT, body, goes_on=False)
         return call.answer
 

@@ -5,37 +5,53 @@ from msgspec.structs import replace
 from understudy.evaluation.samples.sample import Exchange
 from understudy.evaluation.scoring.cases import MISSING, Case
 from understudy.evaluation.scoring.transcript import arguments_of
-from understudy.policies.answers import Outcome
+from understudy.policies.answers import Answer, Outcome
 from understudy.policies.jsonio import JsonObject, mapping
 from understudy.policies.wire import FORMATS
+from understudy.policies.wire.headers import safe_headers
 from understudy.policies.wire.rendering import Request
+
+_HEADERS = "request_headers"
 
 
 def case_from_sample(sample_id: str, exchange: Exchange, outcome: Outcome) -> JsonObject:
     """One line of a cases file. `exchange` must be a stored one, and so sanitized."""
-    answer = exchange.answer
     # The route's name is no model, and a provider pin is for the model that it was written for.
     request = exchange.request | ({"model": exchange.pinned_model} if exchange.pinned_model else {})
     if "@preset/" in str(exchange.request.get("model")):
         request["preset"] = exchange.request["model"].partition("@preset/")[2]
+    observed = _observed(outcome, exchange.answer) | {"served_by": exchange.served_by}
+    outcomes = [outcome]
+    if first := exchange.first_choice:
+        observed["first_choice"] = {"variant": first.variant} | _observed(
+            first.outcome, first.answer
+        )
+        outcomes.append(first.outcome)
     return {
         "id": sample_id,
-        "tags": ["live", outcome.value],
+        "tags": ["live", *dict.fromkeys(each.value for each in outcomes)],
         "input": ["", *FORMATS[exchange.format].user_messages(request)][-1],
         "answerable": True,
         "expected": {},
-        "observed": {
-            "outcome": outcome.value,
-            "served_by": exchange.served_by,
-            "text": (answer.text or answer.refusal) if answer else None,
-            "tool_calls": [
-                {"name": call.name, "arguments": arguments_of(call)}
-                for call in (answer.tool_calls if answer else ())
-            ],
-        },
+        "observed": observed,
         "format": exchange.format,
         "request": request,
+    } | ({_HEADERS: exchange.headers} if exchange.headers else {})
+
+
+def _observed(outcome: Outcome, answer: Answer | None) -> JsonObject:
+    return {
+        "outcome": outcome.value,
+        "text": (answer.text or answer.refusal) if answer else None,
+        "tool_calls": [
+            {"name": call.name, "arguments": arguments_of(call)}
+            for call in (answer.tool_calls if answer else ())
+        ],
     }
+
+
+def headers_of(case: Case) -> dict[str, str]:
+    return safe_headers(mapping(case.structure(_HEADERS)).items())
 
 
 def with_sample_privacy(case: Case, request: Request) -> Request:

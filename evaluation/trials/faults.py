@@ -13,6 +13,8 @@ from understudy.policies.failures import Cause, Failure
 from understudy.policies.routing import Variant
 
 _SAYS_SIGNATURE = re.compile(r"signature|thinking|thought|reasoning", re.IGNORECASE)
+# Enough for a server to restart in.
+_UNREACHED_TO_STOP = 20
 # The first that matches the upstream's message gives the fix.
 _FIXES = {
     r"data policy|privacy|data.collection|zdr|retention": (
@@ -52,6 +54,24 @@ class Ruling(Struct, frozen=True):
     obstacle: Obstacle | None = None
     # A pair that has waited out several outages is skipped, or it could hold up all behind it.
     is_outage: bool = False
+
+
+def rule_on_network(
+    trial: Trial, incumbent_unreached: bool, candidate_unreached: bool
+) -> Ruling | None:
+    """None if both calls reached their upstreams."""
+    if not (incumbent_unreached or candidate_unreached):
+        return None
+    shares_upstream = trial.incumbent.upstream == trial.candidate.upstream
+    if shares_upstream or (incumbent_unreached and candidate_unreached):
+        return Ruling(WAITING, is_outage=True)
+    # Each further try would pay for the other side again.
+    variant = trial.incumbent if incumbent_unreached else trial.candidate
+    stop = Stop(
+        f"Upstream {variant.upstream} cannot be reached for {variant.name}.",
+        "Check its base_url and that it is running, then restart the evaluator.",
+    )
+    return Ruling(SkipReason.OUTAGE, Obstacle(stop, pairs_to_stop=_UNREACHED_TO_STOP))
 
 
 def rule_on(

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from understudy.evaluation.calls.budgets import CapReached
 from understudy.evaluation.calls.meter import Metered
 from understudy.evaluation.calls.models import CatalogError
+from understudy.evaluation.calls.presets import STRICTEST
 from understudy.evaluation.calls.prices import UnknownPrice
 from understudy.evaluation.calls.retries import MAX_OUTAGES, is_passing, is_throttled, is_unpaid
 from understudy.evaluation.scoring.judges.judge import CALL_TIMEOUT_MS, Judge, JudgeKind
@@ -37,7 +38,7 @@ from understudy.policies.answers import Answer
 from understudy.policies.failures import Failure
 from understudy.policies.jsonio import JsonObject
 from understudy.policies.wire import FORMATS
-from understudy.policies.wire.rendering import Request, can_serve, privacy_limits
+from understudy.policies.wire.rendering import Request, can_serve, preset_of, privacy_limits
 
 
 class PairJudging(RouteCaller):
@@ -70,11 +71,16 @@ class PairJudging(RouteCaller):
             for question in questions(judge, subject, wire, media)
         ]
         try:
-            calls = [await self._meter.price(judge.variant.upstream, wire, each) for each in bodies]
+            calls = [
+                await self._meter.price(judge.variant.upstream, wire, each, about=text.request)
+                for each in bodies
+            ]
             replies = await self._meter.send_all(calls, timeout_ms=CALL_TIMEOUT_MS)
         except (CapReached, UnknownPrice, CatalogError) as error:
             return self._postponed(claim, _obstacle(error))
         made += replies
+        if any(each.was_unreached for each in replies):
+            return self._postponed(claim, "Its upstream cannot be reached. Check the network.")
         answers = [each.reply.answer for each in replies]
         marked = self._outage(claim, answers) or self._read(judge, claim, subjects, answers[:2])
         mark = replace(marked.mark, cost_usd=sum(each.cost_usd or 0 for each in replies))
@@ -110,10 +116,8 @@ class PairJudging(RouteCaller):
 
 
 def _privacy_limits(request: JsonObject) -> JsonObject:
-    # A preset's limits are known only to OpenRouter, and it would bring its prompt along.
-    has_preset = request.get("preset") or "@preset/" in str(request.get("model"))
-    assumed = {"zdr": True, "data_collection": "deny"} if has_preset else {}
-    return assumed | privacy_limits(request)
+    # A judge is sent no preset, which would bring its prompt along.
+    return (STRICTEST if preset_of(request) else {}) | privacy_limits(request)
 
 
 def _unreadable_or_tied(text: PairText | None) -> Mark | None:

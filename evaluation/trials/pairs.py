@@ -162,8 +162,8 @@ def _columns(settlement: Settlement, row: sa.Row[Any]) -> dict[str, Any]:
         "outages": outages,
         "obstacle_hash": ruling.obstacle and ruling.obstacle.hash,
         "scores": pair and msgspec.msgpack.encode(pair),
-        "incumbent_cost_usd": pair and pair.incumbent.cost_usd,
-        "candidate_cost_usd": pair and pair.candidate.cost_usd,
+        "incumbent_cost_usd": pair and pair.incumbent.serving_cost_usd,
+        "candidate_cost_usd": pair and pair.candidate.serving_cost_usd,
     }
 
 

@@ -14,7 +14,8 @@ from msgspec.structs import replace
 
 from understudy.evaluation.calls.meter import Metered, PricedCall
 from understudy.evaluation.calls.models import StreamLimits
-from understudy.evaluation.calls.prices import UnknownPrice
+from understudy.evaluation.calls.presets import PresetRunsTools
+from understudy.evaluation.calls.prices import Tariff, UnknownPrice
 from understudy.evaluation.calls.retries import Retries
 from understudy.evaluation.samples.sample import (
     Exchange,
@@ -27,11 +28,13 @@ from understudy.evaluation.scoring.judges.quality import are_the_same
 from understudy.evaluation.scoring.validity import schema_valid, tool_calls_valid
 from understudy.evaluation.store.tables import SCORED, WAITING
 from understudy.evaluation.trials.caller import RouteCaller
-from understudy.evaluation.trials.faults import Obstacle, Ruling, rule_on
+from understudy.evaluation.trials.faults import Obstacle, Ruling, rule_on, rule_on_network
 from understudy.evaluation.trials.pairs import LeasedSample, Settlement
 from understudy.evaluation.trials.trial import Pair, Side, Stop, Trial
 from understudy.policies.answers import Answer, Outcome, Usage, answer_json, classify
 from understudy.policies.config.route import Route
+from understudy.policies.costs import serving_cost_usd
+from understudy.policies.jsonio import mapping
 from understudy.policies.routing import Variant
 from understudy.policies.wire import FORMATS
 from understudy.policies.wire.rendering import Request, can_serve
@@ -51,6 +54,7 @@ class _Result(Struct, frozen=True):
     side: Side
     # Sanitized: a model can write a real address that no request held.
     answer: Answer
+    was_unreached: bool
 
 
 class Replayer(RouteCaller):
@@ -95,7 +99,11 @@ class Replayer(RouteCaller):
             return Ruling(SkipReason.CANNOT_SERVE)
         body = self._body(request, variant)
         try:
-            return await self._meter.price(variant.upstream, request.wire, body)
+            return await self._meter.price(
+                variant.upstream, request.wire, body, headers=exchange.headers
+            )
+        except PresetRunsTools:
+            return Ruling(SkipReason.SERVER_TOOLS)
         except UnknownPrice as unknown:
             stop = Stop(unknown.cause, unknown.fix)
             return Ruling(SkipReason.UNKNOWN_PRICE, Obstacle(stop, pairs_to_stop=1))
@@ -107,8 +115,16 @@ class Replayer(RouteCaller):
 
         def score(index: int, metered: Metered) -> None:
             variant, call = calls[index]
-            sides[index] = score_side(self.route, live_answer(exchange), call, metered)
-            replays.append(Replay(variant.name, sides[index]))
+            answer = metered.reply.answer
+            sides[index] = replace(
+                score_side(self.route, live_answer(exchange), call, metered),
+                warmed_cost_usd=_warmed_cost_usd(call, metered, exchange),
+                provider=answer.provider,
+                alias_target=answer.model if variant.is_alias else "",
+                live_providers=_live_providers(call) if index else (),
+            )
+            if not metered.was_unreached:
+                replays.append(Replay(variant.name, sides[index]))
 
         made = await self._meter.send_all(
             [call for _, call in calls],
@@ -119,7 +135,10 @@ class Replayer(RouteCaller):
         )
         answers = [each.reply.answer for each in made]
         self.pace.note([answer.failure for answer in answers], time.monotonic())
-        return [_Result(sides[at], self._safe(each, exchange)) for at, each in enumerate(answers)]
+        return [
+            _Result(sides[at], self._safe(each.reply.answer, exchange), each.was_unreached)
+            for at, each in enumerate(made)
+        ]
 
     def _safe(self, answer: Answer, exchange: Exchange) -> Answer:
         texts = self._sanitized({"answer": answer_texts(answer)}, exchange.request)
@@ -129,7 +148,8 @@ class Replayer(RouteCaller):
 def _settlement(
     job: LeasedSample, trial: Trial, exchange: Exchange, incumbent: _Result, candidate: _Result
 ) -> Settlement:
-    ruling = rule_on(trial, exchange, incumbent.answer.failure, candidate.answer.failure)
+    ruling = rule_on_network(trial, incumbent.was_unreached, candidate.was_unreached)
+    ruling = ruling or rule_on(trial, exchange, incumbent.answer.failure, candidate.answer.failure)
     if ruling.state != SCORED:
         return Settlement(trial.id, job.sample_id, ruling)
     sides = [incumbent.side, candidate.side]
@@ -183,6 +203,34 @@ def score_side(route: Route, live: Answer | None, call: PricedCall, metered: Met
         metered.cut_by_our_limit,
         cut_by_callers_limit=answer.hit_output_limit and not metered.cut_by_our_limit,
     )
+
+
+def _warmed_cost_usd(call: PricedCall, metered: Metered, exchange: Exchange) -> float | None:
+    answer, cost_usd = metered.reply.answer, metered.cost_usd
+    if answer.failure or not answer.usage or cost_usd is None:
+        return None
+    # A rescuer's cache is as cold as a candidate's.
+    own = exchange.first_choice.answer if exchange.first_choice else exchange.answer
+    tariffs = call.quote.rates_at(answer.provider)
+    warmed_usd = serving_cost_usd(answer.usage, cost_usd, tariffs, own.usage if own else None)
+    return None if warmed_usd == cost_usd else warmed_usd
+
+
+def _live_providers(call: PricedCall) -> tuple[str, ...]:
+    """The catalog does not say who meets a privacy limit, so only pins narrow them."""
+    pins = mapping(call.body.get("provider"))
+    only = pins.get("only") or (pins.get("allow_fallbacks") is False and pins.get("order"))
+
+    def is_among(tariff: Tariff, listed: Any) -> bool:
+        names = {tariff.provider.lower(), tariff.slug, tariff.slug.partition("/")[0]}
+        return isinstance(listed, list) and any(str(each).lower() in names for each in listed)
+
+    allowed = {
+        tariff.provider
+        for tariff in call.quote.tariffs
+        if (not only or is_among(tariff, only)) and not is_among(tariff, pins.get("ignore"))
+    }
+    return tuple(sorted(allowed - {""}))
 
 
 def win_limit_ms(route: Route) -> int:

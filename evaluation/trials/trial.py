@@ -73,6 +73,18 @@ class Side(Struct, frozen=True, array_like=True, gc=False):
     cut_by_our_limit: bool = False
     # The caller's own limit ended it, or the variant's.
     cut_by_callers_limit: bool = False
+    # With as much of its prompt cached as the live request had. None where that changes nothing.
+    warmed_cost_usd: float | None = None
+    provider: str = ""
+    # The model that answered for an alias.
+    alias_target: str = ""
+    # Of a candidate: those that it may be sent to when it serves.
+    live_providers: tuple[str, ...] = ()
+
+    @property
+    def serving_cost_usd(self) -> float | None:
+        """What compares with the other side's, as `cost_usd` does not."""
+        return self.cost_usd if self.warmed_cost_usd is None else self.warmed_cost_usd
 
 
 class Pair(Struct, frozen=True, array_like=True, gc=False):

@@ -33,7 +33,9 @@ samples = App(name="samples", help="List, show, export or purge samples.")
 EXPORT_VERSION = 1
 _UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
-OutcomeOption = Annotated[Outcome | None, Parameter(help="Only those whose caller got this.")]
+OutcomeOption = Annotated[
+    Outcome | None, Parameter(help="Only those whose caller or first choice got this.")
+]
 UserOption = Annotated[str | None, Parameter(help="Only this user's, by the id that the app sent.")]
 
 
@@ -94,7 +96,12 @@ def show(
     print(f"Sample {found.id} of {found.route}, in the {found.format} format")
     print(f"Sampled {_when(found.at)} UTC, kept until {_when(found.expires_at)} UTC")
     print(printable(f"Outcome {found.outcome}, served by {found.served_by or 'no variant'}"))
-    for title, value in (("Request", found.request), ("Answer", found.answer)):
+    parts: dict[str, object] = {"Request": found.request, "Answer": found.answer}
+    if found.headers:
+        parts = {"Headers": found.headers} | parts
+    if first := found.first_choice:
+        parts[printable(f"First choice: {first.variant}, {first.outcome}")] = first.answer
+    for title, value in parts.items():
         text = json.dumps(msgspec.to_builtins(value), indent=2, ensure_ascii=False)
         print(f"\n{title}\n{printable(text)}")
 
@@ -183,5 +190,8 @@ def _table(found: list[Sample]) -> Table:
         *_, asked = "", *FORMATS[sample.format].user_messages(sample.request)
         where = [str(sample.id), _when(sample.at), sample.route]
         asked = shortened(" ".join(asked[:1000].split()), 48)
-        rows.append([*where, sample.outcome, sample.served_by or NO_FIGURE, asked])
+        outcome = str(sample.outcome)
+        if sample.first_choice:
+            outcome = f"{sample.first_choice.outcome}, then {outcome}"
+        rows.append([*where, outcome, sample.served_by or NO_FIGURE, asked])
     return Table(columns, rows)

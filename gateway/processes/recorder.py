@@ -212,5 +212,4 @@ def _rules(settings: SampleSettings) -> dict[str, Any]:
 
 
 def _raw_bytes(record: RequestRecord) -> int:
-    sample = record.sample
-    return len(sample.body) + len(sample.answer.text if sample.answer else "") if sample else 0
+    return record.sample.size_bytes if record.sample else 0

@@ -39,7 +39,7 @@ class ReportBuffer:
             if self._sample_bytes + self._channel.unsent_bytes > _MAX_UNSENT_BYTES / 2:
                 report.sample, report.sample_was_dropped = None, True
             else:
-                self._sample_bytes += len(report.sample.body)
+                self._sample_bytes += report.sample.size_bytes
         self._batch.requests.append(report)
 
     def flush(self, flag_shares: dict[str, dict[str, float]]) -> None:

@@ -8,7 +8,7 @@ import structlog
 from msgspec.structs import replace
 
 from understudy.evaluation.calls.models import StreamLimits
-from understudy.evaluation.records import AttemptRecord, RawSample, RequestRecord
+from understudy.evaluation.records import AttemptRecord, FirstChoice, RawSample, RequestRecord
 from understudy.gateway.proxy.attempt import Attempt
 from understudy.gateway.proxy.caller import Caller, Rejection, RejectReason, values_to_redact
 from understudy.gateway.proxy.jobs import Jobs
@@ -16,13 +16,14 @@ from understudy.gateway.proxy.race import Race
 from understudy.gateway.proxy.state import WorkerState
 from understudy.gateway.proxy.upstream import UpstreamCall
 from understudy.gateway.telemetry import metrics
-from understudy.policies.answers import Outcome, Usage
+from understudy.policies.answers import Answer, Outcome, Usage
 from understudy.policies.config.services import FlagAssignment
-from understudy.policies.costs import billed_usd
+from understudy.policies.costs import billed_usd, usage_by_size
 from understudy.policies.failures import Cause
 from understudy.policies.jsonio import JsonObject
 from understudy.policies.race import LiveRoute
 from understudy.policies.routing import Variant, sticky
+from understudy.policies.wire.headers import SHAPING
 from understudy.policies.wire.rendering import Request, can_serve, render
 
 log = structlog.get_logger()
@@ -177,8 +178,8 @@ class RoutedRequest:
             latency_ms,
             self._user,
             zlib.crc32(self._raw),
-            attempt_records(route, race.attempts),
-            self._sample(result) if self._is_sampled else None,
+            attempt_records(route, race.attempts, self._raw),
+            self._sample(result, race.attempts) if self._is_sampled else None,
         )
         metrics.count_request(record)
         if race.hedge_was_put_off:
@@ -199,15 +200,30 @@ class RoutedRequest:
             attempts=[attempt.summary() for attempt in race.attempts],
         )
 
-    def _sample(self, result: Attempt | None) -> RawSample:
-        answer = result.answer if result and result.outcome is not Outcome.CANCELLED else None
-        if answer and answer.failure:
-            # The upstream's error object names the account, and can hold any JSON at all.
-            answer = replace(answer, failure=replace(answer.failure, detail=None, beside={}))
-        lines = [v for name, v in self._caller.raw_headers if name == b"x-understudy-redact"]
+    def _sample(self, result: Attempt | None, attempts: list[Attempt]) -> RawSample:
+        headers, first_choice = self._caller.raw_headers, None
+        own = [attempt for attempt in attempts if attempt.variant is self._assigned]
+        if result and own and own[-1].outcome and result.variant is not self._assigned:
+            first_choice = FirstChoice(self._assigned.name, own[-1].outcome, _kept_answer(own[-1]))
         return RawSample(
-            self._raw, answer, values_to_redact(lines), self._session, self._request.pinned_model
+            self._raw,
+            _kept_answer(result) if result else None,
+            values_to_redact([value for name, value in headers if name == b"x-understudy-redact"]),
+            self._session,
+            self._request.pinned_model,
+            [(name.decode(), line.decode("latin-1")) for name, line in headers if name in SHAPING],
+            first_choice,
         )
+
+
+def _kept_answer(attempt: Attempt) -> Answer | None:
+    answer = attempt.answer
+    if attempt.outcome in (Outcome.CANCELLED, Outcome.LOST):
+        return None
+    if answer.failure:
+        # The upstream's error object names the account, and can hold any JSON at all.
+        return replace(answer, failure=replace(answer.failure, detail=None, beside={}))
+    return answer
 
 
 def asked_model(body: JsonObject) -> str:
@@ -225,7 +241,9 @@ def _status_of(result: Attempt) -> int:
     return 408 if result.cause is Cause.TIMEOUT else result.failure.status
 
 
-def attempt_records(route: LiveRoute, attempts: list[Attempt]) -> list[AttemptRecord]:
+def attempt_records(
+    route: LiveRoute, attempts: list[Attempt], request: bytes
+) -> list[AttemptRecord]:
     """Books each outcome and cost to the attempt that made it, so that a rescue hides nothing."""
     records = []
     for attempt in attempts:
@@ -234,6 +252,9 @@ def attempt_records(route: LiveRoute, attempts: list[Attempt]) -> list[AttemptRe
         cost_usd = _billed_usd(attempt)
         if cost_usd:
             route.note_cost(variant, cost_usd)
+        is_estimate = cost_usd is None or _assumes_a_price(attempt)
+        if cost_usd is None:
+            cost_usd = max(_estimate_usd(route, attempt, attempts), _by_size_usd(attempt, request))
         records.append(
             AttemptRecord(
                 variant.name,
@@ -247,8 +268,10 @@ def attempt_records(route: LiveRoute, attempts: list[Attempt]) -> list[AttemptRe
                 attempt.ready_ms,
                 usage.input_tokens,
                 usage.output_tokens,
-                _estimate_usd(route, attempt, attempts) if cost_usd is None else cost_usd,
-                cost_is_estimate=cost_usd is None,
+                cost_usd,
+                cost_is_estimate=is_estimate,
+                provider=attempt.answer.provider,
+                answering_model=attempt.answer.model,
             )
         )
     return records
@@ -265,3 +288,16 @@ def _billed_usd(attempt: Attempt) -> float | None:
 def _estimate_usd(route: LiveRoute, attempt: Attempt, attempts: list[Attempt]) -> float:
     usual_usd = route.usual_cost_usd(attempt.variant)
     return usual_usd or max(_billed_usd(other) or 0.0 for other in attempts)
+
+
+def _assumes_a_price(attempt: Attempt) -> bool:
+    usage, price = attempt.answer.usage, attempt.call.upstream.prices.get(attempt.variant.model)
+    return bool(usage and usage.cost_usd is None and price and not price.rates().covers(usage))
+
+
+def _by_size_usd(attempt: Attempt, request: bytes) -> float:
+    """So that a server that never reports usage is not taken for free."""
+    if not (price := attempt.call.upstream.prices.get(attempt.variant.model)):
+        return 0
+    usage = usage_by_size(request, attempt.call.draft.size_bytes, attempt.answer.usage)
+    return price.rates().cost_usd(usage)

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
@@ -16,7 +16,7 @@ from anyio.lowlevel import checkpoint_if_cancelled
 from httpx_aiohttp import AiohttpTransport
 from msgspec.structs import replace
 
-from understudy.evaluation.calls.models import CatalogError, Reply, StreamLimits
+from understudy.evaluation.calls.models import CatalogError, Link, Reply, StreamLimits
 from understudy.gateway.settings import secret
 from understudy.policies import jsonio
 from understudy.policies.config.policy import Policy
@@ -31,8 +31,14 @@ Headers = Sequence[tuple[bytes, bytes]]
 
 # The transport translates most of aiohttp's errors, but not those for malformed HTTP.
 NETWORK_ERRORS = (httpx.HTTPError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+_NOT_CONNECTED = (
+    *(aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError),
+    *(httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError),
+)
 
 _JSON = (b"content-type", b"application/json")
+# A cached answer says nothing of a model, and not every format names its provider unasked.
+_FOR_EVALUATION = ((b"x-openrouter-cache", b"false"), (b"x-openrouter-metadata", b"enabled"))
 _EXTENSIONS = {"timeout": {"connect": 10.0}}
 _CATALOG_TIMEOUT_S = 30
 _LAST_CHUNK_S = 0.1
@@ -47,6 +53,8 @@ class Upstreams:
         self._connect = connect
         self._transports: dict[bytes, httpx.AsyncBaseTransport] = {}
         self._keys: dict[str, bytes] = {}
+        # By base URL and model, once known. Some servers refuse to be asked for a stream's usage.
+        self.takes_usage_option: dict[tuple[str, str], bool] = {}
         self.configure(policy)
 
     def configure(self, policy: Policy) -> None:
@@ -59,9 +67,22 @@ class Upstreams:
     ) -> "UpstreamCall":
         if not upstream.is_openrouter:
             caller_headers = [pair for pair in caller_headers if pair[0].startswith(b"anthropic-")]
+            given = dict(caller_headers)
+            caller_headers += [pair for pair in wire.required_headers if pair[0] not in given]
         headers = [_JSON, *caller_headers]
-        request = self.request(upstream, "POST", wire.path, headers, jsonio.encode(body))
-        return UpstreamCall(self, upstream, wire, request)
+
+        def build(sent: JsonObject) -> httpx.Request:
+            return self.request(upstream, "POST", wire.path, headers, jsonio.encode(sent))
+
+        if upstream.is_openrouter or (asking := wire.with_usage_asked(body)) is body:
+            return UpstreamCall(self, upstream, wire, build(body))
+        server = upstream.base_url, body["model"]
+        takes_it = self.takes_usage_option.get(server)
+        call = UpstreamCall(self, upstream, wire, build(body if takes_it is False else asking))
+        call.hides_usage = takes_it is not False
+        if takes_it is None:
+            call.without_usage_option = server, build(body)
+        return call
 
     def request(
         self, upstream: Upstream, method: str, path: str, headers: Headers = (), body: bytes = b""
@@ -98,8 +119,12 @@ class Upstreams:
         *,
         timeout_ms: float,
         stream: StreamLimits | None = None,
+        headers: Mapping[str, str] | None = None,
     ) -> Reply:
-        call = self.prepare(self._policy.upstreams[upstream], wire, body)
+        given = [(name.encode(), value.encode()) for name, value in (headers or {}).items()]
+        call = self.prepare(
+            self._policy.upstreams[upstream], wire, body, [*given, *_FOR_EVALUATION]
+        )
         piece = b""
         try:
             with anyio.move_on_after(timeout_ms / 1000):
@@ -113,7 +138,8 @@ class Upstreams:
         finally:
             await call.close()
         whole = b"" if call.is_stream or call.draft.failure else piece
-        return Reply(call.draft.answer(), call.status, latency_ms, call.first_output_ms, whole)
+        answer, link = call.draft.answer(), _link(call)
+        return Reply(answer, call.status, latency_ms, call.first_output_ms, whole, link)
 
     async def catalog(self, upstream: str, path: str) -> JsonObject | None:
         try:
@@ -161,6 +187,11 @@ class UpstreamCall:
         self.status = 0
         self.headers: Headers = ()
         self.has_ended = False
+        # None unless the network failed it.
+        self.never_connected: bool | None = None
+        # Set where we asked for a stream's usage, and the caller did not.
+        self.hides_usage = False
+        self.without_usage_option: tuple[tuple[str, str], httpx.Request] | None = None
         # Only a stream has one.
         self.first_output_ms: float | None = None
         self._loop = asyncio.get_running_loop()
@@ -192,6 +223,7 @@ class UpstreamCall:
             else:
                 piece, self.has_ended = self._events.end(), True
         except NETWORK_ERRORS as error:
+            self.never_connected = _never_connected(error)
             self.fail(network_failure(error))
             return b""
         if self.draft.size_bytes > self._upstreams.max_reply_bytes:
@@ -273,6 +305,8 @@ class UpstreamCall:
 
     async def _start(self) -> None:
         response = self._response = await self._upstreams.send(self._request)
+        if self.without_usage_option:
+            response = await self._learn_usage_option(response, *self.without_usage_option)
         # A long stream should not keep its request's body alive.
         del self._request
         self.status = response.status_code
@@ -281,6 +315,19 @@ class UpstreamCall:
         self._chunks = body_chunks(response, is_encoded=b"content-encoding" in named)
         if self.status == 200 and named.get(b"content-type", b"").startswith(b"text/event-stream"):
             self._events = EventReader(self._wire, self.draft, self._upstreams.max_event_bytes)
+            self._events.hides_usage = self.hides_usage
+
+    async def _learn_usage_option(
+        self, response: httpx.Response, server: tuple[str, str], plain: httpx.Request
+    ) -> httpx.Response:
+        """What we added to a request must never be why it is refused."""
+        self.without_usage_option = None
+        if was_refused := response.status_code in (400, 422):
+            await self.close()
+            response = self._response = await self._upstreams.send(plain)
+        if response.status_code == 200:
+            self._upstreams.takes_usage_option[server] = not was_refused
+        return response
 
     async def _read_whole(self) -> bytes:
         chunks, size = [], 0
@@ -322,6 +369,17 @@ def network_failure(error: Exception) -> Failure:
     if isinstance(error, httpx.TimeoutException | TimeoutError):
         return timed_out("The upstream did not accept a connection in time")
     return broken(f"The connection to the upstream failed ({type(error).__name__})")
+
+
+def _never_connected(error: Exception) -> bool:
+    """The transport also says `ConnectError` of a connection that was made and then lost."""
+    return isinstance(error.__cause__ or error, _NOT_CONNECTED)
+
+
+def _link(call: UpstreamCall) -> Link:
+    if call.status or call.never_connected is None:
+        return Link.HELD
+    return Link.NEVER_MADE if call.never_connected else Link.DROPPED
 
 
 def _retry_after_ms(headers: dict[bytes, bytes]) -> float | None:

@@ -130,6 +130,10 @@ class Simulator:
             return catalog.key_body(self.billed_usd)
         if (found := _ENDPOINTS.fullmatch(call.path)) and (chooser := self._find(found[1])):
             return catalog.endpoints_body(found[1], chooser.model)
+        presets, slug = self._scenario.presets, call.path.removeprefix(f"{PREFIX}/presets/")
+        if slug in presets:
+            self._check_key(call)
+            return {"data": {"slug": slug, "designated_version": {"config": presets[slug]}}}
         raise _Refused(404, "Not Found")
 
     def _embed(self, call: ReceivedCall, prompt: Prompt) -> JsonObject:
@@ -139,6 +143,8 @@ class Simulator:
 
     def _plan(self, call: ReceivedCall, prompt: Prompt, connection: Connection) -> Delivery:
         chooser = self._admit(call, prompt)
+        if target := chooser.model.alias_of:
+            chooser = self._find(target) or chooser
         wire_class = _WIRES[call.path]
         is_stateful = prompt.body.get("store") or prompt.body.get("previous_response_id")
         if wire_class is ResponsesWriter and is_stateful:
@@ -158,8 +164,9 @@ class Simulator:
             self._bill(call, reply.usage.cost_usd)
         now = int(time.time())
         call.generation_id = f"gen-{now}-sim{next(self._generations):09}"
-        model_id = chooser.model.reported_as or prompt.model
-        wire = wire_class(call.generation_id, now, model_id, chooser.model.provider)
+        model_id = chooser.model.reported_as or target or prompt.model
+        is_asked = call.headers.get("x-openrouter-metadata") == "enabled"
+        wire = wire_class(call.generation_id, now, model_id, chooser.model.provider, is_asked)
         latency_s = chooser.draw_latency_s(behaviour)
         return Delivery(connection, wire, behaviour, reply, prompt.streamed, latency_s)
 

@@ -24,7 +24,8 @@ def models_body(models: Mapping[str, Model]) -> JsonObject:
 
 
 def endpoints_body(model_id: str, model: Model) -> JsonObject:
-    endpoints = [_endpoint(model_id, endpoint) for endpoint in (model, *model.other_endpoints)]
+    listed = () if model.alias_of else (model, *model.other_endpoints)
+    endpoints = [_endpoint(model_id, endpoint) for endpoint in listed]
     return {"data": {**_identity(model_id), "endpoints": endpoints}}
 
 
@@ -76,6 +77,7 @@ def _listing(model_id: str, model: Model) -> JsonObject:
     endpoints = (model, *model.other_endpoints)
     return {
         **_identity(model_id),
+        "alias_target": model.alias_of and {"slug": model.alias_of, "name": model.alias_of},
         "canonical_slug": model.reported_as or model_id,
         "context_length": model.context_length,
         "pricing": _pricing(model.price),
@@ -118,6 +120,8 @@ def _pricing(price: ListPrice | None) -> JsonObject:
     if price is None:
         return {"prompt": "-1", "completion": "-1"}
     pricing = _per_token(price)
+    if price.cache_read is not None:
+        pricing["input_cache_read"] = _decimal(price.cache_read, -6)
     if price.request_usd:
         pricing["request"] = _decimal(price.request_usd, 0)
     if price.overrides:

@@ -56,6 +56,7 @@ class Bill:
     completion_usd: float
     cost_usd: float
     byok: bool
+    cached_tokens: int
 
 
 @dataclass(slots=True)
@@ -84,7 +85,9 @@ def usage_of(model: Model, prompt_tokens: int, parts: list[Part]) -> Bill:
     price = model.price or USUAL_PRICE
     rates = price.rates_at(prompt_tokens)
     completion_tokens = tokens_in(_length(parts))
-    prompt_usd = prompt_tokens * rates.prompt / 1e6
+    cached = prompt_tokens * model.cached_percent // 100
+    read_price = rates.prompt if price.cache_read is None else price.cache_read
+    prompt_usd = ((prompt_tokens - cached) * rates.prompt + cached * read_price) / 1e6
     completion_usd = completion_tokens * rates.completion / 1e6
     return Bill(
         prompt_tokens=prompt_tokens,
@@ -94,6 +97,7 @@ def usage_of(model: Model, prompt_tokens: int, parts: list[Part]) -> Bill:
         completion_usd=completion_usd,
         cost_usd=round(prompt_usd + completion_usd + price.request_usd, 12),
         byok=model.byok,
+        cached_tokens=cached,
     )
 
 

@@ -67,6 +67,7 @@ class Override(TokenPrices):
 
 class ListPrice(TokenPrices):
     request_usd: float = Field(0, ge=0)
+    cache_read: float | None = Field(None, ge=0)
     overrides: tuple[Override, ...] = ()
 
     def rates_at(self, prompt_tokens: int) -> TokenPrices:
@@ -99,6 +100,8 @@ class Model(Mix, Endpoint):
     reported_as: str | None = None
     byok: bool = False
     judge_error_percent: Percent = 0
+    alias_of: str | None = None
+    cached_percent: WholePercent = 0
 
 
 def _any_model() -> dict[str, Any]:
@@ -109,6 +112,7 @@ class Scenario(Section):
     seed: int = 0
     api_key: str | None = None
     models: dict[str, Model] = Field(default_factory=_any_model)
+    presets: dict[str, dict[str, Any]] = Field(default_factory=dict)
 
 
 class BehaviourChooser:

@@ -40,9 +40,21 @@ OPENROUTER_DEFAULTS = {
 class Price(Section):
     input_usd_per_million: float = Field(ge=0, description="Price of a million input tokens")
     output_usd_per_million: float = Field(ge=0, description="Price of a million output tokens")
+    cache_read_usd_per_million: float | None = Field(
+        None, ge=0, description="Price of a million read from the prompt cache. Else the input's"
+    )
+    cache_write_usd_per_million: float | None = Field(
+        None, ge=0, description="Price of a million written to it. Else 1.25 times the input's"
+    )
 
     def rates(self) -> Rates:
-        return Rates(self.input_usd_per_million / 1e6, self.output_usd_per_million / 1e6)
+        read, write = self.cache_read_usd_per_million, self.cache_write_usd_per_million
+        return Rates(
+            self.input_usd_per_million / 1e6,
+            self.output_usd_per_million / 1e6,
+            cache_read_token_usd=None if read is None else read / 1e6,
+            cache_write_token_usd=None if write is None else write / 1e6,
+        )
 
 
 class Upstream(Section):

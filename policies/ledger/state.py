@@ -96,6 +96,8 @@ class Ledger(Struct, frozen=True):
     fallback_keys: frozenset[str] = frozenset()
     selectors: frozenset[str] = frozenset()
     settings: JsonObject = {}
+    # When each alias, by fingerprint, was last seen to move to another model.
+    alias_moved_at: dict[str, float] = {}
 
     def is_primary(self, variant: Variant) -> bool:
         return variant.fingerprint == self.primary.fingerprint
@@ -127,6 +129,7 @@ class ChangeKind(StrEnum):
     WATCH_ENDED = "watch_ended"
     ABANDONED = "abandoned"
     ROLLED_BACK = "rolled_back"
+    ALIAS_MOVED = "alias_moved"
     FALLBACK_CHANGED = "fallback_changed"
     TIMERS_CHANGED = "timers_changed"
     GATE_CHANGED = "gate_changed"

@@ -3,6 +3,7 @@
     held --admit--> arm, guarded --end_guard--> arm
     held or arm --begin_rollout--> step ... 100% (primary) --advance--> watch --end_guard--> primary
     held or arm --take_over--> watch
+    primary --follow_alias--> watch
 
 `roll_back` leads from any of these to held. Whether a move is deserved is for the caller to
 decide: these functions only keep the ledger whole.
@@ -47,6 +48,28 @@ def take_over(ledger: Ledger, variant: Variant, now: float, waived: Waived = ())
     """Skips the steps but not the watch: a variant with no verdict needs it most."""
     rollout = Rollout(variant, ledger.primary, now, (100,), 0, now, Phase.WATCHING, waived)
     return _at_step(ledger, rollout), _displaced(ledger, variant)
+
+
+def follow_alias(ledger: Ledger, alias: Variant, before: str, after: str, at: float) -> Transition:
+    """An alias that moves puts a model with no verdict in front of users, as a force does. So it
+    is watched in the same way, against the model that it stood for."""
+    ledger = replace(ledger, alias_moved_at=ledger.alias_moved_at | {alias.fingerprint: at})
+    why, events = f"It moved from {before} to {after}.", list[Event]()
+    admission = ledger.admitted.get(alias.fingerprint)
+    if ledger.is_rolling_out(alias):
+        why += " Its rollout's guard goes on."
+    elif ledger.is_primary(alias):
+        pinned = alias.pinned_to(before)
+        admitted = ledger.admitted | {pinned.fingerprint: Admission(pinned, at)}
+        former = _without(ledger.former, pinned)
+        ledger = replace(ledger, primary=pinned, admitted=admitted, former=former)
+        ledger, events = take_over(ledger, alias, at)
+        why += f" It is watched, and {pinned.model} takes over if it proves worse."
+    elif admission:
+        ledger = admit(ledger, alias, at, admission.waived)
+        why += " Its share is guarded again."
+    facts = {"before": before, "after": after}
+    return ledger, [*events, Event(ChangeKind.ALIAS_MOVED, alias, why, facts)]
 
 
 def advance(ledger: Ledger, rollout: Rollout, now: float) -> tuple[Ledger, ChangeKind]:

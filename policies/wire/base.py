@@ -9,6 +9,7 @@ from understudy.policies.answers import ToolCall
 from understudy.policies.failures import Failure
 from understudy.policies.jsonio import JsonObject, mapping, objects
 from understudy.policies.wire.draft import Draft
+from understudy.policies.wire.tools import is_free_plugin, runs_on_client, tools_in
 
 # Given the label that names a signed block's origin (its format, or a tool call's id), says
 # whether to remove the block.
@@ -37,6 +38,8 @@ class WireFormat(ABC):
     # Whether a response schema's `name` and `strict` are sent.
     names_schemas: ClassVar[bool] = True
     text_part_type: ClassVar[str] = "text"
+    # The vendor's own API refuses a request without these, which OpenRouter does not ask for.
+    required_headers: ClassVar[tuple[tuple[bytes, bytes], ...]] = ()
 
     @abstractmethod
     def read_body(self, body: JsonObject, draft: Draft) -> None: ...
@@ -81,6 +84,14 @@ class WireFormat(ABC):
     def with_standard_turns(self, body: JsonObject) -> JsonObject:
         """Removes OpenRouter's additions from the conversation."""
         return body
+
+    def with_usage_asked(self, body: JsonObject) -> JsonObject:
+        """The same object, where the vendor's own API reports usage as it is."""
+        return body
+
+    def holds_only_usage(self, event: JsonObject) -> bool:
+        """Whether the event is the one that `with_usage_asked` brings."""
+        return False
 
     def strict_schemas(self, body: JsonObject) -> Iterator[tuple[str, JsonObject]]:
         """What strict mode will be asked to accept, each after a phrase that names it."""
@@ -147,10 +158,10 @@ class WireFormat(ABC):
         return list(_media_in(self.turns(body)))
 
     def runs_server_tools(self, body: JsonObject) -> bool:
-        kinds = [tool.get("type") for tool in objects(body.get("tools"))]
+        plugins = objects(body.get("plugins"))
         return (
-            any(kind not in (None, "function", "custom") for kind in kinds)
-            or any(plugin.get("enabled") is not False for plugin in objects(body.get("plugins")))
+            not all(map(runs_on_client, tools_in(body)))
+            or not all(is_free_plugin(each, has_media=self.has_media(body)) for each in plugins)
             or body.get("web_search_options") is not None
             or bool(body.get("mcp_servers"))
             or ":online" in str(body.get("model"))

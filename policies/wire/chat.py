@@ -14,6 +14,7 @@ from understudy.policies.wire.base import (
     text_of,
 )
 from understudy.policies.wire.draft import Draft
+from understudy.policies.wire.usage import inclusive_usage
 
 _SENT_BACK = ("content", "tool_calls", "reasoning_details")
 _OPENROUTERS_TURN_KEYS = (
@@ -49,8 +50,8 @@ class Chat(WireFormat):
         self._read(event, "delta", draft)
 
     def _read(self, reply: JsonObject, message_key: str, draft: Draft) -> None:
-        if usage := reply.get("usage"):
-            draft.add_usage(usage, "prompt_tokens", "completion_tokens")
+        if (usage := reply.get("usage")) and isinstance(usage, dict):
+            draft.add_usage(inclusive_usage(usage, "prompt_tokens", "completion_tokens"))
         if reply.get("error"):
             draft.failure = read_failure(reply)
         for choice in reply.get("choices") or ():
@@ -85,6 +86,15 @@ class Chat(WireFormat):
 
     def with_standard_turns(self, body: JsonObject) -> JsonObject:
         return body | {"messages": [_standard_turn(turn) for turn in self.turns(body)]}
+
+    def with_usage_asked(self, body: JsonObject) -> JsonObject:
+        options = mapping(body.get("stream_options"))
+        if body.get("stream") is not True or options.get("include_usage"):
+            return body
+        return body | {"stream_options": options | {"include_usage": True}}
+
+    def holds_only_usage(self, event: JsonObject) -> bool:
+        return bool(event.get("usage")) and not event.get("choices")
 
     def own_turns(self, reply: JsonObject) -> list[JsonObject]:
         message = mapping(reply["choices"][0].get("message"))

@@ -2,8 +2,11 @@
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from understudy.policies.answers import Answer, ToolCall, Usage
 from understudy.policies.failures import Failure
+from understudy.policies.jsonio import JsonObject, mapping, objects
 
 
 class Draft:
@@ -16,10 +19,12 @@ class Draft:
         self.has_text = False
         self.has_media = False
         self.has_reasoning = False
+        self.is_stream = False
         self.is_finished = False
         self.hit_output_limit = False
         self.usage: Usage | None = None
         self.failure: Failure | None = None
+        self.provider = self.model = ""
 
     @property
     def has_tool_call(self) -> bool:
@@ -60,31 +65,38 @@ class Draft:
         if filtered and not self._refusal:
             self.add_refusal("The provider's content filter stopped this answer.")
 
-    def add_usage(self, usage: Any, input_key: str, output_key: str) -> None:
-        if not isinstance(usage, dict):
-            return
-        cost_usd = _amount(usage.get("cost"))
-        if usage.get("is_byok"):
-            # `cost` is then only OpenRouter's fee.
-            provider_usd = _amount((usage.get("cost_details") or {}).get("upstream_inference_cost"))
-            cost_usd = None if provider_usd is None else provider_usd + (cost_usd or 0)
-        earlier_input = self.usage.input_tokens if self.usage else 0
-        self.usage = Usage(
-            int(_amount(usage.get(input_key)) or earlier_input),
-            int(_amount(usage.get(output_key)) or 0),
-            cost_usd,
-        )
+    def add_usage(self, usage: Usage) -> None:
+        """The latest stands, though it need not say again how long the input was."""
+        if self.usage and not usage.input_tokens:
+            usage = replace(self.usage, output_tokens=usage.output_tokens, cost_usd=usage.cost_usd)
+        self.usage = usage
+
+    def add_origin(self, reply: JsonObject) -> None:
+        """Takes a body or an event, wherever in it the provider and the model are named."""
+        inner = mapping(reply.get("response") or reply.get("message")) or reply
+        provider = inner.get("provider")
+        if routing := reply.get("openrouter_metadata") or inner.get("openrouter_metadata"):
+            offered = objects(mapping(mapping(routing).get("endpoints")).get("available"))
+            provider = next((it.get("provider") for it in offered if it.get("selected")), provider)
+        if not provider and (error := inner.get("error")):
+            provider = mapping(mapping(error).get("metadata")).get("provider_name")
+        self.provider = _name(provider) or self.provider
+        self.model = _name(inner.get("model")) or self.model
 
     def answer(self) -> Answer:
-        calls = self._calls.values()
+        calls, usage = self._calls.values(), self.usage
+        if usage and usage.cost_usd is None and self.is_stream and not self.is_finished:
+            usage = replace(usage, is_partial=True)
         return Answer(
             self.text.decode(),
             self._refusal.decode(),
             tuple([ToolCall(call_id, name, text.decode()) for call_id, name, text in calls]),
             self.has_media,
             self.hit_output_limit,
-            self.usage,
+            usage,
             self.failure,
+            provider=self.provider,
+            model=self.model,
         )
 
     def _append(self, collected: bytearray, text: str) -> None:
@@ -93,5 +105,6 @@ class Draft:
         self.size_bytes += len(encoded)
 
 
-def _amount(value: Any) -> float | None:
-    return float(value) if type(value) in (int, float) and 0 <= value < 2**31 else None
+def _name(value: Any) -> str:
+    """It is stored and shown unsanitized, so it may be nothing but a short line."""
+    return value if type(value) is str and len(value) <= 128 and value.isprintable() else ""

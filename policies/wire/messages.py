@@ -8,6 +8,7 @@ from understudy.policies.failures import Failure, broken, read_failure
 from understudy.policies.jsonio import JsonObject, mapping, objects
 from understudy.policies.wire.base import IsForeign, WireFormat, fill_prompt, sse_event
 from understudy.policies.wire.draft import Draft
+from understudy.policies.wire.usage import itemised_usage
 
 _THINKING = ("thinking", "redacted_thinking")
 _ERROR_TYPES = {
@@ -29,6 +30,7 @@ class Messages(WireFormat):
     turns_key = "messages"
     output_limit_keys = ("max_tokens",)
     names_schemas = False
+    required_headers = ((b"anthropic-version", b"2023-06-01"),)
     standard_fields = frozenset(
         {
             *("model", "messages", "system", "stream", "max_tokens", "temperature", "top_p"),
@@ -117,7 +119,8 @@ def _read_block(slot: object, block: JsonObject, draft: Draft, arguments: str) -
 
 
 def _read_ending(reason: str | None, usage: Any, draft: Draft) -> None:
-    draft.add_usage(usage, "input_tokens", "output_tokens")
+    if isinstance(usage, dict):
+        draft.add_usage(itemised_usage(usage, draft.usage))
     if reason == "pause_turn":
         # Like a tool call, it is a step that the caller sends back, and not the answer.
         draft.add_tool_call(reason, None, reason, "{}")

@@ -23,6 +23,7 @@ def too_large(what: str, limit_bytes: int) -> Failure:
 def read_whole(wire: WireFormat, status: int, body: bytes, draft: Draft) -> None:
     try:
         reply = jsonio.decode(body)
+        draft.add_origin(mapping(reply))
         if status == 200:
             wire.read_body(reply, draft)
     except _MISSHAPEN:
@@ -42,11 +43,14 @@ class EventReader:
     def __init__(self, wire: WireFormat, draft: Draft, max_event_bytes: int) -> None:
         self._wire = wire
         self._draft = draft
+        draft.is_stream = True
         self._max_event_bytes = max_event_bytes
         self._pending = bytearray()
         # Comments and pings keep a connection open, but are no sign that the model is working.
         self.events_seen = 0
         self.saw_done = False
+        # A caller that did not ask for usage may take the first choice of every event.
+        self.hides_usage = False
         self._ended_on_usage = False
 
     def feed(self, chunk: bytes) -> bytes:
@@ -100,6 +104,10 @@ class EventReader:
                 self.events_seen += decoded.get("type") != "ping"
                 self._wire.read_event(decoded, draft)
                 self._ended_on_usage = draft.usage is not earlier_usage
+                if draft.is_finished or draft.failure or not draft.model:
+                    draft.add_origin(decoded)
+                if self.hides_usage and self._wire.holds_only_usage(decoded):
+                    return False
             except _MISSHAPEN:
                 draft.failure = broken("The upstream sent an event that cannot be read")
         return not draft.failure

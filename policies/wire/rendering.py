@@ -50,7 +50,7 @@ def can_serve(request: Request, upstream: Upstream) -> bool:
     return (
         request.wire.name in upstream.formats
         and all(limit in upstream.honours for limit in privacy_limits(request.body))
-        and not _preset(request.body)
+        and not preset_of(request.body)
         and all(
             key in upstream.extra_fields for key in _PART_OF_THE_QUESTION if request.body.get(key)
         )
@@ -65,7 +65,7 @@ def privacy_limits(body: JsonObject) -> JsonObject:
 def render(request: Request, variant: Variant, upstream: Upstream) -> JsonObject:
     wire = request.wire
     body = {key: value for key, value in request.body.items() if key not in _CHOOSES_THE_MODEL}
-    if preset := _preset(body):
+    if preset := preset_of(body):
         # As a field, a preset keeps its prompt and tools but yields to `model`.
         body["preset"] = preset
     body["model"] = variant.model
@@ -86,7 +86,7 @@ def render(request: Request, variant: Variant, upstream: Upstream) -> JsonObject
     return wire.with_standard_turns({key: body[key] for key in body if key in understood})
 
 
-def _preset(body: JsonObject) -> Any:
+def preset_of(body: JsonObject) -> Any:
     return str(body.get("model")).partition("@preset/")[2] or body.get("preset")
 
 

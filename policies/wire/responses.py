@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from understudy.policies import jsonio
 from understudy.policies.answers import ToolCall
 from understudy.policies.failures import Failure, broken, read_failure
 from understudy.policies.jsonio import JsonObject, mapping, objects
@@ -14,8 +15,19 @@ from understudy.policies.wire.base import (
     text_of,
 )
 from understudy.policies.wire.draft import Draft
+from understudy.policies.wire.tools import runs_on_client, tools_in
+from understudy.policies.wire.usage import inclusive_usage
 
 _CALLS = ("function_call", "custom_tool_call", "mcp_approval_request")
+# These come whole, with their arguments as an object under one of these keys.
+_BUILT_IN_CALLS = (
+    *("local_shell_call", "shell_call", "apply_patch_call", "computer_call", "tool_search_call"),
+)
+_BUILT_IN_ARGUMENTS = ("action", "actions", "operation", "arguments")
+_ITEMS_READ_AT = {
+    "response.output_item.added": (*_CALLS, "message"),
+    "response.output_item.done": _BUILT_IN_CALLS,
+}
 _CALL_DELTAS = ("response.function_call_arguments.delta", "response.custom_tool_call_input.delta")
 _REASONING_DELTAS = ("response.reasoning_text.delta", "response.reasoning_summary_text.delta")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.done")
@@ -51,10 +63,7 @@ class Responses(WireFormat):
             draft.has_reasoning = True
         elif kind == "response.refusal.delta":
             draft.add_refusal(event["delta"])
-        elif kind == "response.output_item.added" and event["item"].get("type") in (
-            *_CALLS,
-            "message",
-        ):
+        elif kind in _ITEMS_READ_AT and event["item"].get("type") in _ITEMS_READ_AT[kind]:
             _read_item(event.get("output_index"), event["item"], draft)
         elif kind == "response.image_generation_call.partial_image":
             draft.has_media = True
@@ -100,8 +109,19 @@ class Responses(WireFormat):
         return [{"type": "function_call_output", "call_id": c.id, "output": t} for c, t in results]
 
     def tool_schemas(self, body: JsonObject) -> dict[str, Any]:
-        tools = objects(body.get("tools"))
-        return {str(tool["name"]): tool.get("parameters") for tool in tools if "name" in tool}
+        # A search for tools adds what it found in a turn of its own.
+        offered = [tool for holder in (body, *self.turns(body)) for tool in tools_in(holder)]
+        schemas: dict[str, Any] = {}
+        for tool in offered:
+            # The call of a built-in tool has no name, and goes by its type.
+            kind = str(tool.get("type")).removesuffix("_use_preview")
+            name, schema = str(tool.get("name") or f"{kind}_call"), tool.get("parameters")
+            if schemas.get(name, schema) != schema:
+                # Two namespaces share the name, and a call does not keep which it meant.
+                schema = None
+            if "name" in tool or runs_on_client(tool):
+                schemas[name] = schema
+        return schemas
 
     def error_event(self, failure: Failure) -> bytes:
         event = {"type": "error", "code": str(failure.status), "message": failure.message}
@@ -126,13 +146,19 @@ def _read_item(slot: object, item: JsonObject, draft: Draft) -> None:
             draft.add_refusal(part.get("refusal"))
     elif kind == "image_generation_call":
         draft.has_media = True
+    elif kind in _BUILT_IN_CALLS:
+        if item.get("execution") != "server":
+            asked: Any = next(filter(None, map(item.get, _BUILT_IN_ARGUMENTS)), {})
+            text = asked if isinstance(asked, str) else jsonio.encode(asked).decode()
+            draft.add_tool_call(slot, item.get("call_id"), kind, text)
     elif kind in _CALLS or "call_id" in item:
         arguments = item.get("arguments") or item.get("input")
         draft.add_tool_call(slot, item.get("call_id"), item.get("name") or kind, arguments)
 
 
 def _read_ending(response: JsonObject, draft: Draft) -> None:
-    draft.add_usage(response.get("usage"), "input_tokens", "output_tokens")
+    if isinstance(usage := response.get("usage"), dict):
+        draft.add_usage(inclusive_usage(usage, "input_tokens", "output_tokens"))
     if response.get("error") or response.get("status") == "failed":
         draft.failure = read_failure(response)
     reason = mapping(response.get("incomplete_details")).get("reason")

@@ -31,6 +31,7 @@ class Writer(ABC):
     created: int
     model: str
     provider: str
+    names_its_route: bool = False
 
     @abstractmethod
     def body(self, reply: Generation) -> JsonObject: ...

@@ -109,7 +109,7 @@ def _usage(usage: Bill) -> JsonObject:
         "prompt_tokens": usage.prompt_tokens,
         "completion_tokens": usage.completion_tokens,
         "total_tokens": usage.prompt_tokens + usage.completion_tokens,
-        "prompt_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+        "prompt_tokens_details": {"cached_tokens": usage.cached_tokens, "cache_write_tokens": 0},
         "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
         **cost_fields(usage, "prompt", "completions"),
     }

@@ -114,9 +114,9 @@ def _delta(index: int, kind: str, key: str, text: str) -> JsonObject:
 
 def _usage(usage: Bill) -> JsonObject:
     return {
-        "input_tokens": usage.prompt_tokens,
+        "input_tokens": usage.prompt_tokens - usage.cached_tokens,
         "output_tokens": usage.completion_tokens,
         "cache_creation_input_tokens": 0,
-        "cache_read_input_tokens": 0,
+        "cache_read_input_tokens": usage.cached_tokens,
         **cost_fields(usage, "prompt", "completions"),
     }

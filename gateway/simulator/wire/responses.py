@@ -23,6 +23,9 @@ class ResponsesWriter(Writer):
     def body(self, reply: Generation) -> JsonObject:
         response = self._response("completed", reply.parts)
         response.update(completed_at=self.created, usage=_usage(reply.usage))
+        if self.names_its_route:
+            served = {"provider": self.provider, "model": self.model, "selected": True}
+            response["openrouter_metadata"] = {"endpoints": {"available": [served], "total": 1}}
         if reply.finish is Finish.LENGTH:
             response.update(status="incomplete", incomplete_details={"reason": "max_output_tokens"})
         return response
@@ -142,7 +145,7 @@ def _content(part: Part) -> JsonObject:
 def _usage(usage: Bill) -> JsonObject:
     return {
         "input_tokens": usage.prompt_tokens,
-        "input_tokens_details": {"cached_tokens": 0},
+        "input_tokens_details": {"cached_tokens": usage.cached_tokens},
         "output_tokens": usage.completion_tokens,
         "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
         "total_tokens": usage.prompt_tokens + usage.completion_tokens,

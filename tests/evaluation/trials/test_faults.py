@@ -29,7 +29,12 @@ def outcomes(lab):
 
 @pytest.mark.parametrize(
     ("behaviour", "outcome"),
-    [(500, "error"), (400, "error"), (504, "timeout"), ("drop", "error")],
+    [
+        (500, "error"),
+        (400, "error"),
+        (504, "timeout"),
+        ({"fault": "drop", "midway": True}, "error"),
+    ],
 )
 async def test_a_candidates_failure_counts_against_it_and_is_not_retried(lab, behaviour, outcome):
     lab.upstream.set_model(NEW, {"script": [behaviour]})

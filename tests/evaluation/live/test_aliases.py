@@ -1,0 +1,48 @@
+import pytest
+
+from tests.support.traffic import attempt, request
+from tests.support.watching import Scene
+from understudy.policies.routing import Variant
+
+ALIAS = Variant("~lab/latest:nitro", "~lab/latest:nitro")
+
+
+@pytest.fixture
+def scene(sqlite_store):
+    scene = Scene(sqlite_store, primary=ALIAS.name, rollout={"watch_requests": 50})
+    answer(scene, "lab/small-1", 200)
+    return scene
+
+
+def answer(scene, model, count, outcome="ok"):
+    records = [request(ALIAS, attempt(ALIAS, outcome)) for _ in range(count)]
+    for record in records:
+        record.attempts[0].answering_model = model
+    scene.report(records)
+    scene.settle()
+
+
+def test_another_spelling_or_one_odd_answer_is_no_move(scene):
+    answer(scene, "lab/1-small-20260101", 10)
+    answer(scene, "lab/small-2", 1)
+    answer(scene, "lab/small-1", 10)
+
+    assert scene.changes("alias_moved") == []
+
+
+def test_a_move_is_recorded_once_and_a_sound_model_stays(scene):
+    answer(scene, "lab/small-2", 5)
+    assert scene.standing.rollout.against.model == "lab/small-1:nitro"
+    answer(scene, "lab/small-2", 60)
+
+    [moved] = scene.changes("alias_moved")
+    assert moved.evidence == {"before": "lab/small-1", "after": "lab/small-2"}
+    assert (scene.standing.lineup.primary, scene.standing.rollout) == (ALIAS, None)
+
+
+def test_a_move_to_a_worse_model_is_rolled_back_to_the_one_before(scene):
+    answer(scene, "lab/small-2", 3, "empty")
+    answer(scene, "lab/small-2", 30, "empty")
+
+    assert scene.standing.lineup.primary.model == "lab/small-1:nitro"
+    assert [held.variant for held in scene.standing.held] == [ALIAS]
