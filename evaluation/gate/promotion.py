@@ -64,6 +64,7 @@ def promote(
         if (
             ledger.primary.fingerprint != report.incumbent.fingerprint
             or ledger.rolled_back_at != judged.rolled_back_at
+            or ledger.alias_moved_at != judged.alias_moved_at
             or commands.already_done(ledger, variant, terms)
         ):
             raise ConfigError(f"Who serves {route_name} changed just now. Look, then try again.")

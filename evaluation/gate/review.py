@@ -3,7 +3,7 @@
 from understudy.evaluation.gate.checks import run_pair_checks
 from understudy.evaluation.gate.coverage import unscored_shares
 from understudy.evaluation.gate.evidence import Evidence, Finding
-from understudy.evaluation.gate.verdict import Conclusion, conclude, predates_rollback
+from understudy.evaluation.gate.verdict import Conclusion, conclude, is_outdated
 from understudy.evaluation.ledger.storage import history, read_standing
 from understudy.evaluation.samples.sample import SkipReason
 from understudy.evaluation.statistics.verdict import Verdict
@@ -23,7 +23,7 @@ _MOST_UNJUDGED_PAIRS = 20
 def review(store: Store, policy: Policy, trial: Trial, now: float) -> Needs:
     """A trial that this call has ended needs nothing. The next look for one begins anew."""
     standing = read_standing(store, trial.route, policy.routes[trial.route])
-    if standing and predates_rollback(trial, standing):
+    if standing and is_outdated(trial, standing):
         _end(store, trial, now)
         return Needs()
     variants, pairs = (trial.incumbent, trial.candidate), load_pairs(store, trial)

@@ -67,10 +67,13 @@ def conclude(checks: Iterable[Check], accepted: Collection[str], gate: GateSetti
     return Conclusion(verdict, decided_at + gate.verdict_days * DAY_S)
 
 
-def predates_rollback(trial: Trial, standing: Standing) -> bool:
-    """Live traffic has since contradicted whatever such a trial found."""
-    rolled_back_at = standing.rolled_back_at.get(trial.candidate.fingerprint)
-    return rolled_back_at is not None and trial.started_at <= rolled_back_at
+def is_outdated(trial: Trial, standing: Standing) -> bool:
+    """Live traffic has since contradicted it, or one of its variants is now another model."""
+    events = [standing.rolled_back_at.get(trial.candidate.fingerprint)]
+    events += [
+        standing.alias_moved_at.get(it.fingerprint) for it in (trial.incumbent, trial.candidate)
+    ]
+    return any(at is not None and trial.started_at <= at for at in events)
 
 
 def assess(
@@ -164,7 +167,7 @@ def _gather(
     if candidate.fingerprint == incumbent.fingerprint:
         raise ConfigError(f"{name} is the incumbent of route {route_name}. Name a candidate.")
     trial = find_trial(store, route_name, incumbent, candidate, answer_rule(route))
-    if trial and predates_rollback(trial, standing):
+    if trial and is_outdated(trial, standing):
         trial = None
     pairs = load_pairs(store, trial) if trial else []
     return Evidence(store, route_name, policy, incumbent, candidate, trial, pairs)

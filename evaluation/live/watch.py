@@ -33,10 +33,9 @@ from understudy.evaluation.live.requests import count_feedback, take_feedback
 from understudy.evaluation.live.state import RouteState, inherit_state, lock_state, save_state
 from understudy.evaluation.store.database import Store
 from understudy.evaluation.store.tables import watch_states
-from understudy.evaluation.trials.trial import end_trial
 from understudy.policies.config.route import Route
-from understudy.policies.ledger.standing import Standing, shadowed_variants, standing_of
-from understudy.policies.ledger.state import Change, ChangeKind, Guard, Ledger
+from understudy.policies.ledger.standing import Standing, standing_of
+from understudy.policies.ledger.state import Change, ChangeKind, Guard
 
 _ROLLBACKS_SHOWN = 10
 
@@ -73,9 +72,8 @@ def watch_route(store: Store, name: str, route: Route, now: float, has_feedback:
             log.warning("alert_raised", **fields, message=alert.message)
         else:
             log.info("alert_cleared", **fields)
-    moved = _follow_aliases(store, name, route, ledger, state, now) or make_moves(
-        store, name, route, standing, state, now
-    )
+    moved = _follow_aliases(store, name, standing, state, now)
+    moved = moved or make_moves(store, name, route, standing, state, now)
     return moved or len(observations) >= FULL_TAKE
 
 
@@ -129,27 +127,17 @@ def _update_alerts(
 
 
 def _follow_aliases(
-    store: Store, name: str, route: Route, ledger: Ledger, state: RouteState, now: float
+    store: Store, name: str, standing: Standing, state: RouteState, now: float
 ) -> bool:
     """Returns whether the ledger changed."""
     moved = False
-    for key, target in state.aliases.items():
-        if target.moved_at <= ledger.alias_moved_at.get(key, 0):
-            continue
-        standing = standing_of(ledger, name, route)
-        if not (
-            alias := next((it for it in standing.lineup.variants() if it.fingerprint == key), None)
-        ):
-            continue
-        # A verdict on the old model, or against it, is none on the new one. These end first, so
-        # that a crash cannot leave them standing.
-        for fingerprint in shadowed_variants(standing, route):
-            if key in (fingerprint, standing.incumbent.fingerprint):
-                end_trial(store, name, fingerprint, target.moved_at)
-        models = target.before, target.model
-        if follow_alias(store, name, alias, *models, at=target.moved_at, now=now):
-            log.warning("alias_moved", route=name, variant=alias.name, model=target.model)
-            moved = True
+    for alias in standing.lineup.variants():
+        target = state.aliases.get(alias.fingerprint)
+        if target and target.moved_at > standing.alias_moved_at.get(alias.fingerprint, 0):
+            models = target.before, target.model
+            if follow_alias(store, name, alias, *models, at=target.moved_at, now=now):
+                log.warning("alias_moved", route=name, variant=alias.name, model=target.model)
+                moved = True
     return moved
 
 

@@ -32,6 +32,8 @@ class Standing(Struct, frozen=True):
     rolled_back_at: dict[str, float] = {}
     # The policy's `primary`, where a promotion has since replaced it.
     replaced_primary: Variant | None = None
+    # When each alias last moved to another model. Trials begun before that count for nothing too.
+    alias_moved_at: dict[str, float] = {}
 
 
 def standing_of(ledger: Ledger, route_name: str, route: Route) -> Standing:
@@ -59,6 +61,7 @@ def standing_of(ledger: Ledger, route_name: str, route: Route) -> Standing:
         ),
         ledger.rolled_back_at,
         route.variant(route.primary) if _was_replaced(ledger, route) else None,
+        ledger.alias_moved_at,
     )
 
 

@@ -1,7 +1,9 @@
 import pytest
 
-from tests.support.traffic import attempt, request
+from tests.support.traffic import NEW, attempt, request
+from tests.support.trials import add_trial
 from tests.support.watching import Scene
+from understudy.evaluation.gate.verdict import assess
 from understudy.policies.routing import Variant
 
 ALIAS = Variant("~lab/latest:nitro", "~lab/latest:nitro")
@@ -46,3 +48,15 @@ def test_a_move_to_a_worse_model_is_rolled_back_to_the_one_before(scene):
 
     assert scene.standing.lineup.primary.model == "lab/small-1:nitro"
     assert [held.variant for held in scene.standing.held] == [ALIAS]
+
+
+def test_a_trial_against_the_old_model_no_longer_counts(scene):
+    def pairs():
+        return assess(scene.store, scene.policy, "books", NEW.name, now=scene.now).pairs
+
+    add_trial(scene.store, scene.policy, at=scene.now, name=NEW.name)
+    assert pairs() == 200
+
+    answer(scene, "lab/small-2", 3)
+
+    assert pairs() == 0
