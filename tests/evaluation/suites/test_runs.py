@@ -312,3 +312,16 @@ def test_an_answer_cut_by_the_suites_own_limit_is_pointed_out(bench):
     bench.suite(max_output_tokens=16)
     bench.model(text="yes " * 100)
     assert "max_output_tokens cut 4 of a/one's answers" in bench.live().out
+
+
+def test_a_case_from_a_sample_keeps_its_headers_and_its_presets_privacy(bench):
+    beta = {"anthropic-beta": "context-1m-2025-08-07"}
+    request = {"preset": "unread", "messages": [{"role": "user", "content": "Hi"}]}
+    sampled = {"request": request, "request_headers": beta, "observed": {"outcome": "ok"}}
+    bench.suite([{"id": "live", "expected": "yes", **sampled}])
+
+    bench.live()
+
+    [call] = bench.upstream.calls_to("a/one")
+    assert call.body["provider"] == {"zdr": True, "data_collection": "deny"}
+    assert (beta | {"x-openrouter-cache": "false"}).items() <= call.headers.items()
