@@ -141,6 +141,6 @@ def _suite(policy: Policy, route: Route, file: GateFile) -> list[str | None]:
     from understudy.evaluation.suites.baseline import load_baseline
     from understudy.evaluation.suites.suite import load_suite
 
-    suite = load_suite(file.path, route.answer.requires)
+    suite = load_suite(file.path, route.answer)
     load_baseline(suite)
     return [scorer.distrust() for scorer in suite.settings.scorers.values()]

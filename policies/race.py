@@ -131,7 +131,7 @@ class RaceRules:
             return True
         if attempt.outcome is Outcome.REFUSED and self._leads(attempt):
             return True
-        if _is_well_formed_empty(attempt) and self.empty_would_win(attempt):
+        if self._is_well_formed_empty(attempt) and self.empty_would_win(attempt):
             return True
         if self._stands(attempt):
             self._queue.clear()
@@ -200,12 +200,12 @@ class RaceRules:
     def _stands(self, attempt: Entrant) -> bool:
         """Whether it is an answer that needs no rescue."""
         return attempt.outcome in (Outcome.OK, Outcome.REFUSED) or (
-            _is_well_formed_empty(attempt) and self._accepts_empty(attempt.variant)
+            self._is_well_formed_empty(attempt) and self._accepts_empty(attempt.variant)
         )
 
-
-def _is_well_formed_empty(attempt: Entrant) -> bool:
-    return attempt.outcome is Outcome.EMPTY and not attempt.answer.is_blank
+    def _is_well_formed_empty(self, attempt: Entrant) -> bool:
+        settings = self._route.settings.answer
+        return attempt.outcome is Outcome.EMPTY and settings.is_well_formed(attempt.answer)
 
 
 def _cause(attempt: Entrant) -> Cause | None:

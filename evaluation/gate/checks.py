@@ -200,9 +200,9 @@ def _suite_finding(evidence: Evidence, file: GateFile) -> Finding:
     from understudy.evaluation.suites.saved_runs import find_evidence
 
     name, about = f"suite:{file.name}", f"its latest live run of {file.written}"
-    candidate, requires = evidence.candidate_variant, evidence.route.answer.requires
+    candidate, answer = evidence.candidate_variant, evidence.route.answer
     try:
-        run = find_evidence(evidence.store, file.path, candidate.fingerprint, requires)
+        run = find_evidence(evidence.store, file.path, candidate.fingerprint, answer)
     except ConfigError as error:
         return undecidable(name, about, str(error))
     detail = run.detail.rstrip(".")

@@ -35,7 +35,7 @@ def not_measured(
     if not any(finding.measures_correctness for finding in findings):
         gaps.append("Correctness: a wrong answer in the right form passes every check here.")
     gaps += [gap for finding in findings for gap in finding.gaps]
-    if not evidence.route.answer.requires:
+    if not evidence.route.answer.requirement():
         gaps.append("Well-formed answers with nothing in them: `answer.requires` is not set.")
     if evidence.pairs and not any(finding.check.name == TOOLS for finding in findings):
         gaps.append("Choice of tool: no pair had one to compare.")

@@ -93,7 +93,7 @@ def plan_run(suite_path: Path, policy: Policy, choices: Choices, now: float) -> 
     earlier = call_log.header if call_log else None
     route_name = choices.route or (earlier.route if earlier else None)
     route = _route(policy, route_name) if route_name else None
-    suite = load_suite(suite_path, route.answer.requires if route else None)
+    suite = load_suite(suite_path, route.answer if route else None)
     usual = (route.primary, *route.fallback) if route else suite.settings.models
     names = choices.models or (earlier.models if earlier else usual)
     variants = [_variant(policy, route, name) for name in dict.fromkeys(names)]

@@ -29,7 +29,6 @@ from understudy.evaluation.suites.report import (
 from understudy.evaluation.suites.resolver import Resolver
 from understudy.evaluation.suites.results import CaseResult, score_case
 from understudy.evaluation.suites.suite import applies_to_no_case
-from understudy.policies.answers import Requirement
 from understudy.policies.errors import ConfigError
 from understudy.policies.wire.rendering import Request
 
@@ -133,7 +132,7 @@ class _Work:
     def __init__(self, plan: RunPlan, requests: list[Request], resources: RunResources) -> None:
         self._plan = plan
         self._trials = range(1, plan.header.trials + 1)
-        self._requires = Requirement(plan.suite.requires) if plan.suite.requires else None
+        self._requires = plan.suite.answer.requirement()
         # Models take turns, so that each meets the same minutes of the upstream's day.
         self._case_runs = (
             CaseRun(resources, case, request, variant, trial)

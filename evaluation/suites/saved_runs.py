@@ -20,6 +20,7 @@ from understudy.evaluation.suites.report import FORMAT, VERSION, RunReport, Sour
 from understudy.evaluation.suites.results import Rate, Scorecard
 from understudy.evaluation.suites.suite import load_suite
 from understudy.policies import jsonio
+from understudy.policies.config.route import AnswerSettings
 
 _SCORES_FORMAT, _SCORES_VERSION = "understudy scorecard", 1
 
@@ -41,10 +42,10 @@ class _Scores(Struct, frozen=True):
 
 
 def find_evidence(
-    store: Store, suite_path: Path, fingerprint: str, route_requires: str | None = None
+    store: Store, suite_path: Path, fingerprint: str, route_answer: AnswerSettings | None = None
 ) -> LatestRun:
     """Runs no hook and calls no model. Raises ConfigError for a bad suite or a stale baseline."""
-    suite = load_suite(suite_path, route_requires)
+    suite = load_suite(suite_path, route_answer)
     baseline = load_baseline(suite)
     query = sa.select(suite_evidence).where(
         suite_evidence.c.suite_digest == suite.digest, suite_evidence.c.fingerprint == fingerprint

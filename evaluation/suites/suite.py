@@ -23,7 +23,14 @@ from understudy.policies.config.documents import (
     mistake,
     one_or_many,
 )
-from understudy.policies.config.fields import JmesPath, Label, Milliseconds, RelativePath
+from understudy.policies.config.fields import (
+    EmptyPatterns,
+    JmesPath,
+    Label,
+    Milliseconds,
+    RelativePath,
+)
+from understudy.policies.config.route import AnswerSettings
 from understudy.policies.errors import ConfigError
 from understudy.policies.routing import Variant
 
@@ -42,6 +49,10 @@ class Thresholds(Section):
 
 class SuiteAnswer(Section):
     requires: JmesPath | None = Field(None, description="As in a route. By default, the route's")
+    empty_if: EmptyPatterns = Field((), description="As in a route. By default, the route's")
+
+    def over(self, route: AnswerSettings) -> AnswerSettings:
+        return route.model_copy(update={key: value for key, value in self if value})
 
 
 class SuiteSettings(Section):
@@ -83,7 +94,7 @@ class Suite:
     path: Path
     settings: SuiteSettings
     cases: list[Case]
-    requires: str | None
+    answer: AnswerSettings
 
     @property
     def name(self) -> str:
@@ -110,7 +121,8 @@ class Suite:
         """By the key that each stands for. The prompt is left out: it is what is being tested."""
         settings = self.settings
         parts = {
-            "answer.requires": self.requires,
+            "answer.requires": self.answer.requires,
+            "answer.empty_if": sorted(self.answer.empty_if) or None,
             "conversation": settings.conversation,
             "resolver": settings.resolver,
             **{f"scorers.{name}": scorer for name, scorer in settings.scorers.items()},
@@ -127,11 +139,11 @@ class Suite:
         return digest([self.case_digests, self.scoring_digests, request])
 
 
-def load_suite(path: Path, route_requires: str | None = None) -> Suite:
+def load_suite(path: Path, route_answer: AnswerSettings | None = None) -> Suite:
     """Runs no hook and calls no model. Raises ConfigError."""
     settings = load_document(path, SuiteSettings)
     cases = load_cases(settings.cases, settings.case_fields())
-    suite = Suite(path, settings, cases, settings.answer.requires or route_requires)
+    suite = Suite(path, settings, cases, settings.answer.over(route_answer or AnswerSettings()))
     for case in () if settings.conversation else cases:
         for field in ("user_turns", "tool_results"):
             if case.items(field):

@@ -129,7 +129,8 @@ _decode_answers = msgspec.json.Decoder(tuple[Answer, Answer]).decode
 
 def answer_rule(route: Route) -> str:
     """The fingerprint of the settings that a pair's scores depend on."""
-    rule = [route.answer.requires, route.gate.agree_on]
+    # With no patterns it is what it was before there were any, so that stored trials go on.
+    rule = [route.answer.requires, route.gate.agree_on, *sorted(route.answer.empty_if)]
     return hashlib.sha256(jsonio.canonical(rule)).hexdigest()[:16]
 
 

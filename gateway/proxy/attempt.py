@@ -98,4 +98,6 @@ class Attempt:
             return False
         if draft.has_tool_call or (mode == "reasoning" and draft.has_reasoning):
             return True
-        return draft.has_output and (partial is None or partial.holds(draft.text))
+        return draft.has_output and (
+            partial is None or partial.holds(draft.text, has_media=draft.has_media)
+        )

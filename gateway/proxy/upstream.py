@@ -61,7 +61,8 @@ class Upstreams:
             caller_headers = [pair for pair in caller_headers if pair[0].startswith(b"anthropic-")]
         headers = [_JSON, *caller_headers]
         request = self.request(upstream, "POST", wire.path, headers, jsonio.encode(body))
-        return UpstreamCall(self, upstream, wire, request)
+        draft = Draft(follows_tool_result=wire.follows_tool_result(body))
+        return UpstreamCall(self, upstream, wire, request, draft)
 
     def request(
         self, upstream: Upstream, method: str, path: str, headers: Headers = (), body: bytes = b""
@@ -147,7 +148,12 @@ class UpstreamCall:
     """One attempt's connection, read piece by piece into a draft. Its owner must close it."""
 
     def __init__(
-        self, upstreams: Upstreams, upstream: Upstream, wire: WireFormat, request: httpx.Request
+        self,
+        upstreams: Upstreams,
+        upstream: Upstream,
+        wire: WireFormat,
+        request: httpx.Request,
+        draft: Draft,
     ) -> None:
         self.upstream = upstream
         self._upstreams = upstreams
@@ -157,7 +163,7 @@ class UpstreamCall:
         self._chunks: AsyncIterator[bytes]
         self._chunks_read = 0
         self._events: EventReader | None = None
-        self.draft = Draft()
+        self.draft = draft
         self.status = 0
         self.headers: Headers = ()
         self.has_ended = False
@@ -289,10 +295,8 @@ class UpstreamCall:
             if (size := size + len(chunk)) > self._upstreams.max_reply_bytes:
                 self.overflow()
                 return b""
-        body = b"".join(chunks)
-        read_whole(self._wire, self.status, body, self.draft)
         self.has_ended = True
-        return body
+        return read_whole(self._wire, self.status, b"".join(chunks), self.draft)
 
     def _explain(self, failure: Failure) -> None:
         self.has_ended = True

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 import jmespath
+import re2
 from jmespath.exceptions import JMESPathError, JMESPathTypeError
 from pydantic import (
     AfterValidator,
@@ -18,7 +19,7 @@ from pydantic import (
 )
 
 from understudy.policies import jsonio
-from understudy.policies.config.documents import mistake, read_text
+from understudy.policies.config.documents import mistake, one_or_many, read_text
 from understudy.policies.errors import ConfigError
 from understudy.policies.jsonio import JsonObject
 
@@ -78,6 +79,23 @@ def _jmespath(expression: str) -> str:
     return expression
 
 
+def _pattern(pattern: str) -> str:
+    options = re2.Options()
+    options.log_errors = False
+    try:
+        re2.compile(pattern, options)
+    except re2.error:
+        raise ValueError("It is not an RE2 pattern (RE2 has no lookaround)") from None
+    return pattern
+
+
+def _telling_patterns(patterns: tuple[str, ...]) -> tuple[str, ...]:
+    for index, pattern in enumerate(patterns):
+        if re2.search(pattern, "") and re2.search(pattern, "Any answer"):
+            raise mistake([index], f"is {pattern!r}, which matches every answer. Narrow it.")
+    return patterns
+
+
 def _http_url(url: str) -> str:
     parts = urlsplit(url)
     if parts.username or parts.password:
@@ -112,6 +130,10 @@ _AS_STRING = WithJsonSchema({"type": "string"})
 Label = Annotated[str, AfterValidator(_label)]
 Milliseconds = Annotated[int, BeforeValidator(_not_yes_or_no), Field(gt=0)]
 JmesPath = Annotated[str, AfterValidator(_jmespath)]
+Patterns = Annotated[
+    tuple[Annotated[str, AfterValidator(_pattern)], ...], BeforeValidator(one_or_many)
+]
+EmptyPatterns = Annotated[Patterns, AfterValidator(_telling_patterns)]
 HttpUrl = Annotated[str, AfterValidator(_http_url)]
 VariableName = Annotated[str, AfterValidator(_variable_name)]
 RelativePath = Annotated[Path, BeforeValidator(_beside_document)]

@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from understudy.policies.answers import Requirement
+from understudy.policies.answers import Answer, Requirement
 from understudy.policies.config.documents import (
     KeyPath,
     Names,
@@ -23,6 +23,7 @@ from understudy.policies.config.documents import (
     suggestion,
 )
 from understudy.policies.config.fields import (
+    EmptyPatterns,
     JmesPath,
     Label,
     Milliseconds,
@@ -63,12 +64,19 @@ class AnswerSettings(Section):
     requires: JmesPath | None = Field(
         None, description="A JMESPath that must find something in the answer's JSON"
     )
+    empty_if: EmptyPatterns = Field(
+        (), description="RE2 patterns. An answer whose text matches one is empty"
+    )
     on_empty: Literal["auto", "fallback", "return"] = Field(
-        "auto", description="What happens to a well-formed answer that fails `requires`"
+        "auto", description="What happens to an answer that `requires` or `empty_if` finds empty"
     )
 
     def requirement(self) -> Requirement | None:
-        return Requirement(self.requires) if self.requires else None
+        return Requirement(self.requires, self.empty_if) if self.requires or self.empty_if else None
+
+    def is_well_formed(self, empty: Answer) -> bool:
+        """Whether `on_empty` applies. Only the application knows if silence may end a tool loop."""
+        return not empty.is_blank or (empty.is_silent_turn and self.on_empty == "return")
 
 
 class BreakerSettings(Section):

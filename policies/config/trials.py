@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import re2
 from pydantic import (
     AfterValidator,
     BeforeValidator,
@@ -19,23 +18,8 @@ from pydantic import (
 )
 
 from understudy.policies.config.documents import Names, Percent, Section, mistake, one_or_many
-from understudy.policies.config.fields import JmesPath, Milliseconds, RelativePath
+from understudy.policies.config.fields import JmesPath, Milliseconds, Patterns, RelativePath
 from understudy.policies.config.services import VariantSettings
-
-
-def _pattern(pattern: str) -> str:
-    options = re2.Options()
-    options.log_errors = False
-    try:
-        re2.compile(pattern, options)
-    except re2.error:
-        raise ValueError("It is not an RE2 pattern (RE2 has no lookaround)") from None
-    return pattern
-
-
-Patterns = Annotated[
-    tuple[Annotated[str, AfterValidator(_pattern)], ...], BeforeValidator(one_or_many)
-]
 
 
 class SampleSettings(Section):

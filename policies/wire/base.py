@@ -69,6 +69,9 @@ class WireFormat(ABC):
     def result_turns(self, results: list[tuple[ToolCall, str]]) -> list[JsonObject]: ...
 
     @abstractmethod
+    def is_tool_result(self, turn: JsonObject) -> bool: ...
+
+    @abstractmethod
     def error_event(self, failure: Failure) -> bytes:
         """The event that ends a broken stream so that the format's SDKs raise."""
 
@@ -116,6 +119,10 @@ class WireFormat(ABC):
     def turns(self, body: JsonObject) -> list[JsonObject]:
         turns = body.get(self.turns_key)
         return [{"role": "user", "content": turns}] if isinstance(turns, str) else objects(turns)
+
+    def follows_tool_result(self, body: JsonObject) -> bool:
+        turns = body.get(self.turns_key)
+        return isinstance(turns, list) and bool(turns) and self.is_tool_result(mapping(turns[-1]))
 
     def user_messages(self, body: JsonObject) -> Iterator[str]:
         return (text_of(t.get("content")) for t in self.turns(body) if t.get("role") == "user")

@@ -15,7 +15,8 @@ from understudy.policies.wire.base import (
 )
 from understudy.policies.wire.draft import Draft
 
-_SENT_BACK = ("content", "tool_calls", "reasoning_details")
+_SENT_BACK = ("content", "tool_calls", "reasoning_details", "reasoning_content")
+_REASONING_KEYS = ("reasoning", "reasoning_details", "reasoning_content")
 _OPENROUTERS_TURN_KEYS = (
     "reasoning",
     "reasoning_details",
@@ -56,14 +57,12 @@ class Chat(WireFormat):
         for choice in reply.get("choices") or ():
             if choice.get("index"):
                 continue
-            _read_message(choice.get(message_key) or {}, draft)
+            _read_message(choice.get(message_key) or {}, draft, message_key == "message")
             reason = choice.get("finish_reason")
             if choice.get("error") or reason == "error":
                 draft.failure = draft.failure or read_failure(choice)
             elif reason:
-                draft.finish(
-                    hit_output_limit=reason == "length", filtered=reason == "content_filter"
-                )
+                draft.finish(reason, choice.get("native_finish_reason"))
 
     def output_format(self, body: JsonObject) -> JsonObject:
         requested = mapping(body.get("response_format"))
@@ -94,6 +93,9 @@ class Chat(WireFormat):
     def result_turns(self, results: list[tuple[ToolCall, str]]) -> list[JsonObject]:
         return [{"role": "tool", "tool_call_id": c.id, "content": text} for c, text in results]
 
+    def is_tool_result(self, turn: JsonObject) -> bool:
+        return turn.get("role") in ("tool", "function")
+
     def tool_schemas(self, body: JsonObject) -> dict[str, Any]:
         tools = objects(body.get("tools"))
         functions = [mapping(tool.get("function") or tool.get("custom")) for tool in tools]
@@ -105,7 +107,7 @@ class Chat(WireFormat):
         return sse_event({**chunk, **self.error_object(failure), "choices": [choice]})
 
 
-def _read_message(message: JsonObject, draft: Draft) -> None:
+def _read_message(message: JsonObject, draft: Draft, is_whole: bool) -> None:
     if content := message.get("content"):
         draft.add_text(text_of(content))
     if refusal := message.get("refusal"):
@@ -113,13 +115,20 @@ def _read_message(message: JsonObject, draft: Draft) -> None:
     for position, call in enumerate(message.get("tool_calls") or ()):
         function = call.get("function") or call.get("custom") or {}
         arguments = function.get("arguments") or function.get("input")
-        slot = call.get("index", position)
-        draft.add_tool_call(slot, call.get("id"), function.get("name"), arguments)
+        slot, takes_json = position if is_whole else call.get("index"), not call.get("custom")
+        draft.add_tool_call(
+            slot, call.get("id"), function.get("name"), arguments, takes_json=takes_json
+        )
     if legacy := message.get("function_call"):
         draft.add_tool_call("legacy", None, legacy.get("name"), legacy.get("arguments"))
-    if message.get("images") or message.get("audio"):
+    if audio := message.get("audio"):
+        if draft.has_media and audio.get("expires_at") and not audio.get("data"):
+            # This is how an audio stream ends, with no finish reason.
+            draft.finish()
         draft.has_media = True
-    if message.get("reasoning") or message.get("reasoning_details"):
+    if message.get("images"):
+        draft.has_media = True
+    if not draft.has_reasoning and any(map(message.get, _REASONING_KEYS)):
         draft.has_reasoning = True
 
 

@@ -1,17 +1,44 @@
 """An answer as it builds up, from one body or from many events."""
 
+from dataclasses import dataclass
 from typing import Any
 
-from understudy.policies.answers import Answer, ToolCall, Usage
-from understudy.policies.failures import Failure
+from understudy.policies import jsonio
+from understudy.policies.answers import THINKING_TAGS, Answer, ToolCall, Usage, readable
+from understudy.policies.failures import Failure, broken, timed_out
+
+# Why an answer ended, in the words of the three formats and of the providers behind them.
+_AT_LIMIT = {"length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"}
+_FILTERED = {"content_filter", "refusal", "safety", "sensitive", "prohibited_content"}
+_MALFORMED = {"malformed_function_call", "schema_enforcement_failed"}
+_STEPS = {"pause_turn", "compaction", "server_timeout"}
+_BROKEN_OFF = {"error", "failed", "abort", "aborted", "cancelled", "insufficient_system_resource"}
+
+_TAGS = (*THINKING_TAGS, *THINKING_TAGS.values())
+_LONGEST_TAG = max(map(len, _TAGS))
+
+
+@dataclass(slots=True)
+class _Call:
+    id: str
+    name: str
+    arguments: bytearray
+    takes_json: bool
 
 
 class Draft:
-    def __init__(self) -> None:
+    def __init__(self, *, follows_tool_result: bool = False) -> None:
+        self._follows_tool_result = follows_tool_result
         # Bytes grow in place. A list of tokens would cost fifty times the memory.
         self.text = bytearray()
+        # Until there is text to read: the end of what came, and the tag that would end a thought.
+        self._unread = ""
+        self._closing_tag = ""
         self._refusal = bytearray()
-        self._calls: dict[object, tuple[str, str, bytearray]] = {}
+        self._calls: list[_Call] = []
+        self._call_at: dict[object, _Call] = {}
+        self.is_malformed = False
+        self.is_step = False
         self.size_bytes = 0
         self.has_text = False
         self.has_media = False
@@ -36,29 +63,55 @@ class Draft:
     def add_text(self, text: str | None) -> None:
         if text:
             self._append(self.text, text)
-            self.has_text = self.has_text or not text.isspace()
+            if not self.has_text:
+                self._look_for_text(text)
 
     def add_refusal(self, text: str | None) -> None:
         if text:
             self._append(self._refusal, text)
 
     def add_tool_call(
-        self, slot: object, call_id: str | None, name: str | None, arguments: str | None
+        self,
+        slot: object,
+        call_id: str | None,
+        name: str | None,
+        arguments: Any,
+        *,
+        takes_json: bool = True,
+        is_whole: bool = False,
     ) -> None:
-        """Pieces with the same `slot` belong to one call."""
-        known_id, known_name, collected = self._calls.get(slot) or ("", "", bytearray())
-        self._append(collected, arguments or "")
-        self._calls[slot] = (
-            known_id or str(call_id or ""),
-            known_name or str(name or ""),
-            collected,
-        )
+        """Pieces with the same `slot` belong to one call, until one brings a name and a new id.
+        Some servers give parallel calls no index, and some give them all the same one."""
+        call = self._call_at.get((slot, call_id)) or self._call_at.get(slot)
+        if call is None or (name and _begins_another(call, slot, call_id)):
+            call = _Call("", "", bytearray(), takes_json)
+            self._calls.append(call)
+        if call_id and not call.id:
+            call.id, self._call_at[slot, call_id] = str(call_id), call
+        call.name = call.name or str(name or "")
+        self._call_at[slot] = call
+        if arguments:
+            if is_whole:
+                self.size_bytes -= len(call.arguments)
+                call.arguments.clear()
+            text = arguments if isinstance(arguments, str) else jsonio.encode(arguments).decode()
+            self._append(call.arguments, text)
 
-    def finish(self, *, hit_output_limit: bool = False, filtered: bool = False) -> None:
+    def has_tool_call_at(self, slot: object) -> bool:
+        return slot in self._call_at
+
+    def finish(self, *reasons: object) -> None:
+        """Takes the format's reason and the provider's own, which a plain `stop` can hide."""
         self.is_finished = True
-        self.hit_output_limit |= hit_output_limit
-        if filtered and not self._refusal:
-            self.add_refusal("The provider's content filter stopped this answer.")
+        for reason in (each.lower() for each in reasons if isinstance(each, str)):
+            self.hit_output_limit |= reason in _AT_LIMIT
+            self.is_malformed |= reason in _MALFORMED
+            self.is_step |= reason in _STEPS
+            if reason in _FILTERED and not self._refusal:
+                self.add_refusal("The provider's content filter stopped this answer.")
+            elif reason in _BROKEN_OFF or reason == "timeout" or reason.endswith("_error"):
+                fail = timed_out if "timeout" in reason else broken
+                self.failure = self.failure or fail(f"The provider broke off with {reason:.40}")
 
     def add_usage(self, usage: Any, input_key: str, output_key: str) -> None:
         if not isinstance(usage, dict):
@@ -76,21 +129,64 @@ class Draft:
         )
 
     def answer(self) -> Answer:
-        calls = self._calls.values()
+        calls, was_cut = self._calls, self.hit_output_limit
+        said_nothing = not (self.has_output or self.is_step or self.failure)
         return Answer(
             self.text.decode(),
             self._refusal.decode(),
-            tuple([ToolCall(call_id, name, text.decode()) for call_id, name, text in calls]),
+            tuple([ToolCall(call.id, call.name, call.arguments.decode()) for call in calls]),
             self.has_media,
-            self.hit_output_limit,
+            was_cut,
             self.usage,
             self.failure,
+            is_malformed=self.is_malformed or not all(_is_usable(c, was_cut) for c in calls),
+            is_step=self.is_step,
+            is_silent_turn=self._follows_tool_result and said_nothing and not was_cut,
         )
+
+    def _look_for_text(self, piece: str) -> None:
+        """`readable`, a piece at a time, so that a long thought is not searched over and over."""
+        unread = self._unread + piece
+        while True:
+            if self._closing_tag:
+                _, closed, after = unread.partition(self._closing_tag)
+                if not closed:
+                    self._unread = unread[-_LONGEST_TAG:]
+                    return
+                unread = after
+            unread = unread.lstrip()
+            opening = next((tag for tag in THINKING_TAGS if unread.startswith(tag)), None)
+            self._closing_tag = THINKING_TAGS[opening] if opening else ""
+            if not opening:
+                break
+            self.has_reasoning = True
+        rest = readable(unread)
+        self.has_text = bool(rest) and not any(tag.startswith(rest) for tag in _TAGS)
+        self._unread = "" if self.has_text else rest
 
     def _append(self, collected: bytearray, text: str) -> None:
         encoded = text.encode()
         collected += encoded
         self.size_bytes += len(encoded)
+
+
+def _begins_another(call: _Call, slot: object, call_id: str | None) -> bool:
+    if call.id:
+        return bool(call_id) and str(call_id) != call.id
+    return slot is None and bool(call.name)
+
+
+def _is_usable(call: _Call, was_cut: bool) -> bool:
+    if not call.takes_json:
+        return True
+    if not call.arguments.strip():
+        # A tool that takes no arguments may be sent none.
+        return not was_cut
+    try:
+        jsonio.decode(bytes(call.arguments))
+    except ValueError:
+        return False
+    return True
 
 
 def _amount(value: Any) -> float | None:

@@ -44,6 +44,9 @@ class Messages(WireFormat):
         for position, block in enumerate(body.get("content") or ()):
             _read_block(position, block, draft, jsonio.encode(block.get("input")).decode())
         _read_ending(body.get("stop_reason"), body.get("usage"), draft)
+        if draft.hit_output_limit and draft.has_tool_call:
+            # A body holds arguments as an object, which looks whole wherever it was cut.
+            draft.is_malformed |= body["content"][-1].get("type") == "tool_use"
 
     def read_event(self, event: JsonObject, draft: Draft) -> None:
         kind = event.get("type")
@@ -52,7 +55,7 @@ class Messages(WireFormat):
             draft.add_text(delta.get("text"))
             draft.has_reasoning |= bool(delta.get("thinking"))
             # The server's own tools stream their input too, and are no answer.
-            if delta.get("partial_json") and draft.has_tool_call:
+            if delta.get("partial_json") and draft.has_tool_call_at(event.get("index")):
                 draft.add_tool_call(event.get("index"), None, None, delta["partial_json"])
         elif kind == "content_block_start":
             _read_block(event.get("index"), event["content_block"], draft, "")
@@ -89,6 +92,9 @@ class Messages(WireFormat):
         blocks = [{"type": "tool_result", "tool_use_id": c.id, "content": t} for c, t in results]
         return [{"role": "user", "content": blocks}]
 
+    def is_tool_result(self, turn: JsonObject) -> bool:
+        return any(block.get("type") == "tool_result" for block in objects(turn.get("content")))
+
     def tool_schemas(self, body: JsonObject) -> dict[str, Any]:
         tools = objects(body.get("tools"))
         return {str(tool["name"]): tool.get("input_schema") for tool in tools if "name" in tool}
@@ -114,15 +120,14 @@ def _read_block(slot: object, block: JsonObject, draft: Draft, arguments: str) -
         draft.add_tool_call(slot, block.get("id"), block.get("name"), arguments)
     elif kind == "image":
         draft.has_media = True
+    elif kind in _THINKING:
+        draft.has_reasoning |= bool(block.get("thinking") or block.get("data"))
 
 
 def _read_ending(reason: str | None, usage: Any, draft: Draft) -> None:
     draft.add_usage(usage, "input_tokens", "output_tokens")
-    if reason == "pause_turn":
-        # Like a tool call, it is a step that the caller sends back, and not the answer.
-        draft.add_tool_call(reason, None, reason, "{}")
     if reason:
-        draft.finish(hit_output_limit=reason == "max_tokens", filtered=reason == "refusal")
+        draft.finish(reason)
 
 
 def _without_thinking(turn: JsonObject, is_foreign: IsForeign) -> JsonObject:

@@ -1,6 +1,7 @@
 """Turns an upstream's bytes into an answer, wherever the network happened to split them."""
 
 import re
+from codecs import BOM_UTF8
 
 from understudy.policies import jsonio
 from understudy.policies.failures import Cause, Failure, broken, read_failure
@@ -20,7 +21,9 @@ def too_large(what: str, limit_bytes: int) -> Failure:
     return Failure(Cause.REQUEST, 502, f"The upstream's {what} is over {limit_bytes:,} bytes")
 
 
-def read_whole(wire: WireFormat, status: int, body: bytes, draft: Draft) -> None:
+def read_whole(wire: WireFormat, status: int, body: bytes, draft: Draft) -> bytes:
+    """Gives the body as it is fit to pass on."""
+    body = body.removeprefix(BOM_UTF8)
     try:
         reply = jsonio.decode(body)
         if status == 200:
@@ -30,6 +33,7 @@ def read_whole(wire: WireFormat, status: int, body: bytes, draft: Draft) -> None
         draft.failure = broken("The upstream's reply is cut short or is not the JSON expected")
     if status != 200:
         draft.failure = read_failure(mapping(reply), status)
+    return body
 
 
 class EventReader:
@@ -61,6 +65,9 @@ class EventReader:
         start, fit = 0, []
         while boundary := _BLANK_LINE.search(chunk, start):
             event = chunk[start : (start := boundary.end())]
+            if not self.events_seen:
+                # SDKs would lose the event behind it, as we would.
+                event = event.removeprefix(BOM_UTF8)
             if self._read(event):
                 fit.append(event)
             elif draft.failure:
@@ -73,7 +80,7 @@ class EventReader:
 
     def end(self) -> bytes:
         """Takes the last event, which needs no blank line after it."""
-        rest = bytes(self._pending)
+        rest = bytes(self._pending).removeprefix(BOM_UTF8)
         is_fit = self._read(rest)
         if not self._draft.is_finished and not self._draft.failure:
             self._draft.failure = _CUT

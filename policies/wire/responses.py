@@ -17,7 +17,16 @@ from understudy.policies.wire.draft import Draft
 
 _CALLS = ("function_call", "custom_tool_call", "mcp_approval_request")
 _CALL_DELTAS = ("response.function_call_arguments.delta", "response.custom_tool_call_input.delta")
-_REASONING_DELTAS = ("response.reasoning_text.delta", "response.reasoning_summary_text.delta")
+_REASONING_DELTAS = (
+    "response.reasoning_text.delta",
+    "response.reasoning_summary_text.delta",
+    "response.reasoning.delta",
+)
+# A call's arguments may come only when it is done. Text always comes in deltas.
+_ITEMS_READ = {
+    "response.output_item.added": (*_CALLS, "message"),
+    "response.output_item.done": _CALLS,
+}
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.done")
 
 
@@ -46,15 +55,13 @@ class Responses(WireFormat):
         if kind == "response.output_text.delta":
             draft.add_text(event["delta"])
         elif kind in _CALL_DELTAS:
-            draft.add_tool_call(event.get("output_index"), None, None, event["delta"])
+            slot, takes_json = event.get("output_index"), kind == _CALL_DELTAS[0]
+            draft.add_tool_call(slot, None, None, event["delta"], takes_json=takes_json)
         elif kind in _REASONING_DELTAS:
             draft.has_reasoning = True
         elif kind == "response.refusal.delta":
             draft.add_refusal(event["delta"])
-        elif kind == "response.output_item.added" and event["item"].get("type") in (
-            *_CALLS,
-            "message",
-        ):
+        elif kind in _ITEMS_READ and event["item"].get("type") in _ITEMS_READ[kind]:
             _read_item(event.get("output_index"), event["item"], draft)
         elif kind == "response.image_generation_call.partial_image":
             draft.has_media = True
@@ -99,6 +106,9 @@ class Responses(WireFormat):
     def result_turns(self, results: list[tuple[ToolCall, str]]) -> list[JsonObject]:
         return [{"type": "function_call_output", "call_id": c.id, "output": t} for c, t in results]
 
+    def is_tool_result(self, turn: JsonObject) -> bool:
+        return str(turn.get("type")).endswith("_call_output")
+
     def tool_schemas(self, body: JsonObject) -> dict[str, Any]:
         tools = objects(body.get("tools"))
         return {str(tool["name"]): tool.get("parameters") for tool in tools if "name" in tool}
@@ -127,8 +137,14 @@ def _read_item(slot: object, item: JsonObject, draft: Draft) -> None:
     elif kind == "image_generation_call":
         draft.has_media = True
     elif kind in _CALLS or "call_id" in item:
-        arguments = item.get("arguments") or item.get("input")
-        draft.add_tool_call(slot, item.get("call_id"), item.get("name") or kind, arguments)
+        draft.add_tool_call(
+            slot,
+            item.get("call_id") or item.get("id"),
+            item.get("name") or kind,
+            item.get("arguments") or item.get("input"),
+            takes_json=kind == "function_call",
+            is_whole=True,
+        )
 
 
 def _read_ending(response: JsonObject, draft: Draft) -> None:
@@ -136,6 +152,6 @@ def _read_ending(response: JsonObject, draft: Draft) -> None:
     if response.get("error") or response.get("status") == "failed":
         draft.failure = read_failure(response)
     reason = mapping(response.get("incomplete_details")).get("reason")
-    draft.finish(
-        hit_output_limit=reason == "max_output_tokens", filtered=reason == "content_filter"
-    )
+    draft.finish(response.get("status"), reason)
+    if not draft.has_output:
+        draft.is_step |= any(i.get("type") == "compaction" for i in objects(response.get("output")))

@@ -300,10 +300,11 @@ def test_a_bake_off_names_the_best_and_what_to_suspect(bench):
     assert models["a/one"]["scorecard"]["passed"]["interval"] == [30.06, 95.44]
 
 
-def test_a_route_lends_its_rule_for_empty(bench):
+@pytest.mark.parametrize("answer", [{"requires": "books"}, {"empty_if": r"\[\]"}])
+def test_a_route_lends_its_rule_for_empty(bench, answer):
     bench.suite(scorers={"answers": "answers"})
     bench.model(json={"books": []})
-    bench.policy(routes={"r": {"primary": "a/one", "answer": {"requires": "books"}}})
+    bench.policy(routes={"r": {"primary": "a/one", "answer": answer}})
     assert bench.live().code == 0
     assert "empty" in failed_checks(bench.report("--route", "r")["models"][0])
 

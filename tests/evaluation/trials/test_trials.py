@@ -73,6 +73,14 @@ def test_a_trial_belongs_to_both_fingerprints_and_the_answer_rule(store):
     assert len({answer_rule(make_policy(**route).routes["books"]) for route in routes}) == 3
 
 
+def test_empty_if_is_part_of_the_answer_rule_only_where_it_is_set():
+    unset, patterned = (
+        answer_rule(make_policy(answer={"empty_if": each}).routes["books"]) for each in ([], "^No")
+    )
+
+    assert unset == "95cb9b4f84ceff13" != patterned
+
+
 def test_pairs_only_ever_grow_at_the_end_whatever_is_late_lost_or_erased(store):
     random, trial, start = Random(4), begin(store), time.time()
     shown, open_jobs, kept = [], [], 0
