@@ -47,6 +47,37 @@ def same_lab_fallbacks(policy: Policy) -> list[PolicyProblem]:
     return findings
 
 
+def unstated_prices(policy: Policy) -> Iterator[PolicyProblem]:
+    """Only OpenRouter publishes prices, so for any other upstream no catalog is needed."""
+    for route_name, route in policy.routes.items():
+        for variant in map(route.variant, dict.fromkeys(name for _, name in route.mentions())):
+            if text := _unstated_price(policy, variant):
+                if _is_replayed(route, variant):
+                    yield PolicyProblem(
+                        "error", route_name, variant.name, f"cannot be shadowed: {text}"
+                    )
+                else:
+                    text = f"has spend that cannot be counted or capped: {text}"
+                    yield PolicyProblem("warning", route_name, variant.name, text)
+        judge = route.gate.named_judge
+        if route.shadow and judge and (text := _unstated_price(policy, judge.named(judge.model))):
+            yield PolicyProblem("error", route_name, "quality", f"cannot be judged: {text}")
+
+
+def _unstated_price(policy: Policy, variant: Variant) -> str | None:
+    upstream = policy.upstreams[variant.upstream]
+    if upstream.is_openrouter or variant.model in upstream.prices:
+        return None
+    return (
+        f"{variant.model} has no price. State it under upstreams.{variant.upstream}.prices, as 0 "
+        "if it is free."
+    )
+
+
+def _is_replayed(route: Route, variant: Variant) -> bool:
+    return bool(route.shadow and variant.name in (route.primary, *route.shadow.candidates))
+
+
 async def look_up(policy: Policy, models: Models) -> list[PolicyProblem]:
     """Raises CatalogError."""
     catalogs: dict[str, dict[str, JsonObject]] = {}
@@ -105,7 +136,7 @@ async def _price(policy: Policy, route: Route, variant: Variant, prices: Prices)
         refuse_server_tools(CHAT, {"model": variant.model})
         rates = await prices.rates(policy.upstreams, variant.upstream, variant.model)
     except UnknownPrice as unknown:
-        is_replayed = route.shadow and variant.name in (route.primary, *route.shadow.candidates)
+        is_replayed = _is_replayed(route, variant)
         return "error" if is_replayed else "warning", f"has no known price. {unknown.fix}"
     return "note", (
         f"costs up to ${rates.input_token_usd * 1e6:.4g} in and "
@@ -134,7 +165,7 @@ def _judge(policy: Policy, route: Route, file: GateFile) -> list[str | None]:
 
     judge = load_judge(file.path)
     judge.check_upstream(policy.upstreams)
-    return [distrust(judge)]
+    return [distrust(judge), _unstated_price(policy, judge.variant)]
 
 
 def _suite(policy: Policy, route: Route, file: GateFile) -> list[str | None]:

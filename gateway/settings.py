@@ -8,6 +8,7 @@ from understudy.policies.config.documents import suggestion
 from understudy.policies.config.policy import Policy, load_policy
 from understudy.policies.config.route import Route
 from understudy.policies.errors import ConfigError
+from understudy.policies.routing import OPENROUTER
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,11 @@ def secret(variable: str, needed_for: str) -> str:
 def upstream_key(policy: Policy, name: str) -> str | None:
     variable = policy.upstreams[name].api_key_env
     return secret(variable, f"the key for upstream {name}") if variable else None
+
+
+def operator_key(policy: Policy) -> str:
+    """OpenRouter's own key, which callers may present too. A policy may have no need of one."""
+    return os.environ.get(policy.upstreams[OPENROUTER].api_key_env or "", "").strip()
 
 
 def client_keys() -> list[str]:

@@ -16,7 +16,7 @@ from understudy.policies import jsonio
 from understudy.policies.answers import Answer
 from understudy.policies.config.documents import read_text
 from understudy.policies.errors import ConfigError
-from understudy.policies.jsonio import JsonObject
+from understudy.policies.jsonio import JsonObject, mapping
 
 VERSION = 1
 RECORDING = "understudy recording"
@@ -46,6 +46,11 @@ class Slot(NamedTuple):
     step: int
 
 
+_ONCE_LEFT_OUT = ("inference_geo", "prompt_cache_key", "cache_control")
+# For the model that the request named, for any other, and for a judge.
+_LIMITS_ONCE_LEFT_OUT = ((), ("only", "max_price"), ("only", "ignore"))
+
+
 class Call(Struct, frozen=True, omit_defaults=True):
     slot: Slot
     # A hash for each field, so that a difference can be named.
@@ -58,6 +63,18 @@ class Call(Struct, frozen=True, omit_defaults=True):
     cut_by_our_limit: bool = False
     # The reply as the model wrote it, where a conversation goes on from it.
     own_turns: list[JsonObject] = []
+
+    def answers(self, hashes: dict[str, str], body: JsonObject) -> bool:
+        """Whether it is the reply to this request, with or without what 0.1.0 left out of one."""
+        if self.request == hashes:
+            return True
+        kept = {k: v for k, v in hashes.items() if k in self.request or k not in _ONCE_LEFT_OUT}
+        rest = {key: value for key, value in kept.items() if key != "provider"}
+        for limits in _LIMITS_ONCE_LEFT_OUT:
+            provider = {k: v for k, v in mapping(body.get("provider")).items() if k not in limits}
+            if self.request == rest | ({"provider": digest(provider)} if provider else {}):
+                return True
+        return False
 
 
 class CallLog(Struct, frozen=True):

@@ -22,7 +22,8 @@ from understudy.policies.jsonio import JsonObject
 from understudy.policies.routing import Variant
 from understudy.policies.wire import CHAT
 from understudy.policies.wire.base import WireFormat
-from understudy.policies.wire.rendering import Request, can_serve, privacy_limits, render
+from understudy.policies.wire.limits import with_limits
+from understudy.policies.wire.rendering import Request, can_serve, render
 
 # A suite can outrun a rate limit that production never meets, which is no fault of the model.
 _RETRIES = Retries(throttled=6, broken=2, has_queue=False)
@@ -39,12 +40,13 @@ def rendered(request: Request, variant: Variant, upstreams: Mapping[str, Upstrea
             f"{variant.name} is on upstream {variant.upstream!r}, which no policy defines. "
             "Name the policy with --policy."
         )
-    if not can_serve(request, upstream):
+    pinned = replace(request, pinned_model=request.pinned_model or variant.model)
+    if not can_serve(pinned, upstream, variant):
         raise ConfigError(
             f"Upstream {variant.upstream} cannot take this {request.wire.name} request for "
-            f"{variant.name}. Check the upstream's `formats` and `honours`."
+            f"{variant.name}. Check the upstream's `formats`, `honours` and `provider` against the "
+            "request's limits."
         )
-    pinned = replace(request, pinned_model=request.pinned_model or variant.model)
     return render(pinned, variant, upstream)
 
 
@@ -85,7 +87,7 @@ class Calls:
         added = {} if wire.output_limit(body) else {"max_output_tokens": self._max_output_tokens}
         hashes = request_hashes(upstream, body | added)
         call = self._call_log.calls.get(slot) if self._call_log else None
-        if call is None or call.request != hashes:
+        if call is None or not call.answers(hashes, body):
             is_under_test = not slot.speaker
             if self._meter is None or (is_under_test and not self._may_replace):
                 raise self._not_in_log(slot, call, hashes)
@@ -202,8 +204,7 @@ class CaseServices:
 
     async def call(self, variant: Variant, chat_body: JsonObject) -> Answer:
         # It is shown the case's text, so it is bound by the case's privacy limits.
-        if limits := privacy_limits(self.case_run.request.body):
-            chat_body = chat_body | {"provider": chat_body.get("provider", {}) | limits}
+        chat_body = with_limits(chat_body, self.case_run.request.body)
         body = rendered(Request(CHAT, chat_body), variant, self.case_run.resources.upstreams)
         call = await self.case_run.call(self.speaker, variant.upstream, CHAT, body, goes_on=False)
         return call.answer

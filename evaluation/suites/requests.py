@@ -15,7 +15,8 @@ from understudy.policies.config.services import FormatName
 from understudy.policies.jsonio import JsonObject, mapping, objects
 from understudy.policies.wire import FORMATS
 from understudy.policies.wire.base import WireFormat
-from understudy.policies.wire.rendering import Request, privacy_limits
+from understudy.policies.wire.limits import with_limits
+from understudy.policies.wire.rendering import Request
 
 _STREAMING = ("stream", "stream_options")
 
@@ -69,10 +70,10 @@ async def build_request(settings: RequestSettings, case: Case, hooks: Hooks) -> 
     """The request as the application would send it, before a variant has changed anything."""
     wire, body = await _opening(settings, case, hooks)
     provider = mapping(body.get("provider")) | mapping(settings.params.get("provider"))
-    provider |= privacy_limits(body)
+    own = body | settings.params | {"provider": provider or None}
     body = {
         key: value
-        for key, value in (body | settings.params | {"provider": provider or None}).items()
+        for key, value in with_limits(own, body).items()
         if value is not None and key not in _STREAMING
     }
     if settings.system_template is not None:

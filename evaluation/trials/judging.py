@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from understudy.evaluation.calls.budgets import CapReached
 from understudy.evaluation.calls.meter import Metered
 from understudy.evaluation.calls.models import CatalogError
-from understudy.evaluation.calls.prices import UnknownPrice
 from understudy.evaluation.calls.retries import MAX_OUTAGES, is_passing, is_throttled, is_unpaid
 from understudy.evaluation.scoring.judges.judge import CALL_TIMEOUT_MS, Judge, JudgeKind
 from understudy.evaluation.scoring.judges.quality import Control, are_the_same, spoil
@@ -34,10 +33,12 @@ from understudy.evaluation.trials.marks import (
 )
 from understudy.evaluation.trials.trial import PairText
 from understudy.policies.answers import Answer
+from understudy.policies.errors import ConfigError
 from understudy.policies.failures import Failure
 from understudy.policies.jsonio import JsonObject
 from understudy.policies.wire import FORMATS
-from understudy.policies.wire.rendering import Request, can_serve, privacy_limits
+from understudy.policies.wire.limits import with_limits
+from understudy.policies.wire.rendering import Request, can_serve
 
 
 class PairJudging(RouteCaller):
@@ -53,11 +54,12 @@ class PairJudging(RouteCaller):
         if not (upstream := self.policy.upstreams.get(judge.variant.upstream)):
             problem = f"Its upstream {judge.variant.upstream} is not in the policy. Add it."
             return self._postponed(claim, problem)
-        own, limits = FORMATS[text.format], {"provider": _privacy_limits(text.request)}
+        own, limits = FORMATS[text.format], _privacy_limits(text.request)
         media = own.media(text.request)
-        # Media can be attached only in the format that it came in.
-        wires = [own] if media else FORMATS.values()
-        if not (wire := next((w for w in wires if can_serve(Request(w, limits), upstream)), None)):
+        # Media, and a limit beside `provider`, can be sent only in the format that they came in.
+        wires = [own] if media or limits.keys() - {"provider"} else FORMATS.values()
+        usable = (w for w in wires if can_serve(Request(w, limits), upstream, judge.variant))
+        if not (wire := next(usable, None)):
             return Marked(claim, Mark(MarkState.CANNOT_SERVE))
         if mark := unanswered_mark(claim.pair):
             return Marked(claim, mark)
@@ -72,7 +74,7 @@ class PairJudging(RouteCaller):
         try:
             calls = [await self._meter.price(judge.variant.upstream, wire, each) for each in bodies]
             replies = await self._meter.send_all(calls, timeout_ms=CALL_TIMEOUT_MS)
-        except (CapReached, UnknownPrice, CatalogError) as error:
+        except (CapReached, ConfigError, CatalogError) as error:
             return self._postponed(claim, _obstacle(error))
         made += replies
         answers = [each.reply.answer for each in replies]
@@ -113,7 +115,7 @@ def _privacy_limits(request: JsonObject) -> JsonObject:
     # A preset's limits are known only to OpenRouter, and it would bring its prompt along.
     has_preset = request.get("preset") or "@preset/" in str(request.get("model"))
     assumed = {"zdr": True, "data_collection": "deny"} if has_preset else {}
-    return assumed | privacy_limits(request)
+    return with_limits({"provider": assumed}, request)
 
 
 def _unreadable_or_tied(text: PairText | None) -> Mark | None:
@@ -160,7 +162,7 @@ def _compared(verdicts: Sequence[Judgement]) -> tuple[Mark, str]:
     return Mark(MarkState.JUDGED, scores[0] - scores[1]), reasoning
 
 
-def _obstacle(error: CapReached | UnknownPrice | CatalogError) -> str:
+def _obstacle(error: CapReached | ConfigError | CatalogError) -> str:
     if isinstance(error, CapReached):
         if error.needed_usd <= error.cap_usd:
             return "The day's spend cap is reached."
@@ -168,4 +170,4 @@ def _obstacle(error: CapReached | UnknownPrice | CatalogError) -> str:
             f"One pair could cost ${error.needed_usd:.4f}, which is more than the day's cap. Raise "
             "shadow.max_usd_per_day, or lower the judge's max_output_tokens."
         )
-    return str(error) if isinstance(error, UnknownPrice) else "Its price cannot be looked up."
+    return str(error) if isinstance(error, ConfigError) else "Its price cannot be looked up."

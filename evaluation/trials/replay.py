@@ -91,7 +91,7 @@ class Replayer(RouteCaller):
     async def _priced(self, variant: Variant, exchange: Exchange) -> PricedCall | Ruling:
         request = Request(FORMATS[exchange.format], exchange.request, exchange.pinned_model)
         upstream = self.policy.upstreams[variant.upstream]
-        if not can_serve(request, upstream):
+        if not can_serve(request, upstream, variant):
             return Ruling(SkipReason.CANNOT_SERVE)
         body = self._body(request, variant)
         try:

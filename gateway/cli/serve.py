@@ -43,13 +43,17 @@ def serve(
     """
     with shared_metrics():
         from understudy.evaluation.store.database import Store
-        from understudy.gateway.processes.follower import check_environment
+        from understudy.gateway.processes.environment import (
+            check_callers_have_a_key,
+            check_environment,
+        )
         from understudy.gateway.processes.supervisor import ServeOptions, Supervisor
         from understudy.gateway.server import listen, url_of
         from understudy.gateway.settings import load_project
 
         project = load_project(policy)
         check_environment(project.policy)
+        check_callers_have_a_key(project.policy)
         store = Store(project.store_url)
         given_token = os.environ.get("UNDERSTUDY_ADMIN_TOKEN", "").strip()
         options = ServeOptions(
@@ -91,7 +95,7 @@ def evaluator(
     """
     with shared_metrics():
         from understudy.evaluation.store.database import Store
-        from understudy.gateway.processes.follower import check_environment
+        from understudy.gateway.processes.environment import check_environment
         from understudy.gateway.processes.supervisor import run_alone
         from understudy.gateway.server import listen
         from understudy.gateway.settings import load_project

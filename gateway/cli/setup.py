@@ -53,7 +53,7 @@ def check(
     online: bool = False,
     json: JsonOption = False,
 ) -> Exit:
-    """Validate a policy.
+    """Validate a policy, and say what `serve` would miss here.
 
     Parameters
     ----------
@@ -62,19 +62,34 @@ def check(
     online
         Look its models up: ids, parameters, strict schemas and prices.
     """
-    from understudy.evaluation.policy_problems import gate_file_problems, same_lab_fallbacks
+    from understudy.evaluation.policy_problems import (
+        PolicyProblem,
+        gate_file_problems,
+        same_lab_fallbacks,
+        unstated_prices,
+    )
+    from understudy.gateway.processes.environment import environment_problems
     from understudy.gateway.settings import load_project
 
     project = load_project(policy)
-    findings = [*same_lab_fallbacks(project.policy), *(_look_up(project) if online else ())]
+    findings = same_lab_fallbacks(project.policy)
+    findings += _look_up(project) if online else unstated_prices(project.policy)
     findings += gate_file_problems(project.policy)
+    # Only warnings, since a policy is often checked on a machine that will not serve it.
+    findings += [
+        PolicyProblem("warning", "", "", f"`serve` would not start here. {problem}")
+        for problem in environment_problems(project.policy)
+    ]
     planned = _plan(project) if plan else None
     is_valid = all(finding.level != "error" for finding in findings)
     if json:
         routes = list(project.policy.routes)
         print_json({"valid": is_valid, "routes": routes, "findings": findings, "plan": planned})
     else:
-        lines = [f"{f.level}: {f.route}: {f.variant} {f.text}" for f in findings]
+        lines = [
+            f"{f.level}: {f.route}: {f.variant} {f.text}" if f.route else f"{f.level}: {f.text}"
+            for f in findings
+        ]
         lines += _plan_lines(planned) if planned else []
         if is_valid:
             routes = list(project.policy.routes) or ["none"]

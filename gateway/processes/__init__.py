@@ -1,3 +1,3 @@
 """The processes of `serve`, and what passes between them."""
 
-__all__ = ["follower", "loop", "supervisor"]
+__all__ = ["environment", "loop", "supervisor"]

@@ -4,17 +4,15 @@ file is read only once it has stopped changing."""
 import socket
 import time
 from contextlib import suppress
-from importlib.util import find_spec
 
 import structlog
 
 from understudy.evaluation.ledger.moves import reconcile
 from understudy.evaluation.ledger.storage import read_standings
 from understudy.evaluation.store.database import Store
-from understudy.gateway.settings import Project, load_project, upstream_key
+from understudy.gateway.processes.environment import check_environment
+from understudy.gateway.settings import Project, load_project
 from understudy.gateway.telemetry import metrics
-from understudy.gateway.telemetry.flags import posthog_keys
-from understudy.gateway.telemetry.webhook import check_webhooks
 from understudy.policies.config.policy import Policy
 from understudy.policies.errors import ConfigError
 from understudy.policies.ledger.standing import Standing
@@ -138,17 +136,3 @@ class PolicyFile:
                 status = path.stat()
                 signature.append((path, status.st_ino, status.st_size, status.st_ctime_ns))
         return signature
-
-
-def check_environment(policy: Policy) -> None:
-    """Raises ConfigError at the start, and not on some later request."""
-    for name in policy.upstreams:
-        upstream_key(policy, name)
-    posthog_keys(policy)
-    check_webhooks(policy)
-    for name, route in policy.routes.items():
-        if route.sample.name_model and not (find_spec("torch") and find_spec("transformers")):
-            raise ConfigError(
-                f"routes.{name}.sample.name_model needs the `names` extra. "
-                "Install Understudy with [names], or remove the key."
-            )

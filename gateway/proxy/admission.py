@@ -24,12 +24,15 @@ class ClientKeys:
         digest = hashlib.sha256(key).digest()
         return sum([hmac.compare_digest(digest, known) for known in self._digests]) > 0
 
-    def check(self, caller: Caller) -> None:
+    def admit(self, caller: Caller) -> bool:
         scheme, _, bearer = caller.headers.get(b"authorization", b"").partition(b" ")
         if scheme.lower() == b"bearer" and self.accepts(bearer.strip()):
-            return
+            return True
         # Anthropic's SDKs send it this way.
-        if not self.accepts(caller.headers.get(b"x-api-key", b"")):
+        return self.accepts(caller.headers.get(b"x-api-key", b""))
+
+    def check(self, caller: Caller) -> None:
+        if not self.admit(caller):
             raise Rejection(
                 RejectReason.BAD_KEY,
                 "Send `Authorization: Bearer KEY` with one of this gateway's "

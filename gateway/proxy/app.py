@@ -17,6 +17,7 @@ from understudy.gateway.proxy.routed import RoutedRequest, asked_model
 from understudy.gateway.proxy.state import WorkerState
 from understudy.gateway.telemetry import metrics
 from understudy.policies.config.rollouts import FEEDBACK_NAME
+from understudy.policies.errors import ConfigError
 from understudy.policies.wire import CHAT, FORMATS
 
 log = structlog.get_logger()
@@ -40,6 +41,9 @@ def serving_app(serving: WorkerState) -> Litestar:
                 await _dispatch(serving, caller, scope, path, api_path)
         except Rejection as rejection:
             await _reject(caller, rejection)
+        except ConfigError as error:
+            # The ledger still has a variant on an upstream that the policy has stopped using.
+            await _reject(caller, Rejection(RejectReason.INTERNAL, str(error)))
         except Exception:
             log.exception("request_crashed", id=caller.request_id)
             message = f"The gateway failed. Its log has this request as {caller.request_id}."

@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import unquote
 
 import anyio
+from msgspec.structs import replace
 
 from understudy.gateway.proxy.jobs import Jobs
 from understudy.gateway.proxy.upstream import Headers
@@ -29,6 +30,7 @@ _RETURNED = (
     *(b"request-id", b"location"),
 )
 _NOT_RETURNED = (b"x-understudy-", b"x-should-retry")
+_OPENROUTERS_SDKS = b"speakeasy-sdk/"
 _JSON = (b"content-type", b"application/json")
 _EVENTS = (b"content-type", b"text/event-stream")
 # Sooner than a model answers, yet late enough that an instant reply needs no extra task.
@@ -38,6 +40,7 @@ _WATCH_AFTER_MS = 100
 class RejectReason(StrEnum):
     BAD_KEY = "bad_key"
     BAD_REQUEST = "bad_request"
+    FORBIDDEN = "forbidden"
     NOT_FOUND = "not_found"
     TOO_LARGE = "too_large"
     TOO_SLOW = "too_slow"
@@ -49,6 +52,7 @@ class RejectReason(StrEnum):
 _STATUS = {
     RejectReason.BAD_KEY: 401,
     RejectReason.BAD_REQUEST: 400,
+    RejectReason.FORBIDDEN: 403,
     RejectReason.NOT_FOUND: 404,
     RejectReason.TOO_LARGE: 413,
     RejectReason.TOO_SLOW: 408,
@@ -151,6 +155,8 @@ class Caller:
         self._is_waiting = False
         if self._is_answered:
             return
+        if self.headers.get(b"user-agent", b"").startswith(_OPENROUTERS_SDKS):
+            failure = _with_numeric_code(failure)
         if self._is_stream:
             await self.finish(self.wire.error_event(failure))
             return
@@ -165,6 +171,15 @@ class Caller:
         unbuffered = [(b"x-accel-buffering", b"no")] if streamed else []
         all_headers = [*headers, *self.reply_headers, *unbuffered]
         await self._send({"type": "http.response.start", "status": status, "headers": all_headers})
+
+
+def _with_numeric_code(failure: Failure) -> Failure:
+    """OpenRouter's SDKs cannot parse any other, and look for a provider's in `metadata`."""
+    detail = failure.detail or {}
+    if not isinstance(code := detail.get("code"), str):
+        return failure
+    metadata = {"provider_code": code} | jsonio.mapping(detail.get("metadata"))
+    return replace(failure, detail=detail | {"code": failure.status, "metadata": metadata})
 
 
 def _returned(headers: Headers) -> Headers:

@@ -12,6 +12,7 @@ from understudy.gateway.proxy.jobs import Jobs
 from understudy.gateway.proxy.state import WorkerState
 from understudy.gateway.proxy.upstream import (
     NETWORK_ERRORS,
+    Upstreams,
     body_chunks,
     close_response,
     network_failure,
@@ -19,8 +20,8 @@ from understudy.gateway.proxy.upstream import (
 from understudy.gateway.telemetry import metrics
 from understudy.policies.answers import Outcome
 from understudy.policies.config.policy import OTHER
+from understudy.policies.config.services import Upstream
 from understudy.policies.failures import timed_out
-from understudy.policies.routing import OPENROUTER
 
 log = structlog.get_logger()
 
@@ -30,12 +31,34 @@ _PLAIN_PATH = re.compile(r"(/[A-Za-z0-9_.~:@%+,=-]+)+/?")
 _PLAIN_QUERY = re.compile(r"[!-\"$-~]{0,8192}")
 # The body goes as it came, so what describes it must too.
 _BODY_HEADERS = (b"content-type", b"content-encoding", b"accept")
+# Inference, with the results and the bill of one call, and the catalog. The rest is the account's.
+_OPEN_TO_CLIENTS = re.compile(
+    r"""POST\ /(chat/completions | completions | embeddings | rerank | moderations
+        | responses(/compact|/input_tokens)? | messages(/count_tokens)?
+        | images(/generations|/edits|/jobs)? | audio/(speech(/jobs)?|transcriptions) | videos)/?
+    | (GET|HEAD)\ /(((embeddings|rerank|images|videos|audio/[a-z]+)/)?models?(/.*)?
+        | providers | endpoints/zdr | generation
+        | (images|audio/speech)/jobs/[^/]+ | videos/[^/]+(/content)?)/?""",
+    re.VERBOSE,
+)
 
 
 async def pass_through(
     serving: WorkerState, caller: Caller, method: str, path: str, query: str, body: bytes
 ) -> None:
     target = _safe_target(path, query)
+    if (openrouter := serving.openrouter) is None:
+        raise Rejection(
+            RejectReason.NOT_FOUND,
+            "This gateway serves only its routes. To pass the rest on to OpenRouter, add "
+            "`openrouter` to the policy's upstreams.",
+        )
+    is_open = _OPEN_TO_CLIENTS.fullmatch(f"{method} {unquote(path)}")
+    if not (is_open or serving.operator_keys.admit(caller)):
+        raise Rejection(
+            RejectReason.FORBIDDEN,
+            "A client key reaches only inference and the catalog. Send the OpenRouter key itself.",
+        )
     jobs, outcome = Jobs(), Outcome.CANCELLED
     started = jobs.now()
     try:
@@ -43,7 +66,7 @@ async def pass_through(
             caller.cancel_on_leaving(jobs)
             try:
                 with anyio.fail_after(_MAX_S):
-                    await _relay(serving, caller, method, target, body)
+                    await _relay(serving.upstreams, openrouter, caller, method, target, body)
                 outcome = Outcome.OK if caller.status < 400 else Outcome.ERROR
             except NETWORK_ERRORS as error:
                 outcome = Outcome.ERROR
@@ -79,12 +102,15 @@ def _safe_target(path: str, query: str) -> str:
 
 
 async def _relay(
-    serving: WorkerState, caller: Caller, method: str, target: str, body: bytes
+    upstreams: Upstreams,
+    openrouter: Upstream,
+    caller: Caller,
+    method: str,
+    target: str,
+    body: bytes,
 ) -> None:
-    upstreams = serving.upstreams
     describing = [pair for pair in caller.raw_headers if pair[0] in _BODY_HEADERS]
     headers = [*caller.forwarded_headers(), *describing]
-    openrouter = serving.policy.upstreams[OPENROUTER]
     response = await upstreams.send(upstreams.request(openrouter, method, target, headers, body))
     try:
         returned = [(name.lower(), value) for name, value in response.headers.raw]

@@ -13,7 +13,7 @@ from understudy.gateway.proxy.attempt import Attempt
 from understudy.gateway.proxy.caller import Caller, Rejection, RejectReason, values_to_redact
 from understudy.gateway.proxy.jobs import Jobs
 from understudy.gateway.proxy.race import Race
-from understudy.gateway.proxy.state import WorkerState
+from understudy.gateway.proxy.state import ROUTE_PREFIX, WorkerState
 from understudy.gateway.proxy.upstream import UpstreamCall
 from understudy.gateway.telemetry import metrics
 from understudy.policies.answers import Outcome, Usage
@@ -23,7 +23,7 @@ from understudy.policies.failures import Cause
 from understudy.policies.jsonio import JsonObject
 from understudy.policies.race import LiveRoute
 from understudy.policies.routing import Variant, sticky
-from understudy.policies.wire.rendering import Request, can_serve, render
+from understudy.policies.wire.rendering import Request, can_serve, named_models, render
 
 log = structlog.get_logger()
 
@@ -52,10 +52,11 @@ class RoutedRequest:
         self._streamed = body.get("stream") is True
         self._user = caller.header(b"x-understudy-user") or caller.wire.user(body)
         self._session = str(body.get("session_id") or "") or caller.header(b"x-session-id")
-        self._chain = self._choose_chain(body)
-        self._assigned = self._chain[0]
         asked = asked_model(body)
-        pinned_model = route.written_primary.model if asked in ("", route.name) else asked
+        names_the_route = asked.removeprefix(ROUTE_PREFIX) in ("", route.name)
+        pinned_model = route.written_primary.model if names_the_route else asked
+        self._chain = self._choose_chain(Request(caller.wire, body, pinned_model))
+        self._assigned = self._chain[0]
         self._request = Request(caller.wire, body, pinned_model, self._assigned.lab)
         # Decided before the outcome is known, so that failures are sampled as often as successes.
         self._is_sampled = route.random.random() * 100 < route.settings.sample_percent and (
@@ -106,18 +107,15 @@ class RoutedRequest:
             return route.deck.deal()
         return sticky(route.name, key, route.deck.shares)
 
-    def _choose_chain(self, body: JsonObject) -> list[Variant]:
-        request = Request(self._caller.wire, body)
-        chain = [
-            variant
-            for variant in self._route.lineup.chain(self._assign(body))
-            if can_serve(request, self._upstreams[variant.upstream])
-        ]
+    def _choose_chain(self, request: Request) -> list[Variant]:
+        chain = self._route.lineup.chain(self._assign(request.body))
+        chain += self._serving.callers_fallbacks(request.body, chain)
+        chain = [each for each in chain if can_serve(request, self._upstreams[each.upstream], each)]
         if not chain:
             raise Rejection(
                 RejectReason.BAD_REQUEST,
                 f"No variant of route {self._route.name} has an upstream that speaks "
-                f"{self._caller.wire.path} and honours the request's privacy limits and plugins.",
+                f"{self._caller.wire.path} and honours the request's provider limits and plugins.",
             )
         return chain[:1] if self._says_no(b"x-understudy-fallback") else chain
 
@@ -142,7 +140,7 @@ class RoutedRequest:
         if result.outcome not in (Outcome.ERROR, Outcome.TIMEOUT):
             self._served_by = result.variant.name
             caller.reply_headers.append((b"x-understudy-served-by", self._served_by.encode()))
-        if result.call.is_stream and not result.failure:
+        if result.call.is_stream and (not result.failure or result.call.own_ending):
             await caller.begin(200, result.call.headers, streamed=True)
             settings = self._route.settings
             limits = StreamLimits(settings.stream_idle_ms, settings.stream_max_ms)
@@ -156,7 +154,9 @@ class RoutedRequest:
             return
         # A caller that has stopped reading would hold this open for ever.
         with anyio.move_on_after(_LAST_WORD_S):
-            if failure := result.failure:
+            if ending := result.call.own_ending:
+                await caller.finish(ending)
+            elif failure := result.failure:
                 await caller.fail(replace(failure, status=_status_of(result)), headers)
             else:
                 await caller.finish()
@@ -212,10 +212,7 @@ class RoutedRequest:
 
 def asked_model(body: JsonObject) -> str:
     """`model`, or else `models[0]`, without a preset."""
-    model, models = body.get("model"), body.get("models")
-    if not model and isinstance(models, list) and models:
-        model = models[0]
-    return model.partition("@preset/")[0] if isinstance(model, str) else ""
+    return next(iter(named_models(body)), "").partition("@preset/")[0]
 
 
 def _status_of(result: Attempt) -> int:

@@ -7,13 +7,28 @@ from understudy.evaluation.records import Feedback, RequestRecord
 from understudy.gateway.proxy.admission import ClientKeys, Load
 from understudy.gateway.proxy.caller import Rejection, RejectReason
 from understudy.gateway.proxy.upstream import Upstreams
-from understudy.gateway.settings import client_keys, upstream_key
+from understudy.gateway.settings import client_keys, operator_key
 from understudy.gateway.snapshot import Snapshot
 from understudy.gateway.telemetry import metrics
 from understudy.gateway.telemetry.flags import Flags
 from understudy.policies.config.documents import suggestion
+from understudy.policies.config.policy import OTHER
+from understudy.policies.config.route import MODEL_ID
+from understudy.policies.jsonio import JsonObject
 from understudy.policies.race import LiveRoute
-from understudy.policies.routing import OPENROUTER
+from understudy.policies.routing import OPENROUTER, Variant
+from understudy.policies.wire.rendering import named_models
+
+# Some clients refuse a model id that has no slash.
+ROUTE_PREFIX = "understudy/"
+_CALLERS_FALLBACKS = 8
+_CALLERS_MODELS_TOLD_APART = 32
+
+
+class _OtherModel(Variant, frozen=True):
+    """Callers can name any number of models. Labels, breakers and tallies must stay few."""
+
+    fingerprint = OTHER
 
 
 class Reports(Protocol):
@@ -30,15 +45,18 @@ class WorkerState:
         self._random = Random()
         self._routes: dict[str, LiveRoute] = {}
         self._shown_breakers: set[tuple[str, str]] = set()
+        self._callers_models: dict[str, Variant] = {}
         self.apply(snapshot)
 
     def apply(self, snapshot: Snapshot) -> None:
         policy = self.policy = snapshot.policy
         self.is_ready = snapshot.lineups is not None
-        self.keys = ClientKeys(filter(None, [*client_keys(), upstream_key(policy, OPENROUTER)]))
+        self.keys = ClientKeys(filter(None, [*client_keys(), operator_key(policy)]))
+        self.operator_keys = ClientKeys(filter(None, [operator_key(policy)]))
+        self.openrouter = policy.upstreams_in_use().get(OPENROUTER)
         self.upstreams.configure(policy)
         self.flags.configure(policy)
-        self._route_of_model = {
+        self._route_of_model = {ROUTE_PREFIX + name: name for name in policy.routes} | {
             model: name for name, route in policy.routes.items() for model in (name, *route.match)
         }
         earlier, self._routes = self._routes, {}
@@ -60,13 +78,36 @@ class WorkerState:
             metrics.breaker_open.of(*labels).set(open_now.get(labels, False))
         self._shown_breakers = set(open_now)
 
+    def callers_fallbacks(self, body: JsonObject, chain: list[Variant]) -> list[Variant]:
+        """The request's own list, as attempts of ours. Were OpenRouter left to try them, their
+        answers would be booked to the variant that failed."""
+        if not (self.openrouter and (listed := named_models(body)[1:])):
+            return []
+        # The route stands in for the model that was asked for first.
+        covered = {named_models(body)[0], *(v.model for v in chain if v.upstream == OPENROUTER)}
+        return [
+            self._callers_model(model)
+            for model in dict.fromkeys(listed[:_CALLERS_FALLBACKS])
+            if MODEL_ID.fullmatch(model)
+            and not (model in covered or model.startswith(ROUTE_PREFIX))
+        ]
+
+    def _callers_model(self, model: str) -> Variant:
+        known = self._callers_models
+        if model not in known and len(known) < _CALLERS_MODELS_TOLD_APART:
+            known[model] = Variant(model, model)
+        return known.get(model) or _OtherModel(OTHER, model)
+
     def find_route(self, named: str | None, model: str) -> LiveRoute | None:
         """None for a request that passes through."""
         if named is not None and named not in self.policy.routes:
             hint = suggestion(named[:200], self.policy.routes)
             raise Rejection(RejectReason.BAD_REQUEST, f"x-understudy-route names no route. {hint}")
         if (name := named or self._route_of_model.get(model)) is None:
-            return None
+            if self.openrouter and not model.startswith(ROUTE_PREFIX):
+                return None
+            hint = suggestion(model[:200], self._route_of_model)
+            raise Rejection(RejectReason.NOT_FOUND, f"No route takes that model. {hint}")
         if name not in self._routes:
             message = "The gateway has not yet read from its store who may serve this route."
             raise Rejection(RejectReason.NOT_READY, message)

@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager, suppress
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
 from time import time
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import anyio
@@ -17,6 +16,7 @@ from httpx_aiohttp import AiohttpTransport
 from msgspec.structs import replace
 
 from understudy.evaluation.calls.models import CatalogError, Reply, StreamLimits
+from understudy.gateway.proxies import proxy_for
 from understudy.gateway.settings import secret
 from understudy.policies import jsonio
 from understudy.policies.config.policy import Policy
@@ -26,6 +26,7 @@ from understudy.policies.jsonio import JsonObject
 from understudy.policies.wire.base import WireFormat
 from understudy.policies.wire.draft import Draft
 from understudy.policies.wire.reader import EventReader, read_whole, too_large
+from understudy.policies.wire.rendering import with_limit_renamed
 
 Headers = Sequence[tuple[bytes, bytes]]
 
@@ -45,7 +46,7 @@ class Upstreams:
         self, policy: Policy, connect: Callable[[httpx.URL], httpx.AsyncBaseTransport]
     ) -> None:
         self._connect = connect
-        self._transports: dict[bytes, httpx.AsyncBaseTransport] = {}
+        self._transports: dict[object, httpx.AsyncBaseTransport] = {}
         self._keys: dict[str, bytes] = {}
         self.configure(policy)
 
@@ -59,6 +60,7 @@ class Upstreams:
     ) -> "UpstreamCall":
         if not upstream.is_openrouter:
             caller_headers = [pair for pair in caller_headers if pair[0].startswith(b"anthropic-")]
+            body = with_limit_renamed(wire, body, upstream)
         headers = [_JSON, *caller_headers]
         request = self.request(upstream, "POST", wire.path, headers, jsonio.encode(body))
         draft = Draft(follows_tool_result=wire.follows_tool_result(body))
@@ -81,9 +83,10 @@ class Upstreams:
 
     def send(self, request: httpx.Request) -> Awaitable[httpx.Response]:
         """Raises one of NETWORK_ERRORS. It follows no redirect."""
-        host = request.url.raw_host
-        if (transport := self._transports.get(host)) is None:
-            transport = self._transports[host] = self._connect(request.url)
+        url = request.url
+        origin = url.scheme, url.raw_host, url.port
+        if (transport := self._transports.get(origin)) is None:
+            transport = self._transports[origin] = self._connect(url)
         # A client around the transport would add half as much CPU again, for nothing we use.
         return transport.handle_async_request(request)
 
@@ -179,6 +182,12 @@ class UpstreamCall:
     @property
     def events_seen(self) -> int:
         return self._events.events_seen if self._events else 0
+
+    @property
+    def own_ending(self) -> bytes:
+        """The upstream's event that failed its stream, where the caller must get it as it is."""
+        ending = self._events.own_ending if self._events else b""
+        return ending and self._upstreams.without_keys(ending)
 
     async def read(self) -> bytes:
         """The next bytes that are fit to pass on: some whole events, or a whole body."""
@@ -340,11 +349,9 @@ def _retry_after_ms(headers: dict[bytes, bytes]) -> float | None:
 
 
 def _connect(url: httpx.URL) -> httpx.AsyncBaseTransport:
-    """Through the proxy that the environment names, as the applications' own SDKs would."""
-    proxy = None if proxy_bypass(url.host) else getproxies().get(url.scheme)
     # `limits.in_flight` bounds connections. A bound here would queue them unseen.
     limits = httpx.Limits(max_connections=None, keepalive_expiry=30)
-    return AiohttpTransport(limits=limits, proxy=httpx.Proxy(proxy) if proxy else None)
+    return AiohttpTransport(limits=limits, proxy=proxy_for(url))
 
 
 @asynccontextmanager

@@ -11,6 +11,7 @@ import structlog
 
 from understudy.evaluation.live.alerts import Notice
 from understudy.evaluation.live.loop import Notify
+from understudy.gateway.proxies import proxy_for
 from understudy.gateway.settings import secret
 from understudy.policies.config.policy import Policy
 from understudy.policies.config.route import Route
@@ -28,7 +29,8 @@ log = structlog.get_logger()
 def check_webhooks(policy: Policy) -> None:
     """Raises ConfigError now, so that a missing URL is not found out during an incident."""
     for route in policy.routes.values():
-        _url(route)
+        if url := _url(route):
+            proxy_for(url)
 
 
 @asynccontextmanager
@@ -42,8 +44,13 @@ async def open_webhook(current_policy: Callable[[], Policy]) -> AsyncIterator[No
             url = _url(route) if route else None
             if url is None:
                 return True
-            # Streamed, so that the reply's body is never read.
-            async with client.stream("POST", url, json=_payload(notice)) as response:
+            # With no transport, httpx would raise on a proxy that is not even meant for this URL.
+            transport = httpx.AsyncHTTPTransport(proxy=proxy_for(url))
+            async with (
+                httpx.AsyncClient(transport=transport, timeout=_TIMEOUT_S) as client,
+                # Streamed, so that the reply's body is never read.
+                client.stream("POST", url, json=_payload(notice)) as response,
+            ):
                 status = response.status_code
         except ConfigError as error:
             log.warning("webhook_failed", route=name, cause=str(error))
@@ -57,8 +64,7 @@ async def open_webhook(current_policy: Callable[[], Policy]) -> AsyncIterator[No
 
     # httpx logs each URL that it calls, at INFO.
     logging.getLogger("httpx").setLevel(logging.WARNING)
-    async with httpx.AsyncClient(timeout=_TIMEOUT_S) as client:
-        yield notify
+    yield notify
 
 
 def _url(route: Route) -> httpx.URL | None:

@@ -12,6 +12,7 @@ from understudy.policies.config.route import Route
 from understudy.policies.config.services import (
     OPENROUTER_DEFAULTS,
     FlagAssignment,
+    ImpliedUpstream,
     PostHogSettings,
     Upstream,
     VariantSettings,
@@ -34,7 +35,7 @@ class Limits(Section):
 class Policy(Section):
     routes: dict[Label, Route] = Field(description="Routes by name")
     upstreams: dict[Label, Upstream] = Field(
-        {}, validate_default=True, description="Servers by name. `openrouter` is always there"
+        {}, validate_default=True, description="Servers by name. `openrouter` needs no entry"
     )
     store: str = Field("sqlite:///understudy.db", description="A SQLite or PostgreSQL URL")
     limits: Limits = Field(default_factory=Limits)
@@ -46,6 +47,18 @@ class Policy(Section):
         files = [f for v in variants for f in (v.system_prompt_file, v.response_schema_file)]
         return [file.path for file in files if file]
 
+    def upstreams_in_use(self) -> dict[str, Upstream]:
+        """A policy of local servers needs no key for OpenRouter, and sends nothing there."""
+        used = {r.variant(name).upstream for r in self.routes.values() for _, name in r.mentions()}
+        used |= {
+            judge.upstream for route in self.routes.values() if (judge := route.gate.named_judge)
+        }
+        return {
+            name: upstream
+            for name, upstream in self.upstreams.items()
+            if name in used or not isinstance(upstream, ImpliedUpstream)
+        }
+
     @field_validator("upstreams", mode="before")
     @classmethod
     def _with_openrouter(cls, typed: Any) -> Any:
@@ -55,6 +68,8 @@ class Policy(Section):
             OPENROUTER if str(name).lower() == OPENROUTER else name: settings
             for name, settings in typed.items()
         }
+        if upstreams and OPENROUTER not in upstreams:
+            return upstreams | {OPENROUTER: ImpliedUpstream.model_validate(OPENROUTER_DEFAULTS)}
         try:
             given = Upstream.with_plain_keys(upstreams.get(OPENROUTER))
         except PydanticCustomError:
@@ -91,8 +106,8 @@ class Policy(Section):
             models: dict[tuple[str, ...], VariantSettings] = {
                 ("variants", key): each for key, each in route.variants.items()
             }
-            if route.gate.quality != "off" and route.gate.quality.model:
-                models["gate", "quality", "model"] = route.gate.quality.model
+            if judge := route.gate.named_judge:
+                models["gate", "quality", "model"] = judge
             for keys, model in models.items():
                 if model.upstream not in self.upstreams:
                     raise mistake(

@@ -33,7 +33,7 @@ from understudy.policies.config.services import FlagAssignment, VariantSettings
 from understudy.policies.config.trials import GateSettings, SampleSettings, ShadowSettings
 from understudy.policies.routing import Variant
 
-_MODEL_ID = re.compile(r"[~@]?[\w.-]+/[\w.:/@+-]{1,160}", re.ASCII)
+MODEL_ID = re.compile(r"[~@]?[\w.-]+/[\w.:/@+-]{1,160}", re.ASCII)
 
 
 def _hedge_setting(typed: Any) -> int | str:
@@ -130,7 +130,7 @@ class Route(Section):
         return int(setting[1:]) if setting.startswith("p") else None
 
     def knows(self, name: str) -> bool:
-        return name in self.variants or bool(_MODEL_ID.fullmatch(name))
+        return name in self.variants or bool(MODEL_ID.fullmatch(name))
 
     def variant(self, name: str) -> Variant:
         """A bare model id works wherever a name does."""

@@ -1,7 +1,9 @@
 """`upstreams`, `variants` and `posthog`: the servers and models that attempts go to, and
 assignment by a flag."""
 
+from functools import cached_property
 from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
 
 from pydantic import (
     BeforeValidator,
@@ -35,6 +37,11 @@ OPENROUTER_DEFAULTS = {
     "base_url": "https://openrouter.ai/api/v1",
     "api_key_env": "OPENROUTER_API_KEY",
 }
+_PROVIDER_AT = {
+    ".api.openai.com": "openai",
+    ".openai.azure.com": "azure",
+    ".api.anthropic.com": "anthropic",
+}
 
 
 class Price(Section):
@@ -54,6 +61,11 @@ class Upstream(Section):
     formats: Annotated[tuple[FormatName, ...], BeforeValidator(one_or_many)] = Field(
         ("chat",), description="The wire formats that an `openai` server speaks"
     )
+    provider: str | None = Field(
+        None,
+        description="Its slug in callers' `provider.only` and `ignore`. OpenAI, Azure OpenAI and "
+        "Anthropic are known by their URLs",
+    )
     extra_fields: Names = Field((), description="Further request fields that it understands")
     honours: Annotated[tuple[PrivacyLimit, ...], BeforeValidator(one_or_many)] = Field(
         (), description="Callers' privacy limits that it meets. Requests with others skip it"
@@ -63,6 +75,16 @@ class Upstream(Section):
     @property
     def is_openrouter(self) -> bool:
         return self.kind == "openrouter"
+
+    @cached_property
+    def provider_slug(self) -> str | None:
+        host = f".{urlsplit(self.base_url).hostname}"
+        known = next((slug for end, slug in _PROVIDER_AT.items() if host.endswith(end)), None)
+        return self.provider.lower() if self.provider else known
+
+
+class ImpliedUpstream(Upstream):
+    """OpenRouter, in a policy whose `upstreams` name only other servers."""
 
 
 class PostHogSettings(Section):

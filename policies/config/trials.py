@@ -164,3 +164,7 @@ class GateSettings(Section):
     verdict_days: float = Field(
         14, gt=0, le=3650, description="How long a pass or a fail stands before a new trial begins"
     )
+
+    @property
+    def named_judge(self) -> VariantSettings | None:
+        return None if self.quality == "off" else self.quality.model

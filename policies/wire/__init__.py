@@ -12,6 +12,7 @@ __all__ = [
     "RESPONSES",
     "base",
     "draft",
+    "limits",
     "reader",
     "rendering",
     "strict_schema",

@@ -75,11 +75,15 @@ class WireFormat(ABC):
     def error_event(self, failure: Failure) -> bytes:
         """The event that ends a broken stream so that the format's SDKs raise."""
 
+    def is_own_ending(self, failed_event: JsonObject) -> bool:
+        """Whether clients expect this very event, so that no error of ours may stand for it."""
+        return False
+
     def error_object(self, failure: Failure) -> JsonObject:
         detail = failure.detail or {}
-        return {
-            "error": {**detail, "code": failure.status, "message": failure.message}
-        } | failure.beside
+        # Applications branch on the upstream's own code, such as `context_length_exceeded`.
+        code = detail.get("code") or failure.status
+        return {"error": {**detail, "code": code, "message": failure.message}} | failure.beside
 
     def with_standard_turns(self, body: JsonObject) -> JsonObject:
         """Removes OpenRouter's additions from the conversation."""

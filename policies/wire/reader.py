@@ -51,6 +51,8 @@ class EventReader:
         # Comments and pings keep a connection open, but are no sign that the model is working.
         self.events_seen = 0
         self.saw_done = False
+        # The event that failed the stream, where the caller must get it as it is.
+        self.own_ending = b""
         self._ended_on_usage = False
 
     def feed(self, chunk: bytes) -> bytes:
@@ -107,6 +109,8 @@ class EventReader:
                 self.events_seen += decoded.get("type") != "ping"
                 self._wire.read_event(decoded, draft)
                 self._ended_on_usage = draft.usage is not earlier_usage
+                if draft.failure and self._wire.is_own_ending(decoded):
+                    self.own_ending = event.rstrip() + b"\n\n"
             except _MISSHAPEN:
                 draft.failure = broken("The upstream sent an event that cannot be read")
         return not draft.failure

@@ -1,18 +1,19 @@
 """A caller's request as one variant sends it: the same for a first attempt, a hedge or a replay.
 
 Nothing that the caller wrote for one model may defeat another, and nothing that a variant sets
-may loosen the caller's privacy limits.
+may loosen the caller's limits.
 """
 
+import re
 from functools import partial
 from typing import Any
 
 from msgspec import Struct
 
 from understudy.policies.config.services import Upstream
-from understudy.policies.jsonio import JsonObject, mapping
+from understudy.policies.jsonio import JsonObject, mapping, objects
 from understudy.policies.routing import Variant
-from understudy.policies.wire import FORMATS
+from understudy.policies.wire import FORMATS, limits
 from understudy.policies.wire.base import WireFormat
 
 _CHOOSES_THE_MODEL = ("models", "fallbacks", "route")
@@ -21,8 +22,11 @@ _PART_OF_THE_QUESTION = (
     *("previous_response_id", "conversation", "prompt", "plugins", "web_search_options"),
     *("mcp_servers", "container"),
 )
-_PROVIDER_PINS = ("order", "only", "allow_fallbacks", "quantizations", "max_price")
-_PRIVACY_LIMITS = {"zdr": True, "data_collection": "deny", "tee": True}
+# Written for one model's endpoints. What they hold of a limit is put back for every model.
+_PROVIDER_PINS = ("order", "allow_fallbacks", "quantizations")
+# Fields that keep a session's cache warm. Servers that only imitate the vendor may refuse them.
+_VENDORS_OWN = {"openai": ("prompt_cache_key",), "anthropic": ("cache_control", "inference_geo")}
+_REASONS_AT_OPENAI = re.compile(r"gpt-[5-9]|o[1-9]\b")
 _OUTPUT_LIMIT_KEYS = {key for wire in FORMATS.values() for key in wire.output_limit_keys}
 _REASONING_KEYS = {"reasoning", "reasoning_effort"}
 # How a signed block's format, or the id of the tool call beside it, begins for each lab.
@@ -43,23 +47,26 @@ class Request(Struct, frozen=True):
     home_lab: str | None = None
 
 
-def can_serve(request: Request, upstream: Upstream) -> bool:
-    if upstream.is_openrouter:
-        return True
+def can_serve(request: Request, upstream: Upstream, variant: Variant | None = None) -> bool:
+    body = request.body
+    if limits.has_limits(body) and not limits.are_met(
+        body, upstream, variant, request.pinned_model
+    ):
+        return False
     # A preset's prompt and privacy limits are known only to OpenRouter.
-    return (
+    return upstream.is_openrouter or (
         request.wire.name in upstream.formats
-        and all(limit in upstream.honours for limit in privacy_limits(request.body))
-        and not _preset(request.body)
-        and all(
-            key in upstream.extra_fields for key in _PART_OF_THE_QUESTION if request.body.get(key)
-        )
+        and not _preset(body)
+        and all(key in upstream.extra_fields for key in _PART_OF_THE_QUESTION if body.get(key))
     )
 
 
-def privacy_limits(body: JsonObject) -> JsonObject:
-    provider = mapping(body.get("provider"))
-    return {key: strict for key, strict in _PRIVACY_LIMITS.items() if provider.get(key) == strict}
+def named_models(body: JsonObject) -> list[str]:
+    """The caller's own choices in order: `model`, and then its list of fallbacks."""
+    listed = body.get("models")
+    named = [body.get("model"), *(listed if isinstance(listed, list) else ())]
+    named += [each.get("model") for each in objects(body.get("fallbacks"))]
+    return [model for model in named if model and isinstance(model, str)]
 
 
 def render(request: Request, variant: Variant, upstream: Upstream) -> JsonObject:
@@ -75,6 +82,8 @@ def render(request: Request, variant: Variant, upstream: Upstream) -> JsonObject
             del body["provider"]
     if variant.params:
         body = _with_params(wire, body, variant.params)
+    if limits.has_limits(request.body):
+        body = limits.with_price_limit(limits.with_limits(body, request.body), request.body)
     if variant.system_prompt is not None:
         body = wire.with_system_prompt(body, variant.system_prompt)
     if variant.response_schema is not None:
@@ -82,8 +91,23 @@ def render(request: Request, variant: Variant, upstream: Upstream) -> JsonObject
     body = wire.without_signed_reasoning(body, partial(_is_foreign, variant, request.home_lab))
     if upstream.is_openrouter:
         return body
-    understood = wire.standard_fields.union(upstream.extra_fields, variant.params)
+    vendors_own = _VENDORS_OWN.get(upstream.provider_slug or "", ())
+    understood = wire.standard_fields.union(upstream.extra_fields, variant.params, vendors_own)
     return wire.with_standard_turns({key: body[key] for key in body if key in understood})
+
+
+def with_limit_renamed(wire: WireFormat, body: JsonObject, upstream: Upstream) -> JsonObject:
+    """For a further upstream. OpenAI's reasoning models refuse the output limit's old name, and
+    Ollama ignores its new one. Not part of `render`, since a replay's limit is added after that."""
+    old, new = wire.output_limit_keys[0], wire.output_limit_keys[-1]
+    if old == new or (tokens := wire.output_limit(body)) is None:
+        return body
+    takes_new = (
+        (upstream.provider_slug or "").partition("/")[0] in ("openai", "azure")
+        or new in upstream.extra_fields
+        or _REASONS_AT_OPENAI.match(str(body.get("model")))
+    )
+    return wire.with_output_limit(body, None) | {new if takes_new else old: tokens}
 
 
 def _preset(body: JsonObject) -> Any:
@@ -96,8 +120,7 @@ def _provider(request: Request, variant: Variant) -> JsonObject:
         provider = {key: value for key, value in provider.items() if key not in _PROVIDER_PINS}
     own = variant.params.get("provider", {})
     merged = {} if own is None else provider | own
-    kept = {key: value for key, value in merged.items() if value is not None}
-    return kept | privacy_limits(request.body)
+    return {key: value for key, value in merged.items() if value is not None}
 
 
 def _with_params(wire: WireFormat, body: JsonObject, params: JsonObject) -> JsonObject:

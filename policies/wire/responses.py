@@ -27,7 +27,8 @@ _ITEMS_READ = {
     "response.output_item.added": (*_CALLS, "message"),
     "response.output_item.done": _CALLS,
 }
-_ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.done")
+_FAILED = "response.failed"
+_ENDINGS = ("response.completed", "response.incomplete", _FAILED, "response.done")
 
 
 class Responses(WireFormat):
@@ -68,7 +69,9 @@ class Responses(WireFormat):
         elif kind in _ENDINGS:
             if not draft.has_output:
                 _read_output(event["response"], draft)
-            _read_ending(event["response"], draft)
+            _read_ending(
+                event["response"] | ({"status": "failed"} if kind == _FAILED else {}), draft
+            )
         elif kind in ("error", "response.error") or event.get("error"):
             draft.failure = read_failure(event if event.get("error") else {"error": event})
 
@@ -114,10 +117,17 @@ class Responses(WireFormat):
         return {str(tool["name"]): tool.get("parameters") for tool in tools if "name" in tool}
 
     def error_event(self, failure: Failure) -> bytes:
-        event = {"type": "error", "code": str(failure.status), "message": failure.message}
-        return sse_event(
-            {**event, "param": None, "sequence_number": 0, **self.error_object(failure)}
-        )
+        body = self.error_object(failure)
+        reason = {"code": str(body["error"]["code"]), "message": failure.message}
+        event = sse_event({"type": "error", **reason, "param": None, "sequence_number": 0, **body})
+        if not isinstance(mapping(failure.detail).get("code"), str):
+            return event
+        # OpenAI follows its `error` with this, and Codex takes the reason from nothing else.
+        response = {"object": "response", "status": "failed", "error": reason, "output": []}
+        return event + sse_event({"type": _FAILED, "sequence_number": 1, "response": response})
+
+    def is_own_ending(self, failed_event: JsonObject) -> bool:
+        return failed_event.get("type") == _FAILED
 
 
 def _read_output(response: JsonObject, draft: Draft) -> None:

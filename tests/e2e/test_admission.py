@@ -64,6 +64,25 @@ def test_a_route_is_chosen_by_name_match_or_header(gateway, upstream, choice):
     assert "models" not in upstream.since()[0].body
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        *("DELETE /files/x", "PUT /vault/secrets/x", "GET /key", "GET /generation/content"),
+        *("POST /presets/p/chat/completions", "POST /batches", "DELETE /models/a/b"),
+    ],
+)
+def test_only_the_openrouter_key_reaches_the_account(gateway, call):
+    def status(**headers):
+        return gateway.http.request(*call.split(), headers=headers).status_code
+
+    assert status() == 403 != status(authorization=f"Bearer {UPSTREAM_KEY}")
+
+
+@pytest.mark.parametrize("path", ["/models", "/models/a/first/endpoints"])
+def test_a_client_key_reaches_the_catalog(gateway, upstream, path):
+    assert gateway.http.get(path).status_code == 200
+
+
 def test_a_header_that_names_no_route_is_an_error(gateway):
     reply = gateway.chat("b/second", headers={"x-understudy-route": "pairs"})
 

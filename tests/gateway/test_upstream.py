@@ -1,11 +1,17 @@
 """The client that replays and suites call models through."""
 
+import os
+
+import httpx
 import pytest
 
 from tests.support.simulator import simulate, wait_until
 from understudy.evaluation.calls.models import StreamLimits
+from understudy.gateway.processes.environment import check_environment
+from understudy.gateway.proxies import proxy_for
 from understudy.gateway.proxy.upstream import open_upstreams
 from understudy.policies.config.policy import Policy
+from understudy.policies.errors import ConfigError
 from understudy.policies.wire import CHAT
 
 LONG = {"text": "word " * 40, "piece_chars": 20}
@@ -32,6 +38,48 @@ async def test_a_stream_has_the_limits_that_it_would_have_live(model, limits, ca
             assert (reply.answer.failure and reply.answer.failure.cause) == cause
             assert (reply.first_output_ms is None) == (not reply.answer.text)
         wait_until(lambda: upstream.open_calls == 0)
+
+
+def name_proxies(monkeypatch, variables):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.mark.parametrize(
+    ("variables", "port"),
+    [
+        ({"HTTP_PROXY": "localhost:1"}, 1),
+        ({"HTTPS_PROXY": "localhost:1"}, None),
+        ({"ALL_PROXY": "http://localhost:2"}, 2),
+        ({"ALL_PROXY": "socks5://localhost:2", "http_proxy": "localhost:1"}, 1),
+        ({"ALL_PROXY": "socks5://localhost:2", "NO_PROXY": "a, *"}, None),
+        *(
+            ({"ALL_PROXY": "localhost:2", "NO_PROXY": f"fe80::/10, {entry}"}, port)
+            for port, entries in (
+                (None, ["llm.lab.test:8000", "LAB.test", ".lab.test", "http://llm.lab.test"]),
+                (2, ["llm.lab.test:80", "b.test", ".llm.lab.test", "https://llm.lab.test", ""]),
+            )
+            for entry in entries
+        ),
+    ],
+)
+def test_proxies_are_read_as_the_sdks_read_them(monkeypatch, variables, port):
+    name_proxies(monkeypatch, variables)
+
+    proxy = proxy_for(httpx.URL("http://llm.lab.test:8000/v1"))
+
+    assert (proxy and proxy.url.port) == port
+
+
+def test_a_socks_proxy_is_refused_at_the_start(monkeypatch):
+    name_proxies(monkeypatch, {"ALL_PROXY": "socks5://me:hunter2@localhost:1"})
+    local = {"openrouter": {"base_url": "http://127.0.0.1/v1", "api_key_env": None}}
+
+    with pytest.raises(ConfigError, match=r"^ALL_PROXY .* SOCKS .* NO_PROXY") as raised:
+        check_environment(Policy(routes={}, upstreams=local))
+    assert "hunter2" not in str(raised.value)
 
 
 @pytest.mark.anyio

@@ -32,8 +32,8 @@ def test_a_preset_keeps_its_settings_but_not_its_model():
 
 
 def test_a_provider_pin_holds_only_for_the_model_that_it_was_written_for():
-    kept = {"zdr": True, "sort": "price", "ignore": ["slowco"]}
-    provider = kept | {"only": ["a"], "order": ["a"], "allow_fallbacks": False}
+    kept = {"zdr": True, "sort": "price", "ignore": ["slowco"], "only": ["a"]}
+    provider = kept | {"order": ["a"], "allow_fallbacks": False, "quantizations": ["fp8"]}
 
     assert sent({"provider": provider}, model="a/old")["provider"] == provider
     assert sent({"provider": provider})["provider"] == kept

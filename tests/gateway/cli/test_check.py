@@ -186,3 +186,41 @@ def test_online_refuses_a_candidate_whose_replays_would_be(understudy, tmp_path,
 
     assert ran.code == 3
     assert "error: books: a/first:online has no known price. Remove `:online`" in ran.out
+
+
+LOCAL = """
+upstreams: {local: {base_url: "http://127.0.0.1:1/v1"}}
+routes:
+  books:
+    variants: {old: {model: a, upstream: local}, new: {model: b, upstream: local}}
+    primary: old
+"""
+
+
+def test_check_says_what_serve_would_miss(understudy, policy):
+    policy.write_text(ROUTE + 'posthog: {host: "http://127.0.0.1:1"}')
+
+    ran = understudy("check")
+
+    assert ran.code == 0
+    assert "POSTHOG_PROJECT_KEY is not set" in ran.out and "OPENROUTER_API_KEY is not" in ran.out
+
+
+def test_local_servers_need_a_client_key_and_none_for_openrouter(understudy, policy):
+    policy.write_text(LOCAL)
+    said = understudy("check").out
+    assert "UNDERSTUDY_CLIENT_KEYS" in said and "OPENROUTER" not in said
+
+    for use in ("fallback: [a/b]", "gate: {quality: {model: a/b}}"):
+        policy.write_text(f"{LOCAL}    {use}")
+        assert "OPENROUTER_API_KEY" in understudy("check").out
+
+
+def test_a_model_with_no_price_cannot_be_shadowed(understudy, policy):
+    policy.write_text(LOCAL)
+    ran = understudy("check")
+    assert (ran.code, "warning: books: old has spend that cannot" in ran.out) == (0, True)
+
+    policy.write_text(LOCAL + "    shadow: {candidates: [new], max_usd_per_day: 1}")
+    ran = understudy("check")
+    assert (ran.code, "error: books: new cannot be shadowed" in ran.out) == (3, True)

@@ -39,7 +39,8 @@ def test_a_stream_that_breaks_after_commit_ends_in_an_error(gateway, breakage, p
     got = served.ask(stream=True, path=path)
 
     assert got.attempts == ["a/first first error"]
-    assert last_event(got.body)["error"]["message"]
+    ending = last_event(got.body)
+    assert ending.get("response", ending)["error"]["message"]
     assert not any(ending in got.body for ending in CLEAN_ENDINGS)
 
 
