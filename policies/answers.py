@@ -91,10 +91,15 @@ _ONLY_GROWS = {
 }
 
 
+def opens_plainly(text: str) -> bool:
+    """True of most answers, which then need no search for tags."""
+    return text[:1].isalnum() or text[:1] == "{"
+
+
 def readable(text: str) -> str:
     """What is left for a user after any reasoning at the start."""
     start = 0
-    while invisible := _INVISIBLE.match(text, start):
+    while not opens_plainly(text) and (invisible := _INVISIBLE.match(text, start)):
         start = invisible.end()
         opening = next((tag for tag in THINKING_TAGS if text.startswith(tag, start)), None)
         if opening is None:

@@ -16,7 +16,6 @@ from understudy.policies.wire.base import (
 from understudy.policies.wire.draft import Draft
 
 _SENT_BACK = ("content", "tool_calls", "reasoning_details", "reasoning_content")
-_REASONING_KEYS = ("reasoning", "reasoning_details", "reasoning_content")
 _OPENROUTERS_TURN_KEYS = (
     "reasoning",
     "reasoning_details",
@@ -128,7 +127,11 @@ def _read_message(message: JsonObject, draft: Draft, is_whole: bool) -> None:
         draft.has_media = True
     if message.get("images"):
         draft.has_media = True
-    if not draft.has_reasoning and any(map(message.get, _REASONING_KEYS)):
+    if (
+        message.get("reasoning")
+        or message.get("reasoning_details")
+        or message.get("reasoning_content")
+    ):
         draft.has_reasoning = True
 
 

@@ -4,10 +4,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from understudy.policies import jsonio
-from understudy.policies.answers import THINKING_TAGS, Answer, ToolCall, Usage, readable
+from understudy.policies.answers import (
+    THINKING_TAGS,
+    Answer,
+    ToolCall,
+    Usage,
+    opens_plainly,
+    readable,
+)
 from understudy.policies.failures import Failure, broken, timed_out
 
 # Why an answer ended, in the words of the three formats and of the providers behind them.
+_USUAL = {"stop", "end_turn", "completed", "tool_calls", "tool_use"}
 _AT_LIMIT = {"length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"}
 _FILTERED = {"content_filter", "refusal", "safety", "sensitive", "prohibited_content"}
 _MALFORMED = {"malformed_function_call", "schema_enforcement_failed"}
@@ -103,7 +111,9 @@ class Draft:
     def finish(self, *reasons: object) -> None:
         """Takes the format's reason and the provider's own, which a plain `stop` can hide."""
         self.is_finished = True
-        for reason in (each.lower() for each in reasons if isinstance(each, str)):
+        for given in reasons:
+            if not isinstance(given, str) or (reason := given.lower()) in _USUAL:
+                continue
             self.hit_output_limit |= reason in _AT_LIMIT
             self.is_malformed |= reason in _MALFORMED
             self.is_step |= reason in _STEPS
@@ -130,6 +140,7 @@ class Draft:
 
     def answer(self) -> Answer:
         calls, was_cut = self._calls, self.hit_output_limit
+        has_bad_call = bool(calls) and not all(_is_usable(call, was_cut) for call in calls)
         said_nothing = not (self.has_output or self.is_step or self.failure)
         return Answer(
             self.text.decode(),
@@ -139,7 +150,7 @@ class Draft:
             was_cut,
             self.usage,
             self.failure,
-            is_malformed=self.is_malformed or not all(_is_usable(c, was_cut) for c in calls),
+            is_malformed=self.is_malformed or has_bad_call,
             is_step=self.is_step,
             is_silent_turn=self._follows_tool_result and said_nothing and not was_cut,
         )
@@ -147,6 +158,9 @@ class Draft:
     def _look_for_text(self, piece: str) -> None:
         """`readable`, a piece at a time, so that a long thought is not searched over and over."""
         unread = self._unread + piece
+        if not self._closing_tag and opens_plainly(unread):
+            self.has_text = True
+            return
         while True:
             if self._closing_tag:
                 _, closed, after = unread.partition(self._closing_tag)
