@@ -23,6 +23,8 @@ _OUTPUT_PRICES = ("completion", "internal_reasoning")
 _CACHE_PRICES = ("input_cache_read", "input_cache_write", "input_cache_write_1h")
 # With the operator's own provider key, OpenRouter's fee comes on top of the list price.
 _BYOK_FEE = 0.05
+# The dearest known is gpt-4o-mini at eight tiles, which counts 48,169.
+_MOST_IMAGE_TOKENS = 50_000
 
 
 class UnknownPrice(ConfigError):
@@ -142,13 +144,22 @@ def refuse_server_tools(wire: WireFormat, body: JsonObject) -> None:
         )
 
 
+def _most_input_tokens(wire: WireFormat, body: JsonObject, size: int, context: int | None) -> int:
+    """A preset's prompt and a linked file are billed, but are not among the request's bytes. An
+    image's bytes say nothing either: providers scale it down."""
+    media = wire.media(body)
+    if preset_of(body) or not media or not all("image" in str(it.get("type")) for it in media):
+        return context or size
+    tokens = size - len(jsonio.encode(media)) + _MOST_IMAGE_TOKENS * len(media)
+    return min(tokens, context or tokens)
+
+
 def worst_case_usd(wire: WireFormat, body: JsonObject, output_limit: int, rates: Rates) -> float:
     refuse_server_tools(wire, body)
     sent = jsonio.encode(body)
     input_tokens = len(sent)
     if preset_of(body) or wire.has_media(body):
-        # A preset's prompt and a linked file are billed, but are not among the request's bytes.
-        input_tokens = max(input_tokens, rates.context_tokens or 0)
+        input_tokens = _most_input_tokens(wire, body, input_tokens, rates.context_tokens)
     choices = body["n"] if isinstance(body.get("n"), int | float) and body["n"] > 1 else 1
     most = Usage(input_tokens, output_limit * math.ceil(choices), None)
     worst_usd = rates.cost_usd(most)

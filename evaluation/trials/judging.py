@@ -9,8 +9,6 @@ from msgspec.structs import replace
 from understudy.evaluation.calls.budgets import CapReached
 from understudy.evaluation.calls.meter import Metered
 from understudy.evaluation.calls.models import CatalogError
-from understudy.evaluation.calls.presets import STRICTEST
-from understudy.evaluation.calls.prices import UnknownPrice
 from understudy.evaluation.calls.retries import MAX_OUTAGES, is_passing, is_throttled, is_unpaid
 from understudy.evaluation.scoring.judges.judge import CALL_TIMEOUT_MS, Judge, JudgeKind
 from understudy.evaluation.scoring.judges.quality import Control, are_the_same, spoil
@@ -35,10 +33,12 @@ from understudy.evaluation.trials.marks import (
 )
 from understudy.evaluation.trials.trial import PairText
 from understudy.policies.answers import Answer
+from understudy.policies.errors import ConfigError
 from understudy.policies.failures import Failure
 from understudy.policies.jsonio import JsonObject
 from understudy.policies.wire import FORMATS
-from understudy.policies.wire.rendering import Request, can_serve, preset_of, privacy_limits
+from understudy.policies.wire.limits import STRICTEST, with_limits
+from understudy.policies.wire.rendering import Request, can_serve, preset_of
 
 
 class PairJudging(RouteCaller):
@@ -54,11 +54,12 @@ class PairJudging(RouteCaller):
         if not (upstream := self.policy.upstreams.get(judge.variant.upstream)):
             problem = f"Its upstream {judge.variant.upstream} is not in the policy. Add it."
             return self._postponed(claim, problem)
-        own, limits = FORMATS[text.format], {"provider": _privacy_limits(text.request)}
+        own, limits = FORMATS[text.format], _privacy_limits(text.request)
         media = own.media(text.request)
-        # Media can be attached only in the format that it came in.
-        wires = [own] if media else FORMATS.values()
-        if not (wire := next((w for w in wires if can_serve(Request(w, limits), upstream)), None)):
+        # Media, and a limit beside `provider`, can be sent only in the format that they came in.
+        wires = [own] if media or limits.keys() - {"provider"} else FORMATS.values()
+        usable = (w for w in wires if can_serve(Request(w, limits), upstream, judge.variant))
+        if not (wire := next(usable, None)):
             return Marked(claim, Mark(MarkState.CANNOT_SERVE))
         if mark := unanswered_mark(claim.pair):
             return Marked(claim, mark)
@@ -76,7 +77,7 @@ class PairJudging(RouteCaller):
                 for each in bodies
             ]
             replies = await self._meter.send_all(calls, timeout_ms=CALL_TIMEOUT_MS)
-        except (CapReached, UnknownPrice, CatalogError) as error:
+        except (CapReached, ConfigError, CatalogError) as error:
             return self._postponed(claim, _obstacle(error))
         made += replies
         if any(each.was_unreached for each in replies):
@@ -117,7 +118,7 @@ class PairJudging(RouteCaller):
 
 def _privacy_limits(request: JsonObject) -> JsonObject:
     # A judge is sent no preset, which would bring its prompt along.
-    return (STRICTEST if preset_of(request) else {}) | privacy_limits(request)
+    return with_limits({"provider": STRICTEST if preset_of(request) else {}}, request)
 
 
 def _unreadable_or_tied(text: PairText | None) -> Mark | None:
@@ -164,7 +165,7 @@ def _compared(verdicts: Sequence[Judgement]) -> tuple[Mark, str]:
     return Mark(MarkState.JUDGED, scores[0] - scores[1]), reasoning
 
 
-def _obstacle(error: CapReached | UnknownPrice | CatalogError) -> str:
+def _obstacle(error: CapReached | ConfigError | CatalogError) -> str:
     if isinstance(error, CapReached):
         if error.needed_usd <= error.cap_usd:
             return "The day's spend cap is reached."
@@ -172,4 +173,4 @@ def _obstacle(error: CapReached | UnknownPrice | CatalogError) -> str:
             f"One pair could cost ${error.needed_usd:.4f}, which is more than the day's cap. Raise "
             "shadow.max_usd_per_day, or lower the judge's max_output_tokens."
         )
-    return str(error) if isinstance(error, UnknownPrice) else "Its price cannot be looked up."
+    return str(error) if isinstance(error, ConfigError) else "Its price cannot be looked up."

@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager, suppress
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
 from time import time
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import anyio
@@ -17,6 +16,7 @@ from httpx_aiohttp import AiohttpTransport
 from msgspec.structs import replace
 
 from understudy.evaluation.calls.models import CatalogError, Link, Reply, StreamLimits
+from understudy.gateway.proxies import proxy_for
 from understudy.gateway.settings import secret
 from understudy.policies import jsonio
 from understudy.policies.config.policy import Policy
@@ -26,6 +26,7 @@ from understudy.policies.jsonio import JsonObject
 from understudy.policies.wire.base import WireFormat
 from understudy.policies.wire.draft import Draft
 from understudy.policies.wire.reader import EventReader, read_whole, too_large
+from understudy.policies.wire.rendering import with_limit_renamed
 
 Headers = Sequence[tuple[bytes, bytes]]
 
@@ -51,7 +52,7 @@ class Upstreams:
         self, policy: Policy, connect: Callable[[httpx.URL], httpx.AsyncBaseTransport]
     ) -> None:
         self._connect = connect
-        self._transports: dict[bytes, httpx.AsyncBaseTransport] = {}
+        self._transports: dict[object, httpx.AsyncBaseTransport] = {}
         self._keys: dict[str, bytes] = {}
         # By base URL and model, once known. Some servers refuse to be asked for a stream's usage.
         self.takes_usage_option: dict[tuple[str, str], bool] = {}
@@ -67,18 +68,23 @@ class Upstreams:
     ) -> "UpstreamCall":
         if not upstream.is_openrouter:
             caller_headers = [pair for pair in caller_headers if pair[0].startswith(b"anthropic-")]
+            body = with_limit_renamed(wire, body, upstream)
             given = dict(caller_headers)
             caller_headers += [pair for pair in wire.required_headers if pair[0] not in given]
         headers = [_JSON, *caller_headers]
+
+        draft = Draft(follows_tool_result=wire.follows_tool_result(body))
 
         def build(sent: JsonObject) -> httpx.Request:
             return self.request(upstream, "POST", wire.path, headers, jsonio.encode(sent))
 
         if upstream.is_openrouter or (asking := wire.with_usage_asked(body)) is body:
-            return UpstreamCall(self, upstream, wire, build(body))
+            return UpstreamCall(self, upstream, wire, build(body), draft)
         server = upstream.base_url, body["model"]
         takes_it = self.takes_usage_option.get(server)
-        call = UpstreamCall(self, upstream, wire, build(body if takes_it is False else asking))
+        call = UpstreamCall(
+            self, upstream, wire, build(body if takes_it is False else asking), draft
+        )
         call.hides_usage = takes_it is not False
         if takes_it is None:
             call.without_usage_option = server, build(body)
@@ -101,9 +107,10 @@ class Upstreams:
 
     def send(self, request: httpx.Request) -> Awaitable[httpx.Response]:
         """Raises one of NETWORK_ERRORS. It follows no redirect."""
-        host = request.url.raw_host
-        if (transport := self._transports.get(host)) is None:
-            transport = self._transports[host] = self._connect(request.url)
+        url = request.url
+        origin = url.scheme, url.raw_host, url.port
+        if (transport := self._transports.get(origin)) is None:
+            transport = self._transports[origin] = self._connect(url)
         # A client around the transport would add half as much CPU again, for nothing we use.
         return transport.handle_async_request(request)
 
@@ -173,7 +180,12 @@ class UpstreamCall:
     """One attempt's connection, read piece by piece into a draft. Its owner must close it."""
 
     def __init__(
-        self, upstreams: Upstreams, upstream: Upstream, wire: WireFormat, request: httpx.Request
+        self,
+        upstreams: Upstreams,
+        upstream: Upstream,
+        wire: WireFormat,
+        request: httpx.Request,
+        draft: Draft,
     ) -> None:
         self.upstream = upstream
         self._upstreams = upstreams
@@ -183,7 +195,7 @@ class UpstreamCall:
         self._chunks: AsyncIterator[bytes]
         self._chunks_read = 0
         self._events: EventReader | None = None
-        self.draft = Draft()
+        self.draft = draft
         self.status = 0
         self.headers: Headers = ()
         self.has_ended = False
@@ -204,6 +216,12 @@ class UpstreamCall:
     @property
     def events_seen(self) -> int:
         return self._events.events_seen if self._events else 0
+
+    @property
+    def own_ending(self) -> bytes:
+        """The upstream's event that failed its stream, where the caller must get it as it is."""
+        ending = self._events.own_ending if self._events else b""
+        return ending and self._upstreams.without_keys(ending)
 
     async def read(self) -> bytes:
         """The next bytes that are fit to pass on: some whole events, or a whole body."""
@@ -336,10 +354,8 @@ class UpstreamCall:
             if (size := size + len(chunk)) > self._upstreams.max_reply_bytes:
                 self.overflow()
                 return b""
-        body = b"".join(chunks)
-        read_whole(self._wire, self.status, body, self.draft)
         self.has_ended = True
-        return body
+        return read_whole(self._wire, self.status, b"".join(chunks), self.draft)
 
     def _explain(self, failure: Failure) -> None:
         self.has_ended = True
@@ -394,11 +410,9 @@ def _retry_after_ms(headers: dict[bytes, bytes]) -> float | None:
 
 
 def _connect(url: httpx.URL) -> httpx.AsyncBaseTransport:
-    """Through the proxy that the environment names, as the applications' own SDKs would."""
-    proxy = None if proxy_bypass(url.host) else getproxies().get(url.scheme)
     # `limits.in_flight` bounds connections. A bound here would queue them unseen.
     limits = httpx.Limits(max_connections=None, keepalive_expiry=30)
-    return AiohttpTransport(limits=limits, proxy=httpx.Proxy(proxy) if proxy else None)
+    return AiohttpTransport(limits=limits, proxy=proxy_for(url))
 
 
 @asynccontextmanager

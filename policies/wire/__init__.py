@@ -13,6 +13,7 @@ __all__ = [
     "base",
     "draft",
     "headers",
+    "limits",
     "reader",
     "rendering",
     "strict_schema",

@@ -72,14 +72,21 @@ class WireFormat(ABC):
     def result_turns(self, results: list[tuple[ToolCall, str]]) -> list[JsonObject]: ...
 
     @abstractmethod
+    def is_tool_result(self, turn: JsonObject) -> bool: ...
+
+    @abstractmethod
     def error_event(self, failure: Failure) -> bytes:
         """The event that ends a broken stream so that the format's SDKs raise."""
 
+    def is_own_ending(self, failed_event: JsonObject) -> bool:
+        """Whether clients expect this very event, so that no error of ours may stand for it."""
+        return False
+
     def error_object(self, failure: Failure) -> JsonObject:
         detail = failure.detail or {}
-        return {
-            "error": {**detail, "code": failure.status, "message": failure.message}
-        } | failure.beside
+        # Applications branch on the upstream's own code, such as `context_length_exceeded`.
+        code = detail.get("code") or failure.status
+        return {"error": {**detail, "code": code, "message": failure.message}} | failure.beside
 
     def with_standard_turns(self, body: JsonObject) -> JsonObject:
         """Removes OpenRouter's additions from the conversation."""
@@ -127,6 +134,10 @@ class WireFormat(ABC):
     def turns(self, body: JsonObject) -> list[JsonObject]:
         turns = body.get(self.turns_key)
         return [{"role": "user", "content": turns}] if isinstance(turns, str) else objects(turns)
+
+    def follows_tool_result(self, body: JsonObject) -> bool:
+        turns = body.get(self.turns_key)
+        return isinstance(turns, list) and bool(turns) and self.is_tool_result(mapping(turns[-1]))
 
     def user_messages(self, body: JsonObject) -> Iterator[str]:
         return (text_of(t.get("content")) for t in self.turns(body) if t.get("role") == "user")

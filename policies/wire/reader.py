@@ -1,6 +1,7 @@
 """Turns an upstream's bytes into an answer, wherever the network happened to split them."""
 
 import re
+from codecs import BOM_UTF8
 
 from understudy.policies import jsonio
 from understudy.policies.failures import Cause, Failure, broken, read_failure
@@ -20,7 +21,9 @@ def too_large(what: str, limit_bytes: int) -> Failure:
     return Failure(Cause.REQUEST, 502, f"The upstream's {what} is over {limit_bytes:,} bytes")
 
 
-def read_whole(wire: WireFormat, status: int, body: bytes, draft: Draft) -> None:
+def read_whole(wire: WireFormat, status: int, body: bytes, draft: Draft) -> bytes:
+    """Gives the body as it is fit to pass on."""
+    body = body.removeprefix(BOM_UTF8)
     try:
         reply = jsonio.decode(body)
         draft.add_origin(mapping(reply))
@@ -31,6 +34,7 @@ def read_whole(wire: WireFormat, status: int, body: bytes, draft: Draft) -> None
         draft.failure = broken("The upstream's reply is cut short or is not the JSON expected")
     if status != 200:
         draft.failure = read_failure(mapping(reply), status)
+    return body
 
 
 class EventReader:
@@ -51,6 +55,8 @@ class EventReader:
         self.saw_done = False
         # A caller that did not ask for usage may take the first choice of every event.
         self.hides_usage = False
+        # The event that failed the stream, where the caller must get it as it is.
+        self.own_ending = b""
         self._ended_on_usage = False
 
     def feed(self, chunk: bytes) -> bytes:
@@ -65,6 +71,9 @@ class EventReader:
         start, fit = 0, []
         while boundary := _BLANK_LINE.search(chunk, start):
             event = chunk[start : (start := boundary.end())]
+            if not self.events_seen:
+                # SDKs would lose the event behind it, as we would.
+                event = event.removeprefix(BOM_UTF8)
             if self._read(event):
                 fit.append(event)
             elif draft.failure:
@@ -77,7 +86,7 @@ class EventReader:
 
     def end(self) -> bytes:
         """Takes the last event, which needs no blank line after it."""
-        rest = bytes(self._pending)
+        rest = bytes(self._pending).removeprefix(BOM_UTF8)
         is_fit = self._read(rest)
         if not self._draft.is_finished and not self._draft.failure:
             self._draft.failure = _CUT
@@ -108,6 +117,8 @@ class EventReader:
                     draft.add_origin(decoded)
                 if self.hides_usage and self._wire.holds_only_usage(decoded):
                     return False
+                if draft.failure and self._wire.is_own_ending(decoded):
+                    self.own_ending = event.rstrip() + b"\n\n"
             except _MISSHAPEN:
                 draft.failure = broken("The upstream sent an event that cannot be read")
         return not draft.failure

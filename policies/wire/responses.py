@@ -24,13 +24,19 @@ _BUILT_IN_CALLS = (
     *("local_shell_call", "shell_call", "apply_patch_call", "computer_call", "tool_search_call"),
 )
 _BUILT_IN_ARGUMENTS = ("action", "actions", "operation", "arguments")
-_ITEMS_READ_AT = {
-    "response.output_item.added": (*_CALLS, "message"),
-    "response.output_item.done": _BUILT_IN_CALLS,
-}
 _CALL_DELTAS = ("response.function_call_arguments.delta", "response.custom_tool_call_input.delta")
-_REASONING_DELTAS = ("response.reasoning_text.delta", "response.reasoning_summary_text.delta")
-_ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.done")
+_REASONING_DELTAS = (
+    "response.reasoning_text.delta",
+    "response.reasoning_summary_text.delta",
+    "response.reasoning.delta",
+)
+# A call's arguments may come only when it is done. Text always comes in deltas.
+_ITEMS_READ = {
+    "response.output_item.added": (*_CALLS, "message"),
+    "response.output_item.done": (*_CALLS, *_BUILT_IN_CALLS),
+}
+_FAILED = "response.failed"
+_ENDINGS = ("response.completed", "response.incomplete", _FAILED, "response.done")
 
 
 class Responses(WireFormat):
@@ -58,19 +64,22 @@ class Responses(WireFormat):
         if kind == "response.output_text.delta":
             draft.add_text(event["delta"])
         elif kind in _CALL_DELTAS:
-            draft.add_tool_call(event.get("output_index"), None, None, event["delta"])
+            slot, takes_json = event.get("output_index"), kind == _CALL_DELTAS[0]
+            draft.add_tool_call(slot, None, None, event["delta"], takes_json=takes_json)
         elif kind in _REASONING_DELTAS:
             draft.has_reasoning = True
         elif kind == "response.refusal.delta":
             draft.add_refusal(event["delta"])
-        elif kind in _ITEMS_READ_AT and event["item"].get("type") in _ITEMS_READ_AT[kind]:
+        elif kind in _ITEMS_READ and event["item"].get("type") in _ITEMS_READ[kind]:
             _read_item(event.get("output_index"), event["item"], draft)
         elif kind == "response.image_generation_call.partial_image":
             draft.has_media = True
         elif kind in _ENDINGS:
             if not draft.has_output:
                 _read_output(event["response"], draft)
-            _read_ending(event["response"], draft)
+            _read_ending(
+                event["response"] | ({"status": "failed"} if kind == _FAILED else {}), draft
+            )
         elif kind in ("error", "response.error") or event.get("error"):
             draft.failure = read_failure(event if event.get("error") else {"error": event})
 
@@ -108,6 +117,9 @@ class Responses(WireFormat):
     def result_turns(self, results: list[tuple[ToolCall, str]]) -> list[JsonObject]:
         return [{"type": "function_call_output", "call_id": c.id, "output": t} for c, t in results]
 
+    def is_tool_result(self, turn: JsonObject) -> bool:
+        return str(turn.get("type")).endswith("_call_output")
+
     def tool_schemas(self, body: JsonObject) -> dict[str, Any]:
         # A search for tools adds what it found in a turn of its own.
         offered = [tool for holder in (body, *self.turns(body)) for tool in tools_in(holder)]
@@ -124,10 +136,17 @@ class Responses(WireFormat):
         return schemas
 
     def error_event(self, failure: Failure) -> bytes:
-        event = {"type": "error", "code": str(failure.status), "message": failure.message}
-        return sse_event(
-            {**event, "param": None, "sequence_number": 0, **self.error_object(failure)}
-        )
+        body = self.error_object(failure)
+        reason = {"code": str(body["error"]["code"]), "message": failure.message}
+        event = sse_event({"type": "error", **reason, "param": None, "sequence_number": 0, **body})
+        if not isinstance(mapping(failure.detail).get("code"), str):
+            return event
+        # OpenAI follows its `error` with this, and Codex takes the reason from nothing else.
+        response = {"object": "response", "status": "failed", "error": reason, "output": []}
+        return event + sse_event({"type": _FAILED, "sequence_number": 1, "response": response})
+
+    def is_own_ending(self, failed_event: JsonObject) -> bool:
+        return failed_event.get("type") == _FAILED
 
 
 def _read_output(response: JsonObject, draft: Draft) -> None:
@@ -152,8 +171,14 @@ def _read_item(slot: object, item: JsonObject, draft: Draft) -> None:
             text = asked if isinstance(asked, str) else jsonio.encode(asked).decode()
             draft.add_tool_call(slot, item.get("call_id"), kind, text)
     elif kind in _CALLS or "call_id" in item:
-        arguments = item.get("arguments") or item.get("input")
-        draft.add_tool_call(slot, item.get("call_id"), item.get("name") or kind, arguments)
+        draft.add_tool_call(
+            slot,
+            item.get("call_id") or item.get("id"),
+            item.get("name") or kind,
+            item.get("arguments") or item.get("input"),
+            takes_json=kind == "function_call",
+            is_whole=True,
+        )
 
 
 def _read_ending(response: JsonObject, draft: Draft) -> None:
@@ -162,6 +187,6 @@ def _read_ending(response: JsonObject, draft: Draft) -> None:
     if response.get("error") or response.get("status") == "failed":
         draft.failure = read_failure(response)
     reason = mapping(response.get("incomplete_details")).get("reason")
-    draft.finish(
-        hit_output_limit=reason == "max_output_tokens", filtered=reason == "content_filter"
-    )
+    draft.finish(response.get("status"), reason)
+    if not draft.has_output:
+        draft.is_step |= any(i.get("type") == "compaction" for i in objects(response.get("output")))

@@ -32,8 +32,8 @@ def test_a_preset_keeps_its_settings_but_not_its_model():
 
 
 def test_a_provider_pin_holds_only_for_the_model_that_it_was_written_for():
-    kept = {"zdr": True, "sort": "price", "ignore": ["slowco"]}
-    provider = kept | {"only": ["a"], "order": ["a"], "allow_fallbacks": False}
+    kept = {"zdr": True, "sort": "price", "ignore": ["slowco"], "only": ["a"]}
+    provider = kept | {"order": ["a"], "allow_fallbacks": False, "quantizations": ["fp8"]}
 
     assert sent({"provider": provider}, model="a/old")["provider"] == provider
     assert sent({"provider": provider})["provider"] == kept
@@ -183,3 +183,14 @@ def test_the_assigned_variant_keeps_reasoning_that_may_be_its_own(model, origin)
 
     assert "SIGNED" in str(sent(body, MESSAGES, model, home_lab=Variant("v", model).lab))
     assert "SIGNED" not in str(sent(body, MESSAGES, model, home_lab="another"))
+
+
+def test_a_variants_provider_does_not_lift_a_presets_privacy_limits():
+    body = {"model": "a/old@preset/private"}
+
+    assert "provider" not in sent(body, params={"provider": {"sort": "price"}})
+    assert sent(body, params={"provider": {"only": ["azure"]}})["provider"] == {
+        "only": ["azure"],
+        "zdr": True,
+        "data_collection": "deny",
+    }

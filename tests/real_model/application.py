@@ -33,7 +33,7 @@ class Answer:
 class Application:
     def __init__(self, base_url, key, model):
         # The SDK's own retries would hide a failure.
-        self.client = openai.OpenAI(base_url=base_url, api_key=key, max_retries=0, timeout=60)
+        self.client = openai.OpenAI(base_url=base_url, api_key=key, max_retries=0, timeout=300)
         self.model = model
 
     def ask(self, question, *, stream=False, prompt=PROMPT):

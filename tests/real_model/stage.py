@@ -23,7 +23,7 @@ def open_stage(folder, model_url):
     route = {
         "variants": {INCUMBENT: LOCAL_MODEL},
         "primary": INCUMBENT,
-        "shadow": {"candidates": [], "max_usd_per_day": 1},
+        "shadow": {"candidates": [], "max_usd_per_day": 1, "concurrency": 2},
         # At the default of 50, the 10% step alone would take 500 requests.
         "rollout": {"min_requests": 3},
     }

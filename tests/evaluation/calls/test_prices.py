@@ -80,3 +80,10 @@ async def test_prices_come_from_the_catalog_once_or_else_from_the_policy():
             for name, model in ("openrouter", "openrouter/auto"), ("local", "a/b"):
                 with pytest.raises(UnknownPrice, match=f"upstreams.{name}.prices"):
                     await prices.rates(policy.upstreams, name, model)
+
+
+def test_a_photograph_reserves_neither_its_bytes_nor_the_whole_context():
+    photo = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 3_000_000}}
+    body = {"model": "a/b", "messages": [{"role": "user", "content": [photo]}]}
+
+    assert 50_000 < worst_case_usd(CHAT, body, 1, Rates(1, 0, context_tokens=10**6)) < 53_000
