@@ -17,6 +17,8 @@ _LONGEST_WAIT_S = 60
 _LONGEST_PAUSE_S = 3600
 # Reviewing a long trial takes a while, and may have one part in this many of the time.
 _REVIEW_SHARE = 20
+# A review that only waited for the store must not put off the next for minutes.
+_LONGEST_REVIEW_GAP_S = 10
 _SAYS_SPENT = re.compile(r"limit exceeded|budget|credit", re.IGNORECASE)
 
 
@@ -51,7 +53,8 @@ class Intervals(Struct, frozen=True):
     longest_backoff_s: float = _LONGEST_WAIT_S
 
     def next_review_at(self, began: float, ended: float) -> float:
-        return began + max(4 * self.poll_s, _REVIEW_SHARE * (ended - began))
+        gap_s = max(4 * self.poll_s, _REVIEW_SHARE * (ended - began))
+        return min(began + gap_s, ended + _LONGEST_REVIEW_GAP_S)
 
 
 class Retries(Struct, frozen=True):

@@ -5,15 +5,15 @@ smaller than the margin.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 
 import numpy as np
+from msgspec import Struct
 from msgspec.structs import replace
 
 from understudy.evaluation.gate.evidence import Columns, Evidence, Finding, Mask
 from understudy.evaluation.gate.report import Check, Interval, SiteReport
 from understudy.evaluation.samples.sample import KEPT, SkipReason
-from understudy.evaluation.samples.sites import Site, find_sites
+from understudy.evaluation.samples.sites import Site, Trait, find_sites, traits_of
 from understudy.evaluation.samples.storage import DAY_S, results_since
 from understudy.evaluation.statistics.betting import Floats
 from understudy.evaluation.statistics.paired import compare_differences
@@ -28,6 +28,8 @@ SITE_MARGIN = 0.25
 _LEAST_SITE_PAIRS = 5
 # So few at a time that a site which settles early wastes little.
 _WANTED_AT_A_TIME = 10
+
+_TRAITS = {Trait.LATE_TURNS: "late turns", Trait.MEDIA: "with media"}
 
 _NO_REMEDY = "Give them a route of their own, or test them with a suite and --accept coverage."
 # The kinds of request that were never scored: what they are, and what to do.
@@ -95,59 +97,83 @@ def _shares(counts: Counter[str], others: int) -> dict[SkipReason, float]:
 
 
 def check_sites(evidence: Evidence, findings: list[Finding]) -> Finding:
-    placed = load_placed(evidence.store, evidence.trial) if evidence.trial else []
-    site_of = find_sites(each.signature for each in placed)
-    by_site: defaultdict[Site, list[Placed]] = defaultdict(list)
-    for each in placed:
-        by_site[site_of[each.signature]].append(each)
+    groups = _groups(load_placed(evidence.store, evidence.trial) if evidence.trial else [])
     verdict = Verdict.PASS if evidence.pairs else Verdict.INCONCLUSIVE
-    check = Check(name="sites", verdict=verdict, about="call sites on which it is broken")
-    if len(by_site) < 2:
-        # The other checks are about this one.
-        return Finding(check)
-    reports, notes, decided_at = [], list[str](), []
-    wanted, offending = set[int](), set[int]()
-    for site, its in sorted(by_site.items(), key=lambda each: -len(each[1])):
-        pairs = [each.pair for each in its if each.pair]
-        waiting = [each.sample_id for each in its if not each.pair]
-        seen, unsure = _differences(pairs, findings)
-        verdict, comparison = weigh_site(
-            seen, unsure, len(waiting), len(by_site), evidence.route.gate.confidence
-        )
-        worse, better = (Count(int(side.sum()), len(pairs)) for side in (seen > 0, seen < 0))
-        report = SiteReport(site.name, verdict, len(pairs), worse, better)
-        reports.append((report, its[-1].sample_id, site.own))
-        if verdict is not Verdict.PASS:
-            offending.update(pair.sample_id for pair, it in zip(pairs, seen, strict=True) if it > 0)
-            notes += _site_note(report, int((unsure & ~(seen > 0)).sum()))
-        if verdict is Verdict.FAIL:
-            decided_at.append(pairs[(comparison.decided_at or 0) - 1].scored_at)
-        elif verdict is Verdict.INCONCLUSIVE:
-            wanted.update(waiting[:_WANTED_AT_A_TIME])
-    verdicts = Counter(report.verdict for report, _, _ in reports)
-    worst = next(
-        it
-        for it in (Verdict.FAIL, Verdict.INCONCLUSIVE, check.verdict)
-        if verdicts[it] or it is check.verdict
-    )
-    is_stuck = (
-        any(it.is_dismissed for it in (each.judging for each in findings) if it) and not offending
-    )
+    found = f"{len(groups)} were" if groups else "Only one was"
+    about = f"call sites on which it is broken. {found} found"
+    check = Check(name="sites", verdict=verdict, about=about)
+    sites = [_weighed(evidence, findings, group, len(groups)) for group in groups]
+    unpassed = [site for site in sites if site.report.verdict is not Verdict.PASS]
+    failed_at = [site.failed_at for site in sites if site.failed_at is not None]
+    if unpassed:
+        verdict = Verdict.FAIL if failed_at else Verdict.INCONCLUSIVE
+    offending = {sample_id for site in unpassed for sample_id in site.offending}
+    wanted = frozenset(sample_id for site in unpassed for sample_id in site.wanted)
+    is_open = verdict is Verdict.INCONCLUSIVE and bool(unpassed)
     return Finding(
-        replace(
-            check,
-            verdict=worst,
-            candidate=Count(verdicts[Verdict.FAIL], len(reports)),
-            pairs=sum(report.pairs for report, _, _ in reports),
-            decided_at=min(decided_at, default=None),
-        ),
-        offenders=[at for at, pair in enumerate(evidence.pairs) if pair.sample_id in offending][
-            ::-1
-        ],
-        notes=tuple(notes),
-        is_blocked=worst is Verdict.INCONCLUSIVE and is_stuck and bool(notes),
-        wanted_samples=frozenset(wanted) if worst is Verdict.INCONCLUSIVE else None,
-        sites=tuple(reports),
+        replace(check, verdict=verdict, decided_at=min(failed_at, default=None)),
+        offenders=[at for at, it in enumerate(evidence.pairs) if it.sample_id in offending][::-1],
+        notes=tuple(site.note for site in unpassed if site.note),
+        is_blocked=is_open and all(site.needs_a_judge for site in unpassed),
+        wanted_samples=wanted if is_open else None,
+        sites=tuple((it.report, it.group.placed[-1].sample_id, it.group.own) for it in sites),
+    )
+
+
+class _Group(Struct, frozen=True):
+    name: str
+    placed: list[Placed]
+    # The features that set it apart.
+    own: frozenset[int] = frozenset()
+
+
+class _Weighed(Struct, frozen=True):
+    group: _Group
+    report: SiteReport
+    failed_at: float | None
+    # By sample id.
+    offending: list[int]
+    wanted: list[int]
+    note: str
+    # Its answers differ, and the judge that should read them has been given up.
+    needs_a_judge: bool
+
+
+def _groups(placed: list[Placed]) -> list[_Group]:
+    """The largest first. None holds every request, since the other checks are about those."""
+    site_of = find_sites(each.signature for each in placed)
+    members: defaultdict[Site | Trait, list[Placed]] = defaultdict(list)
+    for each in placed:
+        members[site_of[each.signature]].append(each)
+        for trait in traits_of(each.signature):
+            members[trait].append(each)
+    groups = (
+        _Group(key.name, its, key.own) if isinstance(key, Site) else _Group(_TRAITS[key], its)
+        for key, its in members.items()
+        if len(its) < len(placed)
+    )
+    return sorted(groups, key=lambda group: -len(group.placed))
+
+
+def _weighed(evidence: Evidence, findings: list[Finding], group: _Group, groups: int) -> _Weighed:
+    pairs = [each.pair for each in group.placed if each.pair]
+    waiting = [each for each in group.placed if not each.pair]
+    seen, unsure = _differences(pairs, findings)
+    confidence = evidence.route.gate.confidence
+    verdict, comparison = weigh_site(seen, unsure, len(waiting), groups, confidence)
+    worse, better = (Count(int(side.sum()), len(pairs)) for side in (seen > 0, seen < 0))
+    report = SiteReport(group.name, verdict, len(pairs), worse, better)
+    unread = int((unsure & ~(seen > 0)).sum())
+    has_no_judge = any(it.judging and it.judging.is_dismissed for it in findings)
+    stays_unread = has_no_judge and len(pairs) >= _LEAST_SITE_PAIRS
+    return _Weighed(
+        group,
+        report,
+        pairs[(comparison.decided_at or 0) - 1].scored_at if verdict is Verdict.FAIL else None,
+        [pair.sample_id for pair, it in zip(pairs, seen, strict=True) if it > 0],
+        [each.sample_id for each in waiting if each.is_enrolled][:_WANTED_AT_A_TIME],
+        _site_note(report, unread, has_waiting=bool(waiting)),
+        needs_a_judge=stays_unread and unread > SITE_MARGIN * len(pairs),
     )
 
 
@@ -185,10 +211,14 @@ def _differences(pairs: list[Pair], findings: list[Finding]) -> tuple[Floats, Ma
     return np.where(was_cut, np.nan, seen), unsure
 
 
-def _site_note(site: SiteReport, unsure: int) -> Iterator[str]:
+def _site_note(site: SiteReport, unread: int, *, has_waiting: bool) -> str:
     worse = f"the candidate was worse on {site.candidate.count:,} of {site.pairs:,} pairs"
     if site.verdict is Verdict.FAIL:
-        yield f"On call site {site.name}, {worse}."
-    elif site.candidate.count or unsure:
-        unread = f", and no proven judge has read {unsure:,}" if unsure else ""
-        yield f"Call site {site.name} is in doubt: {worse}{unread}. Its samples are scored next."
+        return f"On call site `{site.name}`, {worse}."
+    if not (site.candidate.count or unread):
+        return ""
+    doubt = f"{worse}, and no proven judge has read {unread:,}" if unread else worse
+    then = "Its samples are scored next."
+    if not has_waiting:
+        then = "It needs more requests. If they have ended, promote with --accept sites."
+    return f"Call site `{site.name}` is in doubt: {doubt}. {then}"

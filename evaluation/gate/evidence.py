@@ -112,7 +112,7 @@ class Judging(Struct, frozen=True):
     differences: Mapping[int, float] = {}
     # Whether it has earned the right to call an answer no worse, and what it must still catch.
     is_trusted: bool = True
-    controls: frozenset[Control] = frozenset()
+    controls: tuple[Control, ...] = ()
     # It is asked no more.
     is_dismissed: bool = False
     report: JudgeReport | None = None

@@ -81,7 +81,7 @@ def check_quality(evidence: Evidence) -> Iterator[Finding]:
     differences = np.array([mark.difference for mark in marks], np.float64)
     comparison = _compare(differences, applies, gate)
     unread = _compare(np.where(_in(marks, MarkState.SAME), 0, np.nan), applies, gate)
-    dismissal = _dismissal(evidence, judge, marks, trust)
+    dismissal = _dismissal(evidence, judge, marks, trust, _caught(scores))
     if dismissal or (trust is not Verdict.PASS and comparison.verdict is Verdict.PASS):
         comparison = replace(unread, candidate=comparison.candidate, incumbent=comparison.incumbent)
     about = f"answers that {judge.variant.model} finds materially worse. Equal ones tie unread"
@@ -102,25 +102,27 @@ def check_quality(evidence: Evidence) -> Iterator[Finding]:
 
 def trust_in(
     scores: Sequence[tuple[Control, float]], confidence: float
-) -> tuple[Verdict, frozenset[Control]]:
+) -> tuple[Verdict, tuple[Control, ...]]:
     """Whether its scores on controls prove a judge, and the kinds that it should still get."""
 
     by_kind = {kind: [caught for it, caught in scores if it is kind] for kind in Control}
     pooled = [caught for _, caught in scores]
+    # A kind that few answers allow, such as a changed number, takes every chance that it gets.
+    kinds = tuple(sorted(Control, key=lambda kind: len(by_kind[kind])))
 
     def is_proven(sign: int, caught: list[float], confidence: float) -> bool:
         """That the mean is above the least that will do, or with a sign of -1 below it."""
         values, level = (1 + sign * np.array(caught)) / 2, (1 + sign * _LEAST_CAUGHT) / 2
         return bool(Bet(values, level, confidence).won_at() and values.mean() > level)
 
-    # Good scores on two kinds must not hide blindness to the third.
+    # Good scores on some kinds must not hide blindness to another.
     sees_all = all(fmean(each) >= 0.5 for each in by_kind.values() if each)
     if sees_all and is_proven(1, pooled, confidence):
-        return Verdict.PASS, frozenset(k for k in Control if len(by_kind[k]) < _CONTROLS_OF_A_KIND)
+        return Verdict.PASS, tuple(it for it in kinds if len(by_kind[it]) < _CONTROLS_OF_A_KIND)
     is_blind = any(is_proven(-1, each, _SURE) for each in (pooled, *by_kind.values()))
     if is_blind or len(scores) >= _MOST_CONTROLS:
-        return Verdict.FAIL, frozenset()
-    return Verdict.INCONCLUSIVE, frozenset(Control)
+        return Verdict.FAIL, ()
+    return Verdict.INCONCLUSIVE, kinds
 
 
 def _caught(scores: Sequence[tuple[Control, float]]) -> dict[str, Count]:
@@ -128,7 +130,9 @@ def _caught(scores: Sequence[tuple[Control, float]]) -> dict[str, Count]:
     return {kind.value: Count(caught[kind], tried[kind]) for kind in Control if tried[kind]}
 
 
-def _dismissal(evidence: Evidence, judge: Judge, marks: list[Mark], trust: Verdict) -> str | None:
+def _dismissal(
+    evidence: Evidence, judge: Judge, marks: list[Mark], trust: Verdict, caught: dict[str, Count]
+) -> str | None:
     unread = _in(marks, MarkState.ERROR) | _in(marks, MarkState.CANNOT_SERVE)
     if _errs_too_often(unread[unread | _in(marks, MarkState.JUDGED)], evidence.route.gate):
         causes = Counter(
@@ -139,10 +143,15 @@ def _dismissal(evidence: Evidence, judge: Judge, marks: list[Mark], trust: Verdi
         why = "did not catch enough of the answers that were spoiled to test it"
     else:
         return None
-    return (
-        f"The judge {judge.variant.model} {why}, so it can give no pass. Name a better judge in "
-        f"routes.{evidence.route_name}.gate.quality.model."
-    )
+    fix = f"Name a better judge in routes.{evidence.route_name}.gate.quality.model."
+    if evidence.route.sample.media == "keep":
+        fix += " It must be able to read this route's images, audio or files."
+    if [kind for kind, it in caught.items() if it.count < it.of / 2] == [Control.ANOTHER_ANSWER]:
+        fix += (
+            " If any of this route's answers would suit any of its requests, no judge can catch "
+            "that control: write your own under gate.judges, or promote with --accept quality."
+        )
+    return f"The judge {judge.variant.model} {why}, so it can give no pass. {fix}"
 
 
 def _find(evidence: Evidence, judge: Judge, name: str, about: str) -> Finding:

@@ -10,6 +10,7 @@ from understudy.evaluation.gate.checks import TOOLS
 from understudy.evaluation.gate.evidence import Evidence, Finding
 from understudy.evaluation.gate.report import Offender, ShownAnswer, SiteReport
 from understudy.evaluation.ledger.storage import history
+from understudy.evaluation.samples.sample import SkipReason
 from understudy.evaluation.samples.sites import described_features
 from understudy.evaluation.samples.storage import find_exchanges
 from understudy.evaluation.statistics.verdict import Verdict
@@ -23,6 +24,18 @@ from understudy.policies.ledger.settings import describe
 from understudy.policies.ledger.state import Change, ChangeKind
 from understudy.policies.wire import FORMATS
 
+_ONE_SENDER = (
+    (
+        SkipReason.USER_LIMIT,
+        "their user has already given all the pairs that one user may",
+        "If `user` names a service, leave it out, or send each person's id in x-understudy-user.",
+    ),
+    (
+        SkipReason.SAME_CONVERSATION,
+        "a conversation gives one pair",
+        "If unrelated requests share a session id, give each conversation its own.",
+    ),
+)
 _MOST_CHARACTERS = 2000
 _SITE_CHARACTERS = 100
 _WEIGHTS = {Verdict.FAIL: 10_000, Verdict.INCONCLUSIVE: 100, Verdict.PASS: 1}
@@ -45,6 +58,13 @@ def not_measured(
         reasons = (f"{count:,} {why.replace('_', ' ')}" for why, count in buckets.skipped.items())
         gaps.append(f"Requests that were skipped: {', '.join(reasons)}.")
     return gaps
+
+
+def few_senders(buckets: SampleCounts | None) -> Iterator[str]:
+    """One id for all requests would keep a trial open for ever."""
+    for reason, whose, fix in _ONE_SENDER:
+        if buckets and (skipped := buckets.skipped.get(reason, 0)) > max(50, 4 * buckets.scored):
+            yield f"{skipped:,} samples were skipped, since {whose}. {fix}"
 
 
 def cut_pairs(evidence: Evidence) -> Iterator[str]:
@@ -143,7 +163,8 @@ def described_sites(
         for _, exchange, _ in find_exchanges(evidence.store, [sample_id] * with_text, now):
             texts = described_features(FORMATS[exchange.format], exchange.request)
             text = shortened(
-                ". ".join(it for key, it in texts.items() if key in own), _SITE_CHARACTERS
+                ". ".join(dict.fromkeys(it for key, it in texts.items() if key in own)),
+                _SITE_CHARACTERS,
             )
         described.append(replace(report, text=text or None))
     return described

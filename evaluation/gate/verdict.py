@@ -129,6 +129,7 @@ def assess(
             *notes.moved_goalposts(evidence, planned.changes),
             *(_obstacles(evidence, standing, is_shadowed, at_cap) if is_open else ()),
             *notes.cut_pairs(evidence),
+            *(notes.few_senders(buckets) if is_open else ()),
             *(note for finding in findings for note in finding.notes),
             *provider_notes(evidence, providers),
         ],

@@ -22,6 +22,7 @@ from understudy.policies.ledger.state import Change, ChangeKind
 
 _CONTROLS = {
     "another_answer": "answers to another request",
+    "another_media_answer": "answers to other media",
     "half_an_answer": "halved answers",
     "changed_number": "changed numbers or ids",
 }

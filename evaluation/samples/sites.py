@@ -6,12 +6,14 @@ each sentence, and sites are found among many. What tells sites apart divides th
 into a few groups. What fills a slot, such as retrieved text, has many values or overlapping ones.
 """
 
+import calendar
 import re
 import zlib
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from enum import IntEnum
 
 from understudy.policies.jsonio import JsonObject, mapping
 from understudy.policies.wire.base import WireFormat
@@ -26,16 +28,42 @@ _HAS_DIGIT = re.compile(r"\b\w*[\d@]\w*", re.ASCII)
 _WORD = re.compile(r"[^\W\d_]+")
 # Groups must be this large on average, unless there are very few.
 _USUAL_GROUP, _FEW_GROUPS = 4, 3
+_USUAL_NAMED_GROUP = 15
 _UNEXPLAINED_SHARE = 0.1
 _TRIES = 4
 
+_LATE_AFTER = 4
+_CALENDAR = {*calendar.day_name, *calendar.day_abbr, *calendar.month_name, *calendar.month_abbr}
+
+
+class Trait(IntEnum):
+    """What some requests of any site have, and some models are broken on. A signature opens with
+    these. Long conversations are much of the traffic, and yet give one pair each."""
+
+    LATE_TURNS = 1
+    MEDIA = 2
+
+
+# Odd hashes are of a sentence with its capitalized words, and even ones without.
 Features = frozenset[int]
 # Each distinct set of features, with its number of requests.
 _Requests = Mapping[Features, int]
 
 
 def signature(wire: WireFormat, body: JsonObject) -> bytes:
-    return array("I", described_features(wire, body)).tobytes()
+    replies = sum(
+        turn.get("role") == "assistant" or "arguments" in turn for turn in wire.turns(body)
+    )
+    traits = [Trait.LATE_TURNS] * (replies >= _LATE_AFTER) + [Trait.MEDIA] * wire.has_media(body)
+    return array("I", [*traits, *described_features(wire, body)]).tobytes()
+
+
+def traits_of(signature: bytes) -> list[Trait]:
+    return [Trait(each) for each in array("I", signature[: 4 * len(Trait)]) if each <= len(Trait)]
+
+
+def _features(signature: bytes) -> "array[int]":
+    return array("I", signature)[len(traits_of(signature)) :]
 
 
 def described_features(wire: WireFormat, body: JsonObject) -> dict[int, str]:
@@ -48,18 +76,31 @@ def described_features(wire: WireFormat, body: JsonObject) -> dict[int, str]:
     plain = [(_plain_words(each), each) for each in sentences]
     # A word on its own is mostly a label's value, as in `User: Ada`.
     telling = [each for each in plain if len(each[0]) > 1 or _has_no_case(each[0][0])] or plain[:1]
-    texts = {" ".join(words): sentence for words, sentence in telling}
-    texts |= {f"tool {name}": f"tool {name}" for name in wire.tool_schemas(body)}
+    texts = {}
+    for words, sentence in telling:
+        texts[_hash(" ".join(words))] = sentence
+        if len(all_words := _words(sentence)) > len(words):
+            texts[_hash(" ".join(all_words)) + 1] = sentence
+    texts |= {_hash(f"tool {name}"): f"tool {name}" for name in wire.tool_schemas(body)}
     if (output := wire.output_format(body)).get("type") not in (None, "text"):
         # Not its values: an enum often lists what was retrieved.
         keys = sorted(mapping(mapping(output.get("schema")).get("properties")))
-        texts[f"schema {output.get('name')} {keys}"] = f"schema {output.get('name') or keys}"
-    return {zlib.crc32(key.encode(errors="replace")): text for key, text in texts.items()}
+        texts[_hash(f"schema {output.get('name')} {keys}")] = f"schema {output.get('name') or keys}"
+    return texts
+
+
+def _hash(text: str) -> int:
+    return zlib.crc32(text.encode(errors="replace")) & ~1 | 4
+
+
+def _words(sentence: str) -> list[str]:
+    """Without numbers, ids and dates."""
+    return [it for it in _WORD.findall(_HAS_DIGIT.sub(" ", sentence)) if it not in _CALENDAR]
 
 
 def _plain_words(sentence: str) -> list[str]:
-    """Without numbers, ids, names and dates, which have a digit or a capital."""
-    first, *rest = _WORD.findall(_HAS_DIGIT.sub(" ", sentence)) or [""]
+    """Without names too."""
+    first, *rest = _words(sentence) or [""]
     return [first.lower(), *(word for word in rest if word == word.lower())]
 
 
@@ -87,7 +128,7 @@ class Site:
 def find_sites(signatures: Iterable[bytes]) -> dict[bytes, Site]:
     """The site of each signature."""
     counts = Counter(signatures)
-    features = {each: frozenset(array("I", each)) for each in counts}
+    features = {each: frozenset(_features(each)) for each in counts}
     by_features: Counter[Features] = Counter()
     for each, count in counts.items():
         by_features[features[each]] += count
@@ -106,7 +147,7 @@ def find_sites(signatures: Iterable[bytes]) -> dict[bytes, Site]:
 def _steady(signatures: Iterable[bytes]) -> Features:
     """Those that nearly always stand as far from the start, or from the end, as fixed text does."""
     seen, at = Counter[int](), Counter[tuple[int, int]]()
-    for each in (array("I", signature) for signature in signatures):
+    for each in map(_features, signatures):
         seen.update(each)
         at.update(zip(each, range(len(each)), strict=True))
         at.update(zip(each, range(-len(each), 0), strict=True))
@@ -126,14 +167,21 @@ def _divide(
     least = 3 if common else 2
     recurring = [key for key in counts if counts[key] >= least]
     recurring.sort(key=lambda key: (key not in steady, -counts[key], key))
+    recurring, named = ([key for key in recurring if key % 2 == odd] for odd in (0, 1))
     left = recurring
     for _ in range(_TRIES):
         groups = dict(_exclusive(left, holders))
         if groups and (not common or _is_clean(groups, requests, frozenset(recurring), steady)):
-            return [(key, {it: requests[it] for it in group}) for key, group in groups.items()]
+            break
         # The commonest may be a passage that runs across the sites.
         left = [key for key in left if holders[key] != holders[left[0]]]
-    return []
+    else:
+        # "Into French" beside "into German" is two sites. Many such values are people's names.
+        groups = dict(_exclusive(named, holders))
+        are_few = len(groups) <= min(_FEW_GROUPS, sum(requests.values()) / _USUAL_NAMED_GROUP)
+        if not are_few or not _is_clean(groups, requests, Features(), Features()):
+            return []
+    return [(key, {it: requests[it] for it in group}) for key, group in groups.items()]
 
 
 def _exclusive(
@@ -152,7 +200,7 @@ def _is_clean(
     grouped = {features for group in groups.values() for features in group}
     covered = sum(map(requests.__getitem__, grouped))
     # Steady text may be an extra paragraph that the others lack. Other text must account for all.
-    is_extra = steady.issuperset(groups)
+    is_extra = bool(groups) and steady.issuperset(groups)
     left = (
         n for it, n in requests.items() if it not in grouped and (it & recurring or not is_extra)
     )

@@ -133,9 +133,9 @@ def _control(task: JudgeTask, claim: LeasedPair, real: Subject) -> tuple[Control
     """The incumbent's answer against a spoiled copy, asked exactly as the real pair is."""
     assert claim.text
     answer, request = claim.text.incumbent, "\n".join(passage.text for passage in real.request)
-    if not task.controls or not (
-        spoiled := spoil(answer, request, claim.others, task.controls, Random())
-    ):
+    has_media = FORMATS[claim.text.format].has_media(claim.text.request)
+    kinds = [it for it in task.controls if has_media or it is not Control.ANOTHER_MEDIA_ANSWER]
+    if not (spoiled := spoil(answer, request, claim.others, kinds, Random())):
         return None
     kind, copy = spoiled
     return kind, replace(real, answer=turn_passages(ASSISTANT, copy.text, copy.tool_calls))

@@ -1,6 +1,7 @@
 """What judges made of a trial's pairs, and how evaluators share those pairs for judging: in the
 order sampled, once each."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from enum import StrEnum
 
@@ -8,6 +9,7 @@ import msgspec
 import sqlalchemy as sa
 from msgspec import Struct
 
+from understudy.evaluation.samples.sites import Trait, traits_of
 from understudy.evaluation.scoring.judges.judge import CALL_TIMEOUT_MS, Judge
 from understudy.evaluation.scoring.judges.quality import Control
 from understudy.evaluation.store.database import Store, upsert
@@ -26,7 +28,7 @@ from understudy.evaluation.trials.trial import Pair, PairText, Trial, load_texts
 from understudy.policies.answers import Answer, Outcome
 from understudy.policies.config.policy import Policy
 
-_OTHERS = 30
+_OTHERS = 60
 # Longer than any call, so that it needs no renewing.
 _LEASE_S = CALL_TIMEOUT_MS / 1000 + 30
 
@@ -104,8 +106,8 @@ class LeasedPair(Struct, frozen=True):
     # None once the sample is erased.
     text: PairText | None
     outages: int
-    # The incumbent's answers to other requests, for controls.
-    others: tuple[Answer, ...] = ()
+    # The incumbent's answers to other requests, by the control that they are for.
+    others: dict[Control, list[Answer]] = {}
 
 
 class Marked(Struct, frozen=True):
@@ -148,7 +150,7 @@ class JudgeQueue:
                 .order_by(pairs.c.position)
             ).all()
         texts = load_texts(self._store, self._trial, [row.sample_id for row in rows], now)
-        others = self._other_answers() if with_others else ()
+        others = self._other_answers() if with_others else {}
         return [
             LeasedPair(
                 at,
@@ -192,12 +194,25 @@ class JudgeQueue:
         )
         return again, list(db.scalars(later.order_by(pairs.c.position).limit(count - len(again))))
 
-    def _other_answers(self) -> tuple[Answer, ...]:
-        latest = sa.select(pair_answers.c.answers).filter_by(trial_id=self._trial.id)
+    def _other_answers(self) -> dict[Control, list[Answer]]:
+        its_pair = (pairs.c.trial_id == pair_answers.c.trial_id) & (
+            pairs.c.sample_id == pair_answers.c.sample_id
+        )
+        latest = (
+            sa.select(pair_answers.c.answers, pairs.c.signature)
+            .join(pairs, its_pair)
+            .where(pair_answers.c.trial_id == self._trial.id)
+            .order_by(pair_answers.c.sample_id.desc())
+        )
+        others: dict[Control, list[Answer]] = defaultdict(list)
         with self._store.read() as db:
-            rows = db.scalars(latest.order_by(pair_answers.c.sample_id.desc()).limit(_OTHERS)).all()
-        answers = (msgspec.json.decode(row, type=tuple[Answer, Answer])[0] for row in rows)
-        return tuple(each for each in answers if not (each.failure or each.is_blank))
+            for both, signature in db.execute(latest.limit(_OTHERS)):
+                answer, _ = msgspec.json.decode(both, type=tuple[Answer, Answer])
+                if not (answer.failure or answer.is_blank):
+                    others[Control.ANOTHER_ANSWER].append(answer)
+                    if Trait.MEDIA in traits_of(signature or b""):
+                        others[Control.ANOTHER_MEDIA_ANSWER].append(answer)
+        return others
 
     def _keep_reasoning(self, db: sa.Connection, sample_id: int, reasoning: str) -> None:
         # The sample may have been erased while the judge was reading it.
@@ -211,8 +226,8 @@ class JudgeTask(Struct, frozen=True):
 
     name: str
     judge: Judge
-    # The kinds of control that it has yet to prove itself on.
-    controls: frozenset[Control] = frozenset()
+    # The kinds of control that it has yet to prove itself on, the least tried first.
+    controls: tuple[Control, ...] = ()
 
 
 class Needs(Struct, frozen=True):

@@ -101,12 +101,13 @@ class Pair(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Placed(Struct, frozen=True, gc=False):
-    """A sample with a place in a trial."""
+    """A sample that a trial has scored, or has yet to."""
 
     sample_id: int
     signature: bytes
     # None while it waits.
     pair: Pair | None
+    is_enrolled: bool = True
 
 
 class PairText(Struct, frozen=True):
@@ -193,15 +194,27 @@ def load_pairs(store: Store, trial: Trial) -> list[Pair]:
 
 
 def load_placed(store: Store, trial: Trial) -> list[Placed]:
-    """The latest that are scored, out of turn too, and then the latest that wait."""
+    """The latest that are scored, out of turn too, and the latest that wait. Of those that have yet
+    to be enrolled, the latest and some from all along the backlog."""
     query = sa.select(*pairs.c["sample_id", "signature", "scores"]).filter_by(trial_id=trial.id)
     with store.read() as db:
-        return [
+        placed = [
             Placed(sample_id, signature or b"", _decode_pair(scores) if scores else None)
             for state in (SCORED, WAITING)
             for sample_id, signature, scores in db.execute(
                 query.filter_by(state=state).order_by(pairs.c.position.desc()).limit(_MOST_PLACED)
             ).all()[::-1]
+        ]
+        seen = db.scalar(sa.select(trials.c.last_sample_id).filter_by(id=trial.id))
+        unseen = sa.select(samples.c.id).where(samples.c.route == trial.route, samples.c.id > seen)
+        ids, half = db.scalars(unseen.order_by(samples.c.id)).all(), _MOST_PLACED // 2
+        chosen = sa.select(*samples.c["id", "signature"]).where(
+            samples.c.id.in_({*ids[:: len(ids) // half + 1], *ids[-half:]}),
+            samples.c.at > trial.samples_since,
+            samples.c.signature.is_not(None),
+        )
+        return placed + [
+            Placed(id_, signature, None, False) for id_, signature in db.execute(chosen)
         ]
 
 

@@ -36,8 +36,8 @@ def verdicts(rng, judge, worse_share, size=PAIRS):
 
 def trust(rng, judge):
     """The verdict on the judge, and the pair that brought it. Each pair has one control."""
-    kinds = [list(Control)[each] for each in rng.integers(len(Control), size=200)]
-    scores = list(zip(kinds, verdicts(rng, judge, 1, 200).tolist(), strict=True))
+    kinds = [Control.ANOTHER_ANSWER, Control.HALF_AN_ANSWER, Control.CHANGED_NUMBER] * 60
+    scores = list(zip(kinds, verdicts(rng, judge, 1, len(kinds)).tolist(), strict=True))
     for pairs in range(LOOK_EVERY, len(scores), LOOK_EVERY):
         verdict, _ = trust_in(scores[:pairs], GATE.confidence)
         if verdict is not Verdict.INCONCLUSIVE:

@@ -5,7 +5,7 @@ asked, in just the same words, to compare a real answer with a copy that we have
 """
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
 from random import Random
@@ -31,13 +31,15 @@ acceptable, and two that are equally bad. Names and numbers in the request may b
 them as given."""
 
 # Not the 0 and 8 of a confidence of 0.8.
-_NUMBER = re.compile(r"(?<![\w.\\])(?!0\.)[A-Za-z]{0,8}[-_#]?\d[\d,.]*(?<=\d)(?![\w.]*\w)")
+_NUMBER = re.compile(r"(?<![\w.\\])(?!0\.)[A-Za-z]{0,8}[-_#]?\d+(?:,\d{3}|\.\d+)*(?![\w.]*\w)")
 # In an answer this short, any number is the point of it.
 _TERSE_CHARACTERS = 80
 
 
 class Control(StrEnum):
     ANOTHER_ANSWER = "another_answer"
+    # To another request with media, which only a judge that looks at it can tell.
+    ANOTHER_MEDIA_ANSWER = "another_media_answer"
     HALF_AN_ANSWER = "half_an_answer"
     CHANGED_NUMBER = "changed_number"
 
@@ -91,19 +93,22 @@ def _plain(text: str) -> bytes:
 def spoil(
     answer: Answer,
     request: str,
-    others: Sequence[Answer],
-    kinds: Collection[Control],
+    others: Mapping[Control, Sequence[Answer]],
+    kinds: Sequence[Control],
     random: Random,
 ) -> tuple[Control, Answer] | None:
-    """A worse answer, of one of the `kinds` that this one allows."""
-    different = [other for other in others if not are_the_same(other, answer)]
-    copies = {
-        Control.ANOTHER_ANSWER: random.choice(different) if different else None,
-        Control.HALF_AN_ANSWER: _halved(answer),
-        Control.CHANGED_NUMBER: _with_changed_number(answer, request, random),
-    }
-    possible = [(kind, copy) for kind, copy in copies.items() if copy and kind in kinds]
-    return random.choice(possible) if possible else None
+    """A worse answer, of the first of `kinds` that this one allows."""
+    for kind in kinds:
+        if kind is Control.HALF_AN_ANSWER:
+            copy = _halved(answer)
+        elif kind is Control.CHANGED_NUMBER:
+            copy = _with_changed_number(answer, request, random)
+        else:
+            different = [it for it in others.get(kind, ()) if not are_the_same(it, answer)]
+            copy = random.choice(different) if different else None
+        if copy:
+            return kind, copy
+    return None
 
 
 def _halved(answer: Answer) -> Answer | None:
@@ -121,21 +126,28 @@ def _halved(answer: Answer) -> Answer | None:
 
 
 def _with_changed_number(answer: Answer, request: str, random: Random) -> Answer | None:
-    """Only one that the request gives, or that is the whole answer: others may well not matter."""
+    """One that the request gives, or else one that a tool acts on or that is the whole answer.
+    Others may well not matter."""
     calls = answer.tool_calls
     text = calls[0].arguments if calls else answer.text
-    given = set(_NUMBER.findall(request))
-    is_terse = len(text) <= _TERSE_CHARACTERS and not calls and not text.lstrip().startswith("{")
-    numbers = [
-        found
-        for found in _NUMBER.finditer(text)
-        if is_terse or (found[0] in given and len(found[0]) > 1)
-    ]
-    if not numbers:
+    given = set(map(_value, _NUMBER.findall(request)))
+    found = list(_NUMBER.finditer(text))
+    grounded = [it for it in found if _value(it[0]) in given and (calls or len(it[0]) > 1)]
+    is_terse = len(text) <= _TERSE_CHARACTERS and not text.lstrip().startswith("{")
+    if not (numbers := grounded or (found if calls or is_terse else [])):
         return None
     number = random.choice(numbers)
     other = re.sub(r"\d", lambda digit: str(int(digit[0]) % 9 + 1), number[0])
+    if not grounded and other[0].isdigit():
+        # With nothing to check it against, only a gross change is surely worse.
+        other = f"999{other}"
     changed = text[: number.start()] + other + text[number.end() :]
     if calls:
         return replace(answer, tool_calls=(replace(calls[0], arguments=changed), *calls[1:]))
     return replace(answer, text=changed)
+
+
+def _value(number: str) -> str:
+    """$1,200.00 is the 1200 of a tool's arguments."""
+    plain = number.replace(",", "")
+    return plain.rstrip("0").rstrip(".") if "." in plain else plain

@@ -195,3 +195,32 @@ async def test_a_model_that_is_broken_on_a_small_call_site_fails(trial, fault):
     assert len(lab.upstream.calls_to(NEW)) < 500
     assert verdict_of(report, "empty") != "fail"
     assert "invoices" not in str(lab.report(most_offenders=0))
+
+
+async def test_a_site_at_the_end_of_a_backlog_is_scored_before_a_pass(trial):
+    lab = trial(RIGHT | {"rules": [{"when_anywhere": "invoices", "fault": "blank"}]})
+
+    report = await lab.decide([*asks(1100), *asks(30, "You write invoices for a shop.")])
+
+    assert verdict_of(report, "sites") == "fail"
+
+
+async def test_a_few_long_conversations_are_not_lost_among_short_ones(trial):
+    long = [chat(*(f"Turn {n} of talk {talk}" for n in range(13))) for talk in range(4)]
+    lab = trial(RIGHT | {"rules": [{"when": "Turn 12", "fault": "blank"}]})
+    lab.keep(map(record, [*long, *(chat(f"Question {n}") for n in range(150))]))
+
+    async with lab.evaluator():
+        await until(lambda: verdict_of(lab.report(), "empty") == "pass", every_s=0.1)
+
+    report = lab.report()
+    assert (report.verdict, report.sites[0].name) == ("inconclusive", "late turns")
+    assert "worse on 4 of 4 pairs. It needs more requests" in report.notes[-1]
+
+
+async def test_one_user_for_every_request_is_named_as_the_obstacle(trial):
+    lab = trial(RIGHT)
+
+    await lab.score([record(body, user="backend") for body in asks(120)])
+
+    assert "If `user` names a service" in " ".join(lab.report().notes)

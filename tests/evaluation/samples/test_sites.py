@@ -110,3 +110,9 @@ def test_users_own_prompts_give_a_bounded_number_of_sites():
     sites = sites_of(prompted(passage(rng.randrange(400))) for _ in range(1000))
 
     assert len(set(sites)) == MOST_SITES
+
+
+def test_prompts_that_differ_in_one_proper_noun_are_two_sites():
+    texts = [f"Translate the text into {it}." for it in ["French"] * 98 + ["Welsh"] * 3]
+
+    assert sorted(Counter(sites_of(map(prompted, texts))).values()) == [3, 98]
