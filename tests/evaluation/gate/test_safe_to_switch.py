@@ -151,7 +151,7 @@ async def test_images_block_a_pass_until_they_are_kept_and_then_fail_a_blind_mod
         await until(lambda: lab.trial() and lab.trial().id != report.trial_id)
     report = await lab.decide(with_images(100))
 
-    assert (verdict_of(report, "failure"), verdict_of(report, "coverage")) == ("fail", "pass")
+    assert (report.verdict, verdict_of(report, "coverage")) == ("fail", "pass")
 
 
 async def test_the_judge_is_shown_kept_images_unchanged(trial):
