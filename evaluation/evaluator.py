@@ -37,7 +37,7 @@ async def run_evaluator(
         while not any(route.shadow for route in current_policy().routes.values()):
             await anyio.sleep(_POLL_S)
         # Not before: they load NumPy, the schema validator and the sanitizer's tables.
-        from understudy.evaluation.gate.review import review
+        from understudy.evaluation.gate.review import Reviews
         from understudy.evaluation.trials.loops import run_shadow
 
-        await run_shadow(store, models, policy_for_replays, on_pair, review=review)
+        await run_shadow(store, models, policy_for_replays, on_pair, review=Reviews())

@@ -172,7 +172,7 @@ def _weighed(evidence: Evidence, findings: list[Finding], group: _Group, groups:
         pairs[(comparison.decided_at or 0) - 1].scored_at if verdict is Verdict.FAIL else None,
         [pair.sample_id for pair, it in zip(pairs, seen, strict=True) if it > 0],
         [each.sample_id for each in waiting if each.is_enrolled][:_WANTED_AT_A_TIME],
-        _site_note(report, unread, has_waiting=bool(waiting)),
+        _site_note(report, unread, has_waiting=bool(waiting), lacks_a_judge=has_no_judge),
         needs_a_judge=stays_unread and unread > SITE_MARGIN * len(pairs),
     )
 
@@ -211,11 +211,12 @@ def _differences(pairs: list[Pair], findings: list[Finding]) -> tuple[Floats, Ma
     return np.where(was_cut, np.nan, seen), unsure
 
 
-def _site_note(site: SiteReport, unread: int, *, has_waiting: bool) -> str:
+def _site_note(site: SiteReport, unread: int, *, has_waiting: bool, lacks_a_judge: bool) -> str:
     worse = f"the candidate was worse on {site.candidate.count:,} of {site.pairs:,} pairs"
     if site.verdict is Verdict.FAIL:
         return f"On call site `{site.name}`, {worse}."
-    if not (site.candidate.count or unread):
+    if not (site.candidate.count > SITE_MARGIN * site.pairs or (unread and lacks_a_judge)):
+        # It only waits for its pairs, or for the judge.
         return ""
     doubt = f"{worse}, and no proven judge has read {unread:,}" if unread else worse
     then = "Its samples are scored next."

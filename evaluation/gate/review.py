@@ -1,5 +1,7 @@
 """Tells the evaluator what a trial still needs money for, and ends those that no longer count."""
 
+import threading
+
 from understudy.evaluation.gate.checks import run_pair_checks
 from understudy.evaluation.gate.coverage import unscored_shares
 from understudy.evaluation.gate.evidence import Evidence, Finding
@@ -10,7 +12,7 @@ from understudy.evaluation.statistics.verdict import Verdict
 from understudy.evaluation.store.database import Store
 from understudy.evaluation.trials.enrolment import withdraw_outdrawn
 from understudy.evaluation.trials.marks import JudgeTask, Needs
-from understudy.evaluation.trials.trial import Trial, end_trial, find_trial, load_pairs
+from understudy.evaluation.trials.trial import Trial, end_trial, find_trial, load_pairs, progress
 from understudy.policies.config.policy import Policy
 from understudy.policies.ledger.settings import OUTPUT_LIMIT
 from understudy.policies.ledger.state import ChangeKind
@@ -18,6 +20,28 @@ from understudy.policies.routing import is_same_model
 
 # Replays wait for a judge that is further behind, or they would take all of the day's cap.
 _MOST_UNJUDGED_PAIRS = 20
+# For what no progress shows: the clock, and new samples of a new call site.
+_FRESH_S = 10
+
+
+class Reviews:
+    """Runs `review` again only once a trial has moved. Most have not: they are decided, or wait
+    for traffic, and both of a route's loops ask about each of them every second."""
+
+    def __init__(self) -> None:
+        self._latest: dict[int, tuple[object, float, Needs]] = {}
+        # More threads would only take turns at the interpreter from those that hold the store.
+        self._one_at_a_time = threading.Lock()
+
+    def __call__(self, store: Store, policy: Policy, trial: Trial, now: float) -> Needs:
+        with self._one_at_a_time:
+            state = policy.routes[trial.route], policy.upstreams, progress(store, trial)
+            seen, until, needs = self._latest.get(trial.id, (None, 0, Needs()))
+            if seen != state or now >= until:
+                needs = review(store, policy, trial, now)
+                self._latest = {key: it for key, it in self._latest.items() if it[1] > now}
+                self._latest[trial.id] = state, now + _FRESH_S, needs
+            return needs
 
 
 def review(store: Store, policy: Policy, trial: Trial, now: float) -> Needs:

@@ -20,6 +20,7 @@ from understudy.evaluation.store.tables import (
     SCORED,
     WAITING,
     judgements,
+    ledger_changes,
     pair_answers,
     pairs,
     sample_counts,
@@ -135,6 +136,17 @@ class MeanCost(Struct, frozen=True):
 
 
 _MOST_PLACED = 2000
+_PROGRESS = sa.select(
+    trials.c.next_position,
+    *(
+        sa.select(sa.func.count()).where(table.c.trial_id == trials.c.id, which).scalar_subquery()
+        for table, which in (
+            (pairs, pairs.c.state == WAITING),
+            (judgements, judgements.c.state != WAITING),
+        )
+    ),
+    sa.select(sa.func.max(ledger_changes.c.id)).scalar_subquery(),
+).where(trials.c.id == sa.bindparam("id"))
 _decode_pair = msgspec.msgpack.Decoder(Pair).decode
 _decode_variant = msgspec.json.Decoder(Variant).decode
 _decode_answers = msgspec.json.Decoder(tuple[Answer, Answer]).decode
@@ -216,6 +228,12 @@ def load_placed(store: Store, trial: Trial) -> list[Placed]:
         return placed + [
             Placed(id_, signature, None, False) for id_, signature in db.execute(chosen)
         ]
+
+
+def progress(store: Store, trial: Trial) -> tuple[Any, ...]:
+    """Changes when a pair is placed, settled or judged, and when the ledger does."""
+    with store.read() as db:
+        return tuple(db.execute(_PROGRESS, {"id": trial.id}).one())
 
 
 def count_unplayed(store: Store, trial: Trial) -> Counter[str]:

@@ -12,7 +12,7 @@ from pathlib import Path
 import anyio
 
 from understudy.evaluation.calls.retries import Intervals
-from understudy.evaluation.gate.review import review
+from understudy.evaluation.gate.review import Reviews
 from understudy.evaluation.ledger.moves import reconcile
 from understudy.evaluation.records import AttemptRecord, RawSample, RequestRecord
 from understudy.evaluation.retention import run_expiry
@@ -121,6 +121,7 @@ class Lab:
     def __init__(self, store, upstream, **settings):
         self.store, self.upstream = store, upstream
         self.scored = []
+        self._reviews = Reviews()
         self.is_settled = False
         # Whether the gate says when to stop. Otherwise `is_settled` does.
         self.obeys_gate = False
@@ -149,7 +150,7 @@ class Lab:
         return trial and (trial.stop or not count_samples(self.store, trial).waiting)
 
     def _review(self, *asked):
-        needs = review(*asked)
+        needs = self._reviews(*asked)
         return needs if self.obeys_gate else Needs(not self.is_settled, judges=needs.judges)
 
     @asynccontextmanager
