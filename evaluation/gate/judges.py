@@ -256,8 +256,8 @@ def _errors_note(name: str, marks: list[Mark], errors: Mask, gate: GateSettings)
     [(cause, _)] = Counter(m.problem for m in marks if m.state is MarkState.ERROR).most_common(1)
     return (
         f"{name} gave no verdict on {int(errors.sum()):,} of {len(errors):,} pairs, most often "
-        f"because {cause}. These count against a pass, and over "
-        f"{gate.max_judge_errors_percent:g}% of them leave the check inconclusive."
+        f"because {cause}. These count against a pass, and "
+        f"{gate.max_judge_errors_percent:g}% is the limit."
     )
 
 

@@ -9,7 +9,13 @@ from msgspec.structs import replace
 from understudy.evaluation.calls.budgets import CapReached
 from understudy.evaluation.calls.meter import Metered
 from understudy.evaluation.calls.models import CatalogError
-from understudy.evaluation.calls.retries import MAX_OUTAGES, is_passing, is_throttled, is_unpaid
+from understudy.evaluation.calls.retries import (
+    MAX_OUTAGES,
+    Retries,
+    is_passing,
+    is_throttled,
+    is_unpaid,
+)
 from understudy.evaluation.scoring.judges.judge import CALL_TIMEOUT_MS, Judge, JudgeKind
 from understudy.evaluation.scoring.judges.quality import Control, are_the_same, spoil
 from understudy.evaluation.scoring.judges.verdicts import (
@@ -39,6 +45,9 @@ from understudy.policies.jsonio import JsonObject
 from understudy.policies.wire import FORMATS
 from understudy.policies.wire.limits import STRICTEST, with_limits
 from understudy.policies.wire.rendering import Request, can_serve, preset_of
+
+# Without it, one failed call would forfeit the three that went with it.
+_RETRIES = Retries(throttled=1, broken=1)
 
 
 class PairJudging(RouteCaller):
@@ -76,7 +85,9 @@ class PairJudging(RouteCaller):
                 await self._meter.price(judge.variant.upstream, wire, each, about=text.request)
                 for each in bodies
             ]
-            replies = await self._meter.send_all(calls, timeout_ms=CALL_TIMEOUT_MS)
+            replies = await self._meter.send_all(
+                calls, timeout_ms=CALL_TIMEOUT_MS, retries=_RETRIES
+            )
         except (CapReached, ConfigError, CatalogError) as error:
             return self._postponed(claim, _obstacle(error))
         made += replies
