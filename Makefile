@@ -5,7 +5,7 @@ RUNNABLE := .venv/.runnable
 INSTALLED := .venv/.installed
 REAL_MODEL_INSTALLED := .venv/.real-model
 
-.PHONY: install demo test lint format docs soak simulate-gate bench real-model
+.PHONY: install demo test lint format docs soak simulate-gate simulate-race bench real-model
 
 install: $(INSTALLED)
 
@@ -46,6 +46,9 @@ soak: $(INSTALLED)
 
 simulate-gate: $(INSTALLED)
 	$(BIN)/python -m tests.bench.simulate_gate
+
+simulate-race: $(INSTALLED)
+	$(BIN)/python -m tests.bench.simulate_race
 
 bench: $(INSTALLED)
 	$(BIN)/python -m tests.bench

@@ -13,13 +13,11 @@ class AttemptRecord(Struct, array_like=True, gc=False):
     model: str
     role: Role
     outcome: Outcome
-    # Set for `timeout` and `error`. `request` is the caller's own mistake.
+    # Set where the upstream, or one of our limits, gave an error. It says whose that is.
     cause: Cause | None
     latency_ms: float
     # Streams only.
     first_output_ms: float | None
-    # Until it could have won: a stream's commit, or the end of a completed answer.
-    ready_ms: float | None
     input_tokens: int
     output_tokens: int
     cost_usd: float

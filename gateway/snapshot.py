@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from understudy.policies.config.policy import Policy
-from understudy.policies.rescue import HedgeTimes
+from understudy.policies.hedge import HedgeTimes
 from understudy.policies.routing import Lineup
 
 

@@ -6,6 +6,7 @@ __all__ = [
     "costs",
     "errors",
     "failures",
+    "hedge",
     "jsonio",
     "ledger",
     "race",

@@ -93,7 +93,11 @@ _OPENING_CHARACTERS = 200
 _OPENING_FENCE = re.compile(rb"\s*```[A-Za-z0-9]*")
 # `search` would build one for each answer.
 _INTERPRETER = TreeInterpreter()
-_OUTCOME_OF_CAUSE = {Cause.TIMEOUT: Outcome.TIMEOUT, Cause.CONTENT_POLICY: Outcome.REFUSED}
+_OUTCOME_OF_CAUSE = {
+    Cause.TIMEOUT: Outcome.TIMEOUT,
+    Cause.CONTENT_POLICY: Outcome.REFUSED,
+    Cause.BLOCKED: Outcome.REFUSED,
+}
 # JMESPath whose result can only grow as more JSON arrives.
 _ONLY_GROWS = {
     *("field", "subexpression", "index_expression", "identity", "current", "pipe"),

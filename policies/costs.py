@@ -92,3 +92,41 @@ def serving_cost_usd(
     warmed = replace(usage, cache_read_tokens=read, cache_write_tokens=written)
     fees_usd = max(cost_usd - rates.cost_usd(usage), 0)
     return rates.cost_usd(warmed) + fees_usd
+
+
+class LearnedPrice:
+    """What a variant's bills say of its prices, for the attempts that are closed before theirs."""
+
+    # An output token costs about this many input tokens. The fit mends the rest.
+    _OUTPUT_WEIGHT = 4
+    _MEMORY = 50
+    # Keeps the slope level while all calls have much the same shape.
+    _RIDGE = 1e-4
+
+    def __init__(self) -> None:
+        self.usual_usd = 0.0
+        self._bills = 0
+        # A running regression of the price of a weighted token on the output's share of them.
+        self._share = self._price = self._variance = self._covariance = 0.0
+
+    def add(self, usage: Usage, cost_usd: float) -> None:
+        self._bills = min(self._bills + 1, self._MEMORY)
+        step = 1 / self._bills
+        self.usual_usd += step * (cost_usd - self.usual_usd)
+        tokens, share = self._weigh(usage)
+        share_off, price_off = share - self._share, cost_usd / tokens - self._price
+        self._share += step * share_off
+        self._price += step * price_off
+        self._variance = (1 - step) * (self._variance + step * share_off * share_off)
+        self._covariance = (1 - step) * (self._covariance + step * share_off * price_off)
+
+    def cost_usd(self, usage: Usage) -> float:
+        tokens, share = self._weigh(usage)
+        slope = self._covariance / (self._variance + self._RIDGE)
+        price = self._price + slope * (share - self._share)
+        return tokens * min(max(price, self._price / 3), self._price * 3)
+
+    def _weigh(self, usage: Usage) -> tuple[float, float]:
+        output = self._OUTPUT_WEIGHT * usage.output_tokens
+        tokens = usage.input_tokens + output or 1
+        return tokens, output / tokens

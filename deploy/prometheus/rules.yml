@@ -11,9 +11,15 @@ groups:
       - record: understudy:signal:total
         labels: {signal: requests}
         expr: sum by (job, instance, route) (understudy_requests_total)
+      # A replica of 0.1.0 does not say whose fault a failure was.
       - record: understudy:signal:total
         labels: {signal: failed}
-        expr: sum by (job, instance, route) (understudy_requests_total{outcome=~"error|timeout|invalid"})
+        expr: |
+          sum by (job, instance, route) (understudy_failures_total{owner!="caller"})
+          or sum by (job, instance, route) (understudy_requests_total{outcome=~"error|timeout|invalid"})
+      - record: understudy:signal:total
+        labels: {signal: mistaken}
+        expr: sum by (job, instance, route) (understudy_failures_total{owner="caller"})
       - record: understudy:signal:total
         labels: {signal: rescued}
         expr: sum by (job, instance, route) (understudy_rescues_total)
@@ -65,6 +71,13 @@ groups:
         annotations:
           summary: Over 5% of requests on {{ $labels.route }} end in an error, even after fallbacks.
           runbook: docs/runbook.md#understudyerrors
+      - alert: UnderstudyBadRequests
+        expr: understudy:signal:proven_share{signal="mistaken"} > 0.05
+        keep_firing_for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 5% of requests on {{ $labels.route }} are rejected as the caller's mistake.
+          runbook: docs/runbook.md#understudybadrequests
       - alert: UnderstudyRescuesHideFailure
         expr: understudy:signal:proven_share{signal="rescued"} > 0.1
         keep_firing_for: 30m

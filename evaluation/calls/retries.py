@@ -2,7 +2,6 @@
 it shares."""
 
 import math
-import re
 from collections.abc import Sequence
 from random import Random
 
@@ -19,7 +18,6 @@ _LONGEST_PAUSE_S = 3600
 _REVIEW_SHARE = 20
 # A review that only waited for the store must not put off the next for minutes.
 _LONGEST_REVIEW_GAP_S = 10
-_SAYS_SPENT = re.compile(r"limit exceeded|budget|credit", re.IGNORECASE)
 
 
 def is_throttled(failure: Failure) -> bool:
@@ -38,11 +36,7 @@ def is_passing(failure: Failure) -> bool:
 
 def is_unpaid(failure: Failure) -> bool:
     """A refused key, or no credit."""
-    return failure.status in (401, 402) or (
-        failure.status == 403
-        and failure.cause is Cause.REQUEST
-        and bool(_SAYS_SPENT.search(failure.message))
-    )
+    return failure.status in (401, 402) or failure.cause is Cause.ACCOUNT
 
 
 class Intervals(Struct, frozen=True):

@@ -19,6 +19,7 @@ from understudy.evaluation.records import Feedback, RequestRecord
 from understudy.evaluation.store.database import Store, upsert
 from understudy.evaluation.store.tables import feedback_inbox, flag_shares, hedge_timings
 from understudy.policies.config.rollouts import FEEDBACK_NAME
+from understudy.policies.hedge import StoredTiming
 
 MAX_WAITING_FEEDBACK = 100_000
 _REQUEST_ID = re.compile(r"[!-~]{1,128}")
@@ -90,13 +91,13 @@ def record_flag_shares(store: Store, route: str, percents: Mapping[str, float]) 
         )
 
 
-def load_timings(store: Store) -> dict[TimingKey, list[float | None]]:
+def load_timings(store: Store) -> dict[TimingKey, list[StoredTiming]]:
     with store.read() as db:
         rows = db.execute(sa.select(hedge_timings))
         return {(row.route, row.fingerprint, row.streamed): row.recent_ms for row in rows}
 
 
-def save_timings(store: Store, timings: Mapping[TimingKey, list[float | None]]) -> None:
+def save_timings(store: Store, timings: Mapping[TimingKey, list[StoredTiming]]) -> None:
     """Replicas see the same traffic, so the last one's window serves all."""
     with store.write() as db:
         for (route, fingerprint, streamed), recent_ms in sorted(timings.items()):

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from understudy.evaluation.records import AttemptRecord, RequestRecord
 from understudy.evaluation.store.tables import backlog
 from understudy.policies.answers import COMPLETED, FAILED, UNANSWERED, Outcome
-from understudy.policies.failures import Cause
+from understudy.policies.failures import Owner, owner_of
 
 
 class VariantResult(Struct, array_like=True, gc=False):
@@ -63,7 +63,7 @@ def observe(record: RequestRecord, keyed_hash: Callable[[str], str]) -> Observat
         result = results.get(attempt.fingerprint)
         if result is None:
             result = results[attempt.fingerprint] = _first_try(attempt, record)
-        if attempt.outcome in COMPLETED:
+        if _is_its_answer(attempt):
             result.empty = attempt.outcome in UNANSWERED
             if attempt.model.startswith("~") and not attempt.answering_model.startswith("~"):
                 result.alias_target = attempt.answering_model
@@ -85,19 +85,23 @@ def observe(record: RequestRecord, keyed_hash: Callable[[str], str]) -> Observat
     )
 
 
+def _is_its_answer(attempt: AttemptRecord) -> bool:
+    """A guardrail's block is a refusal too, but no model's."""
+    is_callers = attempt.cause is not None and owner_of(attempt.cause) is Owner.CALLER
+    return attempt.outcome in COMPLETED and not is_callers
+
+
 def _first_try(attempt: AttemptRecord, record: RequestRecord) -> VariantResult:
-    if attempt.outcome in COMPLETED:
+    if _is_its_answer(attempt):
         return VariantResult(attempt.fingerprint, attempt.outcome in FAILED)
     if attempt.outcome is Outcome.LOST:
         return VariantResult(attempt.fingerprint, lost_after_ms=attempt.latency_ms)
-    if attempt.outcome is Outcome.CANCELLED:
+    if attempt.outcome is Outcome.CANCELLED or attempt.cause is None:
         return VariantResult(attempt.fingerprint)
-    # If another variant could answer it, the request was not the problem.
-    if attempt.cause is Cause.REQUEST and not any(a.outcome in COMPLETED for a in record.attempts):
+    owner = owner_of(attempt.cause, another_answered=any(map(_is_its_answer, record.attempts)))
+    if owner is Owner.CALLER:
         return VariantResult(attempt.fingerprint)
-    return VariantResult(
-        attempt.fingerprint, failed=True, locked_out=attempt.cause is Cause.ACCOUNT
-    )
+    return VariantResult(attempt.fingerprint, failed=True, locked_out=owner is Owner.ACCOUNT)
 
 
 def _untried(record: RequestRecord) -> VariantResult:

@@ -125,7 +125,8 @@ class Rollup(Struct):
             tally.skipped += own.skipped
         tally.lost += own.lost_after_ms is not None
         for attempt in record.attempts:
-            if attempt.fingerprint == own.fingerprint and attempt.outcome in COMPLETED:
+            is_own = attempt.fingerprint == own.fingerprint and own.empty is not None
+            if is_own and attempt.outcome in COMPLETED:
                 tally.completed += 1
                 tally.empty += bool(own.empty)
                 _count_time(tally.answer_ms, attempt.latency_ms)

@@ -9,7 +9,7 @@ from understudy.evaluation.calls.retries import is_postponed, is_unpaid
 from understudy.evaluation.samples.sample import Exchange, SkipReason
 from understudy.evaluation.store.tables import SCORED, WAITING
 from understudy.evaluation.trials.trial import Stop, Trial
-from understudy.policies.failures import Cause, Failure
+from understudy.policies.failures import Cause, Failure, Owner
 from understudy.policies.routing import Variant
 
 _SAYS_SIGNATURE = re.compile(r"signature|thinking|thought|reasoning", re.IGNORECASE)
@@ -118,7 +118,9 @@ def _rule_on_account(variant: Variant, failure: Failure, *, stops_both: bool) ->
 
 
 def _is_rejection(failure: Failure) -> bool:
-    return failure.cause in (Cause.REQUEST, Cause.MODEL_GONE) and failure.status < 500
+    return (
+        failure.owner is Owner.CALLER or failure.cause is Cause.MODEL_GONE
+    ) and failure.status < 500
 
 
 def _misses_signature(failure: Failure) -> bool:

@@ -9,6 +9,7 @@ from typing import Self
 import msgspec
 
 from understudy.evaluation.records import Feedback, RequestRecord
+from understudy.policies.hedge import Timing
 
 
 class Batch(msgspec.Struct):
@@ -16,6 +17,7 @@ class Batch(msgspec.Struct):
 
     requests: list[RequestRecord] = []
     feedback: list[Feedback] = []
+    timings: list[Timing] = []
     # By route and variant name: the percent that its PostHog flag intends.
     flag_shares: dict[str, dict[str, float]] = {}
 

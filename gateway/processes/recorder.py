@@ -28,11 +28,9 @@ from understudy.gateway.processes.child import Child
 from understudy.gateway.telemetry import metrics
 from understudy.gateway.telemetry.buffer import WriteBuffer
 from understudy.gateway.telemetry.events import PostHogEvents
-from understudy.policies.answers import Outcome
 from understudy.policies.config.policy import Policy
 from understudy.policies.config.trials import SampleSettings
-from understudy.policies.failures import Cause
-from understudy.policies.rescue import HedgeTimes, Timings
+from understudy.policies.hedge import HedgeTimes, Patience, Timing, Timings
 
 Cleaned = CleanSample | Skipped
 
@@ -63,7 +61,7 @@ class Recorder:
             if record.sample or record.sample_was_dropped:
                 self.samples.add(record)
                 records[position] = replace(record, sample=None)
-        self.hedges.observe(records)
+        self.hedges.observe(batch.timings)
         self._requests.add(records)
         self.events.add(records)
         self._feedback.add(batch.feedback)
@@ -92,29 +90,30 @@ class HedgeLearner:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._timings: defaultdict[TimingKey, Timings] = defaultdict(Timings)
+        # With the percentile that it is for. A new timing removes it.
+        self._worked_out: dict[TimingKey, tuple[int, Patience]] = {}
         self._unsaved: set[TimingKey] = set()
         self._has_loaded = False
         self._lock = threading.Lock()
 
-    def observe(self, records: list[RequestRecord]) -> None:
+    def observe(self, timings: list[Timing]) -> None:
         with self._lock:
-            for record in records:
-                # Later attempts are seen only when they are quick, which would flatter them.
-                first = record.attempts[0]
-                never_ready = first.outcome is Outcome.LOST or first.cause is Cause.TIMEOUT
-                # Empty answers come early, and would bring the hedge forward for good ones.
-                if first.outcome is Outcome.OK or never_ready:
-                    key = record.route, first.fingerprint, record.streamed
-                    self._timings[key].add(first.ready_ms and round(first.ready_ms))
-                    self._unsaved.add(key)
+            for timing in timings:
+                key = timing.route, timing.fingerprint, timing.streamed
+                self._timings[key].add(timing.silence_ms, timing.output_tokens)
+                self._worked_out.pop(key, None)
+                self._unsaved.add(key)
 
     def hedge_times(self, policy: Policy) -> dict[str, HedgeTimes]:
         times: defaultdict[str, HedgeTimes] = defaultdict(dict)
         with self._lock:
-            for (name, fingerprint, streamed), timings in self._timings.items():
-                if (route := policy.routes.get(name)) and route.hedge_percentile:
-                    after_ms = timings.hedge_after_ms(route.hedge_percentile)
-                    times[name][fingerprint, streamed] = after_ms
+            for key, timings in self._timings.items():
+                name, fingerprint, streamed = key
+                if (route := policy.routes.get(name)) and (percentile := route.hedge_percentile):
+                    known = self._worked_out.get(key)
+                    if known is None or known[0] != percentile:
+                        known = self._worked_out[key] = percentile, timings.patience(percentile)
+                    times[name][fingerprint, streamed] = known[1]
         return dict(times)
 
     def load(self) -> None:
@@ -123,12 +122,13 @@ class HedgeLearner:
             stored = load_timings(self._store)
             with self._lock:
                 self._timings.update({key: Timings(recent) for key, recent in stored.items()})
+                self._worked_out.clear()
             self._has_loaded = True
 
     def save(self) -> None:
         """Blocks."""
         with self._lock:
-            unsaved = {key: list(self._timings[key].recent_ms) for key in self._unsaved}
+            unsaved = {key: list(self._timings[key].recent) for key in self._unsaved}
             self._unsaved.clear()
         if unsaved:
             save_timings(self._store, unsaved)

@@ -16,6 +16,7 @@ from understudy.gateway.proxy.state import WorkerState
 from understudy.gateway.proxy.upstream import open_upstreams
 from understudy.gateway.server import Server
 from understudy.gateway.telemetry import metrics
+from understudy.policies.hedge import Timing
 
 log = structlog.get_logger()
 
@@ -31,7 +32,10 @@ class ReportBuffer:
         self._dropped = metrics.dropped.of("reports")
         self._flag_shares: dict[str, dict[str, float]] = {}
 
-    def add(self, report: RequestRecord | Feedback) -> None:
+    def add(self, report: RequestRecord | Feedback | Timing) -> None:
+        if isinstance(report, Timing):
+            self._batch.timings.append(report)
+            return
         if isinstance(report, Feedback):
             self._batch.feedback.append(report)
             return
@@ -49,7 +53,7 @@ class ReportBuffer:
             return
         if flag_shares != self._flag_shares:
             batch.flag_shares = self._flag_shares = flag_shares
-        if batch.requests or batch.feedback or batch.flag_shares:
+        if batch.requests or batch.feedback or batch.timings or batch.flag_shares:
             try:
                 self._channel.send(msgspec.msgpack.encode(batch))
             except Exception:
@@ -85,6 +89,7 @@ async def main() -> None:
         group.start_soon(follow)
         group.start_soon(report)
         await server.serve([inherited_socket(1)])
+        await serving.unseen.close()
         group.cancel_scope.cancel()
     reports.flush({})
     await channel.close()

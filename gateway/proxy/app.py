@@ -16,8 +16,10 @@ from understudy.gateway.proxy.passthrough import pass_through
 from understudy.gateway.proxy.routed import RoutedRequest, asked_model
 from understudy.gateway.proxy.state import WorkerState
 from understudy.gateway.telemetry import metrics
+from understudy.policies.config.policy import OTHER
 from understudy.policies.config.rollouts import FEEDBACK_NAME
 from understudy.policies.errors import ConfigError
+from understudy.policies.failures import Owner
 from understudy.policies.wire import CHAT, FORMATS
 
 log = structlog.get_logger()
@@ -51,6 +53,8 @@ def serving_app(serving: WorkerState) -> Litestar:
 
     for reason in RejectReason:
         metrics.rejected.of(reason)
+    for owner in Owner:
+        metrics.failures.of(OTHER, owner)
     return Litestar([every_path], openapi_config=None, logging_config=None)
 
 

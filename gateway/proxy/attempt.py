@@ -1,14 +1,18 @@
 """One call to one variant. What it sends is held back until it could win, so that a caller never
 sees the start of an answer that another model has to finish."""
 
+import asyncio
 from collections.abc import Callable
 
+from understudy.evaluation.calls.models import StreamLimits
 from understudy.gateway.proxy.upstream import UpstreamCall
-from understudy.policies.answers import COMPLETED, Answer, Outcome, PartialCheck, Role, classify
-from understudy.policies.failures import Cause, Failure
+from understudy.policies.answers import Answer, Outcome, PartialCheck, Role, classify
+from understudy.policies.failures import Cause, Failure, under_pins
 from understudy.policies.race import LiveRoute
 from understudy.policies.rescue import Retry
 from understudy.policies.routing import Variant
+
+_CACHE_HIT = (b"x-openrouter-cache-status", b"HIT")
 
 
 class Attempt:
@@ -20,6 +24,7 @@ class Attempt:
         call: UpstreamCall,
         *,
         wants_json: bool,
+        is_pinned: bool,
         in_first_lane: bool,
         on_end: Callable[["Attempt"], None],
     ) -> None:
@@ -32,10 +37,14 @@ class Attempt:
         self.retry: Retry | None = None
         self.answer = Answer()
         self.latency_ms = 0.0
-        self.ready_ms: float | None = None
+        self.is_committed = False
+        self.longest_silence_ms = 0.0
+        self._heard_ms = 0.0
+        self._reading: asyncio.Task[None] | None = None
+        self._is_pinned = is_pinned
         self._route = route
         self._wants_json = wants_json
-        self._on_end = on_end
+        self._on_end: Callable[[Attempt], None] | None = on_end
 
     @property
     def failure(self) -> Failure | None:
@@ -45,39 +54,92 @@ class Attempt:
     def cause(self) -> Cause | None:
         return self.failure.cause if self.failure else None
 
-    async def hold(self, max_bytes: int, empty_would_stand: Callable[[], bool]) -> None:
+    @property
+    def silent_ms(self) -> float:
+        return self.call.elapsed_ms() - self._heard_ms
+
+    @property
+    def is_working(self) -> bool:
+        return self.call.draft.has_reasoning or self.call.draft.has_output
+
+    @property
+    def is_cache_hit(self) -> bool:
+        return _CACHE_HIT in self.call.headers
+
+    async def hold(self, max_bytes: int, empty_would_stand: Callable[["Attempt"], bool]) -> None:
         """Reads until the call ends, or until its stream is good enough to commit to."""
         call, requires = self.call, self._route.requires
         partial = PartialCheck(requires) if requires else None
+        events_seen = 0
         while True:
             self._held += await call.read()
             if len(self._held) > max_bytes:
                 call.overflow()
-            if call.has_ended:
+            if call.has_ended or call.events_seen != events_seen:
+                events_seen, silence_ms = call.events_seen, self.silent_ms
+                self.longest_silence_ms = max(self.longest_silence_ms, silence_ms)
+                self._heard_ms += silence_ms
+            # A stream that has lost is billed as it goes, and has by now shown what it can teach.
+            if call.has_ended or (self.outcome and self.is_working):
                 return
-            if self._can_commit(None if empty_would_stand() else partial):
-                self.ready_ms = self.call.elapsed_ms()
+            if self._can_commit(None if empty_would_stand(self) else partial):
+                self.is_committed = True
                 return
+
+    async def hold_apart(
+        self, max_bytes: int, empty_would_stand: Callable[["Attempt"], bool]
+    ) -> None:
+        """In a task of its own, which goes on if this one is cancelled, until `close`."""
+        self._reading = asyncio.create_task(self.hold(max_bytes, empty_would_stand))
+        await asyncio.shield(self._reading)
+
+    async def shows_work(self, within_ms: float) -> bool:
+        """Whether a loser that was held apart ends, or streams something, in that time."""
+        if self._reading is None:
+            return False
+        await asyncio.wait([self._reading], timeout=max(0, within_ms) / 1000)
+        return self._reading.done()
+
+    async def read_unseen(self) -> None:
+        settings = self._route.settings
+        await self.call.read_to_end(StreamLimits(settings.stream_idle_ms, settings.stream_max_ms))
 
     def take_held(self) -> bytes:
         held, self._held = self._held, bytearray()
         return bytes(held)
 
-    async def end(self, cut_as: Outcome | None = None) -> None:
-        """Settles the outcome, once, and closes the connection."""
-        if self.outcome is not None:
-            return
-        self.answer = self.call.draft.answer()
+    def so_far(self) -> tuple[Outcome | None, Answer]:
+        """No outcome while it is still open."""
+        draft = self.call.draft
+        if draft.failure and self._is_pinned:
+            draft.failure = under_pins(draft.failure)
+        answer = draft.answer()
+        if not (self.call.has_ended or draft.is_finished):
+            return None, answer
+        return classify(answer, wants_json=self._wants_json, requires=self._route.requires), answer
+
+    def settle(self, cut_as: Outcome | None = None) -> None:
+        outcome, self.answer = self.so_far()
         if cut_as is Outcome.CANCELLED and self.call.draft.is_finished:
             # Many callers stop reading at the finish reason. They had their answer.
             cut_as = None
-        self.outcome = cut_as or classify(
-            self.answer, wants_json=self._wants_json, requires=self._route.requires
-        )
+        self.outcome = cut_as or outcome
         self.latency_ms = self.call.elapsed_ms()
-        if self.ready_ms is None and self.outcome in COMPLETED:
-            self.ready_ms = self.latency_ms
-        self._on_end(self)
+        # One that runs on must not keep its race, and so its caller's body, alive.
+        on_end, self._on_end = self._on_end, None
+        if on_end:
+            on_end(self)
+
+    async def end(self, cut_as: Outcome | None = None) -> None:
+        """Settles the outcome, once, and closes the connection."""
+        if self.outcome is None:
+            self.settle(cut_as)
+            await self.close()
+
+    async def close(self) -> None:
+        if reading := self._reading:
+            self._reading = None
+            reading.cancel()
         await self.call.close()
 
     def summary(self) -> dict[str, object]:

@@ -1,6 +1,7 @@
 """Relays to OpenRouter, unchanged, what no route claims."""
 
 import re
+from contextlib import suppress
 from urllib.parse import unquote
 
 import anyio
@@ -18,10 +19,12 @@ from understudy.gateway.proxy.upstream import (
     network_failure,
 )
 from understudy.gateway.telemetry import metrics
+from understudy.policies import jsonio
 from understudy.policies.answers import Outcome
 from understudy.policies.config.policy import OTHER
 from understudy.policies.config.services import Upstream
-from understudy.policies.failures import timed_out
+from understudy.policies.failures import Owner, read_failure, timed_out
+from understudy.policies.jsonio import mapping
 
 log = structlog.get_logger()
 
@@ -70,6 +73,7 @@ async def pass_through(
                 outcome = Outcome.OK if caller.status < 400 else Outcome.ERROR
             except NETWORK_ERRORS as error:
                 outcome = Outcome.ERROR
+                metrics.failures.of(OTHER, Owner.PROVIDER).inc()
                 # Part of a body has gone. Leaving it unfinished makes the server cut it off.
                 if not caller.status:
                     late = timed_out(f"OpenRouter did not answer within {_MAX_S} s")
@@ -101,6 +105,15 @@ def _safe_target(path: str, query: str) -> str:
     return f"{path}?{query}" if query else path
 
 
+def _owner(status: int, body: bytes) -> Owner:
+    holder = {}
+    with suppress(ValueError):
+        holder = mapping(jsonio.decode(body))
+    owner = read_failure(holder, status).owner
+    # Here the caller chose the model and the path.
+    return Owner.CALLER if owner is Owner.MODEL else owner
+
+
 async def _relay(
     upstreams: Upstreams,
     openrouter: Upstream,
@@ -119,6 +132,7 @@ async def _relay(
             error = bytearray()
             while len(error) < _MAX_ERROR_BYTES and (chunk := await anext(chunks, None)):
                 error += chunk
+            metrics.failures.of(OTHER, _owner(response.status_code, bytes(error))).inc()
             await caller.answer(
                 response.status_code, returned, upstreams.without_keys(bytes(error))
             )

@@ -1,6 +1,7 @@
 """Carries out a race: its timers, its two lanes and their cancellation. `policies.race` decides.
 
-The first lane runs in the request's own task, so a request that needs no hedge starts no task.
+The first lane runs in the request's own task. Only an attempt that may have to outlive its request
+is read in another.
 """
 
 from collections.abc import Callable
@@ -19,6 +20,8 @@ from understudy.policies.routing import Variant
 
 # Opens nothing yet. Also says whether that variant is asked for JSON.
 Prepare = Callable[[Variant], tuple[UpstreamCall, bool]]
+# Whether a loser has been taken over, to run on unseen.
+Adopt = Callable[[Attempt, RaceRules], bool]
 
 
 class Race:
@@ -27,49 +30,62 @@ class Race:
         route: LiveRoute,
         chain: list[Variant],
         prepare: Prepare,
+        adopt: Adopt,
         jobs: Jobs,
         *,
         streamed: bool,
+        is_pinned: bool,
         max_held_bytes: int,
     ) -> None:
         self.attempts: list[Attempt] = []
-        self.hedge_was_put_off = False
         self._route = route
         self._rules = RaceRules(route, chain, streamed, jobs.now())
         self._prepare = prepare
+        self._adopt = adopt
         self._jobs = jobs
+        self._is_pinned = is_pinned
         self._max_held_bytes = max_held_bytes
         self._first_lane = anyio.CancelScope()
         self._hedge_lane: anyio.CancelScope | None = None
         self._hedge_ended: anyio.Event | None = None
+        # The hedge's answer, while it waits for the first lane to be shown stalled.
+        self._in_hand: Attempt | None = None
         self._winner: Attempt | None = None
         # Once the race is over: the outcome of attempts that it cut short.
         self._cut_as: Outcome | None = None
+
+    @property
+    def hedge_was_put_off(self) -> bool:
+        return self._rules.hedge_was_put_off
 
     async def run(self) -> Attempt:
         """The attempt to deliver: an answer, a stream that is still open, or else a failure."""
         rules, jobs = self._rules, self._jobs
         jobs.call_after(self._route.settings.deadline_ms, lambda: self._stop(Outcome.TIMEOUT))
-        if (due_ms := rules.hedge_due_ms()) is not None:
-            jobs.call_after(due_ms, self._hedge_is_due)
-        with self._first_lane:
-            await self._run_lane(rules.first, rules.first_role, in_first_lane=True)
+        try:
+            with self._first_lane:
+                await self._run_lane(rules.first, rules.first_role, in_first_lane=True)
+        finally:
+            rules.finish()
         rules.first_lane_ended = True
         if self._hedge_ended and not self._winner:
             await self._hedge_ended.wait()
         self._cut_as = self._cut_as or Outcome.LOST
+        if (unused := self._in_hand) and unused is not self._winner:
+            await self._cut(unused)
+            unused.outcome = Outcome.LOST
         return self._winner or rules.best_of(self.attempts)
 
-    def _hedge_is_due(self) -> None:
-        if not self._cut_as and (wait_ms := self._rules.hedge_put_off_ms()):
-            self.hedge_was_put_off = True
-            self._jobs.call_after(wait_ms, self._start_hedge)
-        else:
+    def _consider_hedge(self, watched: Attempt) -> None:
+        if self._cut_as or self._hedge_lane:
+            return
+        if wait_ms := self._rules.hedge_wait_ms(watched, self._jobs.now()):
+            self._jobs.call_after(wait_ms, lambda: self._consider_hedge(watched))
+        elif wait_ms is not None:
             self._start_hedge()
 
     def _start_hedge(self) -> None:
-        running, now = self.attempts[-1].variant, self._jobs.now()
-        if self._cut_as or not (variant := self._rules.hedge(running, now)):
+        if not (variant := self._rules.hedge(self.attempts[-1], self._jobs.now())):
             return
         lane, ended = self._hedge_lane, self._hedge_ended = anyio.CancelScope(), anyio.Event()
 
@@ -87,7 +103,14 @@ class Race:
             if self._cut_as:
                 return
             if rules.wins(attempt):
-                self._win(attempt)
+                if in_first_lane:
+                    self._win(attempt)
+                else:
+                    self._in_hand = attempt
+                    self._offer(attempt)
+                return
+            if self._in_hand:
+                self._win(self._in_hand)
                 return
             if attempt.failure:
                 attempt.retry, wait_ms = rules.retry(attempt, attempt.failure, jobs.now())
@@ -96,10 +119,11 @@ class Race:
                     role = Role.RETRY
                     continue
             if left_ms := rules.give_up_on(attempt, self.attempts):
-                jobs.call_after(left_ms, lambda: self._stop(Outcome.LOST))
+                jobs.call_after(left_ms, self._give_up)
             variant, role = rules.next_variant(jobs.now()), Role.FALLBACK
 
     async def _attempt(self, variant: Variant, role: Role, in_first_lane: bool) -> Attempt:
+        rules = self._rules
         call, wants_json = self._prepare(variant)
         attempt = Attempt(
             self._route,
@@ -107,18 +131,20 @@ class Race:
             role,
             call,
             wants_json=wants_json,
+            is_pinned=self._is_pinned,
             in_first_lane=in_first_lane,
             on_end=self._book,
         )
+        if in_first_lane and (due_ms := rules.hedge_due_ms(attempt, not self.attempts)) is not None:
+            self._jobs.call_after(due_ms, lambda: self._consider_hedge(attempt))
         self.attempts.append(attempt)
+        hold = attempt.hold_apart if rules.losers_may_run_on else attempt.hold
         limit_ms = self._route.settings.attempt_timeout_ms
         try:
             if role is Role.FIRST:
                 await self._jobs.keep_step()
             with anyio.move_on_after(limit_ms / 1000) if limit_ms else nullcontext():
-                await attempt.hold(
-                    self._max_held_bytes, lambda: self._rules.empty_would_win(attempt)
-                )
+                await hold(self._max_held_bytes, rules.empty_would_win)
             await self._jobs.keep_step()
         except anyio.get_cancelled_exc_class():
             await self._cut(attempt)
@@ -126,7 +152,7 @@ class Race:
         if self._cut_as:
             # It became ready in the same instant as the winner.
             await self._cut(attempt)
-        elif call.has_ended or attempt.ready_ms is None:
+        elif call.has_ended or not attempt.is_committed:
             if not call.has_ended:
                 call.fail(timed_out(f"No answer within attempt_timeout_ms ({limit_ms})"))
             await attempt.end()
@@ -136,23 +162,47 @@ class Race:
         if self._cut_as is Outcome.TIMEOUT:
             attempt.call.fail(self._out_of_time())
             await attempt.end()
+        elif self._cut_as and not attempt.outcome and self._runs_on(attempt):
+            attempt.settle(Outcome.LOST)
         else:
             await attempt.end(self._cut_as or Outcome.CANCELLED)
+
+    def _runs_on(self, loser: Attempt) -> bool:
+        return self._rules.is_worth_seeing(loser) and self._adopt(loser, self._rules)
 
     def _book(self, attempt: Attempt) -> None:
         self._rules.book(attempt, self._winner is not None, self._jobs.now())
 
+    def _offer(self, hedge: Attempt) -> None:
+        if self._cut_as:
+            return
+        if wait_ms := self._rules.yield_wait_ms():
+            self._jobs.call_after(wait_ms, lambda: self._offer(hedge))
+        else:
+            self._win(hedge)
+
+    def _give_up(self) -> None:
+        if wait_ms := self._rules.rescue_wait_ms(self.attempts):
+            self._jobs.call_after(wait_ms, self._give_up)
+        else:
+            self._stop(Outcome.LOST)
+
     def _win(self, attempt: Attempt) -> None:
         self._winner, self._cut_as = attempt, Outcome.LOST
+        self._rules.book_win(attempt, self._jobs.now())
         if other_lane := self._hedge_lane if attempt.in_first_lane else self._first_lane:
             other_lane.cancel()
 
     def _stop(self, cut_as: Outcome) -> None:
-        if not self._cut_as:
-            self._cut_as = cut_as
-            self._first_lane.cancel()
-            if self._hedge_lane:
-                self._hedge_lane.cancel()
+        if self._cut_as:
+            return
+        if self._in_hand:
+            self._win(self._in_hand)
+            return
+        self._cut_as = cut_as
+        self._first_lane.cancel()
+        if self._hedge_lane:
+            self._hedge_lane.cancel()
 
     def _out_of_time(self) -> Failure:
         return timed_out(f"No answer within deadline_ms ({self._route.settings.deadline_ms})")

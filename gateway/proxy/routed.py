@@ -2,6 +2,7 @@
 
 import time
 import zlib
+from functools import partial
 
 import anyio
 import structlog
@@ -16,10 +17,10 @@ from understudy.gateway.proxy.race import Race
 from understudy.gateway.proxy.state import ROUTE_PREFIX, WorkerState
 from understudy.gateway.proxy.upstream import UpstreamCall
 from understudy.gateway.telemetry import metrics
-from understudy.policies.answers import Answer, Outcome, Usage
+from understudy.policies.answers import COMPLETED, FAILED, Answer, Outcome, Usage
 from understudy.policies.config.services import FlagAssignment
 from understudy.policies.costs import billed_usd, usage_by_size
-from understudy.policies.failures import Cause
+from understudy.policies.failures import Cause, Owner, pins_providers
 from understudy.policies.jsonio import JsonObject
 from understudy.policies.race import LiveRoute
 from understudy.policies.routing import Variant, sticky
@@ -71,8 +72,10 @@ class RoutedRequest:
             self._route,
             self._chain,
             self._prepare,
+            partial(self._serving.unseen.adopt, size_bytes=len(self._raw)),
             jobs,
             streamed=self._streamed,
+            is_pinned=pins_providers(self._request.body),
             max_held_bytes=self._serving.upstreams.max_reply_bytes,
         )
         started = jobs.now()
@@ -182,6 +185,9 @@ class RoutedRequest:
             self._sample(result, race.attempts) if self._is_sampled else None,
         )
         metrics.count_request(record)
+        if result and outcome in FAILED:
+            owner = result.failure.owner if result.failure else Owner.MODEL
+            metrics.failures.of(route.name, owner).inc()
         if race.hedge_was_put_off:
             metrics.hedges.of(route.name, "put_off").inc()
         self._serving.reports.add(record)
@@ -247,8 +253,8 @@ def attempt_records(
         assert attempt.outcome is not None
         variant, usage = attempt.variant, attempt.answer.usage or _NO_USAGE
         cost_usd = _billed_usd(attempt)
-        if cost_usd:
-            route.note_cost(variant, cost_usd)
+        if cost_usd is not None and usage.input_tokens and not attempt.is_cache_hit:
+            route.note_cost(variant, usage, cost_usd)
         is_estimate = cost_usd is None or _assumes_a_price(attempt)
         if cost_usd is None:
             cost_usd = max(_estimate_usd(route, attempt, attempts), _by_size_usd(attempt, request))
@@ -262,7 +268,6 @@ def attempt_records(
                 attempt.cause,
                 attempt.latency_ms,
                 attempt.call.first_output_ms,
-                attempt.ready_ms,
                 usage.input_tokens,
                 usage.output_tokens,
                 cost_usd,
@@ -283,8 +288,14 @@ def _billed_usd(attempt: Attempt) -> float | None:
 
 
 def _estimate_usd(route: LiveRoute, attempt: Attempt, attempts: list[Attempt]) -> float:
-    usual_usd = route.usual_cost_usd(attempt.variant)
-    return usual_usd or max(_billed_usd(other) or 0.0 for other in attempts)
+    """Its own prices, for the tokens that another attempt needed on the same request."""
+    usages = [each.answer.usage for each in attempts if each.outcome in COMPLETED]
+    usage = next((each for each in reversed(usages) if each and each.input_tokens), None)
+    if usage and (listed := attempt.call.upstream.prices.get(attempt.variant.model)):
+        return listed.rates().cost_usd(usage)
+    if learned := route.prices.get(attempt.variant.fingerprint):
+        return learned.cost_usd(usage) if usage else learned.usual_usd
+    return max(_billed_usd(other) or 0.0 for other in attempts)
 
 
 def _assumes_a_price(attempt: Attempt) -> bool:

@@ -6,6 +6,7 @@ from typing import Protocol
 from understudy.evaluation.records import Feedback, RequestRecord
 from understudy.gateway.proxy.admission import ClientKeys, Load
 from understudy.gateway.proxy.caller import Rejection, RejectReason
+from understudy.gateway.proxy.unseen import Unseen
 from understudy.gateway.proxy.upstream import Upstreams
 from understudy.gateway.settings import client_keys, operator_key
 from understudy.gateway.snapshot import Snapshot
@@ -14,6 +15,7 @@ from understudy.gateway.telemetry.flags import Flags
 from understudy.policies.config.documents import suggestion
 from understudy.policies.config.policy import OTHER
 from understudy.policies.config.route import MODEL_ID
+from understudy.policies.hedge import Timing
 from understudy.policies.jsonio import JsonObject
 from understudy.policies.race import LiveRoute
 from understudy.policies.routing import OPENROUTER, Variant
@@ -32,7 +34,7 @@ class _OtherModel(Variant, frozen=True):
 
 
 class Reports(Protocol):
-    def add(self, report: RequestRecord | Feedback) -> None:
+    def add(self, report: RequestRecord | Feedback | Timing) -> None:
         """Never waits."""
 
 
@@ -41,6 +43,7 @@ class WorkerState:
         self.upstreams = upstreams
         self.reports = reports
         self.load = Load()
+        self.unseen = Unseen()
         self.flags = Flags()
         self._random = Random()
         self._routes: dict[str, LiveRoute] = {}
@@ -62,7 +65,9 @@ class WorkerState:
         earlier, self._routes = self._routes, {}
         for name, lineup in (snapshot.lineups or {}).items():
             settings = policy.routes[name]
-            route = earlier.get(name) or LiveRoute(name, settings, lineup, self._random)
+            route = earlier.get(name) or LiveRoute(
+                name, settings, lineup, self._random, self.reports.add
+            )
             route.update(settings, lineup, snapshot.hedge_times.get(name, {}))
             self._routes[name] = route
             metrics.start_series(name, lineup)

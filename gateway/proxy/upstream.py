@@ -12,11 +12,11 @@ import aiohttp
 import anyio
 import httpx
 from anyio.lowlevel import checkpoint_if_cancelled
-from httpx_aiohttp import AiohttpTransport
 from msgspec.structs import replace
 
 from understudy.evaluation.calls.models import CatalogError, Link, Reply, StreamLimits
 from understudy.gateway.proxies import proxy_for
+from understudy.gateway.proxy.connections import PooledTransport
 from understudy.gateway.settings import secret
 from understudy.policies import jsonio
 from understudy.policies.config.policy import Policy
@@ -412,7 +412,7 @@ def _retry_after_ms(headers: dict[bytes, bytes]) -> float | None:
 def _connect(url: httpx.URL) -> httpx.AsyncBaseTransport:
     # `limits.in_flight` bounds connections. A bound here would queue them unseen.
     limits = httpx.Limits(max_connections=None, keepalive_expiry=30)
-    return AiohttpTransport(limits=limits, proxy=proxy_for(url))
+    return PooledTransport(limits=limits, proxy=proxy_for(url))
 
 
 @asynccontextmanager

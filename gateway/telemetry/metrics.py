@@ -12,6 +12,7 @@ from prometheus_client import Counter, Gauge, Histogram
 from understudy.evaluation.records import AttemptRecord, RequestRecord
 from understudy.evaluation.samples.sample import SkipReason
 from understudy.policies.answers import COMPLETED, Outcome, Role
+from understudy.policies.failures import Owner
 from understudy.policies.routing import Lineup
 
 _SECONDS = (0.1, 0.25, 0.5, 1, 2, 3, 5, 7.5, 10, 15, 20, 30, 60, 120, 300)
@@ -43,6 +44,7 @@ def _gauge(name: str, meaning: str, *labels: str) -> Family[Gauge]:
 
 
 requests = _counter("requests", "Requests, by what the caller got", "route", "outcome")
+failures = _counter("failures", "Requests that failed, by whose fault", "route", "owner")
 rescues = _counter("rescues", "Requests that a variant other than the assigned one served", "route")
 rejected = _counter("rejected", "Requests that the gateway itself turned away", "reason")
 attempts = _counter(
@@ -79,6 +81,8 @@ def start_series(route: str, lineup: Lineup) -> None:
     request_seconds.of(route)
     for reason in (SkipReason.QUEUE_FULL, SkipReason.SANITIZER_FAILED):
         samples.of(route, reason)
+    for owner in Owner:
+        failures.of(route, owner)
     for result in _HEDGE_RESULTS:
         hedges.of(route, result)
     for outcome in Outcome:

@@ -80,7 +80,7 @@ class AnswerSettings(Section):
 
 
 class BreakerSettings(Section):
-    failures: int = Field(5, ge=1, description="Consecutive failures or lost races that open it")
+    failures: int = Field(5, ge=1, description="Consecutive failures or stalls that open it")
     cooldown_ms: Milliseconds = Field(15_000, description="The wait before a probe")
 
 
@@ -99,7 +99,7 @@ class Route(Section):
     hedge_after_ms: HedgeSetting = Field(
         "p95", description="When a fallback is raced: milliseconds, a learned `pNN`, or `off`"
     )
-    hedge_waste_percent: Percent = Field(10, description="Losing hedges allowed per 100 requests")
+    hedge_waste_percent: Percent = Field(10, description="Needless hedges allowed per 100 requests")
     attempt_timeout_ms: Milliseconds | None = Field(None, description="For one attempt to win")
     deadline_ms: Milliseconds = Field(300_000, description="For any attempt to win")
     stream_idle_ms: Milliseconds = Field(60_000, description="Between a winning stream's events")

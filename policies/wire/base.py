@@ -143,10 +143,10 @@ class WireFormat(ABC):
         return (text_of(t.get("content")) for t in self.turns(body) if t.get("role") == "user")
 
     def conversation_key(self, body: JsonObject, session: str | None) -> str | None:
-        """What keeps a tool loop on one model. A request without tools has none."""
-        if not body.get("tools"):
-            return None
-        return session or next(self.user_messages(body), "")
+        """What keeps a session, with its prompt cache, or a tool loop on one model."""
+        if named := session or body.get("prompt_cache_key"):
+            return str(named)
+        return next(self.user_messages(body), "") if body.get("tools") else None
 
     def output_limit(self, body: JsonObject) -> int | None:
         """The highest given, since which of two keys wins is not documented."""

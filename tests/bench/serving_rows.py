@@ -26,7 +26,7 @@ from tests.bench.targets import (
 from tests.support.simulator import simulate, wait_until
 from understudy.evaluation.live.intake import load_timings
 from understudy.evaluation.store.database import Store
-from understudy.policies.rescue import Timings
+from understudy.policies.hedge import Timings
 
 _MS, _US, _PER_S, _MB = "{:,.2f} ms", "{:,.1f} µs", "{:,.0f}/s", "{:,.0f} MB"
 
@@ -212,7 +212,7 @@ def _learn_hedge_ms(ours, load):
     store = Store(f"sqlite:///{ours.gateway.folder}/understudy.db")
     recent_ms = max(load_timings(store).values(), key=len)
     store.close()
-    return Timings(recent_ms).hedge_after_ms(95)
+    return Timings(recent_ms).patience(95).hedge_after_ms
 
 
 def idle(session):

@@ -82,6 +82,18 @@ def burst(series, size, alert=None, lasts=0):
     )
 
 
+def owned(owner, alert):
+    """Every request fails, on a replica that says whose fault that is."""
+    series = {
+        f'understudy_failures_total{{route="r",owner="{each}"}}': lambda minute, each=each: (
+            100 * minute * (each == owner)
+        )
+        for each in ("caller", "provider")
+    }
+    series['understudy_requests_total{route="r",outcome="timeout"}'] = lambda minute: 100 * minute
+    return Story(15, series=series, firing={alert: range(5, 15)})
+
+
 NORMAL = {"failed": 0.01, "rescued": 0.05, "wasted": 0.05, "slow": 0.02}
 STORIES = {
     "a quiet route's normal troubles": Story(
@@ -121,6 +133,8 @@ STORIES = {
         shares={"slow": between(0, 9999, 0.25), "wasted": between(0, 9999, 0.3)},
         firing=dict.fromkeys(["Slow", "HedgeWaste"], range(4 * HOUR, 7 * HOUR)),
     ),
+    "callers' mistakes page nobody": owned("caller", "BadRequests"),
+    "a provider's errors page": owned("provider", "Errors"),
     "a steady route is judged over an hour": Story(
         4 * HOUR,
         STEADY,

@@ -1,54 +1,61 @@
-from understudy.policies.rescue import Timings
+import pytest
+
+from understudy.policies.hedge import Timings
 
 
-def test_it_is_ten_seconds_until_fifty_answers_are_seen():
-    assert Timings([100] * 49 + [None] * 10).hedge_after_ms(95) == 10_000
-    assert Timings([100] * 50).hedge_after_ms(95) == 100
+def hedge_ms(recent, percentile=95):
+    return Timings(recent).patience(percentile).hedge_after_ms
 
 
-def test_it_is_the_percentile_of_all_first_attempts():
-    assert Timings(range(1001, 1101)).hedge_after_ms(90) == 1090
-    assert Timings([*range(1001, 1098), None, None, None]).hedge_after_ms(95) == 1095
+def yield_ms(recent):
+    return Timings(recent).patience(95).yield_after_ms
 
 
-def test_stalls_cannot_push_it_past_three_times_the_median():
-    assert Timings([1000] * 90 + [None] * 10).hedge_after_ms(95) == 3000
-    assert Timings([1000] * 90 + [200_000] * 10).hedge_after_ms(95) == 3000
+def test_it_is_at_least_ten_seconds_until_fifty_answers_are_seen():
+    assert hedge_ms([None] * 10) == hedge_ms([100] * 49 + [None] * 10) == 10_000
+    assert hedge_ms([100] * 50) == 100
+
+
+def test_one_slow_answer_is_enough_to_wait_for_the_next():
+    assert hedge_ms([None] * 5 + [12_000]) == 36_000
+
+
+def test_it_is_the_percentile_of_all_attempts():
+    assert hedge_ms(range(1100, 1000, -1), 90) == 1090
+    assert hedge_ms([*range(1097, 1000, -1), None, None, None]) == 1095
+
+
+def test_a_hedge_takes_over_only_from_what_is_later_than_nearly_every_answer():
+    assert yield_ms(range(2000, 1000, -1)) == pytest.approx(1995 * 1.02)
+
+
+def test_long_answers_are_not_cut_off_at_a_multiple_of_the_median():
+    assert hedge_ms([2500] * 15 + [100] * 85) == 2500
+
+
+def test_stalls_cannot_push_it_past_the_answers():
+    assert hedge_ms([1000] * 60 + [None] * 40) == 1000
+
+
+def test_a_rare_late_answer_is_a_stall_unless_its_length_explains_it():
+    usual = [(1000, 50)] * 97
+
+    assert yield_ms([(30_000, 50)] * 3 + usual) < 1100
+    assert yield_ms([(30_000, 1500)] * 3 + usual) > 30_000
 
 
 def test_a_long_outage_does_not_make_it_forget():
     timings = Timings([1000] * 1000)
 
-    for _ in range(5000):
+    for _ in range(2000):
         timings.add(None)
 
-    assert timings.hedge_after_ms(95) == 3000
+    assert timings.patience(95).hedge_after_ms == 1000
 
 
 def test_it_follows_a_model_that_has_become_faster():
-    timings = Timings([1000] * 500 + [None] * 500)
-
-    for _ in range(1000):
-        timings.add(200)
-
-    assert timings.hedge_after_ms(95) == 200
+    assert hedge_ms([1000] * 500 + [None] * 500 + [200] * 1000) == 200
 
 
-def test_it_learns_afresh_when_a_model_has_become_slower_than_its_hedge():
-    timings = Timings([50] * 500 + [None] * 5)
-
-    timings.add(400)
-    assert timings.hedge_after_ms(95) == 10_000
-
-    for _ in range(49):
-        timings.add(400)
-    assert timings.hedge_after_ms(95) == 400
-
-
-def test_lost_races_do_not_stop_a_slow_model_from_being_learned():
-    timings = Timings()
-
-    for ready_ms in ([None] * 5 + [11_500]) * 50:
-        timings.add(ready_ms)
-
-    assert timings.hedge_after_ms(95) == 34_500
+def test_a_few_answers_show_that_a_model_has_become_slower():
+    assert hedge_ms([50] * 1000 + [400] * 6) == 400

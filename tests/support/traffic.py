@@ -24,7 +24,6 @@ def attempt(variant, outcome="ok", role="first", *, ms=100, cause=None, usd=0.00
         cause and Cause(cause),
         latency_ms=ms,
         first_output_ms=first_ms,
-        ready_ms=ms,
         input_tokens=10,
         output_tokens=5,
         cost_usd=usd,

@@ -7,15 +7,19 @@ from dataclasses import dataclass, field
 
 import httpx
 
+from understudy.gateway.processes.recorder import HedgeLearner
 from understudy.gateway.proxy.app import serving_app
 from understudy.gateway.proxy.state import WorkerState
 from understudy.gateway.proxy.upstream import Upstreams
 from understudy.gateway.simulator import Scenario, Simulator
 from understudy.gateway.snapshot import Snapshot
 from understudy.policies.config.policy import Policy
+from understudy.policies.hedge import Patience, Timing
 from understudy.policies.routing import Arm, Lineup
 
 KEY = "virtual-key"
+# From a worker to the main process and back, at worst.
+_LEARNING_LAG_S = 0.35
 
 
 class _Jumping(selectors.DefaultSelector):
@@ -140,12 +144,32 @@ class VirtualGateway:
         self._transport = _Transport(self.simulator)
         self._records = {}
         self._runner = asyncio.Runner(loop_factory=VirtualLoop)
-        times = {(route.variant(name).fingerprint, False): ms for name, ms in learned_ms.items()}
-        snapshot = Snapshot(policy, "", {"r": lineup}, {"r": times})
+        times = {
+            (route.variant(name).fingerprint, streamed): Patience(
+                *(ms if isinstance(ms, tuple) else (ms, ms))
+            )
+            for name, ms in learned_ms.items()
+            for streamed in (False, True)
+        }
+        snapshot = self._snapshot = Snapshot(policy, "", {"r": lineup}, {"r": times})
+        self._learner, self._is_learning, self.timings = HedgeLearner(None), False, []
         self.serving = WorkerState(snapshot, Upstreams(policy, lambda _: self._transport), self)
         self._app = serving_app(self.serving)
 
+    def _learn(self):
+        self._is_learning = False
+        policy, lineups = self._snapshot.policy, self._snapshot.lineups
+        times = self._learner.hedge_times(policy)["r"] | self._snapshot.hedge_times["r"]
+        self.serving.find_route("r", "").update(policy.routes["r"], lineups["r"], times)
+
     def add(self, record):
+        if isinstance(record, Timing):
+            self.timings.append(record)
+            self._learner.observe([record])
+            if not self._is_learning:
+                self._is_learning = True
+                asyncio.get_running_loop().call_later(_LEARNING_LAG_S, self._learn)
+            return
         assert record.id not in self._records
         self._records[record.id] = record
 
@@ -168,7 +192,7 @@ class VirtualGateway:
         body = json.dumps({"model": "r", **turns, **fields}).encode()
         headers = {"authorization": f"Bearer {KEY}", **(headers or {})}
         pairs = [(name.encode(), value.encode()) for name, value in headers.items()]
-        link, got, known = Link(self._app, f"/v1{path}", pairs, body), Got(), set(self._records)
+        link, got, known = Link(self._app, f"/v1{path}", pairs, body), Got(), len(self._records)
         try:
             async with asyncio.timeout(None if leave_ms is None else leave_ms / 1000):
                 start = await link.next_message()
@@ -184,9 +208,9 @@ class VirtualGateway:
         await link.task
         if got.is_complete:
             assert link._messages.get_nowait() is None, "something was sent after the reply"
-        new = [self._records[each] for each in self._records.keys() - known]
+        is_alone = len(self._records) == known + 1
         got.record = self._records.get(got.headers.get("x-understudy-request-id")) or (
-            new[0] if len(new) == 1 else None
+            next(reversed(self._records.values())) if is_alone else None
         )
         return got
 
@@ -196,6 +220,7 @@ class VirtualGateway:
 
     def close(self):
         """Fails if any task or connection is left."""
+        self.run(self.serving.unseen.close())
         self.sleep(0.01)
         left_running = asyncio.all_tasks(self._runner.get_loop())
         self._runner.close()

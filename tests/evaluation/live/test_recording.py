@@ -55,6 +55,9 @@ def test_a_rescue_hides_an_empty_answer_from_users_and_not_from_the_books(store)
         # The caller's mistake, unless another variant had no trouble with it.
         ([attempt(it, "error", cause="request") for it in (NEW, OLD)], (0, 0), (0, 0)),
         ([attempt(NEW, "error", cause="request"), attempt(OLD)], (1, 1), (0, 0)),
+        ([attempt(NEW, "error", cause="unobtainable"), attempt(OLD)], (0, 0), (0, 0)),
+        ([attempt(NEW, "refused", cause="blocked")], (0, 0), (0, 0)),
+        ([attempt(NEW, "refused", cause="content_policy")], (0, 1), (1, 1)),
         # An open breaker.
         ([attempt(OLD, "ok", "fallback")], (1, 1), (0, 0)),
         ([attempt(OLD, "cancelled", "fallback")], (0, 0), (0, 0)),

@@ -108,19 +108,26 @@ def test_a_rescue_that_is_given_up_on_does_not_open_its_breaker(gateway):
     assert not served.serving.find_route("r", "").breaker(Variant("b", "b/second")).is_open
 
 
-def test_a_primary_that_is_only_slower_than_a_learned_hedge_can_close_its_breaker(gateway):
-    served = gateway({"latency_ms": 11_500}, {"latency_ms": 600}, hedge_after_ms="p95")
-    assert {served.ask().served_by for _ in range(5)} == {"b/second"}
-    served.sleep(15)
+@pytest.mark.parametrize("retry_after_s", [None, 5])
+def test_when_every_variant_is_throttled_open_breakers_get_no_retry(gateway, retry_after_s):
+    busy = {"error": {"status": 429, "retry_after_s": retry_after_s}}
+    served = gateway(busy, busy, busy, hedge_after_ms="p95")
 
-    assert served.ask().attempts == ["a/first first ok"]
+    asked = [served.ask() for _ in range(20)]
+
+    assert max(got.took_ms for got in asked) < 5500
+    assert {(len(got.attempts), got.took_ms, got.status) for got in asked[5:]} == {(3, 0, 429)}
 
 
-def test_few_probes_of_a_stalled_primary_wait_longer(gateway):
-    served = gateway(STALL, hedge_after_ms="p95", learned_ms={"a/first": 1000})
-    took_s = []
-    for _ in range(5 + 9):
-        took_s.append(served.ask().took_ms // 1000)
-        served.sleep(15)
+def test_retries_that_fail_have_a_budget(gateway):
+    served = gateway({"error": 503}, breaker={"failures": 1000})
 
-    assert took_s[5:] == [3, 3, 1, 3, 1, 1, 1, 3, 1]
+    retried = sum(len(served.ask().attempts) == 3 for _ in range(100))
+
+    assert 28 <= retried <= 30
+
+
+def test_retries_that_answer_cost_no_budget(gateway):
+    served = gateway({"script": [503, "ok"] * 30}, fallback=[])
+
+    assert {served.ask().status for _ in range(30)} == {200}

@@ -23,6 +23,7 @@ FAULTS = [
 ]
 # Few distinct times, so that things often happen in the same instant.
 DELAYS_MS = [0, 0, 50, 500, 1000, 1500, 2000, 3000, 6000]
+LENGTHS = [{}, {}, {"piece_chars": 2}, {"reasoning": "hmm " * 12}, {"reasoning": "hmm " * 90}]
 
 
 def counted(name):
@@ -37,6 +38,7 @@ def counted(name):
 def random_model(word, chance):
     script = [
         {"latency_ms": chance.choice(DELAYS_MS), "piece_ms": chance.choice([0, 100, 500])}
+        | chance.choice(LENGTHS)
         | (chance.choice(FAULTS) if chance.random() < 0.6 else {})
         for _ in range(60)
     ]
@@ -45,7 +47,8 @@ def random_model(word, chance):
 
 def random_settings(chance):
     return {
-        "hedge_after_ms": chance.choice(["off", 0, 500, 1000]),
+        "hedge_after_ms": chance.choice(["off", 0, 500, 1000, "p95", "p95", "p95", "p95"]),
+        "learned_ms": chance.choice([{}, dict.fromkeys(MODELS, (500, 1500))]),
         "hedge_waste_percent": chance.choice([0, 10]),
         "attempt_timeout_ms": chance.choice([None, 2000]),
         "deadline_ms": chance.choice([3000, 8000]),
@@ -62,7 +65,7 @@ def random_settings(chance):
     }
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(60))
 def test_the_race_keeps_its_promises(gateway, seed):
     chance = random.Random(seed)
     settings = random_settings(chance)
@@ -109,3 +112,30 @@ def check_attempts(record, got):
     winners = [attempt.variant for attempt in attempts if attempt.outcome == "ok"]
     if got.is_complete:
         assert winners == ([record.served_by] if record.outcome == "ok" else [])
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_whatever_its_length_a_stream_that_keeps_reasoning_is_never_hedged(gateway, seed):
+    chance = random.Random(seed)
+    script = [
+        {"latency_ms": chance.choice([0, 450]), "piece_ms": chance.choice([0, 100, 450])}
+        | {
+            "reasoning": "hmm " * chance.choice([1, 10, 100]),
+            "text": "Yes " * chance.randint(1, 40),
+        }
+        | ({"fault": "stall"} if chance.random() < 0.2 else {})
+        for _ in range(12)
+    ]
+    served = gateway(
+        {"script": script},
+        hedge_after_ms="p95",
+        learned_ms={"a/first": 500},
+        stream_commit=chance.choice(["output", "reasoning", "complete"]),
+    )
+
+    for behaviour in script:
+        path = chance.choice(["/chat/completions", "/responses", "/messages"])
+        got = served.ask(stream=True, path=path)
+
+        rescued = ["a/first first lost", "b/second hedge ok"]
+        assert got.attempts == (rescued if "fault" in behaviour else ["a/first first ok"])
