@@ -105,13 +105,13 @@ class LearnedPrice:
 
     def __init__(self) -> None:
         self.usual_usd = 0.0
-        self._bills = 0
+        self.bills = 0
         # A running regression of the price of a weighted token on the output's share of them.
         self._share = self._price = self._variance = self._covariance = 0.0
 
     def add(self, usage: Usage, cost_usd: float) -> None:
-        self._bills = min(self._bills + 1, self._MEMORY)
-        step = 1 / self._bills
+        self.bills = min(self.bills + 1, self._MEMORY)
+        step = 1 / self.bills
         self.usual_usd += step * (cost_usd - self.usual_usd)
         tokens, share = self._weigh(usage)
         share_off, price_off = share - self._share, cost_usd / tokens - self._price

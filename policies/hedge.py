@@ -21,6 +21,8 @@ _WINDOW = 1000
 _LATELY = 20
 # Below this, scheduling noise alone would start hedges.
 _FLOOR_MS = 10.0
+# An answer that takes exactly the learned time must come in before its timer.
+_TICK_MS = 2
 
 
 class Patience(Struct, frozen=True, gc=False):
@@ -96,7 +98,7 @@ class Timings:
         lately_ms = _at(sorted(ms for ms, _ in answers[-_LATELY:]), 75)
         if lately_ms > _at(healthy, 95):
             hedge_ms, yield_ms = max(hedge_ms, lately_ms), max(yield_ms, 2 * lately_ms)
-        hedge_ms, yield_ms = max(_FLOOR_MS, hedge_ms), max(_FLOOR_MS, yield_ms)
+        hedge_ms, yield_ms = max(_FLOOR_MS, hedge_ms + _TICK_MS), max(_FLOOR_MS, yield_ms)
         return Patience(hedge_ms, yield_ms, False, _cautious_ms(healthy[-1]))
 
 

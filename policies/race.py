@@ -137,6 +137,7 @@ class RaceRules:
         self._streamed = streamed
         self._began = now
         self._deadline = now + route.settings.deadline_ms / 1000
+        self._latest_ms = _LATEST_HEDGE * route.settings.deadline_ms
         self._first_variant_ended = False
         self.first_lane_ended = False
         route.hedges.earn()
@@ -166,8 +167,7 @@ class RaceRules:
         if not self._queue:
             return None
         if self._learns:
-            latest_ms = _LATEST_HEDGE * self.route.settings.deadline_ms
-            return min(self.patience(attempt).hedge_after_ms, latest_ms)
+            return min(self.patience(attempt).hedge_after_ms, self._latest_ms)
         return self._set_ms if is_first else None
 
     def hedge_wait_ms(self, attempt: Entrant, now: float) -> float | None:
@@ -176,7 +176,8 @@ class RaceRules:
         if due_ms is None or (self._learns and attempt.outcome):
             return None
         if self._learns:
-            waited_ms, late_ms = attempt.silent_ms, self.patience(attempt).stalled_after_ms
+            waited_ms, patience = attempt.silent_ms, self.patience(attempt)
+            late_ms = min(patience.stalled_after_ms, max(patience.yield_after_ms, self._latest_ms))
             # A stream that has outlived its hedge time only because it keeps reasoning.
             if attempt.is_working and waited_ms < due_ms < (now - self._began) * 1000 - waited_ms:
                 self.route.breaker(attempt.variant).record_work(now)
@@ -320,6 +321,9 @@ class RaceRules:
             self._teach(attempt, answer)
         if answer.usage and answer.usage.cost_usd is not None and not attempt.is_cache_hit:
             self.route.note_cost(attempt.variant, answer.usage, answer.usage.cost_usd)
+        elif outcome is Outcome.OK and not attempt.is_cache_hit:
+            # It sends no bills, so no further loser need be read to its end for one.
+            self.route.prices.setdefault(attempt.variant.fingerprint, LearnedPrice())
 
     def _teach(self, attempt: Entrant, answer: Answer) -> None:
         # A hedge is seen to finish mostly when it is quick, which would flatter it.

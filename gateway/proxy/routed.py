@@ -293,7 +293,7 @@ def _estimate_usd(route: LiveRoute, attempt: Attempt, attempts: list[Attempt]) -
     usage = next((each for each in reversed(usages) if each and each.input_tokens), None)
     if usage and (listed := attempt.call.upstream.prices.get(attempt.variant.model)):
         return listed.rates().cost_usd(usage)
-    if learned := route.prices.get(attempt.variant.fingerprint):
+    if (learned := route.prices.get(attempt.variant.fingerprint)) and learned.bills:
         return learned.cost_usd(usage) if usage else learned.usual_usd
     return max(_billed_usd(other) or 0.0 for other in attempts)
 

@@ -44,6 +44,8 @@ def on_sockets(requests):
     }
     models = {model: spec for load in loads.values() for model, spec in load.models.items()}
     routes = {route: load.route for route, load in loads.items()}
+    # The simulator's server would report each call that the gateway closes.
+    logging.getLogger("uvicorn.error").disabled = True
     flags = "--no-evaluator", "--workers=2"
     with (
         tempfile.TemporaryDirectory() as folder,

@@ -60,7 +60,7 @@ def routes(hedge_after_ms=250, candidates=(callers.CANDIDATE,)):
         "gate": SHADOWING["gate"],
     }
     early, whole = callers.ROUTES
-    return {early: route, whole: route | {"stream_commit": "complete"}}
+    return {early: route, whole: route | {"stream_commit": "complete", "hedge_after_ms": "p95"}}
 
 
 class Soak:

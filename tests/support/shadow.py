@@ -58,7 +58,7 @@ def record(
 ):
     body = chat(body) if isinstance(body, str) else body
     served = Variant(served_by, served_by).fingerprint
-    attempt = (served_by, served, served_by, Role.FIRST, outcome, None, 1, None, 1, 1, 1, 0, False)
+    attempt = (served_by, served, served_by, Role.FIRST, outcome, None, 1, None, 1, 1, 0, False)
     return RequestRecord(
         id=f"request-{next(_ids)}",
         at=time.time() if at is None else at,

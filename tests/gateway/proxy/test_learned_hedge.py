@@ -76,6 +76,12 @@ def test_a_slow_primary_serves_once_it_has_been_seen_to_finish(learning, stream,
     assert {served.ask(stream=stream).served_by for _ in range(5)} == {"a/first"}
 
 
+def test_a_model_that_always_takes_the_same_time_is_never_hedged(learning):
+    served = learning({"latency_ms": 500})
+
+    assert {len(got.attempts) for got in crowd(served, 70, every_s=1)} == {1}
+
+
 def test_a_model_that_becomes_slower_gets_its_route_back(learning):
     served = learning({"latency_ms": 100})
     crowd(served, 200, every_s=0.2)
