@@ -18,7 +18,8 @@ PATIENCE = 3
 
 _ANSWERS_TO_LEARN = 50
 _WINDOW = 1000
-_LATELY = 20
+# The latest answers that show a variant to have become slower, or a slow spell to be over.
+_LATELY, _SINCE_A_SPELL = 20, 200
 # Below this, scheduling noise alone would start hedges.
 _FLOOR_MS = 10.0
 # An answer that takes exactly the learned time must come in before its timer.
@@ -90,9 +91,12 @@ class Timings:
             longest_ms = max(answers)[0]
             guess_ms = max(UNLEARNED_MS, margin * longest_ms)
             return Patience(guess_ms, guess_ms, True, _cautious_ms(longest_ms))
-        healthy = _without_stalls(answers)
+        stalls = len(self.recent) - len(answers)
+        # Or stalls would be waited for until an incident's times had left the window.
+        outdated_ms = PATIENCE * max(answers[-_SINCE_A_SPELL:])[0]
+        healthy = _without_stalls([each for each in answers if each[0] <= outdated_ms])
         # Stalls are hedged in any case, so they use up the share that the percentile allows.
-        hedge_ms = _at(healthy, min(99, percentile * len(self.recent) / len(healthy)))
+        hedge_ms = _at(healthy, min(99, percentile * (1 + stalls / len(healthy))))
         yield_ms = margin * _at(healthy, 99.5)
         # The window would take fifty answers to show that the variant has become slower.
         lately_ms = _at(sorted(ms for ms, _ in answers[-_LATELY:]), 75)

@@ -57,5 +57,9 @@ def test_it_follows_a_model_that_has_become_faster():
     assert hedge_ms([1000] * 500 + [None] * 500 + [200] * 1000) == 202
 
 
+def test_a_slow_spell_is_forgotten_before_it_leaves_the_window():
+    assert yield_ms([1000] * 500 + [100_000] * 300 + [1000] * 200) < 1100
+
+
 def test_a_few_answers_show_that_a_model_has_become_slower():
     assert hedge_ms([50] * 1000 + [400] * 6) == 402
