@@ -187,6 +187,10 @@ class RaceRules:
             # Past the ration, only what looks like a stall is hedged.
             self.hedge_was_put_off |= late_ms > due_ms
             due_ms = late_ms
+        elif self._learns and not self.route.hedges.is_spent:
+            # A stream can trickle up to the deadline, where only an answer in hand would help.
+            until_latest_ms = _left_ms(self._latest_ms, (now - self._began) * 1000)
+            return min(_left_ms(due_ms, waited_ms), until_latest_ms)
         return _left_ms(due_ms, waited_ms)
 
     def hedge(self, running: Entrant, now: float) -> Variant | None:

@@ -113,6 +113,16 @@ def test_it_waits_no_longer_than_there_is_hope(learned, stream, first, settings,
     assert (got.took_ms, got.served_by, len(got.attempts)) == (took_ms, "b/second", 2)
 
 
+def test_a_stream_that_trickles_up_to_the_deadline_is_rescued_there(learned):
+    served = learned(
+        {"fault": "trickle", "piece_ms": 500}, stream_commit="complete", deadline_ms=8000
+    )
+
+    got = served.ask(stream=True)
+
+    assert (got.attempts, got.took_ms, served.links()[1].opened_ms) == (RESCUED, 8000, 6000)
+
+
 def test_a_slow_fallback_that_keeps_reasoning_is_not_given_up_on(learning):
     thinker = {"reasoning": "hmm " * 200, "text": "Yes", "piece_ms": 1000}
 
