@@ -15,7 +15,7 @@ services:
       context: ..
       dockerfile: deploy/Dockerfile
     command: [serve, --host=0.0.0.0, --drain-seconds=300]
-    # The drain, then up to 20 seconds for the last writes.
+    # The drain, then up to 25 seconds for the last writes.
     stop_grace_period: 330s
     init: true
     read_only: true

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from understudy.evaluation.trials.replay_loop import PairScored
 
 _POLL_S = 0.25
+# The trials' share. More would only fight over the interpreter, while one of them held a lock.
+_THREADS = 6
 
 
 async def run_evaluator(
@@ -25,6 +27,7 @@ async def run_evaluator(
     on_pair: Callable[["PairScored"], None],
 ) -> None:
     """Runs until cancelled."""
+    anyio.to_thread.current_default_thread_limiter().total_tokens = _THREADS
 
     def policy_for_replays() -> Policy:
         policy = current_policy()

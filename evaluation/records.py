@@ -40,6 +40,7 @@ class FirstChoice(Struct, frozen=True):
 class RawSample(Struct, array_like=True):
     """A user's own words. It lives only in memory, on its way to the sanitizer."""
 
+    # Empty for one that is too large to keep.
     body: bytes
     # What the caller was given. None if the caller left first.
     answer: Answer | None
@@ -73,7 +74,7 @@ class RequestRecord(Struct, array_like=True):
     user: str | None
     # Equal for repeats of one request.
     body_checksum: int
-    # In the order started, and never none. A variant with an open breaker may make none.
+    # In the order started. None only if the gateway itself failed before the first.
     attempts: list[AttemptRecord]
     sample: RawSample | None = None
     # It was chosen as a sample, but the way to the sanitizer was full.

@@ -3,8 +3,9 @@
 Deleting a row is not enough: its bytes live on in free pages and in the write-ahead log.
 """
 
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
 import sqlalchemy as sa
 import structlog
@@ -14,8 +15,9 @@ from understudy.evaluation.live import requests
 from understudy.evaluation.live.observations import unlink_in_backlog, waiting_routes
 from understudy.evaluation.live.state import lock_state, save_state
 from understudy.evaluation.samples.sample import SkipReason
-from understudy.evaluation.samples.storage import DAY_S
-from understudy.evaluation.store.database import Store
+from understudy.evaluation.samples.sizes import SAMPLE_BYTES, add_sizes, read_sizes, recount
+from understudy.evaluation.samples.storage import DAY_S, sample_totals
+from understudy.evaluation.store.database import Store, StoreError, store_problem
 from understudy.evaluation.store.loop import StoreLoop, in_thread
 from understudy.evaluation.store.tables import (
     PAIRS_LOCK,
@@ -26,18 +28,23 @@ from understudy.evaluation.store.tables import (
     samples,
     watch_states,
 )
+from understudy.evaluation.trials.appetite import read_hungers
 from understudy.policies.config.policy import Policy
+from understudy.policies.config.route import Route
 
 # Short transactions leave room for the gateways' writes.
 _SAMPLES_PER_TRANSACTION = 1000
-
+_BYTES_PER_TRANSACTION = 2**20
+# Past the first share of `sample.max_mb`, a route's samples are brought down to the second.
+_CROWDED, _ROOMY = 0.95, 0.9
+_RECOUNT_EVERY_S = 3600
 
 log = structlog.get_logger()
 
 
 class Purged(Struct, frozen=True):
     samples: int
-    # False where another program's open transaction kept the old bytes in SQLite's files.
+    # False where another program's transaction, or a lack of space, left the old bytes in place.
     overwritten: bool
 
 
@@ -52,43 +59,105 @@ def purge(
         conditions.append(samples.c.at < before)
     if user is not None:
         conditions.append(samples.c.user_hash == store.keyed_hash(user))
-    erased = _delete(store, sa.and_(sa.true(), *conditions))
+    # A purge is what one runs when the disk is full.
+    store.backend.release_reserve()
+    erased = _delete(store, sa.and_(sa.true(), *conditions), saves_space=True)
     if user is not None:
         _unlink_scores(store, store.keyed_hash(user))
         forget_user(store, store.keyed_hash(user))
-    with store.read() as db:
-        # Rewrites the tables, which drops the stale copies that moving rows leaves in live pages.
-        texts = f"{samples}, {pair_answers}, {judge_reasoning}"
-        rewrite = "VACUUM" if store.is_sqlite else f"VACUUM FULL {texts}"
-        if not store.is_sqlite:
-            db.execution_options(isolation_level="AUTOCOMMIT")
-        db.exec_driver_sql(rewrite)
-    return Purged(erased, _empty_log(store))
+    try:
+        return Purged(erased, store.backend.rewrite([samples, pair_answers, judge_reasoning]))
+    except StoreError as error:
+        log.warning("store_not_rewritten", cause=store_problem(error))
+        return Purged(erased, overwritten=False)
 
 
 def expire(store: Store, policy: Policy, now: float) -> int:
     """A lowered `keep_days` applies to samples already kept. A raised one does not."""
     erased = _delete(store, samples.c.expires_at <= now)
+    with store.read() as db:
+        sizes = read_sizes(db)
     for name, route in policy.routes.items():
         too_old = samples.c.at <= now - route.sample.keep_days * DAY_S
         erased += _delete(store, (samples.c.route == name) & too_old)
+        if sizes[name] > _CROWDED * route.sample.max_bytes:
+            erased += _make_room(store, name, route)
     if erased:
-        _empty_log(store)
+        store.backend.empty_log()
     return erased
 
 
-def _delete(store: Store, which: sa.ColumnElement[bool]) -> int:
-    some = sa.select(samples.c.id).where(which).limit(_SAMPLES_PER_TRANSACTION)
+def _make_room(store: Store, name: str, route: Route) -> int:
+    """Erases by age alone, which knows nothing of answers and so biases no trial. What a trial has
+    yet to place, replay or judge is never erased: the route stays full until it has."""
+    hungers = read_hungers(store, name, route)
+    unneeded = ~sa.or_(sa.false(), *(each.needs() for each in hungers))
+    # The gate's report quotes scored pairs, and a judge that is added later reads them.
+    stored = sample_totals(store, name).stored
+    is_starving = any(each.wants and each.ahead <= stored * (1 - _ROOMY) for each in hungers)
+    quoted = [each.has_scored() for each in hungers]
+    in_use = [] if is_starving else [it.has_scored() for it in hungers if it.appetite.is_open]
     erased = 0
-    while True:
+    for spared in (quoted, in_use):
         with store.read() as db:
-            ids = db.scalars(some).all()
-        if not ids:
-            return erased
-        with store.write(lock=PAIRS_LOCK) as db:
-            erased += db.execute(samples.delete().where(samples.c.id.in_(ids))).rowcount
-            unscored = pairs.update().where(pairs.c.sample_id.in_(ids), pairs.c.state == WAITING)
-            db.execute(unscored.values(state=SkipReason.ERASED.value))
+            excess_bytes = read_sizes(db, name)[name] - _ROOMY * route.sample.max_bytes
+        which = (samples.c.route == name) & unneeded & ~sa.or_(sa.false(), *spared)
+        erased += _delete(store, which, enough_bytes=excess_bytes)
+    return erased
+
+
+def _delete(
+    store: Store,
+    which: sa.ColumnElement[bool],
+    *,
+    enough_bytes: float = math.inf,
+    saves_space: bool = False,
+) -> int:
+    some = sa.select(samples.c.id, SAMPLE_BYTES).where(which).limit(_SAMPLES_PER_TRANSACTION)
+    if enough_bytes < math.inf:
+        some = some.order_by(samples.c.id)
+    erased = 0
+    while enough_bytes > 0:
+        with store.read() as db:
+            found = db.execute(some).all()
+        if not found:
+            break
+        chosen = []
+        for sample_id, size_bytes in found:
+            if enough_bytes > 0:
+                chosen.append((sample_id, size_bytes))
+                enough_bytes -= size_bytes
+        for ids in _in_steps(chosen):
+            if saves_space:
+                # What is deleted goes through the log, which would otherwise take the reserve.
+                saves_space = store.backend.empty_log()
+            erased += _erase(store, samples.c.id.in_(ids))
+    return erased
+
+
+def _in_steps(sizes: Iterable[tuple[int, int]]) -> Iterator[list[int]]:
+    ids, step_bytes = list[int](), 0
+    for sample_id, size_bytes in sizes:
+        ids.append(sample_id)
+        step_bytes += size_bytes
+        if step_bytes >= _BYTES_PER_TRANSACTION:
+            yield ids
+            ids, step_bytes = [], 0
+    if ids:
+        yield ids
+
+
+def _erase(store: Store, which: sa.ColumnElement[bool]) -> int:
+    with store.write(lock=PAIRS_LOCK) as db:
+        erasing = (
+            samples.delete().where(which).returning(samples.c.id, samples.c.route, SAMPLE_BYTES)
+        )
+        gone = db.execute(erasing).all()
+        ids = [row.id for row in gone]
+        unscored = pairs.update().where(pairs.c.sample_id.in_(ids), pairs.c.state == WAITING)
+        db.execute(unscored.values(state=SkipReason.ERASED.value))
+        add_sizes(db, ((route, -size_bytes) for _, route, size_bytes in gone))
+    return len(gone)
 
 
 def _unlink_scores(store: Store, user_hash: str) -> None:
@@ -99,20 +168,19 @@ def _unlink_scores(store: Store, user_hash: str) -> None:
         db.execute(theirs.values(user_hash=None, request_hash=None, conversation_hash=None))
 
 
-def _empty_log(store: Store) -> bool:
-    if not store.is_sqlite:
-        return True
-    with store.read() as db:
-        is_busy = db.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]
-    return not is_busy
-
-
 async def run_expiry(
     store: Store, current_policy: Callable[[], Policy], every_s: float = 10
 ) -> None:
     """Runs until cancelled, whether or not any route still has `shadow`."""
 
+    recount_at = 0.0
+
     def step() -> None:
+        nonlocal recount_at
+        if time.monotonic() >= recount_at:
+            for route in current_policy().routes:
+                recount(store, route)
+            recount_at = time.monotonic() + _RECOUNT_EVERY_S
         if erased := expire(store, current_policy(), time.time()):
             log.info("samples_expired", samples=erased)
 

@@ -58,3 +58,8 @@ def rate_text(count: "Count") -> str:
 
 def shortened(text: str, most: int) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def size_text(size_bytes: float) -> str:
+    mb = size_bytes / 2**20
+    return f"{mb / 1024:,.1f} GiB" if mb >= 1024 else f"{mb:.{1 if mb < 10 else 0}f} MiB"

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.disks import NoDisk, small_disk
 from tests.support.postgres import Postgres, find_postgres
 from tests.support.programs import require
 from understudy.evaluation.store.database import Store
@@ -37,6 +38,16 @@ def postgres():
     server = Postgres()
     yield server
     server.remove()
+
+
+@pytest.fixture
+def disk(tmp_path):
+    """A folder on a disk of 24 MiB."""
+    try:
+        with small_disk(tmp_path / "disk", 24) as folder:
+            yield folder
+    except NoDisk:
+        pytest.skip("a tmpfs cannot be mounted here")
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

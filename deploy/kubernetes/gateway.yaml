@@ -13,7 +13,7 @@ spec:
     metadata:
       labels: {app.kubernetes.io/name: understudy, app.kubernetes.io/component: gateway}
     spec:
-      # The pause, the drain, then up to 20 seconds for the last writes.
+      # The pause, the drain, then up to 25 seconds for the last writes.
       terminationGracePeriodSeconds: 340
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
@@ -57,7 +57,7 @@ spec:
             failureThreshold: 6
           resources:
             requests: {cpu: 500m, memory: 512Mi}
-            # Lower `limits.in_flight_mb` in the policy before you lower this.
+            # Ten times `limits.in_flight_mb` for each worker, and 1 GiB for the rest.
             limits: {memory: 4Gi}
           envFrom:
             - secretRef: {name: understudy}

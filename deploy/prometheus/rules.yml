@@ -184,30 +184,46 @@ groups:
         annotations:
           summary: The gateway itself turns requests away, as {{ $labels.reason }}.
           runbook: docs/runbook.md#understudyrejecting
+      # The next three fire within a minute when scraped and evaluated every 15 s. Their `offset`
+      # spares a process that has only just started.
       # Measured from the last reading and not from now, so that a store outage is not blamed on it.
       - alert: UnderstudyEvaluatorStalled
         expr: |
-          max by (job) (understudy_store_read_timestamp_seconds)
-          - max by (job) (understudy_evaluator_seen_timestamp_seconds) > 60
-        for: 2m
+          abs(
+            max by (job) (understudy_store_read_timestamp_seconds > 0)
+            - max by (job) (understudy_evaluator_seen_timestamp_seconds)
+          ) > 30
+          and on (job) understudy_store_read_timestamp_seconds offset 30s > 0
         labels: {severity: critical}
         annotations:
           summary: No evaluator is at work, so no spike is detected and nothing is rolled back.
           runbook: docs/runbook.md#understudyevaluatorstalled
       - alert: UnderstudyStoreUnreadable
-        expr: time() - max by (job, instance) (understudy_store_read_timestamp_seconds) > 90
-        for: 2m
+        expr: |
+          max by (job, instance) (
+            timestamp(understudy_store_read_timestamp_seconds) - understudy_store_read_timestamp_seconds
+          ) > 30
+          and on (job, instance) understudy_store_read_timestamp_seconds offset 30s
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} cannot read the store, and would miss a rollback."
           runbook: docs/runbook.md#understudystoreunreadable
       - alert: UnderstudyStoreUnwritable
-        expr: sum by (job, instance) (increase(understudy_store_failures_total{work="reports"}[3m])) > 0
-        for: 5m
+        expr: |
+          max by (job, instance) (
+            timestamp(understudy_store_written_timestamp_seconds) - understudy_store_written_timestamp_seconds
+          ) > 30
+          and on (job, instance) understudy_store_written_timestamp_seconds offset 30s
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} cannot write to the store, so its requests go unwatched."
           runbook: docs/runbook.md#understudystoreunwritable
+      - alert: UnderstudyChoreCrashing
+        expr: sum by (job, instance, work) (increase(understudy_crashes_total[30m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The {{ $labels.work }} chore of {{ $labels.instance }} meets an error of Understudy's own.
+          runbook: docs/runbook.md#understudychorecrashing
       - alert: UnderstudyRecordsDropped
         expr: sum by (job, queue) (increase(understudy_dropped_total[30m])) > 0
         labels: {severity: warning}

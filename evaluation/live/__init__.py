@@ -1,4 +1,14 @@
 """Live traffic, with no text: its counts, and the watch that raises alerts, walks rollouts and
 rolls back what does harm."""
 
-__all__ = ["alerts", "intake", "loop", "observations", "requests", "rollups", "state", "watch"]
+__all__ = [
+    "alerts",
+    "gateways",
+    "intake",
+    "loop",
+    "observations",
+    "requests",
+    "rollups",
+    "state",
+    "watch",
+]

@@ -33,6 +33,9 @@ _CALM_REQUESTS = 50
 _CALM_S = 60
 # An error is retried first, so in a partial outage only some of the failures reach the incumbent.
 _FAILURES_PER_RESCUE = 15
+_SKEW_S = 1
+# Nearly every request has been reported this long after it arrived.
+_STRAGGLING_S = 120
 
 
 class Trip(Struct, frozen=True):
@@ -79,12 +82,26 @@ class Guarding(Struct):
     excused: Trip | None = None
     excused_at: float = 0
     calm_requests: int = 0
+    # No request from before the guard, or before its step, is still to come. A request that then
+    # seems to be one has a clock that was set back, or that runs behind.
+    is_past_start: bool = False
+    is_past_step: bool = False
+    # The earliest request that it has guarded, by that request's own clock.
+    first_at: float = math.inf
 
     @property
     def may_advance(self) -> bool:
         detectors = [check.detector for check in self.checks.values()]
         in_doubt = any(max(it.slight, it.mild, it.steep) >= _DOUBT_EVIDENCE for it in detectors)
         return not (self.blamed or self.excused or in_doubt)
+
+    def note_caught_up(self, now: float) -> None:
+        """The watch has seen every request that has been reported."""
+        self.is_past_start |= not -_SKEW_S <= now - self.since <= _STRAGGLING_S
+        self.is_past_step |= not -_SKEW_S <= now - self.counted_from <= _STRAGGLING_S
+
+    def covers(self, at: float) -> bool:
+        return self.is_past_start or at >= self.since
 
     def speed(self, streamed: bool) -> Speed:
         return self.stream_pace if streamed else self.plain_pace
@@ -121,7 +138,7 @@ class Guarding(Struct):
 
     def observe(self, observation: Observation, incumbent: History, is_repeat: bool) -> None:
         """A request assigned to the guarded variant."""
-        own = observation.own
+        own, self.first_at = observation.own, min(self.first_at, observation.at)
         rescue = next((it for it in observation.rescuers if it.fingerprint == self.against), None)
         theirs = self._faults(rescue, observation.streamed, is_rescue=True) if rescue else {}
         if own.locked_out and not observation.served_by:
@@ -191,7 +208,7 @@ class Guarding(Struct):
 
     def _count(self, at: float) -> None:
         if self.excused is None:
-            self.requests += at >= self.counted_from
+            self.requests += self.is_past_step or at >= self.counted_from
             return
         self.calm_requests += 1
         if self.calm_requests >= _CALM_REQUESTS and at >= self.excused_at + _CALM_S:

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 import structlog
 
 from understudy.evaluation.live import rollups
+from understudy.evaluation.live.gateways import is_new_batch
 from understudy.evaluation.live.observations import (
     Observation,
     observe,
@@ -31,8 +32,8 @@ log = structlog.get_logger()
 TimingKey = tuple[str, str, bool]
 
 
-def record_requests(store: Store, records: Sequence[RequestRecord]) -> None:
-    """All or nothing, so a batch that raised `StoreError` can be offered again."""
+def record_requests(store: Store, records: Sequence[RequestRecord], gateway: str = "") -> None:
+    """A batch that raised `StoreError` can be offered again. From a `gateway`, it counts once."""
     if not records:
         return
     observed: defaultdict[str, list[Observation]] = defaultdict(list)
@@ -42,15 +43,22 @@ def record_requests(store: Store, records: Sequence[RequestRecord]) -> None:
         observed[record.route].append(observation)
         counted[record.route][int(record.at // 60)].count(record, observation)
     with store.write(lock=rollups.TRAFFIC_LOCK) as db:
+        last = records[-1]
+        if gateway and not is_new_batch(db, gateway, f"{len(records)} to {last.id}", last.at):
+            return
+        begun = {}
         for route, by_minute in counted.items():
             push_observations(db, route, observed[route])
-            # A bucket begins about once a minute, which is often enough to tidy up.
             if rollups.add_rollups(db, route, by_minute):
-                _prune(db, route, max(by_minute))
+                begun[route] = max(by_minute)
+        # A bucket begins about once a minute, which is often enough to tidy up.
+        for route, minute in begun.items():
+            _trim(db, route, minute)
+        if begun:
+            rollups.prune_rollups(db, min(begun.values()) * 60)
 
 
-def _prune(db: sa.Connection, route: str, minute: int) -> None:
-    rollups.prune_rollups(db, minute * 60)
+def _trim(db: sa.Connection, route: str, minute: int) -> None:
     if dropped := trim_backlog(db, route, minute * 60):
         rollups.add_rollups(db, route, {minute: Rollup(unwatched=dropped)})
         log.warning("observations_dropped", route=route, count=dropped)

@@ -119,6 +119,17 @@ _SLOT_S = 0.25
 FULL_TAKE = 2000
 _FULL_PEEK = 300
 
+# What lies this far ahead is from a clock that has been set back since, or that runs fast.
+_AHEAD_S = 120
+
+_by = sa.bindparam("by", type_=sa.Double)
+_DUE = (
+    sa.select(backlog.c.id, backlog.c.size)
+    .where(backlog.c.route == sa.bindparam("route"))
+    .where((backlog.c.last_at <= _by) | (backlog.c.last_at > _by + _AHEAD_S))
+    .order_by(backlog.c.last_at)
+    .limit(sa.bindparam("rows"))
+)
 _decode = msgspec.msgpack.Decoder(list[Observation]).decode
 
 
@@ -170,12 +181,7 @@ def unlink_in_backlog(db: sa.Connection, route: str, person: str) -> None:
 
 def _oldest(db: sa.Connection, route: str, arrived_by: float, enough: int) -> list[int]:
     ids, total = [], 0
-    for row in db.execute(
-        sa.select(backlog.c.id, backlog.c.size)
-        .where(backlog.c.route == route, backlog.c.last_at <= arrived_by)
-        .order_by(backlog.c.last_at)
-        .limit(enough)
-    ).all():
+    for row in db.execute(_DUE, {"route": route, "by": arrived_by, "rows": enough}).all():
         if total < enough:
             ids.append(row.id)
             total += row.size

@@ -18,9 +18,11 @@ from understudy.evaluation.statistics.summaries import percentile
 from understudy.evaluation.store.database import upsert
 from understudy.evaluation.store.tables import watch_states
 from understudy.policies.config.route import Route
+from understudy.policies.errors import ConfigError
 from understudy.policies.ledger.standing import Standing
 from understudy.policies.ledger.state import Guard
 
+_VERSION = 1
 MAX_FEEDBACK_NAMES = 20
 # Variants and feedback names that have not been seen for this long are forgotten.
 _IDLE_S = 30 * 86_400
@@ -31,7 +33,7 @@ _MOST_SETTLE_S = 60
 
 
 class RouteState(Struct):
-    version: int = 1
+    version: int = _VERSION
     # Both by fingerprint.
     histories: dict[str, History] = field(default_factory=dict)
     guardings: dict[str, Guarding] = field(default_factory=dict)
@@ -72,6 +74,7 @@ class RouteState(Struct):
             guarding = self.guardings[rollout.variant.fingerprint]
             if guarding.counted_from != rollout.step_began_at:
                 guarding.counted_from, guarding.requests = rollout.step_began_at, 0
+                guarding.is_past_step = False
         lineup = standing.lineup
         if self.fallback_load.primary != lineup.primary.fingerprint:
             self.fallback_load = FallbackLoad(lineup.primary.fingerprint)
@@ -146,7 +149,8 @@ class RouteState(Struct):
             return True
         self.history(feedback.served_by).count(feedback_signal(feedback.name), feedback.value)
         for fingerprint, guarding in self.guardings.items():
-            is_own = feedback.served_by == fingerprint and feedback.at >= guarding.since
+            since = min(guarding.since, guarding.first_at)
+            is_own = feedback.served_by == fingerprint and feedback.at >= since
             if settings and (is_own or feedback.served_by == guarding.against):
                 guarding.observe_feedback(
                     feedback, feedback.value == settings.bad, self.history(guarding.against)
@@ -166,7 +170,7 @@ class RouteState(Struct):
         for fingerprint, guarding in self.guardings.items():
             if assigned == guarding.against:
                 guarding.observe_incumbent(observation, history)
-            elif assigned == fingerprint and observation.at >= guarding.since:
+            elif assigned == fingerprint and guarding.covers(observation.at):
                 incumbent = self.history(guarding.against)
                 guarding.observe(observation, incumbent, history.is_repeat(observation))
 
@@ -185,13 +189,18 @@ def _reported_after_s(latencies_ms: list[float], percent: int) -> float:
     return min((percentile(latencies_ms, percent) or 0) / 1000 + _REPORT_LAG_S, _MOST_SETTLE_S)
 
 
+class _Versioned(Struct):
+    version: int = _VERSION
+
+
 _decode = msgspec.msgpack.Decoder(RouteState).decode
+_decode_version = msgspec.msgpack.Decoder(_Versioned).decode
 _STATE = sa.select(watch_states.c.state).where(watch_states.c.route == sa.bindparam("route"))
 
 
 def read_state(db: sa.Connection, route: str) -> RouteState:
     stored = db.scalar(_STATE, {"route": route})
-    return _decode(stored) if stored else RouteState()
+    return _opened(stored, route) if stored else RouteState()
 
 
 def inherit_state(db: sa.Connection, own: RouteState, earlier_names: Iterable[str]) -> RouteState:
@@ -205,6 +214,15 @@ def lock_state(db: sa.Connection, route: str) -> RouteState:
     while not (stored := db.scalar(_STATE.with_for_update(), {"route": route})):
         first = {"route": route, "state": msgspec.msgpack.encode(RouteState())}
         db.execute(upsert(db, watch_states).on_conflict_do_nothing(), first)
+    return _opened(stored, route)
+
+
+def _opened(stored: bytes, route: str) -> RouteState:
+    if (version := _decode_version(stored).version) > _VERSION:
+        raise ConfigError(
+            f"The watch of route {route} was written by a newer Understudy (version {version}; "
+            f"this release knows up to {_VERSION}). It was left untouched. Upgrade Understudy."
+        )
     return _decode(stored)
 
 

@@ -56,6 +56,9 @@ def watch_route(store: Store, name: str, route: Route, now: float, has_feedback:
         state.follow(standing, route, now)
         observations = take_observations(db, name, arrived_by=now - state.settle_s)
         state.absorb(observations, standing, route)
+        if len(observations) < FULL_TAKE:
+            for guarding in state.guardings.values():
+                guarding.note_caught_up(now)
         if state.guardings:
             young = peek_observations(db, name, arrived_by=now - state.halfway_s)
             state.look_ahead(young, standing, route)

@@ -16,7 +16,7 @@ from understudy.evaluation.status.report import (
     Status,
     VariantStatus,
 )
-from understudy.evaluation.units import NO_FIGURE, count_text, duration_text, usd_text
+from understudy.evaluation.units import NO_FIGURE, count_text, duration_text, size_text, usd_text
 
 _EVIDENCE = {
     FallbackEvidence.ADMITTED: "admitted before",
@@ -42,8 +42,29 @@ def status_blocks(status: Status) -> Iterator[Block]:
         yield from map(Line, [*spend_lines(route), *sample_lines(route)])
         if route.next_step:
             yield Line(route.next_step)
+    yield Line(store_line(status), Verdict.FAIL if status.store.problem else _doubt(status))
     yield Line(
         evaluator_line(status), None if status.evaluator.is_running else Verdict.INCONCLUSIVE
+    )
+
+
+def _doubt(status: Status) -> Verdict | None:
+    return None if status.store.is_written else Verdict.INCONCLUSIVE
+
+
+def store_line(status: Status) -> str:
+    store = status.store
+    size = f"The store takes {size_text(store.size_bytes)}."
+    if store.problem:
+        return (
+            f"{size} It takes no writes ({store.problem}), so these figures are not current, "
+            "and nothing alerts or rolls back."
+        )
+    if store.is_written or store.written_at is None:
+        return size
+    return (
+        f"{size} No gateway has caught up with its records for "
+        f"{duration_text(status.at - store.written_at)}. If one is running, its log says why."
     )
 
 
@@ -51,7 +72,9 @@ def evaluator_line(status: Status) -> str:
     seen_at = status.evaluator.last_seen_at
     if status.evaluator.is_running:
         return "The evaluator is running."
-    when = "has run" if seen_at is None else f"has run for {duration_text(status.at - seen_at)}"
+    when = (
+        "has run" if seen_at is None else f"has run for {duration_text(abs(status.at - seen_at))}"
+    )
     return (
         f"No evaluator {when}, so nothing alerts, steps or rolls back. "
         "`understudy serve` starts one, as does `understudy evaluator`."
@@ -120,7 +143,8 @@ def sample_lines(route: RouteStatus) -> Iterator[str]:
     samples = route.samples
     if samples.ever_kept or samples.skipped:
         skipped = _skipped_text(samples.skipped)
-        yield f"Samples: {samples.stored:,} stored of {samples.ever_kept:,} ever kept{skipped}."
+        stored = f"{samples.stored:,} stored of {samples.ever_kept:,} ever kept"
+        yield f"Samples: {stored}{skipped}. They take {size_text(route.sample_bytes)}."
     for candidate in route.candidates:
         yield " ".join(_candidate_sentences(route.name, candidate))
     if route.unwatched:

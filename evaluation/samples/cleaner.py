@@ -10,6 +10,8 @@ from msgspec.structs import replace
 
 from understudy.evaluation.records import RawSample, RequestRecord
 from understudy.evaluation.samples.sample import (
+    MAX_BODY_BYTES,
+    MAX_SAMPLE_BYTES,
     CleanSample,
     Exchange,
     Skipped,
@@ -27,9 +29,6 @@ from understudy.policies.wire.headers import safe_headers
 
 log = structlog.get_logger()
 
-# A request and its answer together: about half a million tokens.
-MAX_SAMPLE_BYTES = 2 * 2**20
-MAX_MEDIA_BYTES = 20 * 2**20
 _CALLER_IDENTIFIERS = (
     *("user", "metadata", "trace", "session_id", "prompt_cache_key", "safety_identifier"),
 )
@@ -58,7 +57,7 @@ def _clean(
     said = raw.answer and answer_texts(raw.answer)
     first = raw.first_choice
     said_first = first.answer and answer_texts(first.answer) if first else None
-    if len(raw.body) > MAX_SAMPLE_BYTES + MAX_MEDIA_BYTES:
+    if not 0 < len(raw.body) <= MAX_BODY_BYTES:
         return Skipped(record.route, SkipReason.TOO_LARGE)
     wire, sent = FORMATS[record.format], jsonio.decode(raw.body)
     if wire.has_media(sent) and not keeps_media:

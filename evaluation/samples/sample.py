@@ -14,10 +14,16 @@ from understudy.policies.failures import Failure
 from understudy.policies.jsonio import JsonObject, mapping
 
 KEPT = "kept"
+# A request and its answer together: about half a million tokens.
+MAX_SAMPLE_BYTES = 2 * 2**20
+# A request with its media.
+MAX_BODY_BYTES = MAX_SAMPLE_BYTES + 20 * 2**20
 
 
 class SkipReason(StrEnum):
     # Before the store.
+    THROTTLED = "throttled"
+    OVER_MAX_MB = "over_max_mb"
     QUEUE_FULL = "queue_full"
     SANITIZER_FAILED = "sanitizer_failed"
     TOO_LARGE = "too_large"

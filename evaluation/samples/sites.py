@@ -14,6 +14,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import lru_cache
 
 from understudy.policies.jsonio import JsonObject, mapping
 from understudy.policies.wire.base import WireFormat
@@ -71,6 +72,17 @@ def described_features(wire: WireFormat, body: JsonObject) -> dict[int, str]:
     prompt = wire.system_prompt(body)
     if len(prompt) > 2 * _END_CHARACTERS:
         prompt = f"{prompt[:_END_CHARACTERS]}\n{prompt[-_END_CHARACTERS:]}"
+    texts = dict(_prompt_features(prompt))
+    texts |= {_hash(f"tool {name}"): f"tool {name}" for name in wire.tool_schemas(body)}
+    if (output := wire.output_format(body)).get("type") not in (None, "text"):
+        # Not its values: an enum often lists what was retrieved.
+        keys = sorted(mapping(mapping(output.get("schema")).get("properties")))
+        texts[_hash(f"schema {output.get('name')} {keys}")] = f"schema {output.get('name') or keys}"
+    return texts
+
+
+@lru_cache(maxsize=256)
+def _prompt_features(prompt: str) -> dict[int, str]:
     sentences = [each.strip() for each in _SENTENCE_END.split(prompt) if each.strip()]
     del sentences[_END_SENTENCES:-_END_SENTENCES]
     plain = [(_plain_words(each), each) for each in sentences]
@@ -81,11 +93,6 @@ def described_features(wire: WireFormat, body: JsonObject) -> dict[int, str]:
         texts[_hash(" ".join(words))] = sentence
         if len(all_words := _words(sentence)) > len(words):
             texts[_hash(" ".join(all_words)) + 1] = sentence
-    texts |= {_hash(f"tool {name}"): f"tool {name}" for name in wire.tool_schemas(body)}
-    if (output := wire.output_format(body)).get("type") not in (None, "text"):
-        # Not its values: an enum often lists what was retrieved.
-        keys = sorted(mapping(mapping(output.get("schema")).get("properties")))
-        texts[_hash(f"schema {output.get('name')} {keys}")] = f"schema {output.get('name') or keys}"
     return texts
 
 

@@ -17,6 +17,7 @@ from understudy.evaluation.samples.sample import (
     SkipReason,
     decode_exchange,
 )
+from understudy.evaluation.samples.sizes import ROW_BYTES, add_sizes, read_sizes
 from understudy.evaluation.store.database import Store, upsert
 from understudy.evaluation.store.tables import SAMPLES_LOCK, sample_counts, sample_hours, samples
 from understudy.policies.answers import Answer, Outcome
@@ -37,18 +38,39 @@ def keep(
 ) -> list[tuple[str, str]]:
     """All or nothing. Gives each item's route, with `kept` or the reason why it was skipped."""
     results = [_still_wanted(policy, result, now) for result in results]
-    clean = sorted((r for r in results if isinstance(r, CleanSample)), key=lambda each: each.at)
     counts: Counter[tuple[str, str]] = Counter()
-    for result in results:
-        if isinstance(result, Skipped):
-            counts[result.route, result.reason] += result.requests
     with store.write(lock=SAMPLES_LOCK) as db:
+        results = list(_within_limits(policy, read_sizes(db), results))
+        for result in results:
+            if isinstance(result, Skipped):
+                counts[result.route, result.reason] += result.requests
+        clean = sorted((r for r in results if isinstance(r, CleanSample)), key=lambda each: each.at)
+        added = []
         for start in range(0, len(clean), _SAMPLES_PER_STATEMENT):
             if rows := _new_rows(store, db, policy, clean[start : start + _SAMPLES_PER_STATEMENT]):
                 db.execute(samples.insert(), rows)
-                counts.update((row["route"], KEPT) for row in rows)
+                added += rows
+        counts.update((row["route"], KEPT) for row in added)
+        add_sizes(db, ((row["route"], ROW_BYTES + len(row["exchange"])) for row in added))
         _add_counts(db, counts, now)
     return [(r.route, str(r.reason) if isinstance(r, Skipped) else KEPT) for r in results]
+
+
+def _within_limits(
+    policy: Policy, sizes: Counter[str], results: Iterable[CleanSample | Skipped]
+) -> Iterator[CleanSample | Skipped]:
+    """A full route takes nothing, and one with any room takes a sample of any size. Otherwise it
+    would keep the short requests, and seem to have more of the kinds that are never kept."""
+    for result in results:
+        route = policy.routes.get(result.route)
+        is_full = route and sizes[result.route] >= route.sample.max_bytes
+        if isinstance(result, CleanSample):
+            sizes[result.route] += ROW_BYTES + len(result.exchange)
+            yield Skipped(result.route, SkipReason.OVER_MAX_MB) if is_full else result
+        else:
+            is_of_a_kind = result.reason not in (SkipReason.THROTTLED, SkipReason.QUEUE_FULL)
+            reason = SkipReason.OVER_MAX_MB if is_full and is_of_a_kind else result.reason
+            yield Skipped(result.route, reason, result.requests)
 
 
 def _still_wanted(
@@ -116,14 +138,19 @@ def _new_rows(
 
 def _add_counts(db: sa.Connection, counts: Counter[tuple[str, str]], now: float) -> None:
     hour = int(now // 3600)
-    for (route, result), requests in counts.items():
-        for table, when in ((sample_counts, {}), (sample_hours, {"hour": hour, "last_at": now})):
-            row = {"route": route, "result": str(result), "requests": requests, **when}
-            added = {"requests": table.c.requests + requests, **when}
-            insert = upsert(db, table).values(row)
-            db.execute(insert.on_conflict_do_update(index_elements=table.primary_key, set_=added))
-        mine = sample_hours.delete().filter_by(route=route, result=str(result))
-        db.execute(mine.where(sample_hours.c.hour < hour - _HOURS_KEPT))
+    rows = [
+        {"route": route, "result": str(result), "requests": requests}
+        for (route, result), requests in counts.items()
+    ]
+    if not rows:
+        return
+    for table, when in ((sample_counts, {}), (sample_hours, {"hour": hour, "last_at": now})):
+        insert = upsert(db, table)
+        added = {"requests": table.c.requests + insert.excluded.requests, **when}
+        add = insert.on_conflict_do_update(index_elements=table.primary_key, set_=added)
+        db.execute(add, [row | when for row in rows])
+    mine = sample_hours.c.route.in_({route for route, _ in counts})
+    db.execute(sample_hours.delete().where(mine, sample_hours.c.hour < hour - _HOURS_KEPT))
 
 
 def results_since(store: Store, route: str, since: float) -> Counter[str]:

@@ -40,6 +40,8 @@ class Leaf:
     place: Place | None = None
     is_number: bool = False
     is_key: bool = False
+    # The same, and not 0, for the leaves of one system prompt or list of tools.
+    passage: int = 0
 
 
 @dataclass(slots=True)

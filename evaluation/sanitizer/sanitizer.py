@@ -1,10 +1,12 @@
 """Finds the values in a whole sample, then replaces every mention of them."""
 
+import hashlib
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from itertools import accumulate, chain, groupby
+from itertools import accumulate, chain, groupby, pairwise
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import re2
@@ -15,7 +17,7 @@ from understudy.evaluation.sanitizer.detectors.names import words_of_name
 from understudy.evaluation.sanitizer.pieces import Leaf
 from understudy.evaluation.sanitizer.recurrences import Value, embedded, recurrences
 from understudy.evaluation.sanitizer.standins import StandIns, identity
-from understudy.evaluation.sanitizer.structure import Outline
+from understudy.evaluation.sanitizer.structure import STANDING_KEYS, Outline
 from understudy.evaluation.sanitizer.text import Detection, Plaintext, ValueKind, without_overlaps
 from understudy.policies.errors import ConfigError
 
@@ -25,6 +27,10 @@ if TYPE_CHECKING:
 # All strings are searched as one text, which is far quicker than one by one. No string holds
 # a NUL by then, and no pattern crosses one.
 _BETWEEN_LEAVES = "\n\0\n"
+# A shorter one is searched more quickly with the rest.
+_SHORTEST_PASSAGE = 1000
+_REMEMBERED_PASSAGES, _MOST_REMEMBERED_FINDINGS = 1000, 200
+_REQUEST_KEYS = STANDING_KEYS | {"request", "messages", "input"}
 _WORD = re.compile(r"\w+")
 _CAPITALIZED = re.compile(r"[A-Z][A-Za-z]++")
 
@@ -43,6 +49,8 @@ class Sanitizer:
         self._redact = [_compile("redact_patterns", pattern) for pattern in redact_patterns]
         self._keep = [_compile("keep_patterns", pattern) for pattern in keep_patterns]
         self._model = _load_model(name_model) if name_model else None
+        # Where the values are in recent system prompts and tools, and nothing of their text.
+        self._remembered: dict[bytes, list[Detection]] = {}
 
     def sanitize(self, document: Any, known_values: Sequence[str] = (), *, seen: str = "") -> Any:
         """A copy of a JSON value, with a stand-in wherever it held something personal.
@@ -76,9 +84,11 @@ class Sanitizer:
         return outline.rebuild()
 
     def _find(self, page: "_Page", kept: list[Detection]) -> Iterator[Detection]:
-        found = [*page.fields(self._fields), *detect(page.text), *page.matches(self._redact)]
-        if self._model:
-            found += page.predictions(self._model)
+        found = [
+            finding.moved(offset)
+            for part, offset, may_recur in page.parts()
+            for finding in (self._recall(part) if may_recur else self._search(part))
+        ]
         # A finding inside another still counts: its value may stand alone somewhere else.
         for finding in found:
             if _is_within(kept, finding.start, finding.end):
@@ -88,16 +98,65 @@ class Sanitizer:
             else:
                 yield finding
 
+    def _search(self, page: "_Page") -> list[Detection]:
+        found = [*page.fields(self._fields), *detect(page.text), *page.matches(self._redact)]
+        return found + list(page.predictions(self._model)) if self._model else found
+
+    def _recall(self, page: "_Page") -> list[Detection]:
+        """Only the search is saved. Values from elsewhere in the sample are still looked for."""
+        digest = page.digest()
+        if (found := self._remembered.pop(digest, None)) is None:
+            found = self._search(page)
+        if len(found) <= _MOST_REMEMBERED_FINDINGS:
+            self._remembered[digest] = found
+        if len(self._remembered) > _REMEMBERED_PASSAGES:
+            del self._remembered[next(iter(self._remembered))]
+        return found
+
 
 class _Page:
     """A sample's leaves, laid end to end as one plain text."""
 
-    def __init__(self, leaves: list[Leaf]) -> None:
+    def __init__(self, leaves: list[Leaf], plain: list[Plaintext] | None = None) -> None:
         self._leaves = leaves
-        self._plain = [Plaintext(leaf.text) for leaf in leaves]
+        self._plain = plain or [Plaintext(leaf.text) for leaf in leaves]
         lengths = (len(plain.text) + len(_BETWEEN_LEAVES) for plain in self._plain)
         self._starts = list(accumulate(lengths, initial=0))
         self.text = _BETWEEN_LEAVES.join([plain.text for plain in self._plain])
+
+    def parts(self) -> Iterator[tuple["_Page", int, bool]]:
+        """Each with its offset, and whether it is a system prompt or a list of tools."""
+        runs, start = [], 0
+        for passage, leaves in groupby(self._leaves, attrgetter("passage")):
+            end = start + len(list(leaves))
+            if passage and self._starts[end] - self._starts[start] >= _SHORTEST_PASSAGE:
+                runs.append((start, end))
+            start = end
+        if not runs:
+            yield self, 0, False
+            return
+        for start, end in pairwise([0, *chain.from_iterable(runs), len(self._leaves)]):
+            if start < end:
+                part = _Page(self._leaves[start:end], self._plain[start:end])
+                yield part, self._starts[start], (start, end) in runs
+
+    def digest(self) -> bytes:
+        """Of all that a search reads: the text, and the keys around each leaf."""
+        around: list[object] = []
+        records: set[int] = set()
+        for leaf in self._leaves:
+            place = leaf.place
+            while place:
+                around.append(place.key)
+                if id(place.record) in records:
+                    break
+                records.add(id(place.record))
+                # The request's own fields differ each time, and label nothing.
+                if place.key not in _REQUEST_KEYS:
+                    around.append(place.record.members)
+                place = place.record.place
+            around.append(None)
+        return hashlib.blake2b(f"{self.text}\0{around}".encode(errors="replace")).digest()
 
     def _each(self) -> Iterator[tuple[Leaf, Plaintext, int]]:
         return zip(self._leaves, self._plain, self._starts, strict=False)

@@ -30,6 +30,8 @@ _SCHEMA_VALUES = frozenset({"default", "example", "examples"})
 _DATA_KEYS = frozenset(
     {"metadata", "arguments", "variables", "error", "trace", "headers", "input_examples"}
 )
+# With system messages, these hold what an application sends again with each request.
+STANDING_KEYS = frozenset({"system", "instructions", "tools", "functions", "response_format"})
 _IDENTIFIER = re.compile(r"[A-Za-z$_][A-Za-z_-]*+\d{0,2}")
 _WIRE_WORD = re.compile(r"@?[\w./:~+-]*+(?:@preset/[\w-]+|@\d+)?")
 
@@ -56,6 +58,7 @@ class Outline:
     def __init__(self, document: Any) -> None:
         self._property_names: set[str] = set()
         self._leaves: list[Leaf] = []
+        self._passages = 0
         is_wire = isinstance(document, dict) and not _WIRE_ROOTS.isdisjoint(document)
         self._root = self._read(document, _Zone.WIRE if is_wire else _Zone.DATA, None)
         # Arguments and answers must go on using the keys that their schema declares.
@@ -71,7 +74,11 @@ class Outline:
             return _String(split(value, place, self._leaves))
         if isinstance(value, dict):
             record = Members(place, {k: v if type(v) is str else "" for k, v in value.items()})
-            return _Object([self._member(Place(k, record), v, zone) for k, v in value.items()])
+            start = len(self._leaves)
+            read = _Object([self._member(Place(k, record), v, zone) for k, v in value.items()])
+            if zone is _Zone.WIRE and value.get("role") in ("system", "developer"):
+                self._mark_standing(start)
+            return read
         if isinstance(value, list | tuple):
             return [self._read(item, zone, place) for item in value]
         if type(value) in (int, float) and zone is not _Zone.SCHEMA:
@@ -90,12 +97,20 @@ class Outline:
             if zone is _Zone.PROPERTIES:
                 self._property_names.add(key)
         if zone is _Zone.WIRE:
-            return written, self._wire_value(place, value)
+            start, read = len(self._leaves), self._wire_value(place, value)
+            if key in STANDING_KEYS:
+                self._mark_standing(start)
+            return written, read
         if zone is _Zone.SCHEMA:
             return written, self._schema_value(place, value)
         if zone is _Zone.PROPERTIES:
             return written, self._read(value, _Zone.SCHEMA, Place(key, Members(None)))
         return written, self._read(value, zone, place)
+
+    def _mark_standing(self, start: int) -> None:
+        self._passages += 1
+        for leaf in self._leaves[start:]:
+            leaf.passage = self._passages
 
     def _key(self, key: str) -> _String:
         self._leaves.append(Leaf(key, is_key=True))

@@ -174,6 +174,7 @@ class RouteStatus(Struct, frozen=True):
     shadow: ShadowSpend | None
     # Requests that no evaluator came for in time.
     unwatched: int
+    sample_bytes: int = 0
 
 
 class Evaluator(Struct, frozen=True):
@@ -181,9 +182,19 @@ class Evaluator(Struct, frozen=True):
     is_running: bool
 
 
+class StoreStatus(Struct, frozen=True):
+    size_bytes: int
+    # When any gateway last had nothing left to write.
+    written_at: float | None
+    is_written: bool
+    # What the database said to a trial write. One is made only when something has stalled.
+    problem: str | None
+
+
 class Status(Struct, frozen=True, kw_only=True):
     version: int = 1
     at: float
     period: Period
     evaluator: Evaluator
+    store: StoreStatus
     routes: list[RouteStatus]

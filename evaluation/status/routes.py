@@ -6,17 +6,18 @@ import sqlalchemy as sa
 
 from understudy.evaluation.calls.spend import spend_today
 from understudy.evaluation.ledger.storage import history, load_ledgers
-from understudy.evaluation.live.alerts import STALLED_AFTER_S, read_alerts, read_heartbeat
+from understudy.evaluation.live.alerts import read_alerts
 from understudy.evaluation.live.requests import count_assigned
 from understudy.evaluation.live.rollups import Period, Rollup, Tally, read_total, usual_rate
 from understudy.evaluation.live.state import RouteState, read_state
 from understudy.evaluation.live.watch import requests_needed
+from understudy.evaluation.samples.sizes import read_sizes
 from understudy.evaluation.samples.storage import SampleTotals, sample_totals
 from understudy.evaluation.statistics.verdict import Count
 from understudy.evaluation.status.figures import figures_of
+from understudy.evaluation.status.progress import read_progress
 from understudy.evaluation.status.report import (
     CandidateStatus,
-    Evaluator,
     FallbackEvidence,
     GuardStatus,
     HeldStatus,
@@ -62,15 +63,15 @@ def read_status(
     """`only` names routes of the policy. By default all are reported."""
     names = list(only or policy.routes)
     with store.read() as db:
-        ledgers, seen_at = load_ledgers(db, names), read_heartbeat(db)
+        ledgers = load_ledgers(db, names)
     routes = [
         _route_status(store, name, policy.routes[name], ledgers[name], period, now)
         if name in ledgers
         else _unseen(name)
         for name in names
     ]
-    is_running = seen_at is not None and seen_at > now - STALLED_AFTER_S
-    return Status(at=now, period=period, evaluator=Evaluator(seen_at, is_running), routes=routes)
+    evaluator, kept = read_progress(store, now)
+    return Status(at=now, period=period, evaluator=evaluator, store=kept, routes=routes)
 
 
 def _route_status(
@@ -80,6 +81,7 @@ def _route_status(
     with store.read() as db:
         traffic = read_total(db, name, period, now)
         state, alerts = read_state(db, name), read_alerts(db, [name])
+        sample_bytes = read_sizes(db, name)[name]
     state.follow(standing, route, now)
     guards = [_guard_status(guard, standing, route, state) for guard in standing.guards]
     rollout = None
@@ -107,6 +109,7 @@ def _route_status(
         samples=sample_totals(store, name),
         shadow=shadow_spend(store, name, route, now),
         unwatched=traffic.unwatched,
+        sample_bytes=sample_bytes,
     )
 
 

@@ -11,6 +11,9 @@ import sqlalchemy as sa
 
 Condition = sa.ColumnElement[bool]
 
+# No row is put off for this long, so its time is from before the clock was set back.
+_SET_BACK_S = 600
+
 
 class Leases:
     """One holder's. The table has `leased_to`, and a column for the time at which a row is free."""
@@ -24,7 +27,7 @@ class Leases:
         self.is_ours: Condition = self._table.c.leased_to == self._holder
 
     def is_free(self, now: float) -> Condition:
-        return self._free_at <= now
+        return (self._free_at <= now) | (self._free_at > now + self._length_s + _SET_BACK_S)
 
     def take(self, which: Condition, now: float) -> sa.Update:
         """Add `returning` to learn which rows were still free."""

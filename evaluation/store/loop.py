@@ -10,13 +10,17 @@ from understudy.evaluation.store.database import StoreError, store_problem
 
 log = structlog.get_logger()
 
+_LONGEST_REST_S = 5
+
 # True means that there is more to do at once.
 Step = Callable[[], Awaitable[object]]
 
 
 def in_thread(work: Callable[[], object]) -> Step:
     """A store that hangs must not hold up the end of the process, so the thread is abandoned."""
-    return partial(anyio.to_thread.run_sync, work, abandon_on_cancel=True)
+    # A thread of its own, so that it never waits behind the console's pages or 200 trials.
+    thread = anyio.CapacityLimiter(1)
+    return partial(anyio.to_thread.run_sync, work, abandon_on_cancel=True, limiter=thread)
 
 
 class StoreLoop:
@@ -27,7 +31,7 @@ class StoreLoop:
         work: str,
         step: Step,
         *,
-        on_failure: Callable[[], object] = lambda: None,
+        on_failure: Callable[[Exception], object] = lambda _: None,
         fatal: tuple[type[Exception], ...] = (),
         **log_fields: str,
     ) -> None:
@@ -35,14 +39,20 @@ class StoreLoop:
         self._on_failure = on_failure
         self._fatal = fatal
         self._log_fields = {"work": work, **log_fields}
-        self._is_failing = False
+        self.is_failing = False
         self._one_at_a_time = anyio.Lock(fast_acquire=True)
 
-    async def repeat(self, every_s: float, *, busy_s: float = 0, failing_s: float = 0) -> None:
+    async def repeat(
+        self, every_s: float, *, busy_s: float = 0, failing_s: float = 0, rest: float = 0
+    ) -> None:
+        """After a step it pauses for `rest` times as long, so that work which grows with the number
+        of routes comes less often, and never takes a whole core or the whole of a lock."""
         while True:
+            began = anyio.current_time()
             is_busy = await self.once()
-            pause_s = busy_s if is_busy else every_s
-            await anyio.sleep(max(pause_s, failing_s) if self._is_failing else pause_s)
+            rest_s = min(rest * (anyio.current_time() - began), _LONGEST_REST_S)
+            pause_s = busy_s if is_busy else max(every_s, rest_s)
+            await anyio.sleep(max(every_s, failing_s) if self.is_failing else pause_s)
 
     async def once(self) -> bool:
         """Whether there is more to do at once. Only a `fatal` error gets out."""
@@ -52,15 +62,15 @@ class StoreLoop:
         except self._fatal:
             raise
         except Exception as error:
-            self._on_failure()
-            if not self._is_failing:
+            self._on_failure(error)
+            if not self.is_failing:
                 if isinstance(error, StoreError):
                     log.error("store_unavailable", **self._log_fields, cause=store_problem(error))
                 else:
                     log.exception("chore_crashed", **self._log_fields)
-            self._is_failing = True
+            self.is_failing = True
             return False
-        if self._is_failing:
+        if self.is_failing:
             log.info("store_recovered", **self._log_fields)
-        self._is_failing = False
+        self.is_failing = False
         return is_busy

@@ -103,6 +103,14 @@ samples = sa.Table(
     sqlite_autoincrement=True,
 )
 
+# What each route's samples take, which would be slow to add up.
+sample_sizes = sa.Table(
+    "sample_sizes",
+    metadata,
+    sa.Column("route", sa.Text, primary_key=True),
+    sa.Column("size_bytes", sa.BigInteger, nullable=False),
+)
+
 # What became of each sampled request: `kept`, or the reason why not.
 sample_counts = sa.Table(
     "sample_counts",
@@ -163,6 +171,8 @@ trials = sa.Table(
     sa.Column("stopped_at", sa.Float),
     sa.Column("stop_cause", sa.Text),
     sa.Column("stop_fix", sa.Text),
+    # An `Appetite` as JSON.
+    sa.Column("appetite", sa.LargeBinary),
 )
 
 # A candidate's next trial takes only samples that are newer than this.
@@ -369,6 +379,15 @@ outbox = sa.Table(
     sa.Column("tries", sa.Integer, nullable=False),
     sa.Column("due_at", sa.Double, nullable=False),
     sa.Column("leased_to", sa.Text),
+)
+
+gateways = sa.Table(
+    "gateways",
+    metadata,
+    # New at each start.
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("last_batch", sa.Text),
+    sa.Column("caught_up_at", sa.Double, nullable=False),
 )
 
 heartbeats = sa.Table(

@@ -8,6 +8,7 @@ from functools import partial
 import anyio
 import structlog
 from anyio import to_thread
+from msgspec.structs import replace
 
 from understudy.evaluation.calls.meter import Metered
 from understudy.evaluation.calls.models import Models
@@ -32,6 +33,7 @@ from understudy.policies.answers import Usage, classify
 from understudy.policies.config.policy import Policy
 
 _USUAL_INTERVALS = Intervals()
+_ROUTES_AT_FULL_PACE = 10
 
 
 log = structlog.get_logger()
@@ -61,19 +63,40 @@ async def run_shadow(
                     continue
                 if route and route.shadow:
                     if name not in loops:
-                        loops[name] = ReplayLoop(store, name, on_pair, review, intervals)
-                        judges[name] = JudgeLoop(store, name, on_pair, review, intervals)
+                        paced = _paced(intervals, policy)
+                        loops[name] = ReplayLoop(store, name, on_pair, review, paced)
+                        judges[name] = JudgeLoop(store, name, on_pair, review, paced)
                         tasks.start_soon(loops[name].run)
                         tasks.start_soon(judges[name].run)
-                    loops[name].configure(Replayer(store, models, policy, name, intervals))
-                    is_judged = route.gate.judges or route.gate.quality != "off"
-                    judging = PairJudging(store, models, policy, name, intervals)
-                    judges[name].configure(judging if is_judged else None)
+                    replayer, judging = _equip(store, models, policy, name, intervals)
+                    loops[name].configure(replayer)
+                    judges[name].configure(judging)
                 elif name in loops:
                     loops[name].configure(None)
                     judges[name].configure(None)
             known = policy
             await anyio.sleep(intervals.poll_s)
+
+
+def _paced(intervals: Intervals, policy: Policy) -> Intervals:
+    """Among many routes, each looks for work less often."""
+    crowding = sum(bool(route.shadow) for route in policy.routes.values()) / _ROUTES_AT_FULL_PACE
+    poll_s = min(intervals.poll_s * crowding, intervals.lease_s / 5)
+    return replace(intervals, poll_s=max(intervals.poll_s, poll_s))
+
+
+def _equip(
+    store: Store, models: Models, policy: Policy, name: str, intervals: Intervals
+) -> tuple[Replayer | None, PairJudging | None]:
+    gate = policy.routes[name].gate
+    try:
+        replayer = Replayer(store, models, policy, name, intervals)
+        judging = PairJudging(store, models, policy, name, intervals)
+    except Exception:
+        # The other routes keep their trials, and this process its guards.
+        log.exception("chore_crashed", work="shadow", route=name)
+        return None, None
+    return replayer, judging if gate.judges or gate.quality != "off" else None
 
 
 class JudgeLoop:

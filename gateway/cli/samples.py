@@ -158,8 +158,8 @@ def purge(
         print(f"Erased {purged.samples:,} sample{'' if purged.samples == 1 else 's'}.")
     if not purged.overwritten:
         raise ConfigError(
-            f"Another program has a transaction open on {store}, so the erased text is still in "
-            "its files. Close that program and run this command again."
+            f"Another program has a transaction open on {store}, or its disk is full, so the "
+            "erased text is still in its files. Mend that, and run this command again."
         )
 
 

@@ -3,9 +3,8 @@
 import os
 import resource
 import secrets
-import tempfile
-from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from typing import Annotated, Any
 
 from cyclopts import Parameter, validators
@@ -41,44 +40,41 @@ def serve(
     drain_seconds
         How long open requests may go on after SIGTERM.
     """
-    with shared_metrics():
-        from understudy.evaluation.store.database import Store
-        from understudy.gateway.processes.environment import (
-            check_callers_have_a_key,
-            check_environment,
+    from understudy.evaluation.store.database import Store
+    from understudy.gateway.processes.environment import check_callers_have_a_key, check_environment
+    from understudy.gateway.processes.supervisor import ServeOptions, Supervisor
+    from understudy.gateway.server import listen, url_of
+    from understudy.gateway.settings import load_project
+
+    project = load_project(policy)
+    check_environment(project.policy)
+    check_callers_have_a_key(project.policy)
+    store = Store(project.store_url)
+    given_token = os.environ.get("UNDERSTUDY_ADMIN_TOKEN", "").strip()
+    options = ServeOptions(
+        listen(host, port, "--port"),
+        listen(host, admin_port, "--admin-port"),
+        given_token or secrets.token_urlsafe(24),
+        workers,
+        has_evaluator=not no_evaluator,
+        drain_s=drain_seconds,
+    )
+    serving_url, admin_url = url_of(options.listener), url_of(options.admin_listener)
+
+    def announce() -> None:
+        signing_in = "  (sign in with UNDERSTUDY_ADMIN_TOKEN)"
+        way_in = signing_in if given_token else f"#token={options.admin_token}"
+        _say(
+            f"Base URL  {serving_url}/api/v1",
+            f"Console   {admin_url}/{way_in}",
+            f"Metrics   {admin_url}/metrics",
+            f"Routes    {', '.join(project.policy.routes) or 'none'}",
         )
-        from understudy.gateway.processes.supervisor import ServeOptions, Supervisor
-        from understudy.gateway.server import listen, url_of
-        from understudy.gateway.settings import load_project
 
-        project = load_project(policy)
-        check_environment(project.policy)
-        check_callers_have_a_key(project.policy)
-        store = Store(project.store_url)
-        given_token = os.environ.get("UNDERSTUDY_ADMIN_TOKEN", "").strip()
-        options = ServeOptions(
-            listen(host, port, "--port"),
-            listen(host, admin_port, "--admin-port"),
-            given_token or secrets.token_urlsafe(24),
-            workers,
-            has_evaluator=not no_evaluator,
-            drain_s=drain_seconds,
-        )
-        serving_url, admin_url = url_of(options.listener), url_of(options.admin_listener)
+    async def main() -> None:
+        await Supervisor(project, store, options).run(announce)
 
-        def announce() -> None:
-            print(f"Base URL  {serving_url}/api/v1")
-            if given_token:
-                print(f"Console   {admin_url}/  (sign in with UNDERSTUDY_ADMIN_TOKEN)")
-            else:
-                print(f"Console   {admin_url}/#token={options.admin_token}")
-            print(f"Metrics   {admin_url}/metrics")
-            print(f"Routes    {', '.join(project.policy.routes) or 'none'}", flush=True)
-
-        async def main() -> None:
-            await Supervisor(project, store, options).run(announce)
-
-        run_until_stopped(main)
+    run_until_stopped(main)
 
 
 def evaluator(
@@ -93,34 +89,32 @@ def evaluator(
     admin_port
         Serve /metrics here.
     """
-    with shared_metrics():
-        from understudy.evaluation.store.database import Store
-        from understudy.gateway.processes.environment import check_environment
-        from understudy.gateway.processes.supervisor import run_alone
-        from understudy.gateway.server import listen
-        from understudy.gateway.settings import load_project
+    from understudy.evaluation.store.database import Store
+    from understudy.gateway.processes.environment import check_environment
+    from understudy.gateway.processes.supervisor import run_alone
+    from understudy.gateway.server import listen
+    from understudy.gateway.settings import load_project
 
-        project = load_project(policy)
-        check_environment(project.policy)
-        store = Store(project.store_url)
-        listener = None if admin_port is None else listen(host, admin_port, "--admin-port")
-        print(
-            f"Evaluating {', '.join(project.policy.routes) or 'no routes'} in {store}", flush=True
-        )
-        run_until_stopped(lambda: run_alone(project, store, listener))
+    project = load_project(policy)
+    check_environment(project.policy)
+    store = Store(project.store_url)
+    listener = None if admin_port is None else listen(host, admin_port, "--admin-port")
+    _say(f"Evaluating {', '.join(project.policy.routes) or 'no routes'} in {store}")
+    run_until_stopped(lambda: run_alone(project, store, listener))
 
 
-@contextmanager
-def shared_metrics() -> Iterator[None]:
-    """Must come before `prometheus_client` is imported, which reads the variable once."""
-    with tempfile.TemporaryDirectory(prefix="understudy-metrics-") as folder:
-        os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
-        yield
+def _say(*lines: str) -> None:
+    """Standard output is often the log's pipe, which nobody may be reading."""
+    from understudy.gateway.telemetry.log_writer import LogWriter
+
+    LogWriter(1).add("\n".join(lines))
 
 
 def run_until_stopped(main: Callable[[], Coroutine[Any, Any, None]]) -> None:
     from understudy.gateway.processes.loop import run_loop
+    from understudy.gateway.telemetry.logs import configure_logs
 
+    configure_logs(never_wait=True)
     # Each open request needs two or three descriptors, and the usual soft limit is 1,024.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):

@@ -9,7 +9,7 @@ from understudy.evaluation.gate.report import GateReport
 from understudy.evaluation.ledger.storage import history
 from understudy.evaluation.live.alerts import AlertKind
 from understudy.evaluation.reports.gate import needed_text
-from understudy.evaluation.reports.status import evaluator_line
+from understudy.evaluation.reports.status import evaluator_line, store_line
 from understudy.evaluation.statistics.summaries import wilson_interval
 from understudy.evaluation.statistics.verdict import Count, Verdict
 from understudy.evaluation.status.figures import Series
@@ -107,6 +107,9 @@ def health(status: Status, route: RouteStatus, last_hour: Series) -> Assessment:
     def answer(tone: Tone, headline: str, detail: str) -> Assessment:
         return Assessment(tone, headline, detail, route.name)
 
+    # Whatever else the store says may be long out of date.
+    if stall := _stall(status):
+        return answer(*stall, store_line(status))
     minutes = [figures for figures in reversed(last_hour.total) if figures]
     doubt = None
     for what, (count_of, limit) in _RECENT_LIMITS.items():
@@ -131,6 +134,14 @@ def health(status: Status, route: RouteStatus, last_hour: Series) -> Assessment:
     headline = "Healthy, after a rollback" if route.alerts else "Healthy"
     detail = f"In the last hour, {failed.count:,} of {failed.of:,} requests failed for users."
     return answer(Tone.GOOD, headline, detail)
+
+
+def _stall(status: Status) -> tuple[Tone, str] | None:
+    if status.store.problem:
+        return Tone.BAD, "The store takes no writes"
+    if status.store.written_at and not status.store.is_written:
+        return Tone.WARN, "Requests are not being recorded"
+    return None
 
 
 def overall_health(routes: Sequence[Assessment]) -> Assessment:

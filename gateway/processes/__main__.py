@@ -16,7 +16,9 @@ def _run(name: str) -> None:
     import structlog
 
     from understudy.gateway.processes.loop import run_loop
+    from understudy.gateway.telemetry.logs import configure_logs
 
+    configure_logs(never_wait=True)
     try:
         main = import_module(f"understudy.gateway.processes.{name}").main
         del sys.modules["rich"]

@@ -9,17 +9,30 @@ from typing import Self
 import msgspec
 
 from understudy.evaluation.records import Feedback, RequestRecord
+from understudy.gateway.telemetry.series import SeriesReading, take_changes
 from understudy.policies.hedge import Timing
+
+# What `serve` sends before a scrape. Its other messages are pickles.
+REPORT_NOW = b"?"
 
 
 class Batch(msgspec.Struct):
-    """What a worker has to report."""
+    """What a worker or the evaluator has to report."""
 
     requests: list[RequestRecord] = []
     feedback: list[Feedback] = []
     timings: list[Timing] = []
     # By route and variant name: the percent that its PostHog flag intends.
     flag_shares: dict[str, dict[str, float]] = {}
+    # By route: the samples that `SampleShares` held back.
+    throttled: dict[str, int] = {}
+    metrics: list[SeriesReading] = []
+    # It answers a `REPORT_NOW`.
+    was_asked_for: bool = False
+
+
+class SampleShares(dict[str, float]):
+    """For each route that is throttled, the chance that a worker passes a sample on."""
 
 
 class Channel:
@@ -44,11 +57,15 @@ class Channel:
         if not self._writer.is_closing():
             self._writer.writelines([len(message).to_bytes(8), message])
 
+    def send_metrics(self, was_asked_for: bool = False) -> None:
+        if (changes := take_changes()) or was_asked_for:
+            self.send(msgspec.msgpack.encode(Batch(metrics=changes, was_asked_for=was_asked_for)))
+
     async def receive(self) -> bytes | None:
         """None once the other process has gone."""
         try:
             return await self._reader.readexactly(int.from_bytes(await self._reader.readexactly(8)))
-        except (asyncio.IncompleteReadError, ConnectionError):
+        except (asyncio.IncompleteReadError, OSError):
             return None
 
     async def close(self) -> None:

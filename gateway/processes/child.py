@@ -9,10 +9,10 @@ from contextlib import suppress
 
 import anyio
 import structlog
-from prometheus_client.multiprocess import mark_process_dead
 
 from understudy.gateway.processes.channel import Channel
 from understudy.gateway.telemetry import metrics
+from understudy.gateway.telemetry.boundary import contained
 
 log = structlog.get_logger()
 
@@ -39,13 +39,13 @@ class Child:
     async def run(self) -> None:
         pause_s = 0.0
         while not self._stop.is_set():
-            started = anyio.current_time()
-            try:
-                code = await self._run_once()
-            except OSError as error:
-                # Out of memory or descriptors. The processes that are running go on serving.
-                log.error("process_not_started", process=self._name, cause=error.strerror)
-                code = None
+            started, code = anyio.current_time(), None
+            with contained(self._name):
+                try:
+                    code = await self._run_once()
+                except OSError as error:
+                    # Out of memory or descriptors. The processes that are running go on serving.
+                    log.error("process_not_started", process=self._name, cause=error.strerror)
             if self._stop.is_set():
                 break
             log.error("process_died", process=self._name, code=code)
@@ -87,5 +87,4 @@ class Child:
             with anyio.move_on_after(5, shield=True):
                 await process.wait()
                 await channel.close()
-            mark_process_dead(process.pid)  # type: ignore[no-untyped-call]
         return process.returncode

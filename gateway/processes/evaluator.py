@@ -4,6 +4,7 @@ import asyncio
 import os
 import pickle
 import signal
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,7 @@ import anyio
 
 from understudy.evaluation.evaluator import run_evaluator
 from understudy.evaluation.store.database import Store
-from understudy.gateway.processes.channel import Channel
+from understudy.gateway.processes.channel import REPORT_NOW, Channel
 from understudy.gateway.proxy.upstream import open_upstreams
 from understudy.gateway.snapshot import Snapshot
 from understudy.gateway.telemetry import metrics
@@ -22,9 +23,14 @@ from understudy.policies.config.policy import Policy
 if TYPE_CHECKING:
     from understudy.evaluation.trials.replay_loop import PairScored
 
+_REPORT_EVERY_S = 0.25
+
 
 async def evaluate(store: Store, current_policy: Callable[[], Policy]) -> None:
     """Runs until cancelled."""
+    # A thread waits for the interpreter after each call to the store, while it holds a lock.
+    sys.setswitchinterval(0.001)
+    store.on_error(metrics.chore_failures.of("evaluator").inc)
     async with (
         open_upstreams(current_policy()) as upstreams,
         open_webhook(current_policy) as notify,
@@ -54,10 +60,21 @@ async def main() -> None:
         assert latest
         return latest.policy
 
+    async def report_often() -> None:
+        while True:
+            await anyio.sleep(_REPORT_EVERY_S)
+            if not channel.unsent_bytes:
+                channel.send_metrics()
+
     async with anyio.create_task_group() as group:
+        group.start_soon(report_often)
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, group.cancel_scope.cancel)
         while message := await channel.receive():
-            snapshot: Snapshot = pickle.loads(message)
+            if message == REPORT_NOW:
+                channel.send_metrics(was_asked_for=True)
+                continue
+            if not isinstance(snapshot := pickle.loads(message), Snapshot):
+                continue
             if latest is None and snapshot.lineups is not None:
                 latest = snapshot
                 group.start_soon(evaluate, Store(snapshot.store_url), current_policy)

@@ -8,11 +8,12 @@ from contextlib import suppress
 import structlog
 
 from understudy.evaluation.ledger.moves import reconcile
-from understudy.evaluation.ledger.storage import read_standings
-from understudy.evaluation.store.database import Store
+from understudy.evaluation.ledger.storage import read_standing, read_standings
+from understudy.evaluation.store.database import Store, StoreError
 from understudy.gateway.processes.environment import check_environment
 from understudy.gateway.settings import Project, load_project
 from understudy.gateway.telemetry import metrics
+from understudy.gateway.telemetry.boundary import contained
 from understudy.policies.config.policy import Policy
 from understudy.policies.errors import ConfigError
 from understudy.policies.ledger.standing import Standing
@@ -38,6 +39,7 @@ class Follower:
         self._held: set[tuple[str, str]] = set()
         for result in ("applied", "refused"):
             metrics.policy_reloads.of(result)
+        metrics.policy_refused.of()
 
     @property
     def policy(self) -> Policy:
@@ -55,10 +57,19 @@ class Follower:
                 self._proposed = project.policy
         except ConfigError as error:
             self._refuse(error)
+        except Exception as error:
+            self._refuse(ConfigError(f"The policy cannot be read ({type(error).__name__})."))
         if not self.has_read_ledger:
             self._store.prepare()
-        policy = self._take_proposal() or self.policy
-        standings = read_standings(self._store, policy)
+        policy, delay = self.policy, None
+        try:
+            policy = self._take_proposal() or policy
+        except Exception as error:
+            if not self.has_read_ledger:
+                raise
+            # An edit that cannot be recorded yet must not keep a rollback from being read.
+            delay = error
+        standings = self._read_standings(policy)
         # A newer replica may have renamed a route. This one goes on as it was until its turn.
         lineups = {name: each.lineup for name, each in standings.items()}
         known = (self.current[1] or {}) | lineups
@@ -66,9 +77,25 @@ class Follower:
             metrics.policy_reloads.of("applied").inc()
             log.info("policy_reloaded")
         self.current = policy, {name: known[name] for name in policy.routes if name in known}
+        if delay:
+            raise delay
         self._proposed = None
         metrics.policy_refused.of().set(bool(self._refusal))
         self._log_held(standings)
+
+    def _read_standings(self, policy: Policy) -> dict[str, Standing]:
+        """A route whose ledger makes no sense stays as it was, and the others move on."""
+        try:
+            return read_standings(self._store, policy)
+        except StoreError:
+            raise
+        except Exception:
+            standings = {}
+            for name, route in policy.routes.items():
+                with contained("ledger", route=name):
+                    if standing := read_standing(self._store, name, route):
+                        standings[name] = standing
+            return standings
 
     def _take_proposal(self) -> Policy | None:
         if self._proposed is None or (self.has_read_ledger and self._proposed == self.policy):

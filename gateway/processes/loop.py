@@ -5,11 +5,8 @@ from collections.abc import Awaitable, Callable
 
 import anyio
 
-from understudy.gateway.telemetry.logs import configure_logs
-
 
 def run_loop(main: Callable[[], Awaitable[None]]) -> None:
-    configure_logs()
     # What start-up made lives for ever, and need not be walked by each collection.
     gc.freeze()
     gc.set_threshold(10_000)

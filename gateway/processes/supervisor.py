@@ -1,40 +1,42 @@
 """The main process of `serve`, or of an evaluator that runs alone. It stands between its workers
 and the store, runs the admin port, and keeps the other processes alive."""
 
-import pickle
 import signal
 import socket
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 
 import anyio
-import msgspec
 import structlog
 from anyio.abc import TaskGroup
-from litestar import Litestar, Response, Router, get
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
-from prometheus_client.multiprocess import MultiProcessCollector
 
-from understudy.evaluation.store.database import Store
+from understudy.evaluation.store.database import Store, StoreError
 from understudy.evaluation.store.loop import StoreLoop, in_thread
 from understudy.gateway.console.handlers import Console
-from understudy.gateway.processes.channel import Batch, Channel
+from understudy.gateway.processes.admin import admin_app
+from understudy.gateway.processes.channel import Channel, SampleShares
 from understudy.gateway.processes.child import Child
 from understudy.gateway.processes.follower import POLL_EVERY_S, Follower
+from understudy.gateway.processes.links import Links
 from understudy.gateway.processes.recorder import Recorder
+from understudy.gateway.processes.stand_in import stand_in
 from understudy.gateway.server import Server
 from understudy.gateway.settings import Project
 from understudy.gateway.snapshot import Snapshot
 from understudy.gateway.telemetry import metrics
+from understudy.gateway.telemetry.boundary import contained
 from understudy.gateway.telemetry.gauges import StoreGauges
 from understudy.policies.errors import ConfigError
 
 log = structlog.get_logger()
 
-_decode_batch = msgspec.msgpack.Decoder(Batch).decode
 # After this, workers start without the ledger, so that they can at least say they are not ready.
 _FIRST_READ_S = 3
-_LAST_WRITES_S = 10
+# After the drain. The deployment files allow for all three.
+_LAST_SAMPLES_S, _LAST_WRITES_S, _LAST_EVENTS_S = 10, 10, 5
+# Callers wait this long for a worker that is starting.
+_WORKER_WAIT_S = 10
 
 
 @dataclass(frozen=True)
@@ -54,14 +56,19 @@ class Supervisor:
         self._recorder = Recorder(store, lambda: self._follower.policy)
         self._gauges = StoreGauges(store, lambda: self._follower.policy)
         console = Console(store, lambda: self._follower.policy, options.admin_token)
-        self._admin = Server(admin_app(self._gauges, console.router()))
+        self._links = Links(self._recorder.take)
+        self._admin = Server(admin_app(self._links, self._gauges, console.router()))
         self._snapshot = Snapshot(project.policy, project.store_url)
-        self._channels: set[Channel] = set()
+        self._links.tell(self._snapshot)
+        self._had_worker_at = anyio.current_time()
+        self._is_stopping = False
         self._has_snapshot = anyio.Event()
-        self._workers = [
-            Child("worker", self._converse, [options.listener]) for _ in range(options.workers)
+        self._children = [
+            Child("worker", partial(self._converse, is_worker=True), [options.listener])
+            for _ in range(options.workers)
         ]
-        self._evaluators = [Child("evaluator", self._converse)] if options.has_evaluator else []
+        if options.has_evaluator:
+            self._children.append(Child("evaluator", self._converse))
         self._writing = self._loop("reports", self._recorder.write)
         self._saving_hedges = self._loop("hedge_times", self._recorder.hedges.save)
         self._sending_events = self._loop("posthog", self._recorder.events.send)
@@ -71,26 +78,29 @@ class Supervisor:
             async with anyio.create_task_group() as group:
                 self._start(group)
                 group.start_soon(self._announce, on_started)
-                is_stopping = False
                 async for received in signals:
                     if received == signal.SIGHUP:
                         self._follower.file.read_again()
-                    elif not is_stopping:
-                        is_stopping = True
+                    elif not self._is_stopping:
+                        self._is_stopping = True
                         group.start_soon(self._drain, group)
                     elif received == signal.SIGINT:
                         group.cancel_scope.cancel()
 
     def _start(self, group: TaskGroup) -> None:
-        for child in (*self._workers, *self._evaluators):
+        for child in self._children:
             group.start_soon(child.run)
         group.start_soon(self._follow)
         group.start_soon(self._recorder.samples.run)
-        group.start_soon(self._writing.repeat, 0.2)
+        throttling = self._loop("throttle", self._recorder.samples.throttle.read)
+        group.start_soon(partial(throttling.repeat, 1, rest=20))
+        group.start_soon(_keep_doing, "throttle", self._throttle)
+        group.start_soon(partial(self._writing.repeat, 0.2, rest=2))
         group.start_soon(self._saving_hedges.repeat, 5)
         group.start_soon(self._sending_events.repeat, 0.5)
-        group.start_soon(self._loop("gauges", self._gauges.refresh).repeat, 1)
-        group.start_soon(self._admin.serve, [self._options.admin_listener])
+        group.start_soon(partial(self._loop("gauges", self._gauges.refresh).repeat, 1, rest=20))
+        group.start_soon(_keep_doing, "stand_in", self._stand_in)
+        group.start_soon(_serve_admin, self._admin, self._options.admin_listener)
 
     def _loop(self, name: str, work: Callable[[], object]) -> StoreLoop:
         # Until the ledger has been read, the store may not even have its tables.
@@ -100,56 +110,80 @@ class Supervisor:
         with anyio.move_on_after(_FIRST_READ_S):
             await self._has_snapshot.wait()
         self._has_snapshot.set()
-        on_started()
+        with contained("announcement"):
+            on_started()
 
     async def _follow(self) -> None:
-        def read() -> None:
-            self._follower.poll()
-            self._recorder.hedges.load()
-
-        reading = _store_loop("ledger", read)
+        # A ConfigError means that there has never been a policy to serve.
+        reading = _store_loop("ledger", self._follower.poll, fatal=(ConfigError,))
+        loading = self._loop("hedge_times", self._recorder.hedges.load)
         while True:
             await reading.once()
-            policy, lineups = self._follower.current
-            hedge_times = self._recorder.hedges.hedge_times(policy)
-            snapshot = Snapshot(policy, self._snapshot.store_url, lineups, hedge_times)
-            if snapshot != self._snapshot:
-                self._snapshot, message = snapshot, pickle.dumps(snapshot)
-                for channel in self._channels:
-                    channel.send(message)
+            if not self._recorder.hedges.has_loaded:
+                await loading.once()
+            with contained("snapshot"):
+                self._tell_children()
             self._has_snapshot.set()
             await anyio.sleep(POLL_EVERY_S)
 
-    async def _converse(self, channel: Channel) -> None:
+    def _tell_children(self) -> None:
+        policy, lineups = self._follower.current
+        hedge_times = self._snapshot.hedge_times
+        # A rollback must reach the workers whatever becomes of this.
+        with contained("hedge_times"):
+            hedge_times = self._recorder.hedges.hedge_times(policy)
+        snapshot = Snapshot(policy, self._snapshot.store_url, lineups, hedge_times)
+        if snapshot != self._snapshot:
+            self._links.tell(snapshot)
+            self._snapshot = snapshot
+        self._links.catch_up()
+
+    async def _converse(self, channel: Channel, is_worker: bool = False) -> None:
         await self._has_snapshot.wait()
-        channel.send(pickle.dumps(self._snapshot))
-        self._channels.add(channel)
-        try:
-            while message := await channel.receive():
-                self._recorder.take(_decode_batch(message))
-        finally:
-            self._channels.remove(channel)
+        await self._links.converse(channel, is_worker=is_worker)
+
+    async def _throttle(self) -> None:
+        shares = SampleShares()
+        while True:
+            await anyio.sleep(1)
+            earlier, shares = shares, self._recorder.samples.throttle.shares()
+            if shares != earlier:
+                self._links.tell(shares)
+
+    async def _stand_in(self) -> None:
+        def is_needed() -> bool:
+            if self._links.has_worker or self._is_stopping:
+                self._had_worker_at = anyio.current_time()
+                return False
+            waited_s = anyio.current_time() - self._had_worker_at
+            return self._links.worker_failed_to_start or waited_s > _WORKER_WAIT_S
+
+        await stand_in(self._options.listener, is_needed)
 
     async def _drain(self, group: TaskGroup) -> None:
         log.info("draining", for_at_most_s=self._options.drain_s)
-        children = [*self._workers, *self._evaluators]
-        for child in children:
+        for child in self._children:
             child.stop()
         # While we held it, connections would queue with nobody to take them.
         self._options.listener.close()
         with anyio.move_on_after(self._options.drain_s):
-            for child in children:
+            for child in self._children:
                 await child.stopped.wait()
-        with anyio.move_on_after(_LAST_WRITES_S):
+        with anyio.move_on_after(_LAST_SAMPLES_S):
             while not self._recorder.samples.is_empty:
                 await anyio.sleep(0.02)
         self._recorder.samples.give_up()
         self._admin.should_exit = True
         with anyio.move_on_after(_LAST_WRITES_S):
-            for loop in (self._writing, self._saving_hedges, self._sending_events):
+            await self._writing.once()
+            while self._writing.is_failing:
+                await anyio.sleep(0.2)
+                await self._writing.once()
+        with anyio.move_on_after(_LAST_EVENTS_S):
+            for loop in (self._saving_hedges, self._sending_events):
                 await loop.once()
             await _store_loop("posthog", self._recorder.events.close).once()
-        log.info("stopped")
+        log.info("stopped", is_all_written=not self._writing.is_failing)
         group.cancel_scope.cancel()
 
 
@@ -158,13 +192,13 @@ async def run_alone(project: Project, store: Store, admin_listener: socket.socke
     from understudy.gateway.processes.evaluator import evaluate
 
     follower = Follower(project, store)
-    following = _store_loop("ledger", follower.poll)
+    following = _store_loop("ledger", follower.poll, fatal=(ConfigError,))
 
     async def work() -> None:
         while not follower.has_read_ledger:
             await anyio.sleep(POLL_EVERY_S)
         if admin_listener:
-            group.start_soon(_store_loop("gauges", gauges.refresh).repeat, 1)
+            group.start_soon(partial(_store_loop("gauges", gauges.refresh).repeat, 1, rest=20))
         await evaluate(store, lambda: follower.policy)
 
     gauges = StoreGauges(store, lambda: follower.policy)
@@ -173,7 +207,8 @@ async def run_alone(project: Project, store: Store, admin_listener: socket.socke
             group.start_soon(following.repeat, POLL_EVERY_S)
             group.start_soon(work)
             if admin_listener:
-                group.start_soon(Server(admin_app(gauges)).serve, [admin_listener])
+                admin = Server(admin_app(Links(lambda _: None), gauges))
+                group.start_soon(_serve_admin, admin, admin_listener)
             async for received in signals:
                 if received != signal.SIGHUP:
                     break
@@ -181,21 +216,24 @@ async def run_alone(project: Project, store: Store, admin_listener: socket.socke
             group.cancel_scope.cancel()
 
 
-def admin_app(gauges: StoreGauges, *console: Router) -> Litestar:
-    """`/metrics` is open to all. The console, where there is one, guards its own paths."""
-    registry = CollectorRegistry()
-    MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
-    registry.register(gauges)
-
-    @get("/metrics", sync_to_thread=True)
-    def scrape() -> Response[bytes]:
-        return Response(
-            generate_latest(registry), headers={"content-type": CONTENT_TYPE_PLAIN_0_0_4}
-        )
-
-    return Litestar([scrape, *console], openapi_config=None, logging_config=None)
+async def _serve_admin(server: Server, listener: socket.socket) -> None:
+    with contained("admin"):
+        await server.serve([listener])
 
 
-def _store_loop(name: str, work: Callable[[], object]) -> StoreLoop:
-    count_failure = metrics.chore_failures.of(name).inc
-    return StoreLoop(name, in_thread(work), on_failure=count_failure, fatal=(ConfigError,))
+async def _keep_doing(name: str, work: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        with contained(name):
+            await work()
+        await anyio.sleep(POLL_EVERY_S)
+
+
+def _store_loop(
+    name: str, work: Callable[[], object], fatal: tuple[type[Exception], ...] = ()
+) -> StoreLoop:
+    failures, crashes = metrics.chore_failures.of(name), metrics.crashes.of(name)
+
+    def count(error: Exception) -> None:
+        (failures if isinstance(error, StoreError) else crashes).inc()
+
+    return StoreLoop(name, in_thread(work), on_failure=count, fatal=fatal)

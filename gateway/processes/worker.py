@@ -4,31 +4,41 @@ reports in batches, so nothing that it does waits for the store."""
 import asyncio
 import pickle
 import signal
+from random import random
 
 import anyio
 import msgspec
-import structlog
 
-from understudy.evaluation.records import Feedback, RequestRecord
-from understudy.gateway.processes.channel import Batch, Channel, inherited_socket
+from understudy.evaluation.records import Feedback, RawSample, RequestRecord
+from understudy.evaluation.samples.sample import MAX_BODY_BYTES
+from understudy.gateway.processes.channel import (
+    REPORT_NOW,
+    Batch,
+    Channel,
+    SampleShares,
+    inherited_socket,
+)
+from understudy.gateway.processes.room import Room
 from understudy.gateway.proxy.app import serving_app
 from understudy.gateway.proxy.state import WorkerState
 from understudy.gateway.proxy.upstream import open_upstreams
 from understudy.gateway.server import Server
 from understudy.gateway.telemetry import metrics
+from understudy.gateway.telemetry.boundary import contained
 from understudy.policies.hedge import Timing
 
-log = structlog.get_logger()
-
 _REPORT_EVERY_S = 0.1
-_MAX_UNSENT_BYTES = 64 * 2**20
+_SAMPLE_ROOM_BYTES = 32 * 2**20
+# Past what samples can take, so that they never cost a record.
+_MAX_UNSENT_BYTES = 160 * 2**20
 
 
 class ReportBuffer:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._batch = Batch()
-        self._sample_bytes = 0
+        self.shares = SampleShares()
+        self._room = Room(_SAMPLE_ROOM_BYTES)
         self._dropped = metrics.dropped.of("reports")
         self._flag_shares: dict[str, dict[str, float]] = {}
 
@@ -40,26 +50,37 @@ class ReportBuffer:
             self._batch.feedback.append(report)
             return
         if report.sample:
-            if self._sample_bytes + self._channel.unsent_bytes > _MAX_UNSENT_BYTES / 2:
-                report.sample, report.sample_was_dropped = None, True
-            else:
-                self._sample_bytes += report.sample.size_bytes
+            self._admit_sample(report, report.sample)
         self._batch.requests.append(report)
 
-    def flush(self, flag_shares: dict[str, dict[str, float]]) -> None:
-        batch, self._batch, self._sample_bytes = self._batch, Batch(), 0
-        if self._channel.unsent_bytes > _MAX_UNSENT_BYTES:
-            self._dropped.inc(len(batch.requests) + len(batch.feedback))
-            return
-        if flag_shares != self._flag_shares:
+    def _admit_sample(self, report: RequestRecord, sample: RawSample) -> None:
+        route = report.route
+        if route in self.shares and random() >= self.shares[route]:
+            report.sample = None
+            self._batch.throttled[route] = self._batch.throttled.get(route, 0) + 1
+        elif not self._room.admits(route):
+            report.sample, report.sample_was_dropped = None, True
+        else:
+            if len(sample.body) > MAX_BODY_BYTES:
+                sample.body = b""
+            self._room.hold(route, sample.size_bytes)
+
+    def flush(self, flag_shares: dict[str, dict[str, float]], was_asked_for: bool = False) -> None:
+        batch, self._batch = self._batch, Batch()
+        if not self._channel.unsent_bytes:
+            self._room = Room(_SAMPLE_ROOM_BYTES)
+        undelivered = len(batch.requests) + len(batch.feedback)
+        has_room = self._channel.unsent_bytes <= _MAX_UNSENT_BYTES
+        if flag_shares != self._flag_shares and has_room:
             batch.flag_shares = self._flag_shares = flag_shares
-        if batch.requests or batch.feedback or batch.timings or batch.flag_shares:
-            try:
+        if (undelivered or batch.timings or batch.flag_shares) and has_room:
+            with contained("reports"):
                 self._channel.send(msgspec.msgpack.encode(batch))
-            except Exception:
-                # One odd record must not end every request that this worker has open.
-                log.exception("reports_dropped")
-                self._dropped.inc(len(batch.requests) + len(batch.feedback))
+                undelivered = 0
+        if undelivered:
+            self._dropped.inc(undelivered)
+        if has_room or was_asked_for:
+            self._channel.send_metrics(was_asked_for)
 
 
 async def main() -> None:
@@ -74,20 +95,36 @@ async def main() -> None:
         def drain() -> None:
             server.should_exit = True
 
+        def report(was_asked_for: bool = False) -> None:
+            flag_shares = {}
+            with contained("flags"):
+                flag_shares = serving.flags.intended_shares(serving.policy)
+            with contained("breakers"):
+                serving.show_breakers()
+            reports.flush(flag_shares, was_asked_for)
+
         async def follow() -> None:
             while message := await channel.receive():
-                serving.apply(pickle.loads(message))
+                if message == REPORT_NOW:
+                    report(was_asked_for=True)
+                    continue
+                with contained("snapshot"):
+                    if isinstance(news := pickle.loads(message), SampleShares):
+                        reports.shares = news
+                    else:
+                        serving.apply(news)
             drain()
 
-        async def report() -> None:
+        async def report_often() -> None:
             while True:
                 await anyio.sleep(_REPORT_EVERY_S)
-                reports.flush(serving.flags.intended_shares(serving.policy))
-                serving.show_breakers()
+                report()
 
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, drain)
         group.start_soon(follow)
-        group.start_soon(report)
+        group.start_soon(report_often)
+        # The first report tells `serve` that this worker is up.
+        report()
         await server.serve([inherited_socket(1)])
         await serving.unseen.close()
         group.cancel_scope.cancel()

@@ -13,6 +13,10 @@ from understudy.policies.jsonio import JsonObject
 _UPLOAD_IDLE_S = 60
 _STARTS_PER_TURN = 64
 _CROWD = 8
+# Smaller bodies are bounded well enough by their number.
+_LARGE_BYTES = 2**13
+# A tenth of what each takes once parsed, since a byte of `in_flight_mb` stands for ten of memory.
+_OBJECT_WEIGHT, _VALUE_WEIGHT = 18, 6
 
 
 class ClientKeys:
@@ -78,8 +82,10 @@ class LoadShare:
         self._load.body_bytes -= self._body_bytes
 
     async def read_body(self, caller: Caller) -> bytes:
-        self._check_size(int(caller.headers.get(b"content-length", 0)))
-        chunks, more = [], True
+        # Its whole length at once. Uploads that all began, and then all ran out of room, would
+        # otherwise all be turned away.
+        self._grow_to(int(caller.headers.get(b"content-length", 0)))
+        chunks, size_bytes, more = [], 0, True
         while more:
             try:
                 async with asyncio.timeout(_UPLOAD_IDLE_S):
@@ -88,18 +94,30 @@ class LoadShare:
                 message = f"No more of the request's body came for {_UPLOAD_IDLE_S} s."
                 raise Rejection(RejectReason.TOO_SLOW, message) from None
             chunks.append(chunk)
-            self._body_bytes += len(chunk)
-            self._load.body_bytes += len(chunk)
-            self._check_size(self._body_bytes)
+            size_bytes += len(chunk)
+            if size_bytes > self._body_bytes:
+                self._grow_to(size_bytes)
         return b"".join(chunks)
 
-    def _check_size(self, size_bytes: int) -> None:
-        limits = self._limits
-        if size_bytes > limits.request_mb * 2**20:
-            message = f"The request is over limits.request_mb ({limits.request_mb:g} MiB)."
+    def allow_for_parsing(self, raw: bytes) -> None:
+        """JSON of many small values takes thirty times its length, where text takes a few."""
+        if len(raw) > _LARGE_BYTES:
+            weight = raw.count(b"{") * _OBJECT_WEIGHT + raw.count(b",") * _VALUE_WEIGHT
+            weight += raw.count(b"[") * _VALUE_WEIGHT
+            # One that is alone is let in, or it would be told for ever to try again.
+            self._hold(min(weight, int(self._limits.in_flight_mb * 2**20) - self._body_bytes))
+
+    def _grow_to(self, size_bytes: int) -> None:
+        if size_bytes > self._limits.request_mb * 2**20:
+            message = f"The request is over limits.request_mb ({self._limits.request_mb:g} MiB)."
             raise Rejection(RejectReason.TOO_LARGE, message)
-        if self._load.body_bytes > limits.in_flight_mb * 2**20:
-            raise _overloaded(f"limits.in_flight_mb ({limits.in_flight_mb:g} MiB)")
+        self._hold(size_bytes - self._body_bytes)
+
+    def _hold(self, more_bytes: int) -> None:
+        if self._load.body_bytes + more_bytes > self._limits.in_flight_mb * 2**20:
+            raise _overloaded(f"limits.in_flight_mb ({self._limits.in_flight_mb:g} MiB)")
+        self._body_bytes += more_bytes
+        self._load.body_bytes += more_bytes
 
 
 def parse_body(raw: bytes, limits: Limits) -> JsonObject:

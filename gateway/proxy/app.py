@@ -77,6 +77,7 @@ async def _dispatch(
         if is_feedback:
             return await take_feedback(serving, caller, raw)
         if method == "POST" and api_path.rstrip("/") == caller.wire.path:
+            share.allow_for_parsing(raw)
             body = parse_body(raw, serving.policy.limits)
             if route := serving.find_route(caller.header(b"x-understudy-route"), asked_model(body)):
                 return await RoutedRequest(serving, route, caller, raw, body).serve()

@@ -46,6 +46,9 @@ class Jobs:
         # Again until they end, since an anyio scope can swallow a cancellation along with its own.
         while running := [task for task in self._tasks if task.cancel()]:
             await asyncio.wait(running, timeout=0.05)
+        # A cancelled task keeps its frames, and through them the request's bodies and this object.
+        self._tasks.clear()
+        self._timers.clear()
         if self._failure:
             raise self._failure
         return is_handled

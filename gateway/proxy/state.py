@@ -73,7 +73,7 @@ class WorkerState:
             metrics.start_series(name, lineup)
 
     def show_breakers(self) -> None:
-        """Called now and then, since a gauge in a shared file cannot be computed at a scrape."""
+        """Called now and then, since a breaker also closes with time alone."""
         open_now = {
             (route.name, variant.name): route.breaker(variant).is_open
             for route in self._routes.values()

@@ -30,7 +30,10 @@ class PostHogEvents:
         self._settings: PostHogSettings | None = None
         self._client: Posthog | None = None
         self._last_change_id: int | None = None
-        self._requests = WriteBuffer[RequestRecord]("posthog", 20_000, self._send_generations)
+        # One at a time, since what has been sent cannot be taken back with a batch that fails.
+        self._requests = WriteBuffer[RequestRecord](
+            "posthog", 20_000, self._send_generations, batch_weight=1
+        )
 
     def add(self, records: list[RequestRecord]) -> None:
         if self._wanted():

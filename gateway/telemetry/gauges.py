@@ -24,6 +24,7 @@ GAUGES = {
     "shadow_cap_usd": ("The daily cap on shadowing", ("route",)),
     "shadow_at_cap": ("1 while the cap is what holds shadowing up", ("route",)),
     "evaluator_seen_timestamp_seconds": ("Any evaluator's latest heartbeat, or 0", ()),
+    "store_bytes": ("The size of the store", ()),
     "store_read_timestamp_seconds": ("When this process last read these gauges, or 0", ()),
 }
 
@@ -39,7 +40,10 @@ class StoreGauges(Collector):
     def refresh(self) -> None:
         """Blocks."""
         now = time.time()
-        self._readings = list(_readings(read_gauges(self._store, self._current_policy(), now), now))
+        gauges = read_gauges(self._store, self._current_policy(), now)
+        size: _Reading = "store_bytes", [], self._store.backend.size_bytes()
+        # Not `now`, which on a slow store is long past.
+        self._readings = [*_readings(gauges, time.time()), size]
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         families = {

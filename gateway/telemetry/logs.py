@@ -1,10 +1,12 @@
 """One JSON line per event on standard error, or a readable one on a terminal."""
 
+import atexit
 import logging
 import sys
 import traceback
 from contextlib import suppress
 from datetime import UTC, datetime
+from types import SimpleNamespace
 from typing import Any
 
 import msgspec
@@ -12,27 +14,33 @@ import structlog
 from structlog.typing import EventDict, WrappedLogger
 
 _encode = msgspec.json.Encoder(enc_hook=str).encode
+_LEVELS = ("info", "warning", "error", "critical", "exception")
 
 
-def configure_logs() -> None:
-    readable = sys.stderr.isatty()
+def configure_logs(*, never_wait: bool = False) -> None:
+    """A command may wait for whoever reads its log. A server must not."""
+    write = _write_now
+    if never_wait:
+        from understudy.gateway.telemetry.log_writer import LogWriter
+
+        writer = LogWriter(2)
+        write = writer.add
+        atexit.register(writer.flush)
+        logging.captureWarnings(True)
+    logger = SimpleNamespace(**dict.fromkeys(_LEVELS, write))
+    readable = sys.stderr is not None and sys.stderr.isatty()
     structlog.configure(
         processors=[_stamp, structlog.dev.ConsoleRenderer() if readable else _as_json],
         wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
-        logger_factory=lambda *_: _StandardError(),
+        logger_factory=lambda *_: logger,
         cache_logger_on_first_use=True,
     )
     logging.basicConfig(handlers=[_FromLibraries()], level=logging.WARNING)
 
 
-class _StandardError:
-    def info(self, line: str) -> None:
-        # A full disk or a closed pipe must not fail the request that is being logged.
-        with suppress(OSError):
-            # One write, so that the lines of several processes never interleave.
-            sys.stderr.write(line + "\n")
-
-    warning = error = critical = exception = info
+def _write_now(line: str) -> None:
+    with suppress(OSError):
+        sys.stderr.write(line + "\n")
 
 
 class _FromLibraries(logging.Handler):

@@ -3,14 +3,9 @@
 Label values come from the policy and from our own enums, never from a request.
 """
 
-from collections.abc import Callable
-from functools import cache
-from typing import Generic, TypeVar
-
-from prometheus_client import Counter, Gauge, Histogram
-
 from understudy.evaluation.records import AttemptRecord, RequestRecord
 from understudy.evaluation.samples.sample import SkipReason
+from understudy.gateway.telemetry.series import Family
 from understudy.policies.answers import COMPLETED, Outcome, Role
 from understudy.policies.failures import Owner
 from understudy.policies.routing import Lineup
@@ -18,29 +13,17 @@ from understudy.policies.routing import Lineup
 _SECONDS = (0.1, 0.25, 0.5, 1, 2, 3, 5, 7.5, 10, 15, 20, 30, 60, 120, 300)
 _HEDGE_RESULTS = ("won", "lost", "unused", "put_off")
 
-MetricT = TypeVar("MetricT", Counter, Gauge, Histogram)
+
+def _counter(name: str, meaning: str, *labels: str) -> Family:
+    return Family(f"understudy_{name}", "counter", meaning, labels)
 
 
-class Family(Generic[MetricT]):
-    """Remembers each series, since looking one up costs more than adding to it."""
-
-    def __init__(self, metric: MetricT) -> None:
-        self.metric: MetricT = metric
-        self.of: Callable[..., MetricT] = cache(
-            lambda *labels: metric.labels(*labels) if labels else metric
-        )
+def _seconds(name: str, meaning: str, *labels: str) -> Family:
+    return Family(f"understudy_{name}_seconds", "histogram", meaning, labels, _SECONDS)
 
 
-def _counter(name: str, meaning: str, *labels: str) -> Family[Counter]:
-    return Family(Counter(f"understudy_{name}", meaning, labels))
-
-
-def _seconds(name: str, meaning: str, *labels: str) -> Family[Histogram]:
-    return Family(Histogram(f"understudy_{name}_seconds", meaning, labels, buckets=_SECONDS))
-
-
-def _gauge(name: str, meaning: str, *labels: str) -> Family[Gauge]:
-    return Family(Gauge(f"understudy_{name}", meaning, labels, multiprocess_mode="livemax"))
+def _gauge(name: str, meaning: str, *labels: str) -> Family:
+    return Family(f"understudy_{name}", "gauge", meaning, labels)
 
 
 requests = _counter("requests", "Requests, by what the caller got", "route", "outcome")
@@ -64,6 +47,7 @@ shadow_pairs = _counter("shadow_pairs", "Pairs scored", "route")
 dropped = _counter("dropped", "Items that a full queue turned away", "queue")
 policy_reloads = _counter("policy_reloads", "Policy changes, applied or refused", "result")
 chore_failures = _counter("store_failures", "Failed reads and writes of the store", "work")
+crashes = _counter("crashes", "Errors in a chore of ours, which then carried on", "work")
 restarts = _counter("restarts", "Processes that died and were started again", "process")
 request_seconds = _seconds("request_duration", "A request's time to its last byte", "route")
 attempt_seconds = _seconds("attempt_duration", "A completed live attempt", "route", "variant")
@@ -72,6 +56,9 @@ first_output_seconds = _seconds(
 )
 shadow_seconds = _seconds("shadow_duration", "A completed replay", "route", "variant")
 breaker_open = _gauge("breaker_open", "1 while any worker's breaker is open", "route", "variant")
+store_written = _gauge(
+    "store_written_timestamp_seconds", "When this gateway last had nothing left to write, or 0"
+)
 policy_refused = _gauge("policy_refused", "1 while the policy on disk is not the one serving")
 
 

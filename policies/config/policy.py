@@ -1,5 +1,6 @@
 """The policy file as a whole."""
 
+import re
 from pathlib import Path
 from typing import Any, Self
 
@@ -29,7 +30,7 @@ class Limits(Section):
     response_mb: float = Field(128, gt=0, description="What is held of one upstream reply")
     event_mb: float = Field(32, gt=0, description="One event of a stream")
     in_flight: int = Field(4096, ge=1, description="Open requests per worker")
-    in_flight_mb: float = Field(1024, gt=0, description="Their bodies together, per worker")
+    in_flight_mb: float = Field(256, gt=0, description="Their bodies together, per worker")
 
 
 class Policy(Section):
@@ -82,7 +83,7 @@ class Policy(Section):
     @field_validator("store")
     @classmethod
     def _known_database(cls, url: str) -> str:
-        if not url.startswith(("sqlite:///", "postgresql://", "postgres://")):
+        if not re.match(r"sqlite:///|postgres(ql)?(\+\w+)?://", url):
             raise mistake([], "should start with sqlite:/// or postgresql://.")
         return url
 

@@ -155,7 +155,7 @@ class VariantSettings(Section):
         for key in _NOT_PARAMS:
             if key in params:
                 raise mistake([key], "is not a parameter that a variant can set. Remove it.")
-        if not isinstance(params.get("provider") or {}, dict):
+        if not isinstance(params.get("provider"), dict | None):
             raise mistake(["provider"], "should be a mapping, such as {sort: latency}.")
         return params
 

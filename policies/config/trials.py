@@ -27,6 +27,9 @@ class SampleSettings(Section):
         None, description="Share of requests to keep: 100 where `shadow` is set, else 0"
     )
     keep_days: float = Field(14, gt=0, le=3650, description="Samples are erased after this long")
+    max_mb: float = Field(
+        500, gt=0, description="The most that the route's samples take. The oldest make room"
+    )
     media: Literal["skip", "keep"] = Field(
         "skip", description="`keep` stores images, audio and files, which cannot be sanitized"
     )
@@ -36,6 +39,10 @@ class SampleSettings(Section):
     name_model: str | None = Field(
         None, description="A local model that finds names in free text: a hub id or a folder"
     )
+
+    @property
+    def max_bytes(self) -> float:
+        return self.max_mb * 2**20
 
 
 class ShadowSettings(Section):

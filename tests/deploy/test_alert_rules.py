@@ -182,8 +182,8 @@ STORIES = {
     "the evaluator stalls": Story(
         40,
         shared={"understudy_evaluator_seen_timestamp_seconds{}": frozen(10, 30)},
-        firing={"EvaluatorStalled": range(14, 30)},
-        quiet_at=(12, 31),
+        firing={"EvaluatorStalled": range(11, 30)},
+        quiet_at=(10, 31),
     ),
     "the store is away, which is not the evaluator's fault": Story(
         40,
@@ -191,15 +191,23 @@ STORIES = {
             "understudy_evaluator_seen_timestamp_seconds{}": frozen(10, 30),
             "understudy_store_read_timestamp_seconds{}": frozen(10, 30),
         },
-        firing={"StoreUnreadable": range(14, 30)},
-        quiet_at=(12, 31),
+        firing={"StoreUnreadable": range(11, 30)},
+        quiet_at=(10, 31),
     ),
     "the store is full": Story(
         40,
-        series={'understudy_store_failures_total{work="reports"}': lambda m: 300 * min(m, 30)},
-        firing={"StoreUnwritable": range(6, 30)},
-        quiet_at=(5, 35),
+        series={"understudy_store_written_timestamp_seconds{}": frozen(10, 30)},
+        firing={"StoreUnwritable": range(11, 30)},
+        quiet_at=(10, 31),
     ),
+    "a gateway has only just started": Story(
+        5,
+        shared={
+            f"understudy_{name}_timestamp_seconds{{}}": lambda m: "_" if m < 2 else (m > 2) * m * 60
+            for name in ("store_read", "store_written", "evaluator_seen")
+        },
+    ),
+    "a chore crashes": burst('understudy_crashes_total{work="samples"}', 1, "ChoreCrashing", 30),
     "the store restarts": burst('understudy_store_failures_total{work="reports"}', 40),
     "a replica is down": Story(
         20,

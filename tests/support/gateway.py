@@ -9,6 +9,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 
 import httpx
@@ -40,7 +41,8 @@ def environment(**extra):
 
 
 class Gateway:
-    def __init__(self, folder, flags, env):
+    def __init__(self, folder, flags, env, stderr=None):
+        """Its log goes to `log_path`, unless `stderr` is a descriptor."""
         self.folder = folder
         self.env = environment(**env)
         self.log_path = folder / f"serve-{len(list(folder.glob('serve-*.log')))}.log"
@@ -58,7 +60,7 @@ class Gateway:
                 cwd=folder,
                 env=self.env,
                 stdout=subprocess.PIPE,
-                stderr=log,
+                stderr=stderr or log,
                 text=True,
             )
         self.banner = ""
@@ -98,6 +100,8 @@ class Gateway:
         )
 
     def logs(self, event):
+        # A process's lines gather for 10 ms before a thread writes them.
+        time.sleep(0.04)
         lines = self.log_path.read_text().split("\n")[:-1]
         entries = [json.loads(line) for line in lines if line.startswith("{")]
         return [entry for entry in entries if entry["event"] == event]

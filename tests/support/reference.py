@@ -96,14 +96,11 @@ def metrics_page():
     def row(name, kind, labels, meaning):
         return [f"`{name}`", kind, ", ".join(f"`{label}`" for label in labels), meaning]
 
-    own = []
-    for family in vars(metrics).values():
-        if isinstance(family, metrics.Family):
-            (described,) = family.metric.describe()
-            name = described.name + ("_total" if described.type == "counter" else "")
-            own.append(
-                row(name, described.type, family.metric._labelnames, described.documentation)
-            )
+    own = [
+        row(it.name + ("_total" if it.kind == "counter" else ""), it.kind, it.labels, it.meaning)
+        for it in vars(metrics).values()
+        if isinstance(it, metrics.Family)
+    ]
     shared = [
         row(f"understudy_{name}", "gauge", labels, text) for name, (text, labels) in GAUGES.items()
     ]

@@ -1,9 +1,12 @@
+import msgspec
 import pytest
 
 from tests.support.traffic import NEW, OLD, SPARE, attempt, request
 from tests.support.watching import Scene
 from understudy.evaluation.live.intake import record_requests
 from understudy.evaluation.statistics.verdict import Count
+from understudy.evaluation.store.tables import watch_states
+from understudy.policies.errors import ConfigError
 
 SHORT = {"steps_percent": [10, 50, 100], "min_requests": 10, "watch_requests": 30}
 AT_ONCE = {"steps_percent": [100]}
@@ -303,3 +306,46 @@ def test_a_second_rollout_starts_with_a_clean_slate(sqlite_store):
 
     assert rolled_back_for(scene) == ["empty"]
     assert (scene.status.rollout.guard.requests, scene.alerts) == (Count(10, 50), [])
+
+
+def test_a_clock_that_is_set_back_after_a_promotion_does_not_blind_the_guard(store):
+    scene = promoted(store)
+    scene.send(20)
+    scene.now -= 3600
+    scene.behave(NEW, empty=1)
+
+    scene.send(60, per_tick=20)
+
+    assert rolled_back_for(scene) == ["empty"]
+
+
+def test_nor_does_it_stall_a_rollout(sqlite_store):
+    scene = promoted(sqlite_store, usual_empty=0, rollout=SHORT)
+    scene.now -= 3600
+
+    scene.send(240, per_tick=10)
+
+    assert scene.changes("watch_ended")
+
+
+@pytest.mark.parametrize("skew_s", [-3600, 3600])
+def test_nor_does_a_gateway_whose_clock_alone_is_wrong(sqlite_store, skew_s):
+    scene = promoted(sqlite_store)
+    scene.tick(after_s=130)
+
+    record_requests(sqlite_store, many(40, attempt(NEW, "empty"), at=scene.now + skew_s))
+
+    assert rolled_back_for(scene) == ["empty"]
+
+
+def test_a_watch_from_a_newer_release_is_refused_untouched(sqlite_store):
+    scene, newer = promoted(sqlite_store), msgspec.msgpack.encode({"version": 99, "histories": 1})
+    with sqlite_store.write() as db:
+        db.execute(watch_states.update().values(state=newer))
+
+    scene.settle()
+
+    with pytest.raises(ConfigError, match="newer Understudy"):
+        assert scene.status
+    with sqlite_store.read() as db:
+        assert db.execute(watch_states.select()).one().state == newer

@@ -22,7 +22,7 @@ from understudy.evaluation.samples.storage import (
     keep,
     sample_totals,
 )
-from understudy.evaluation.store import database
+from understudy.evaluation.store import database, sqlite
 from understudy.policies.config.policy import Policy
 
 
@@ -128,7 +128,7 @@ def test_expired_text_is_overwritten_too(sqlite_store, tmp_path):
 
 
 def test_purge_says_so_when_a_reader_keeps_the_old_bytes_alive(sqlite_store, tmp_path, monkeypatch):
-    monkeypatch.setattr(database, "_LOCK_WAIT_S", 0.05)
+    monkeypatch.setattr(sqlite, "_LOCK_WAIT_S", 0.05)
     impatient = database.Store(str(sqlite_store))
     keep_records(sqlite_store, [record("marmalade")])
 

@@ -1,9 +1,9 @@
 """An error's owner decides what follows, so one caller's mistake costs nobody else."""
 
 import pytest
-from prometheus_client import REGISTRY
 
 from understudy.evaluation.live.observations import observe
+from understudy.gateway.telemetry import metrics
 
 PINNED = {"provider": {"only": ["nobody"]}}
 NO_PROVIDER = "There is no available model provider that meets your routing requirements"
@@ -15,7 +15,7 @@ DIRECT = {
 
 
 def failures(owner):
-    return REGISTRY.get_sample_value("understudy_failures_total", {"route": "r", "owner": owner})
+    return metrics.failures.of("r", owner).values[0]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,8 @@ import random
 from collections import Counter
 
 import pytest
-from prometheus_client import REGISTRY
+
+from understudy.gateway.telemetry.series import Totals, as_prometheus
 
 MODELS = {"a/first": "Alpha", "b/second": "Bravo", "c/third": "Charlie"}
 FAULTS = [
@@ -29,7 +30,7 @@ LENGTHS = [{}, {}, {"piece_chars": 2}, {"reasoning": "hmm " * 12}, {"reasoning":
 def counted(name):
     return sum(
         sample.value
-        for family in REGISTRY.collect()
+        for family in as_prometheus(Totals().read())
         for sample in family.samples
         if sample.name == f"understudy_{name}_total"
     )

@@ -1,0 +1,26 @@
+"""What each gateway last wrote, the size of each route's samples, and which trials need them."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0010"
+down_revision = "0009"
+
+
+def upgrade() -> None:
+    op.create_table(
+        "gateways",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("last_batch", sa.Text),
+        sa.Column("caught_up_at", sa.Double, nullable=False),
+    )
+    op.create_table(
+        "sample_sizes",
+        sa.Column("route", sa.Text, primary_key=True),
+        sa.Column("size_bytes", sa.BigInteger, nullable=False),
+    )
+    op.execute(
+        "INSERT INTO sample_sizes"
+        " SELECT route, sum(length(exchange) + 700) FROM samples GROUP BY route"
+    )
+    op.add_column("trials", sa.Column("appetite", sa.LargeBinary))

@@ -1,0 +1,181 @@
+"""Carries samples to the sanitizer's process, and from there to the store. One that fails on the
+way is dropped and counted: raw text has no other way out of here."""
+
+import pickle
+import time
+from collections import Counter, deque
+from collections.abc import Callable
+from typing import Any
+
+import anyio
+
+from understudy.evaluation.records import RequestRecord
+from understudy.evaluation.samples.sample import CleanSample, Skipped, SkipReason
+from understudy.evaluation.samples.sizes import ROW_BYTES
+from understudy.evaluation.samples.storage import keep
+from understudy.evaluation.store.database import Store
+from understudy.gateway.processes.channel import Channel
+from understudy.gateway.processes.child import Child
+from understudy.gateway.processes.room import Room
+from understudy.gateway.processes.throttle import Throttle
+from understudy.gateway.telemetry import metrics
+from understudy.gateway.telemetry.buffer import WriteBuffer
+from understudy.policies.config.policy import Policy
+from understudy.policies.config.trials import SampleSettings
+
+Cleaned = CleanSample | Skipped
+
+_ROOM_BYTES = 80 * 2**20
+# What a record takes in memory, beside its text.
+_RECORD_BYTES = 2000
+_BATCH_BYTES = 2**17
+_TRANSACTION_BYTES = 2**20
+# A name model may first have to be downloaded.
+_BATCH_TIMEOUT_S = 600
+
+
+class SampleQueue:
+    """A sample is turned away only as it comes in, when nothing is known of its kind."""
+
+    def __init__(self, store: Store, current_policy: Callable[[], Policy]) -> None:
+        self.helper = Child("sanitizer", self._converse)
+        self.throttle = Throttle(store, current_policy)
+        self._store = store
+        self._current_policy = current_policy
+        self._room = Room(_ROOM_BYTES)
+        self._waiting: dict[str, deque[RequestRecord]] = {}
+        # What each waiting route has had sanitized. The one with the least goes next.
+        self._served_bytes: dict[str, int] = {}
+        self._in_helper: list[RequestRecord] = []
+        self._has_work = anyio.Event()
+        self._turned_away: Counter[tuple[str, SkipReason]] = Counter()
+        self._reported: Counter[tuple[str, SkipReason]] = Counter()
+        self._cleaned = WriteBuffer[Cleaned](
+            "samples", 2 * _ROOM_BYTES, self._keep, _size_bytes, _TRANSACTION_BYTES, self._release
+        )
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self._waiting or self._in_helper)
+
+    def add(self, record: RequestRecord) -> None:
+        route = record.route
+        self.throttle.rations[route].offer(1)
+        if record.sample is None or not self._room.admits(route):
+            self._turned_away[route, SkipReason.QUEUE_FULL] += 1
+            return
+        if route not in self._waiting:
+            self._served_bytes[route] = min(self._served_bytes.values(), default=0)
+            self._waiting[route] = deque()
+        self._waiting[route].append(record)
+        self._hold(route, _raw_bytes(record))
+        self._has_work.set()
+
+    def count_throttled(self, route: str, requests: int) -> None:
+        self.throttle.rations[route].offer(requests)
+        self._turned_away[route, SkipReason.THROTTLED] += requests
+
+    async def run(self) -> None:
+        # A gateway that samples nothing needs no helper.
+        await self._has_work.wait()
+        await self.helper.run()
+
+    def write(self) -> None:
+        """Blocks."""
+        self._cleaned.write()
+        turned_away = Counter(dict(self._turned_away))
+        new, self._reported = turned_away - self._reported, turned_away
+        self._deliver([Skipped(*key, requests) for key, requests in new.items()])
+        self._cleaned.write()
+
+    def give_up(self) -> None:
+        waiting = [record for records in self._waiting.values() for record in records]
+        self._skip([*self._in_helper, *waiting], SkipReason.QUEUE_FULL)
+        self._in_helper, self._waiting, self._served_bytes = [], {}, {}
+
+    async def _converse(self, channel: Channel) -> None:
+        try:
+            while True:
+                if not self._waiting:
+                    self._has_work = anyio.Event()
+                    await self._has_work.wait()
+                channel.send(pickle.dumps(self._next_jobs()))
+                reply = None
+                with anyio.move_on_after(_BATCH_TIMEOUT_S):
+                    reply = await channel.receive()
+                if reply is None:
+                    return
+                self._take_back(pickle.loads(reply))
+        finally:
+            sent, self._in_helper = self._in_helper, []
+            self._skip(sent, SkipReason.SANITIZER_FAILED)
+
+    def _next_jobs(self) -> list[tuple[RequestRecord, dict[str, Any], bool]]:
+        routes, jobs, batch_bytes = self._current_policy().routes, [], 0
+        while self._waiting and batch_bytes < _BATCH_BYTES:
+            record = self._next_record()
+            batch_bytes += _raw_bytes(record)
+            if route := routes.get(record.route):
+                self._in_helper.append(record)
+                jobs.append((record, _rules(route.sample), route.sample.media == "keep"))
+            else:
+                self._skip([record], SkipReason.ROUTE_REMOVED)
+        return jobs
+
+    def _next_record(self) -> RequestRecord:
+        route = min(self._served_bytes, key=self._served_bytes.__getitem__)
+        record = self._waiting[route].popleft()
+        self._served_bytes[route] += _raw_bytes(record)
+        if not self._waiting[route]:
+            del self._waiting[route], self._served_bytes[route]
+        return record
+
+    def _take_back(self, cleaned: list[Cleaned]) -> None:
+        for record in self._in_helper:
+            self._hold(record.route, -_raw_bytes(record))
+        self._in_helper = []
+        for each in cleaned:
+            self.throttle.rations[each.route].spend(_size_bytes(each))
+        self._deliver(cleaned)
+
+    def _skip(self, records: list[RequestRecord], reason: SkipReason) -> None:
+        for record in records:
+            self._hold(record.route, -_raw_bytes(record))
+            self._turned_away[record.route, reason] += 1
+
+    def _hold(self, route: str, raw_bytes: int) -> None:
+        self._room.hold(route, raw_bytes)
+        self.throttle.rations[route].hold(raw_bytes)
+
+    def _deliver(self, cleaned: list[Cleaned]) -> None:
+        for each in cleaned:
+            self._room.hold(each.route, _size_bytes(each))
+        self._cleaned.add(cleaned)
+
+    def _release(self, cleaned: list[Cleaned]) -> None:
+        for each in cleaned:
+            self._room.hold(each.route, -_size_bytes(each))
+
+    def _keep(self, cleaned: list[Cleaned]) -> None:
+        if any(isinstance(each, CleanSample) for each in cleaned):
+            self._store.backend.keep_reserve()
+        results = keep(self._store, self._current_policy(), cleaned, time.time())
+        for each, (route, result) in zip(cleaned, results, strict=True):
+            metrics.samples.of(route, result).inc(each.requests if isinstance(each, Skipped) else 1)
+
+
+def _rules(settings: SampleSettings) -> dict[str, Any]:
+    return {
+        "redact_keys": settings.redact_keys,
+        "redact_patterns": settings.redact_patterns,
+        "keep_patterns": settings.keep_patterns,
+        "name_model": settings.name_model,
+    }
+
+
+def _raw_bytes(record: RequestRecord) -> int:
+    return _RECORD_BYTES + (record.sample.size_bytes if record.sample else 0)
+
+
+def _size_bytes(cleaned: Cleaned) -> int:
+    return ROW_BYTES + (len(cleaned.exchange) if isinstance(cleaned, CleanSample) else 0)

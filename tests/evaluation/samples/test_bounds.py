@@ -1,0 +1,196 @@
+"""`sample.max_mb`, the ration of a busy route, and each route's share of the queues."""
+
+import shutil
+import time
+from contextlib import closing
+from random import Random
+
+import pytest
+import sqlalchemy as sa
+from msgspec.structs import replace
+
+from tests.support.disks import filled
+from tests.support.shadow import NEW, OLD, SANITIZER, chat, keep_records, make_policy, record
+from tests.support.trials import policy_of
+from understudy.evaluation.ledger.moves import reconcile
+from understudy.evaluation.retention import Purged, expire, purge
+from understudy.evaluation.samples.cleaner import clean
+from understudy.evaluation.samples.ration import SampleRation
+from understudy.evaluation.samples.sample import Skipped, SkipReason
+from understudy.evaluation.samples.sizes import SAMPLE_BYTES, read_sizes, recount
+from understudy.evaluation.samples.storage import iter_samples, keep, sample_totals
+from understudy.evaluation.store.database import Store
+from understudy.evaluation.store.tables import SCORED, judgements, pairs, samples
+from understudy.evaluation.trials.appetite import Appetite, note_appetite, read_hungers
+from understudy.evaluation.trials.enrolment import enrol, open_trial
+from understudy.evaluation.trials.trial import answer_rule
+from understudy.gateway.processes.sample_queue import SampleQueue
+
+MB = 2**20
+# Room for twenty.
+POLICY = make_policy(sample={"max_mb": 20 * 1900 / MB})
+ROUTE = POLICY.routes["books"]
+
+
+def fill(store, count, start=0):
+    texts = (f"{number:03} " + "word " * 170 for number in range(start, start + count))
+    keep_records(store, [record(chat(text)) for text in texts], POLICY)
+
+
+def stored(store):
+    found = iter_samples(store, "books", time.time())
+    return [int(sample.request["messages"][0]["content"][:3]) for sample in found]
+
+
+def size_bytes(store):
+    with store.read() as db:
+        counted = read_sizes(db)["books"]
+        assert counted == (db.scalar(sa.select(sa.func.sum(SAMPLE_BYTES))) or 0)
+    return counted
+
+
+def full_with_a_trial(store, scored=0):
+    reconcile(store, POLICY, who="test", now=0)
+    fill(store, 30)
+    variants = ROUTE.variant(OLD), ROUTE.variant(NEW)
+    trial = open_trial(store, "books", *variants, answer_rule(ROUTE), time.time())
+    enrol(store, [trial.id], time.time())
+    with store.write() as db:
+        db.execute(pairs.update().where(pairs.c.position < scored).values(state=SCORED))
+    return trial, stored(store)
+
+
+def trimmed(store):
+    expire(store, POLICY, time.time())
+    return stored(store)
+
+
+def test_a_full_route_takes_nothing_until_its_oldest_have_made_room(store):
+    fill(store, 30)
+    held = len(stored(store))
+    keep(store, POLICY, [Skipped("books", SkipReason.MEDIA)], time.time())
+
+    assert size_bytes(store) - 2000 < ROUTE.sample.max_bytes <= size_bytes(store)
+    # Not as `media`, which would overstate how much of the traffic no trial can see.
+    assert sample_totals(store, "books").skipped == {"over_max_mb": 31 - held}
+
+    left = trimmed(store)
+    assert left == list(range(held))[-len(left) :]
+    assert 0.8 < size_bytes(store) / ROUTE.sample.max_bytes <= 0.9
+    fill(store, 1, start=99)
+    assert stored(store) == [*left, 99]
+    purge(store)
+    assert size_bytes(store) == 0
+
+
+def test_samples_that_were_deleted_by_hand_stop_counting(store):
+    fill(store, 5)
+    with store.write() as db:
+        db.execute(samples.delete())
+
+    recount(store, "books")
+
+    assert size_bytes(store) == 0
+
+
+def test_nothing_is_erased_that_an_open_trial_has_yet_to_replay_or_that_it_quotes(store):
+    trial, before = full_with_a_trial(store, scored=5)
+    assert trimmed(store) == before
+
+    note_appetite(store, trial.id, Appetite(pairs=False))
+
+    left = trimmed(store)
+    assert len(left) < len(before)
+    assert left[:5] == before[:5]
+
+
+def test_a_trial_that_has_scored_all_there_is_room_for_gives_up_only_what_is_judged(store):
+    trial, before = full_with_a_trial(store, scored=99)
+    note_appetite(store, trial.id, Appetite(judges=frozenset({"judge"})))
+    assert trimmed(store) == before
+
+    with store.write() as db:
+        judged = judgements.insert().values(trial_id=trial.id, fingerprint="judge", state="judged")
+        db.execute(judged, [{"position": position} for position in range(1, 10)])
+
+    left = trimmed(store)
+    assert left[0] == 0 and 1 not in left
+
+
+def test_a_small_call_site_keeps_its_samples_and_its_trial_may_look_for_more(sqlite_store):
+    trial, before = full_with_a_trial(sqlite_store)
+    first = next(iter_samples(sqlite_store, "books", time.time())).id
+    note_appetite(sqlite_store, trial.id, Appetite(pairs=False, sample_ids=frozenset({first})))
+
+    left = trimmed(sqlite_store)
+    assert left[0] == 0 and len(left) < len(before)
+
+    note_appetite(sqlite_store, trial.id, Appetite(pairs=False, sample_ids=frozenset()))
+    assert read_hungers(sqlite_store, "books", ROUTE)[0].wants == 1000
+    note_appetite(sqlite_store, trial.id, Appetite(pairs=False))
+    assert read_hungers(sqlite_store, "books", ROUTE)[0].wants == 0
+
+
+def test_a_purge_frees_a_full_disk_that_nothing_has_open(disk):
+    with closing(Store(f"sqlite:///{disk}/db")) as store:
+        store.prepare()
+        store.backend.keep_reserve()
+        sample = clean(record("Large"), SANITIZER)
+        large = [replace(sample, request_id=str(n), exchange=bytes(MB // 2)) for n in range(16)]
+        keep(store, make_policy(), large, time.time())
+
+    with filled(disk), closing(Store(str(store))) as store:
+        store.prepare()
+
+        assert purge(store) == Purged(16, overwritten=True)
+        assert shutil.disk_usage(disk).free > 8 * MB
+
+
+def sampled_each_second(per_s, sample_bytes, seconds, wanted=0):
+    ration, random, share, taken = SampleRation(), Random(1), 1, []
+    for _ in range(seconds):
+        ration.offer(per_s)
+        taken.append(int(per_s * share + random.random()))
+        for _ in range(taken[-1]):
+            ration.spend(sample_bytes)
+        share = ration.share(500 * MB, 1, wanted)
+    return taken
+
+
+@pytest.mark.parametrize(("per_s", "sample_bytes"), [(1000, 5000), (10, 200_000)])
+def test_a_busy_route_settles_at_its_limit_once_a_day(per_s, sample_bytes):
+    taken = sampled_each_second(per_s, sample_bytes, 7200)
+
+    assert taken[0] == per_s
+    assert sum(taken[3600:]) * 24 * sample_bytes / MB == pytest.approx(500, rel=0.2)
+
+
+def test_samples_that_still_wait_for_the_sanitizer_count_against_the_ration():
+    ration = SampleRation()
+    ration.offer(6000)
+    for _ in range(6000):
+        ration.hold(10_000)
+
+    assert ration.share(500 * MB, 1, wanted=1000) < 0.01
+
+
+def test_a_quiet_route_keeps_everything_and_a_trial_gets_what_it_wants():
+    assert set(sampled_each_second(1, 5000, 7200)) == {1}
+    assert sampled_each_second(1000, 5000, 100, wanted=600)[-1] == pytest.approx(60, abs=1)
+
+
+@pytest.mark.anyio
+async def test_routes_with_huge_prompts_take_neither_the_room_nor_the_turn_of_another(sqlite_store):
+    policy = policy_of({name: {"primary": OLD} for name in ("huge", "vast", "books")})
+    queue = SampleQueue(sqlite_store, lambda: policy)
+    for greedy in [record("x" * 2 * MB, route=name) for name in ("huge", "vast")] * 100:
+        queue.add(greedy)
+
+    for _ in range(30):
+        queue.add(record("Short"))
+
+    queue.write()
+    assert sample_totals(sqlite_store, "huge").skipped["queue_full"] > 75
+    assert sample_totals(sqlite_store, "books").skipped == {}
+    first_turns = [job[0].route for _ in range(3) for job in queue._next_jobs()]
+    assert first_turns.count("books") == 30

@@ -1,0 +1,52 @@
+"""A store or an evaluator that has stopped is said to have, within a minute."""
+
+import sqlite3
+from contextlib import closing
+
+from tests.support.watching import Scene
+from understudy.evaluation.live.gateways import note_caught_up
+from understudy.evaluation.reports.status import store_line
+from understudy.evaluation.status.figures import Series
+from understudy.evaluation.status.routes import read_status
+from understudy.gateway.console.summary import health
+
+
+def told(scene):
+    status = read_status(scene.store, scene.policy, scene.now)
+    return health(status, status.routes[0], Series(60, [], [], [])).headline, store_line(status)
+
+
+def running(store):
+    scene = Scene(store)
+    scene.send(5)
+    note_caught_up(store, "one", scene.now)
+    return scene
+
+
+def test_a_gateway_that_no_longer_writes_and_an_evaluator_that_no_longer_reads(store):
+    scene = running(store)
+    assert told(scene)[1].endswith(" MiB.")
+
+    scene.now += 31
+    assert told(scene)[0] == "Requests are not being recorded"
+
+    note_caught_up(store, "two", scene.now)
+    assert told(scene)[0] == "Nothing is watching"
+
+
+def test_a_locked_store_is_named_as_the_cause(sqlite_store, tmp_path):
+    scene = running(sqlite_store)
+    scene.now += 31
+
+    with closing(sqlite3.connect(tmp_path / "understudy.db")) as db:
+        db.execute("BEGIN EXCLUSIVE")
+        headline, line = told(scene)
+
+    assert headline == "The store takes no writes"
+    assert "database is locked" in line
+
+
+def test_a_heartbeat_from_before_the_clock_was_set_back_is_no_sign_of_life(sqlite_store):
+    scene = running(sqlite_store)
+
+    assert not read_status(sqlite_store, scene.policy, scene.now - 3600).evaluator.is_running

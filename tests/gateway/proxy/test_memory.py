@@ -1,0 +1,46 @@
+"""What `limits` admits is what a worker holds, and only while it is open."""
+
+import gc
+
+import pytest
+
+from understudy.gateway.proxy.admission import Load, LoadShare
+from understudy.gateway.proxy.caller import Rejection
+from understudy.gateway.proxy.routed import RoutedRequest
+from understudy.policies.config.policy import Limits
+
+SLOW = {"latency_ms": 600_000}
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "leave_ms"),
+    [(SLOW, {}, None), ({"error": 500}, {}, None), (SLOW, SLOW, None), (SLOW, SLOW, 5000)],
+    ids=["hedged", "retried", "timed out", "left"],
+)
+def test_a_request_is_freed_without_waiting_for_a_collection(
+    gateway, stream, first, second, leave_ms
+):
+    def alive():
+        return sum(type(each) is RoutedRequest for each in gc.get_objects(generation=0))
+
+    served = gateway(first, second, deadline_ms=10_000)
+    gc.disable()
+    try:
+        before = alive()
+        served.ask(stream=stream, leave_ms=leave_ms)
+        served.sleep(1)
+        assert alive() == before
+    finally:
+        gc.enable()
+
+
+def test_json_of_many_small_values_counts_for_more_than_its_length():
+    load, limits = Load(), Limits(in_flight_mb=1)
+    with LoadShare(load, limits) as text, LoadShare(load, limits) as dense:
+        text.allow_for_parsing(b'{"a":"' + b"Well, " * 5000 + b'"}')
+        with pytest.raises(Rejection):
+            dense.allow_for_parsing(b'{"a":[' + b"{}," * 50_000 + b"1]}")
+
+    with LoadShare(load, limits) as alone:
+        alone.allow_for_parsing(b'{"a":[' + b"{}," * 50_000 + b"1]}")
+    assert load.body_bytes == 0
