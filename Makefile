@@ -43,6 +43,9 @@ docs: $(INSTALLED)
 
 soak: $(INSTALLED)
 	$(BIN)/python -m tests.bench.soak
+	$(BIN)/python -m tests.bench.soak_fleet
+	$(BIN)/python -m tests.bench.soak_crowd
+	$(BIN)/python -m tests.bench.soak_crowd --postgres
 
 simulate-gate: $(INSTALLED)
 	$(BIN)/python -m tests.bench.simulate_gate

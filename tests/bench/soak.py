@@ -11,7 +11,7 @@ import sqlite3
 import sys
 import tempfile
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 from random import Random
 from types import SimpleNamespace
@@ -26,6 +26,8 @@ from tests.bench.targets import SHADOWING
 from tests.support.gateway import CLIENT_KEY, serve, write_policy
 from tests.support.ports import free_port
 
+HEADERS = {"authorization": f"Bearer {CLIENT_KEY}", "content-type": "application/json"}
+STORE_EVENTS = ("store_unavailable", "reservation_kept", "shadow_paused", "watch_failed")
 _CALLERS = 48
 _ROUNDS = 5
 # By the end of this round, everything has happened once, and every cache has had its fill.
@@ -75,9 +77,8 @@ class Soak:
             while self.tally.sent < until_sent:
                 await callers.call(client, self.gateway.base_url, self.draw, self.tally)
 
-        headers = {"authorization": f"Bearer {CLIENT_KEY}", "content-type": "application/json"}
         timeout = aiohttp.ClientTimeout(total=60)
-        async with aiohttp.ClientSession(headers=headers, timeout=timeout) as client:
+        async with aiohttp.ClientSession(headers=HEADERS, timeout=timeout) as client:
             await asyncio.gather(
                 asyncio.to_thread(self._disturb, number), *(caller(client) for _ in range(_CALLERS))
             )
@@ -91,7 +92,7 @@ class Soak:
         for _ in range(2):
             self.apply(routes(251 + self.reloads))
         if number == 1:
-            _wait(lambda: self.gateway.metric("shadow_pairs_total"), 15)
+            wait(lambda: self.gateway.metric("shadow_pairs_total"), 15)
             self.pairs_at_kill = self.gateway.metric("shadow_pairs_total")
             family(self.main)["evaluator"].kill()
 
@@ -101,7 +102,7 @@ class Soak:
 
     def _reload(self, new_routes, result, count):
         write_policy(self.gateway.folder, self.upstream, new_routes)
-        _wait(lambda: self.gateway.metric("policy_reloads_total", result=result) >= count, 15)
+        wait(lambda: self.gateway.metric("policy_reloads_total", result=result) >= count, 15)
 
     def usage(self):
         usage = {}
@@ -111,12 +112,24 @@ class Soak:
             usage[role] = Usage(process.memory_info().rss / 1e6, pooled, process.num_fds() - pooled)
         return usage
 
-    def stored_requests(self):
-        status = json.loads(self.gateway.run("status", "--json").stdout)
-        return sum(route["total"]["requests"] for route in status["routes"])
+
+def stored_requests(gateway):
+    status = json.loads(gateway.run("status", "--json").stdout)
+    return sum(route["total"]["requests"] for route in status["routes"])
 
 
-def _wait(condition, timeout_s):
+@contextmanager
+def simulated():
+    """A folder to work in, and the simulator in a process of its own."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, port = Path(scratch), free_port()
+        (folder / "scenario.yaml").write_text(json.dumps(callers.SCENARIO))
+        simulate = [sys.executable, "-m", "understudy.gateway", "simulate", "scenario.yaml"]
+        with server([*simulate, f"--port={port}"], port, folder):
+            yield folder, SimpleNamespace(port=port, base_url=f"http://127.0.0.1:{port}/api/v1")
+
+
+def wait(condition, timeout_s):
     """The checks at the end report whatever did not come true."""
     deadline = time.monotonic() + timeout_s
     while not condition() and time.monotonic() < deadline:
@@ -143,7 +156,7 @@ def count_checks(soak):
         ("request_duration_seconds_count", metric("request_duration_seconds_count"), tally.sent),
         ("rescues_total", metric("rescues_total"), tally.rescued),
         ("Requests in the log", len(logs("request")), tally.sent),
-        ("Requests in the store", soak.stored_requests(), tally.sent),
+        ("Requests in the store", stored_requests(soak.gateway), tally.sent),
         (
             "Live attempts, against the log",
             metric("attempts_total") - metric("attempts_total", role="shadow"),
@@ -187,7 +200,7 @@ def run(soak, requests):
         )
         print(f"{time.monotonic() - began:4.0f} s, {soak.tally.sent:,} sent: {used}", flush=True)
     soak.apply(routes(candidates=()))
-    _wait(lambda: not any(each.upstream_sockets for each in soak.usage().values()), _POOL_EMPTIES_S)
+    wait(lambda: not any(each.upstream_sockets for each in soak.usage().values()), _POOL_EMPTIES_S)
     return [
         *growth_checks(checkpoints[_EARLY_ROUND - 1], checkpoints[-1], soak.usage()),
         *reply_checks(soak.tally, soak.gateway.metric),
@@ -195,7 +208,7 @@ def run(soak, requests):
     ]
 
 
-def report(checks, wrong):
+def report(checks, wrong=None):
     misses = 0
     print("\n| Check | Found | Allowed | Result |\n|---|---|---|---|")
     for name, found, least, most in checks:
@@ -203,7 +216,7 @@ def report(checks, wrong):
         misses += not is_met
         upper = " or more" if most is None else "" if most == least else f" to {most:,.0f}"
         print(f"| {name} | {found:,.0f} | {least:,.0f}{upper} | {'met' if is_met else 'MISSED'} |")
-    for what, count in wrong.most_common(20):
+    for what, count in wrong.most_common(20) if wrong else ():
         print(f"{count} × {what}")
     return misses
 
@@ -214,21 +227,9 @@ def main():
     requests = parser.parse_args().requests
     if not 1000 <= requests <= 1_000_000:
         parser.error(f"--requests is {requests}. Give a number from 1,000 to 1,000,000")
-    with tempfile.TemporaryDirectory() as scratch:
-        folder, port = Path(scratch), free_port()
-        (folder / "scenario.yaml").write_text(json.dumps(callers.SCENARIO))
-        simulate = [
-            sys.executable,
-            "-m",
-            "understudy.gateway",
-            "simulate",
-            "scenario.yaml",
-            f"--port={port}",
-        ]
-        upstream = SimpleNamespace(port=port, base_url=f"http://127.0.0.1:{port}/api/v1")
-        with server(simulate, port, folder), serve(folder, upstream, routes(), flags=()) as gateway:
-            soak = Soak(gateway, upstream)
-            return int(report(run(soak, requests), soak.tally.wrong) > 0)
+    with simulated() as (folder, upstream), serve(folder, upstream, routes(), flags=()) as gateway:
+        soak = Soak(gateway, upstream)
+        return int(report(run(soak, requests), soak.tally.wrong) > 0)
 
 
 if __name__ == "__main__":

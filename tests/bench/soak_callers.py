@@ -40,6 +40,9 @@ SCENARIO = {
         CANDIDATE: {"text": _TEXTS[FALLBACK]},
     },
 }
+# As faulty as the primary, so that its trial is never decided.
+TWIN = "lab-d/twin"
+SCENARIO["models"][TWIN] = SCENARIO["models"][PRIMARY]
 
 
 @dataclass
