@@ -3,6 +3,7 @@
 import hashlib
 import math
 import re
+from collections import OrderedDict
 from collections.abc import Sequence
 from functools import cached_property
 from random import Random
@@ -14,6 +15,9 @@ from understudy.policies import jsonio
 from understudy.policies.jsonio import JsonObject
 
 OPENROUTER = "openrouter"
+_CACHE_KEYS_KEPT = 10_000
+# Retries, edits and a trimmed history restart a session too.
+_SESSION_RESTARTS = 30
 
 
 class Variant(Struct, frozen=True, dict=True):
@@ -103,6 +107,23 @@ class Deck:
             self._block = [arm.variant for arm in self.shares for _ in range(arm.percent)]
             self._random.shuffle(self._block)
         return self._block.pop()
+
+
+class CacheKeys:
+    """Tells a session's `prompt_cache_key` from one that a whole application sends, which would
+    put all of a split on one variant. A session grows with each turn, and a shared key does not."""
+
+    def __init__(self) -> None:
+        self._seen: OrderedDict[int, tuple[int, int]] = OrderedDict()
+
+    def is_session(self, route_name: str, key: str, turns: int) -> bool:
+        which = hash((route_name, key))
+        last_turns, restarts = self._seen.pop(which, (0, 0))
+        restarts += turns <= last_turns
+        self._seen[which] = turns, restarts
+        if len(self._seen) > _CACHE_KEYS_KEPT:
+            self._seen.popitem(last=False)
+        return restarts < _SESSION_RESTARTS
 
 
 def sticky(route_name: str, key: str, shares: Sequence[Arm]) -> Variant:

@@ -101,7 +101,7 @@ class RoutedRequest:
         route, assign = self._route, self._route.settings.assign
         key = None if assign == "request" else self._user
         if key is None:
-            key = self._caller.wire.conversation_key(body, self._session)
+            key = self._conversation_key(body)
         if isinstance(assign, FlagAssignment):
             flagged = self._serving.flags.variant_name(assign, key or self._caller.request_id)
             for arm in route.lineup.arms:
@@ -110,6 +110,17 @@ class RoutedRequest:
         if key is None or not route.lineup.arms:
             return route.deck.deal()
         return sticky(route.name, key, route.deck.shares)
+
+    def _conversation_key(self, body: JsonObject) -> str | None:
+        """What keeps a session, with its prompt cache, or a tool loop on one model."""
+        wire, cache_key = self._caller.wire, str(body.get("prompt_cache_key") or "")
+        if self._session:
+            return self._session
+        if cache_key and self._route.lineup.arms:
+            turns = len(wire.turns(body))
+            if self._serving.cache_keys.is_session(self._route.name, cache_key, turns):
+                return cache_key
+        return wire.tool_loop_key(body)
 
     def _choose_chain(self, request: Request) -> list[Variant]:
         chain = self._route.lineup.chain(self._assign(request.body))

@@ -18,7 +18,7 @@ from understudy.policies.config.route import MODEL_ID
 from understudy.policies.hedge import Timing
 from understudy.policies.jsonio import JsonObject
 from understudy.policies.race import LiveRoute
-from understudy.policies.routing import OPENROUTER, Variant
+from understudy.policies.routing import OPENROUTER, CacheKeys, Variant
 from understudy.policies.wire.rendering import named_models
 
 # Some clients refuse a model id that has no slash.
@@ -45,6 +45,7 @@ class WorkerState:
         self.load = Load()
         self.unseen = Unseen()
         self.flags = Flags()
+        self.cache_keys = CacheKeys()
         self._random = Random()
         self._routes: dict[str, LiveRoute] = {}
         self._shown_breakers: set[tuple[str, str]] = set()

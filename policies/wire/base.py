@@ -142,10 +142,8 @@ class WireFormat(ABC):
     def user_messages(self, body: JsonObject) -> Iterator[str]:
         return (text_of(t.get("content")) for t in self.turns(body) if t.get("role") == "user")
 
-    def conversation_key(self, body: JsonObject, session: str | None) -> str | None:
-        """What keeps a session, with its prompt cache, or a tool loop on one model."""
-        if named := session or body.get("prompt_cache_key"):
-            return str(named)
+    def tool_loop_key(self, body: JsonObject) -> str | None:
+        """What every turn of a tool loop has in common, to keep it on one model."""
         return next(self.user_messages(body), "") if body.get("tools") else None
 
     def output_limit(self, body: JsonObject) -> int | None:

@@ -75,7 +75,8 @@ async def test_a_connection_that_fails_once_is_nobodys_fault_and_costs_nothing(l
     assert spend_today(lab.store, "books", time.time()).reserved_usd == 0
 
 
-@pytest.mark.parametrize(("drops", "outcome"), [(1, "ok"), (2, "error")])
+# Each of the two tries is sent again if it was a reused connection that dropped.
+@pytest.mark.parametrize(("drops", "outcome"), [(1, "ok"), (4, "error")])
 async def test_a_models_own_server_answers_for_hanging_up_twice(lab, drops, outcome):
     lab.upstream.set_model("new", {"script": ["drop"] * drops})
     move_candidate(lab, lab.upstream.base_url)

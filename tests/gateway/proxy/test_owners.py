@@ -89,3 +89,19 @@ def test_a_session_with_no_tools_keeps_one_model(gateway, session):
     served = gateway({}, split={"c/third": 50})
 
     assert len({served.ask(**session).served_by for _ in range(20)}) == 1
+
+
+def test_a_long_session_keeps_its_model_by_its_cache_key(gateway):
+    served, turn = gateway({}, split={"c/third": 50}), [{"role": "user", "content": "More"}]
+
+    got = [served.ask(prompt_cache_key="s", messages=turn * count) for count in range(1, 100)]
+
+    assert len({each.served_by for each in got}) == 1
+
+
+def test_a_cache_key_that_the_whole_application_sends_leaves_the_split_as_it_is(gateway):
+    served = gateway({}, split={"c/third": 30})
+
+    got = [served.ask(prompt_cache_key="shop").served_by for _ in range(130)]
+
+    assert got[30:].count("c/third") == 30
