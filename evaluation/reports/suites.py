@@ -14,7 +14,13 @@ from understudy.evaluation.statistics.verdict import Verdict
 from understudy.evaluation.suites.baseline import some_of
 from understudy.evaluation.suites.checks import counted
 from understudy.evaluation.suites.report import CapStop, ModelReport, RunReport
-from understudy.evaluation.suites.results import CaseResult, Rate, Scorecard, excerpt
+from understudy.evaluation.suites.results import (
+    CaseResult,
+    Rate,
+    Scorecard,
+    excerpt,
+    unresolved_scorers,
+)
 from understudy.evaluation.units import usd_text
 
 MISSES_SHOWN = 10
@@ -168,6 +174,11 @@ def _findings(report: RunReport) -> Iterator[str]:
 
 def _model_findings(model: ModelReport) -> Iterator[str]:
     card = model.scorecard
+    for name in unresolved_scorers(model.results):
+        yield (
+            f"Nothing that {model.name} named for {name} resolved to an id. Check that the "
+            "scorer's field holds the items, and that resolver.match and the snapshot fit them."
+        )
     if ids := some_of(model.unstable):
         yield f"{model.name} disagrees with itself on {ids}: suspect the prompt."
     if model.newly_missed:

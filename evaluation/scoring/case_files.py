@@ -1,20 +1,21 @@
-"""Reads cases from JSON Lines, JSON, YAML, and CSV as spreadsheets save it: any usual delimiter,
-titles above the header, empty rows. No case is dropped without an error."""
+"""Reads cases from JSON Lines, JSON, YAML, and spreadsheets as people save them: any usual
+delimiter, titles above the header, empty rows. No case is dropped without an error."""
 
 import csv
 import io
 import json
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from ruamel.yaml import YAML
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from understudy.evaluation.scoring.cases import (
     MAX_DEPTH,
@@ -63,15 +64,22 @@ def load_rows(path: Path, known_fields: Collection[str]) -> list[Row]:
     suffix = path.suffix.lower()
     if suffix in (".csv", ".tsv"):
         read = partial(_csv_rows, known_fields=known_fields)
+    elif suffix == ".xlsx":
+        read = partial(_workbook_rows, known_fields=known_fields)
     elif suffix in (".jsonl", ".ndjson", ".json"):
         read = partial(_json_rows)
     elif suffix in (".yaml", ".yml"):
         read = partial(_yaml_rows)
     else:
-        raise ConfigError(f"{path}: cannot be read. Save it as .jsonl, .json, .yaml or .csv.")
+        raise ConfigError(
+            f"{path}: cannot be read. Save it as .jsonl, .json, .yaml, .csv or .xlsx."
+        )
     if path.is_file() and path.stat().st_size > MAX_FILE_BYTES:
         raise ConfigError(f"{path}: is over {MAX_FILE_BYTES // 2**20} MiB. Split it.")
-    records = list(read(path, read_text(path)))
+    try:
+        records = list(read(path))
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}. Check the path.") from None
     if not records:
         raise ConfigError(f"{path}: holds no rows. Add at least one.")
     for record in records:
@@ -93,8 +101,9 @@ def _check_shape(record: Row) -> None:
         raise ConfigError(f"{record.place()}: {twins} name one field. Remove or rename one.")
 
 
-def _json_rows(path: Path, text: str) -> Iterator[Row]:
+def _json_rows(path: Path) -> Iterator[Row]:
     """Values one after another, or in a list, or in a list under `cases`."""
+    text = read_text(path)
     at = _next_value(text, 0)
     closers = ""
     if wrapper := _WRAPPER.match(text, at):
@@ -137,55 +146,123 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> JsonObject:
     return fields
 
 
-def _yaml_rows(path: Path, text: str) -> Iterator[Row]:
+def _yaml_rows(path: Path) -> Iterator[Row]:
+    text = read_text(path)
     document = parse_yaml(path, text) or []
     if isinstance(document, dict) and [plain_name(str(key)) for key in document] == ["cases"]:
         [document] = document.values()
     if not isinstance(document, list):
         raise ConfigError(f"{path}:1: should be a list, with each row starting with `- `.")
 
-    def place(index: int) -> str:
+    @cache
+    def nodes() -> Any:
         root = YAML(typ="safe", pure=True).compose(text)
-        rows = root.value[0][1] if root.id == "mapping" else root
-        return f"{path}:{rows.value[index].start_mark.line + 1}"
+        return (root.value[0][1] if root.id == "mapping" else root).value
+
+    def place(index: int) -> str:
+        return f"{path}:{nodes()[index].start_mark.line + 1}"
 
     for index, fields in enumerate(document):
         try:
             # Dates become text, as they would be in JSON.
-            plain = jsonio.decode(jsonio.encode(fields))
+            plain = jsonio.decode(encoded := jsonio.encode(fields))
         except (TypeError, ValueError, msgspec.EncodeError):
             raise ConfigError(
                 f"{place(index)}: has a key or a value that JSON cannot hold. Put it in quotes."
             ) from None
-        yield Row(plain, partial(place, index), is_untyped=False)
+        blanks = frozenset(_blank_keys(nodes()[index]) if b":null" in encoded else ())
+        yield Row(plain, partial(place, index), is_untyped=False, blanks=blanks)
 
 
-def _csv_rows(path: Path, text: str, known_fields: Collection[str]) -> Iterator[Row]:
+def _blank_keys(node: Node, steps: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    if isinstance(node, ScalarNode) and not node.value:
+        yield steps
+    elif isinstance(node, MappingNode):
+        for key, value in node.value:
+            step = () if key.value == "<<" else (plain_name(str(key.value)),)
+            yield from _blank_keys(value, steps + step)
+
+
+def _csv_rows(path: Path, known_fields: Collection[str]) -> Iterator[Row]:
+    from bs4 import UnicodeDammit
+
+    # Excel's plain "CSV" is Windows-1252.
+    decoded = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"])
+    text = io.StringIO(decoded.unicode_markup, newline=None).read()
     # The default, 128 KB, is less than a long conversation.
     csv.field_size_limit(2**31 - 1)
     text = _DELIMITER_HINT.sub("", text.rstrip("\x1a"))
-    delimiter, header_line = _find_header(path, text, known_fields)
-    header: list[str] = []
-    for line, cells in _cells(path, text, delimiter):
-        if line == header_line:
-            header = _checked_header(f"{path}:{line}", cells)
-        elif header and cells != header:
-            fields = _fields(f"{path}:{line}", header, cells)
-            yield Row(fields, partial("{}:{}".format, path, line), is_untyped=True)
+    fits = {each: _header_fit(_cells(path, text, each), known_fields) for each in _DELIMITERS}
+    delimiter = max(fits, key=fits.__getitem__)
+    return _table_rows(str(path), _cells(path, text, delimiter), fits[delimiter])
 
 
-def _find_header(path: Path, text: str, known_fields: Collection[str]) -> tuple[str, int]:
-    """The first row that names the most of the fields that the suite reads."""
+def _workbook_rows(path: Path, known_fields: Collection[str]) -> Iterator[Row]:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        book = CalamineWorkbook.from_filelike(io.BytesIO(path.read_bytes()))
+        sheets = {
+            name: list(_filled(book.get_sheet_by_name(name).to_python(skip_empty_area=False)))
+            for name in book.sheet_names
+        }
+    except CalamineError as error:
+        raise ConfigError(
+            f"{path}: is not a workbook that can be read ({error}). Save it with no password."
+        ) from None
+    fits = {name: _header_fit(rows, known_fields) for name, rows in sheets.items() if rows}
+    most = max((fit.known_fields for fit in fits.values()), default=0)
+    best = [name for name, fit in fits.items() if fit.known_fields == most]
+    if len(best) > 1:
+        raise ConfigError(
+            f"{path}: the sheets {' and '.join(map(repr, best))} could each hold the rows. "
+            "Save each as a file of its own."
+        )
+    for name in best:
+        yield from _table_rows(str(path), sheets[name], fits[name])
+
+
+def _filled(rows: Sequence[Sequence[object]]) -> Iterator[_Cells]:
+    """As a CSV of the sheet would have them, so that both give the same cases."""
+
+    def as_typed(cell: object) -> str:
+        if isinstance(cell, bool):
+            return str(cell).upper()
+        return f"{cell:.15g}" if isinstance(cell, float) else str(cell).strip()
+
+    return (
+        (line, cells) for line, row in enumerate(rows, 1) if any(cells := [*map(as_typed, row)])
+    )
+
+
+class _HeaderFit(NamedTuple):
+    """The greater is the likelier header."""
+
+    known_fields: int
+    earliness: int
+    columns: int
+
+
+def _header_fit(rows: Iterable[_Cells], known_fields: Collection[str]) -> _HeaderFit:
+    """Of the first row that names the most of the fields that the suite reads."""
     known = {plain_name(name.partition(".")[0]) for name in known_fields}
-    best, most = (",", 0), (-1, 0, 0)
-    for delimiter in _DELIMITERS:
-        # The wrong delimiter can make sound quotes look broken.
-        with suppress(ConfigError):
-            for line, cells in islice(_cells(path, text, delimiter), _ROWS_SEARCHED_FOR_HEADER):
-                named = {plain_name(cell.partition(".")[0]) for cell in cells}
-                if (fit := (len(named & known), -line, len(cells))) > most:
-                    best, most = (delimiter, line), fit
+    best = _HeaderFit(-1, 0, 0)
+    # The wrong delimiter can make sound quotes look broken.
+    with suppress(ConfigError):
+        for line, cells in islice(rows, _ROWS_SEARCHED_FOR_HEADER):
+            named = {plain_name(cell.partition(".")[0]) for cell in cells}
+            best = max(best, _HeaderFit(len(named & known), -line, len(cells)))
     return best
+
+
+def _table_rows(file: str, rows: Iterable[_Cells], fit: _HeaderFit) -> Iterator[Row]:
+    header: list[str] = []
+    for line, cells in rows:
+        if line == -fit.earliness:
+            header = _checked_header(f"{file}:{line}", cells)
+        elif header and cells != header:
+            fields = _fields(f"{file}:{line}", header, cells)
+            yield Row(fields, partial("{}:{}".format, file, line), is_untyped=True)
 
 
 def _cells(path: Path, text: str, delimiter: str) -> Iterator[_Cells]:

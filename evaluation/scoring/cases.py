@@ -4,7 +4,7 @@ the templates that they fill. What a case holds is inserted as it is, never expa
 import re
 import unicodedata
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from functools import lru_cache
 from typing import Any, Final
@@ -44,10 +44,14 @@ class Row:
     place: Callable[[], str]
     # A spreadsheet's cells are all text, whatever they stand for.
     is_untyped: bool
+    # The paths of YAML keys with nothing after them, which `fields` cannot tell from null.
+    blanks: Collection[tuple[str, ...]] = field(default=(), kw_only=True)
 
     def get(self, path: str) -> Any:
         """The field at a dotted path. One that is left blank is as good as missing."""
         value = lookup(self.fields, _steps(path))
+        if value is None and tuple(map(plain_name, _steps(path))) in self.blanks:
+            return MISSING
         is_blank = not value.strip() if isinstance(value, str) else value == {}
         return MISSING if is_blank else value
 
@@ -104,6 +108,7 @@ def as_case(record: Row, default_id: str) -> Case:
         record.fields,
         record.place,
         record.is_untyped,
+        blanks=record.blanks,
         id=default_id if given_id is MISSING or given_id is None else as_text(given_id).strip(),
         tags=tuple(dict.fromkeys(filter(None, map(plain_tag, record.items("tags", ",;|"))))),
         answerable=record.flag("answerable", True),

@@ -15,6 +15,7 @@ from understudy.evaluation.scoring.scorers.base import (
     could_not_score,
     missed,
 )
+from understudy.evaluation.scoring.scorers.values import UNRESOLVED
 from understudy.evaluation.scoring.transcript import Transcript
 from understudy.evaluation.statistics.summaries import geometric_mean, percentile, wilson_interval
 from understudy.evaluation.suites.calls import UNDER_TEST, CaseRun, CaseServices
@@ -160,6 +161,18 @@ class Scorecard(Struct, frozen=True, kw_only=True):
     cost_usd: float
     scoring_cost_usd: float
     cost_is_partial: bool
+
+
+def unresolved_scorers(results: Sequence[CaseResult]) -> list[str]:
+    """Those for which answers named things, and the resolver knew none of them."""
+    scored = [result.scores for result in results if not result.problem]
+    return [
+        name
+        for name in (scored[0] if scored else ())
+        if (notes := [it[name].note for it in scored if it[name] != NOT_APPLICABLE])
+        and any(note.startswith(UNRESOLVED) for note in notes)
+        and all(note.startswith(UNRESOLVED) or note.endswith("got []") for note in notes)
+    ]
 
 
 def scorecard(results: Sequence[CaseResult], scorers: dict[str, Scorer]) -> Scorecard:

@@ -22,6 +22,7 @@ from understudy.evaluation.scoring.scorers.base import (
 )
 from understudy.evaluation.scoring.transcript import Transcript
 
+UNRESOLVED = "nothing resolved to an id"
 # A model that loops can list thousands, and each may cost the resolver a lookup.
 MAX_RANK = 100
 
@@ -113,7 +114,8 @@ class Ranking(FieldScorer, ListLabelled):
         if not ranks:
             named = [found or item for found, item in zip(ids, items, strict=True)]
             note = f"expected one of {shown(sorted(acceptable))}, got {shown(named)}"
-            return Score(ScoreStatus.MISSED, 0, note)
+            is_unresolved = bool(ids) and all(each is None for each in ids)
+            return missed(f"{UNRESOLVED}: {note}" if is_unresolved else note)
         value = {"p": len(ranks) / depth, "hit": 1.0, "mrr": 1 / min(ranks)}[kind]
         note = f"first right at rank {min(ranks)}" if value < 1 else ""
         return self.graded(value, note) if self.pass_at else Score(ScoreStatus.PASSED, value, note)

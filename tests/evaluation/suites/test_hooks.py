@@ -159,3 +159,13 @@ def test_a_label_that_the_snapshot_lacks_is_an_error(bench):
         resolver={"snapshot": "known.csv", "match": ["title", "by"]}, scorers={"r": "ranking"}
     )
     assert "known.csv: no row has by" in bench.live().err
+
+
+def test_the_report_says_when_nothing_resolved(bench):
+    write("known.csv", "id,title\nyes,Emma\n")
+    bench.suite(resolver={"snapshot": "known.csv", "match": "title"}, scorers={"r": "ranking"})
+
+    bench.model(json=[{"name": "Emma"}])
+    assert "named for r resolved to an id" in " ".join(bench.live().out.split())
+    bench.model(json=[{"title": "Emma"}])
+    assert "resolved" not in bench.live().out
