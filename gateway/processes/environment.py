@@ -1,6 +1,6 @@
 """What a policy needs of the machine. `serve` refuses to start without it, and `check` warns."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from importlib.util import find_spec
 
@@ -12,7 +12,7 @@ from understudy.gateway.telemetry.flags import posthog_keys
 from understudy.gateway.telemetry.webhook import check_webhooks
 from understudy.policies.config.policy import Policy
 from understudy.policies.errors import ConfigError
-from understudy.policies.routing import OPENROUTER
+from understudy.policies.routing import OPENROUTER, Lineup
 
 
 def check_environment(policy: Policy) -> None:
@@ -49,6 +49,19 @@ def check_callers_have_a_key(policy: Policy) -> None:
             "UNDERSTUDY_CLIENT_KEYS is not set. Set it to a key of your choice, for callers to "
             "present."
         )
+
+
+def check_ledger_keys(policy: Policy, lineups: Mapping[str, Lineup]) -> None:
+    """The ledger may still serve a variant that the policy no longer names."""
+    for route_name, lineup in lineups.items():
+        for variant in lineup.variants():
+            try:
+                upstream_key(policy, variant.upstream)
+            except ConfigError as error:
+                raise ConfigError(
+                    f"{error} {variant.name} serves route {route_name} until another variant is "
+                    "promoted."
+                ) from None
 
 
 def _check_name_models(policy: Policy) -> None:

@@ -10,7 +10,7 @@ import structlog
 from understudy.evaluation.ledger.moves import reconcile
 from understudy.evaluation.ledger.storage import read_standing, read_standings
 from understudy.evaluation.store.database import Store, StoreError
-from understudy.gateway.processes.environment import check_environment
+from understudy.gateway.processes.environment import check_environment, check_ledger_keys
 from understudy.gateway.settings import Project, load_project
 from understudy.gateway.telemetry import metrics
 from understudy.gateway.telemetry.boundary import contained
@@ -72,6 +72,8 @@ class Follower:
         standings = self._read_standings(policy)
         # A newer replica may have renamed a route. This one goes on as it was until its turn.
         lineups = {name: each.lineup for name, each in standings.items()}
+        if not self.has_read_ledger:
+            check_ledger_keys(policy, lineups)
         known = (self.current[1] or {}) | lineups
         if self.has_read_ledger and policy != self.policy:
             metrics.policy_reloads.of("applied").inc()

@@ -1,5 +1,6 @@
 """Running it: reloads, signals, several workers, processes that die, a store that is away."""
 
+import json
 import os
 import signal
 import sqlite3
@@ -280,3 +281,20 @@ def test_a_stalled_sanitizer_costs_samples_that_are_counted_and_never_a_request(
         gateway.chat("r")
         wait_until(lambda: gateway.metric("samples_total") == 102, 30)
         assert gateway.metric("samples_total", result="sanitizer_failed") == 1
+
+
+def test_it_does_not_start_without_the_key_of_a_primary_that_only_the_ledger_names(
+    tmp_path, upstream
+):
+    with serve(tmp_path, upstream, {"r": {"primary": "a/first"}}) as gateway:
+        pass
+    local = {"base_url": upstream.base_url, "api_key_env": None}
+    route = {"primary": "mine", "variants": {"mine": {"model": "m", "upstream": "local"}}}
+    policy = {"upstreams": {"local": local}, "routes": {"r": route}}
+    (tmp_path / "understudy.yaml").write_text(json.dumps(policy))
+    del gateway.env["OPENROUTER_API_KEY"]
+
+    ran = gateway.run("serve", "--port=0", "--admin-port=0")
+
+    assert ran.returncode == 3
+    assert "OPENROUTER_API_KEY is not set" in ran.stderr and "a/first serves route r" in ran.stderr
