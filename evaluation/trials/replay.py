@@ -135,14 +135,13 @@ class Replayer(RouteCaller):
         )
         answers = [each.reply.answer for each in made]
         self.pace.note([answer.failure for answer in answers], time.monotonic())
-        return [
-            _Result(sides[at], self._safe(each.reply.answer, exchange), each.was_unreached)
-            for at, each in enumerate(made)
-        ]
+        safe = self._safe(answers, exchange)
+        return [_Result(sides[at], safe[at], each.was_unreached) for at, each in enumerate(made)]
 
-    def _safe(self, answer: Answer, exchange: Exchange) -> Answer:
-        texts = self._sanitized({"answer": answer_texts(answer)}, exchange.request)
-        return with_texts(answer, texts["answer"])
+    def _safe(self, answers: list[Answer], exchange: Exchange) -> list[Answer]:
+        """As one document, so that stand-ins are equal exactly where the values were."""
+        texts = self._sanitized({"answer": [*map(answer_texts, answers)]}, exchange.request)
+        return [with_texts(*each) for each in zip(answers, texts["answer"], strict=True)]
 
 
 def _settlement(

@@ -184,3 +184,27 @@ async def test_an_answer_keeps_the_requests_stand_ins_and_shares_none(sqlite_sto
     assert text.request == chat("I am person1@example.com. Write to\nperson2@example.com")
     assert text.incumbent.text == "Sent to person2@example.com"
     assert text.candidate.text == "Sent to person3@example.com"
+
+
+@pytest.mark.parametrize(
+    ("said", "stored"),
+    [
+        (["Write to zed@hotmail.com"] * 2, ["Write to person1@example.com"] * 2),
+        (["zed@aol.com", "bo@aol.com"], ["person1@example.com", "person2@example.com"]),
+        (["Ask Zed.\nRegards,\nZed", "Zed knows"], ["Ask Avery.\nRegards,\nAvery", "Avery knows"]),
+        (["Try Ann Leckie", "Try Jane Austen"], ["Try Ann Leckie", "Try Jane Austen"]),
+    ],
+)
+async def test_stored_answers_differ_only_where_the_models_did(
+    sqlite_store, upstream, said, stored
+):
+    for model, text in zip((OLD, NEW), said, strict=True):
+        upstream.set_model(model, {"text": text})
+    lab = Lab(sqlite_store, upstream)
+
+    await lab.score([record("Who next?")])
+
+    [pair] = lab.pairs()
+    [text] = load_texts(sqlite_store, lab.trial(), [pair.sample_id], now=0).values()
+    assert [text.incumbent.text, text.candidate.text] == stored
+    assert pair.is_same == (said[0] == said[1])
