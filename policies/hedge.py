@@ -14,7 +14,7 @@ from msgspec import Struct
 
 UNLEARNED_MS = 10_000.0
 # A wait this many times as long as expected is no longer put down to chance.
-PATIENCE = 3
+OVERDUE_FACTOR = 3
 
 _ANSWERS_TO_LEARN = 50
 _WINDOW = 1000
@@ -26,7 +26,7 @@ _FLOOR_MS = 10.0
 _TICK_MS = 2
 
 
-class Patience(Struct, frozen=True, gc=False):
+class SilenceLimits(Struct, frozen=True, gc=False):
     """What the silence of a running attempt leads to."""
 
     hedge_after_ms: float
@@ -39,13 +39,13 @@ class Patience(Struct, frozen=True, gc=False):
 
     @property
     def stalled_after_ms(self) -> float:
-        return PATIENCE * self.yield_after_ms
+        return OVERDUE_FACTOR * self.yield_after_ms
 
 
-FIRST_GUESS = Patience(UNLEARNED_MS, UNLEARNED_MS, is_guess=True)
+FIRST_GUESS = SilenceLimits(UNLEARNED_MS, UNLEARNED_MS, is_guess=True)
 
 # By a variant's fingerprint, and whether the request is streamed.
-HedgeTimes = dict[tuple[str, bool], Patience]
+HedgeTimes = dict[tuple[str, bool], SilenceLimits]
 
 
 class Timing(Struct, array_like=True, gc=False):
@@ -77,7 +77,7 @@ class Timings:
         elif self.recent.count(None) < _WINDOW // 2:
             self.recent.append(None)
 
-    def patience(self, percentile: int) -> Patience:
+    def limits(self, percentile: int) -> SilenceLimits:
         answers = [
             (each, 0.0) if isinstance(each, int | float) else (each[0], each[1])
             for each in self.recent
@@ -86,14 +86,14 @@ class Timings:
         if not answers:
             return FIRST_GUESS
         # The fewer the answers, the likelier that the next is longer than all of them.
-        margin = 1 + (PATIENCE - 1) / len(answers) ** (2 / 3)
+        margin = 1 + (OVERDUE_FACTOR - 1) / len(answers) ** (2 / 3)
         if len(answers) < _ANSWERS_TO_LEARN:
             longest_ms = max(answers)[0]
             guess_ms = max(UNLEARNED_MS, margin * longest_ms)
-            return Patience(guess_ms, guess_ms, True, _cautious_ms(longest_ms))
+            return SilenceLimits(guess_ms, guess_ms, True, _cautious_ms(longest_ms))
         stalls = len(self.recent) - len(answers)
         # Or stalls would be waited for until an incident's times had left the window.
-        outdated_ms = PATIENCE * max(answers[-_SINCE_A_SPELL:])[0]
+        outdated_ms = OVERDUE_FACTOR * max(answers[-_SINCE_A_SPELL:])[0]
         healthy = _without_stalls([each for each in answers if each[0] <= outdated_ms])
         # Stalls are hedged in any case, so they use up the share that the percentile allows.
         hedge_ms = _at(healthy, min(99, percentile * (1 + stalls / len(healthy))))
@@ -103,16 +103,16 @@ class Timings:
         if lately_ms > _at(healthy, 95):
             hedge_ms, yield_ms = max(hedge_ms, lately_ms), max(yield_ms, 2 * lately_ms)
         hedge_ms, yield_ms = max(_FLOOR_MS, hedge_ms + _TICK_MS), max(_FLOOR_MS, yield_ms)
-        return Patience(hedge_ms, yield_ms, False, _cautious_ms(healthy[-1]))
+        return SilenceLimits(hedge_ms, yield_ms, False, _cautious_ms(healthy[-1]))
 
 
 def _cautious_ms(longest_ms: float) -> float:
-    return max(UNLEARNED_MS, PATIENCE * longest_ms)
+    return max(UNLEARNED_MS, OVERDUE_FACTOR * longest_ms)
 
 
 def _without_stalls(answers: list[tuple[float, float]]) -> list[float]:
     """In order. A stall may end in an answer: a rare one, later than its length explains."""
-    limit_ms = PATIENCE * _at(sorted(ms for ms, _ in answers), 95)
+    limit_ms = OVERDUE_FACTOR * _at(sorted(ms for ms, _ in answers), 95)
     long_tokens = _at(sorted(tokens for _, tokens in answers), 95) or math.inf
     return sorted(ms for ms, tokens in answers if ms <= limit_ms * max(1, tokens / long_tokens))
 

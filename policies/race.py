@@ -21,14 +21,14 @@ from understudy.policies.costs import LearnedPrice
 from understudy.policies.failures import Cause, Failure, Owner
 from understudy.policies.hedge import (
     FIRST_GUESS,
-    PATIENCE,
+    OVERDUE_FACTOR,
     UNLEARNED_MS,
     HedgeTimes,
-    Patience,
+    SilenceLimits,
     Timing,
 )
 from understudy.policies.rescue import Breaker, Ration, Retry, backoff_ms, decide_retry
-from understudy.policies.routing import OPENROUTER, Deck, Lineup, Variant
+from understudy.policies.routing import OPENROUTER, BlockAssigner, Lineup, Variant
 
 # Retries that fail, per 100 requests.
 _RETRY_PERCENT = 20
@@ -54,7 +54,7 @@ class LiveRoute:
         self.name = name
         self.random = random
         self.teach = teach
-        self.deck = Deck(lineup.shares(), random)
+        self.assigner = BlockAssigner(lineup.shares(), random)
         self.hedges = Ration(0)
         self.retries = Ration(_RETRY_PERCENT)
         self.prices: dict[str, LearnedPrice] = {}
@@ -64,15 +64,15 @@ class LiveRoute:
         self.update(settings, lineup, {})
 
     def update(self, settings: Route, lineup: Lineup, hedge_times: HedgeTimes) -> None:
-        """Keeps what was learned, and the block being dealt unless the shares have changed."""
+        """Keeps what was learned, and the block being assigned unless the shares have changed."""
         self.settings = settings
         self.lineup = lineup
         self.requires = settings.answer.requirement()
         self.written_primary = settings.variant(settings.primary)
         self.hedge_times = hedge_times
         self.learns = settings.hedge_percentile is not None
-        if lineup.shares() != self.deck.shares:
-            self.deck = Deck(lineup.shares(), self.random)
+        if lineup.shares() != self.assigner.shares:
+            self.assigner = BlockAssigner(lineup.shares(), self.random)
         percent = settings.hedge_waste_percent
         hedges = Ration(percent, _MOST_LEARNED_HEDGES) if self.learns else Ration(percent)
         if hedges.terms != self.hedges.terms:
@@ -85,13 +85,13 @@ class LiveRoute:
             breaker = self._breakers[variant.fingerprint] = Breaker(self.settings.breaker)
         return breaker
 
-    def patience(self, variant: Variant, streamed: bool) -> Patience:
+    def limits(self, variant: Variant, streamed: bool) -> SilenceLimits:
         """As learned."""
         key = variant.fingerprint, streamed
         learned = self.hedge_times.get(key, FIRST_GUESS)
         # On a busy route the first answers to come in are only the quickest.
         if self.guessing.get(key, 0) > learned.is_guess:
-            return Patience(learned.cautious_ms, learned.cautious_ms, learned.is_guess)
+            return SilenceLimits(learned.cautious_ms, learned.cautious_ms, learned.is_guess)
         return learned
 
     def note_cost(self, variant: Variant, usage: Usage, cost_usd: float) -> None:
@@ -150,7 +150,7 @@ class RaceRules:
         self.hedge_was_put_off = False
         self._hedged: Entrant | None = None
         self._hedge_is_charged = False
-        self._is_guessing = self._learns and route.patience(self.first, streamed).is_guess
+        self._is_guessing = self._learns and route.limits(self.first, streamed).is_guess
         if self._is_guessing:
             route.guessing[self.first.fingerprint, streamed] += 1
 
@@ -159,15 +159,15 @@ class RaceRules:
         if self._is_guessing:
             self.route.guessing[self.first.fingerprint, self._streamed] -= 1
 
-    def patience(self, attempt: Entrant) -> Patience:
-        return self.route.patience(attempt.variant, self._streamed)
+    def limits(self, attempt: Entrant) -> SilenceLimits:
+        return self.route.limits(attempt.variant, self._streamed)
 
     def hedge_due_ms(self, attempt: Entrant, is_first: bool) -> float | None:
         """When to ask `hedge_wait_ms` about an attempt of the first lane that is beginning."""
         if not self._queue:
             return None
         if self._learns:
-            return min(self.patience(attempt).hedge_after_ms, self._latest_ms)
+            return min(self.limits(attempt).hedge_after_ms, self._latest_ms)
         return self._set_ms if is_first else None
 
     def hedge_wait_ms(self, attempt: Entrant, now: float) -> float | None:
@@ -176,13 +176,13 @@ class RaceRules:
         if due_ms is None or (self._learns and attempt.outcome):
             return None
         if self._learns:
-            waited_ms, patience = attempt.silent_ms, self.patience(attempt)
-            late_ms = min(patience.stalled_after_ms, max(patience.yield_after_ms, self._latest_ms))
+            waited_ms, limits = attempt.silent_ms, self.limits(attempt)
+            late_ms = min(limits.stalled_after_ms, max(limits.yield_after_ms, self._latest_ms))
             # A stream that has outlived its hedge time only because it keeps reasoning.
             if attempt.is_working and waited_ms < due_ms < (now - self._began) * 1000 - waited_ms:
                 self.route.breaker(attempt.variant).record_work(now)
         else:
-            waited_ms, late_ms = (now - self._began) * 1000, PATIENCE * due_ms
+            waited_ms, late_ms = (now - self._began) * 1000, OVERDUE_FACTOR * due_ms
         if not _left_ms(due_ms, waited_ms) and self.route.hedges.is_spent:
             # Past the ration, only what looks like a stall is hedged.
             self.hedge_was_put_off |= late_ms > due_ms
@@ -206,7 +206,7 @@ class RaceRules:
         """How much longer a hedge's answer must wait for the attempt that it was to rescue."""
         if (hedged := self._hedged) is None or hedged.outcome:
             return 0
-        return _left_ms(self.patience(hedged).yield_after_ms, hedged.silent_ms)
+        return _left_ms(self.limits(hedged).yield_after_ms, hedged.silent_ms)
 
     def next_variant(self, now: float) -> Variant | None:
         """The last variants standing are tried whatever their breakers say."""
@@ -254,7 +254,7 @@ class RaceRules:
         # The first variant is no rescuer: a hedge's bad answer must not cut its time short.
         if not (self._first_variant_ended and any(it.outcome in COMPLETED for it in attempts)):
             return None
-        return self._rescue_ms() if self._learns else PATIENCE * (self._set_ms or 0)
+        return self._rescue_ms() if self._learns else OVERDUE_FACTOR * (self._set_ms or 0)
 
     def rescue_wait_ms(self, attempts: Sequence[Entrant]) -> float:
         """Once that time is up: how much longer for a rescuer that is still at work."""
@@ -289,7 +289,7 @@ class RaceRules:
             elif outcome is Outcome.ERROR and attempt is self._hedged:
                 self._charge_hedge(False)
         elif was_overtaken:
-            stalled_after_s = max(self.patience(attempt).stalled_after_ms, UNLEARNED_MS) / 1000
+            stalled_after_s = max(self.limits(attempt).stalled_after_ms, UNLEARNED_MS) / 1000
             breaker.record_silence(now - attempt.silent_ms / 1000, stalled_after_s, now)
         elif attempt.role is Role.HEDGE and not self._learns:
             self.route.hedges.charge()
@@ -310,7 +310,7 @@ class RaceRules:
             variant = attempt.variant
             self.route.teach(Timing(self.route.name, variant.fingerprint, self._streamed, None))
 
-    def book_unseen(
+    def book_loser(
         self, attempt: Entrant, outcome: Outcome | None, answer: Answer, now: float
     ) -> None:
         """A loser that ran on has ended, or with no outcome is a stream that was seen at work."""
@@ -345,7 +345,7 @@ class RaceRules:
 
     def _rescue_ms(self) -> float:
         # A quick variant's learned time says nothing of how long a slower one needs.
-        return max(self.route.patience(it, self._streamed).stalled_after_ms for it in self._chain)
+        return max(self.route.limits(it, self._streamed).stalled_after_ms for it in self._chain)
 
     def _admitted(self, now: float) -> Variant | None:
         """The next variant that its breaker admits."""

@@ -94,15 +94,15 @@ class Lineup(Struct, frozen=True):
         return any(arm.variant.fingerprint == variant.fingerprint for arm in self.arms)
 
 
-class Deck:
-    """Deals from shuffled blocks of a hundred. A flag per visitor gave 77/23 for 70/30."""
+class BlockAssigner:
+    """Assigns from shuffled blocks of a hundred. A flag per visitor gave 77/23 for 70/30."""
 
     def __init__(self, shares: Sequence[Arm], random: Random) -> None:
         self.shares = shares
         self._random = random
         self._block: list[Variant] = []
 
-    def deal(self) -> Variant:
+    def assign(self) -> Variant:
         if not self._block:
             self._block = [arm.variant for arm in self.shares for _ in range(arm.percent)]
             self._random.shuffle(self._block)

@@ -138,14 +138,14 @@ _PRIMARY_INDEX = sa.text(
 def _limited(db: sa.Connection, limits: TimeLimits) -> sa.Connection:
     driver: Any = db.connection.driver_connection
     try:
-        driver.patience_s = limits.lock_s + _SILENCE_MARGIN_S
+        driver.silence_limit_s = limits.lock_s + _SILENCE_MARGIN_S
         db.exec_driver_sql(
             f"SET LOCAL lock_timeout = '{limits.lock_s}s';"
             f"SET LOCAL idle_in_transaction_session_timeout = '{limits.idle_s}s';"
             f"SET LOCAL statement_timeout = '{limits.statement_s}s';"
             f"SET LOCAL application_name = 'understudy, idle {limits.idle_s}s'"
         )
-        driver.patience_s = limits.statement_s + _SILENCE_MARGIN_S
+        driver.silence_limit_s = limits.statement_s + _SILENCE_MARGIN_S
     except BaseException:
         db.close()
         raise

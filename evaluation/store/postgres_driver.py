@@ -13,7 +13,7 @@ class _ImpatientConnection(psycopg.Connection[Any]):
     """Gives up on a server that says nothing. TCP's own limits do not notice a pooler or a proxy
     that is up while what lies behind it is gone."""
 
-    patience_s = 10.0
+    silence_limit_s = 10.0
 
     def wait(self, gen: Any, *arguments: Any, **options: Any) -> Any:
         return super().wait(self._in_time(gen), *arguments, **options)
@@ -26,10 +26,10 @@ class _ImpatientConnection(psycopg.Connection[Any]):
                 # psycopg also resumes us, with nothing ready, several times a second.
                 if ready := (yield wanted):
                     heard_at = time.monotonic()
-                elif time.monotonic() > heard_at + self.patience_s:
+                elif time.monotonic() > heard_at + self.silence_limit_s:
                     self.pgconn.finish()
                     raise psycopg.OperationalError(
-                        f"the server has said nothing for {self.patience_s:g} s"
+                        f"the server has said nothing for {self.silence_limit_s:g} s"
                     )
                 wanted = steps.send(ready)
         except StopIteration as end:

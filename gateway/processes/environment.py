@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 import httpx
 
-from understudy.gateway.proxies import proxy_for
+from understudy.gateway.outbound_proxy import proxy_for
 from understudy.gateway.settings import client_keys, operator_key, upstream_key
 from understudy.gateway.telemetry.flags import posthog_keys
 from understudy.gateway.telemetry.webhook import check_webhooks

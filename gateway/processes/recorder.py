@@ -27,7 +27,7 @@ from understudy.gateway.telemetry.boundary import contained
 from understudy.gateway.telemetry.buffer import WriteBuffer
 from understudy.gateway.telemetry.events import PostHogEvents
 from understudy.policies.config.policy import Policy
-from understudy.policies.hedge import HedgeTimes, Patience, Timing, Timings
+from understudy.policies.hedge import HedgeTimes, SilenceLimits, Timing, Timings
 
 _BEAT_EVERY_S = 5
 
@@ -83,7 +83,7 @@ class HedgeLearner:
         self._store = store
         self._timings: defaultdict[TimingKey, Timings] = defaultdict(Timings)
         # With the percentile that it is for. A new timing removes it.
-        self._worked_out: dict[TimingKey, tuple[int, Patience]] = {}
+        self._worked_out: dict[TimingKey, tuple[int, SilenceLimits]] = {}
         self._unsaved: set[TimingKey] = set()
         self.has_loaded = False
         self._lock = threading.Lock()
@@ -104,7 +104,7 @@ class HedgeLearner:
                 if (route := policy.routes.get(name)) and (percentile := route.hedge_percentile):
                     known = self._worked_out.get(key)
                     if known is None or known[0] != percentile:
-                        known = self._worked_out[key] = percentile, timings.patience(percentile)
+                        known = self._worked_out[key] = percentile, timings.limits(percentile)
                     times[name][fingerprint, streamed] = known[1]
         return dict(times)
 

@@ -126,7 +126,7 @@ async def main() -> None:
         # The first report tells `serve` that this worker is up.
         report()
         await server.serve([inherited_socket(1)])
-        await serving.unseen.close()
+        await serving.losers.close()
         group.cancel_scope.cancel()
     reports.flush({})
     await channel.close()

@@ -5,7 +5,7 @@ import asyncio
 from collections.abc import Callable
 
 from understudy.evaluation.calls.models import StreamLimits
-from understudy.gateway.proxy.upstream import UpstreamCall
+from understudy.gateway.proxy.call import UpstreamCall
 from understudy.policies.answers import Answer, Outcome, PartialCheck, Role, classify
 from understudy.policies.failures import Cause, Failure, under_pins
 from understudy.policies.race import LiveRoute
@@ -100,7 +100,7 @@ class Attempt:
         await asyncio.wait([self._reading], timeout=max(0, within_ms) / 1000)
         return self._reading.done()
 
-    async def read_unseen(self) -> None:
+    async def read_to_end(self) -> None:
         settings = self._route.settings
         await self.call.read_to_end(StreamLimits(settings.stream_idle_ms, settings.stream_max_ms))
 

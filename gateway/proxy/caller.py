@@ -10,8 +10,8 @@ from urllib.parse import unquote
 import anyio
 from msgspec.structs import replace
 
+from understudy.gateway.proxy.connections import Headers
 from understudy.gateway.proxy.jobs import Jobs
-from understudy.gateway.proxy.upstream import Headers
 from understudy.policies import jsonio
 from understudy.policies.failures import Cause, Failure
 from understudy.policies.wire.base import WireFormat

@@ -1,7 +1,12 @@
-"""Keeps a stale connection from failing a request. An upstream, or a box on the way to it, may drop
-idle connections without a word, and each then resets on its next use."""
+"""Connections to upstreams: their pool, and what their errors mean.
+
+An upstream, or a box on the way to it, may drop idle connections without a word, and each then
+resets on its next use. That must fail no request.
+"""
 
 import copy
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from time import monotonic
 from typing import Any
@@ -11,6 +16,18 @@ import aiohttp
 import httpx
 from aiohttp.connector import Connection
 from httpx_aiohttp import AiohttpTransport
+
+from understudy.policies.failures import Failure, broken, timed_out
+
+Headers = Sequence[tuple[bytes, bytes]]
+
+
+# The transport translates most of aiohttp's errors, but not those for malformed HTTP.
+NETWORK_ERRORS = (httpx.HTTPError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+_NOT_CONNECTED = (
+    *(aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError),
+    *(httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError),
+)
 
 # A stale connection fails within a round trip. After longer, the upstream may have done the work.
 _STALE_WITHIN_S = 2
@@ -64,3 +81,26 @@ class PooledTransport(AiohttpTransport):
 def _session(**options: Any) -> aiohttp.ClientSession:
     jar = aiohttp.DummyCookieJar()
     return aiohttp.ClientSession(connector=_Connector(**options), cookie_jar=jar)
+
+
+def body_chunks(response: httpx.Response, *, is_encoded: bool) -> AsyncIterator[bytes]:
+    assert isinstance(response.stream, httpx.AsyncByteStream)
+    return response.aiter_bytes() if is_encoded else aiter(response.stream)
+
+
+async def close_response(response: httpx.Response) -> None:
+    """Needs no shield: aiohttp gives up the connection before it first waits for anything."""
+    assert isinstance(response.stream, httpx.AsyncByteStream)
+    with suppress(*NETWORK_ERRORS):
+        await response.stream.aclose()
+
+
+def network_failure(error: Exception) -> Failure:
+    if isinstance(error, httpx.TimeoutException | TimeoutError):
+        return timed_out("The upstream did not accept a connection in time")
+    return broken(f"The connection to the upstream failed ({type(error).__name__})")
+
+
+def never_connected(error: Exception) -> bool:
+    """The transport also says `ConnectError` of a connection that was made and then lost."""
+    return isinstance(error.__cause__ or error, _NOT_CONNECTED)

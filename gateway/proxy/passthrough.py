@@ -9,15 +9,15 @@ import structlog
 from anyio.lowlevel import checkpoint_if_cancelled
 
 from understudy.gateway.proxy.caller import Caller, Rejection, RejectReason
-from understudy.gateway.proxy.jobs import Jobs
-from understudy.gateway.proxy.state import WorkerState
-from understudy.gateway.proxy.upstream import (
+from understudy.gateway.proxy.connections import (
     NETWORK_ERRORS,
-    Upstreams,
     body_chunks,
     close_response,
     network_failure,
 )
+from understudy.gateway.proxy.jobs import Jobs
+from understudy.gateway.proxy.state import WorkerState
+from understudy.gateway.proxy.upstream import Upstreams
 from understudy.gateway.telemetry import metrics
 from understudy.policies import jsonio
 from understudy.policies.answers import Outcome

@@ -10,8 +10,8 @@ from contextlib import nullcontext
 import anyio
 
 from understudy.gateway.proxy.attempt import Attempt
+from understudy.gateway.proxy.call import UpstreamCall
 from understudy.gateway.proxy.jobs import Jobs
-from understudy.gateway.proxy.upstream import UpstreamCall
 from understudy.policies.answers import Outcome, Role
 from understudy.policies.failures import Failure, timed_out
 from understudy.policies.race import LiveRoute, RaceRules

@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from understudy.evaluation.calls.models import StreamLimits
 from understudy.evaluation.records import AttemptRecord, FirstChoice, RawSample, RequestRecord
 from understudy.gateway.proxy.attempt import Attempt
+from understudy.gateway.proxy.call import UpstreamCall
 from understudy.gateway.proxy.caller import Caller, Rejection, RejectReason, values_to_redact
 from understudy.gateway.proxy.jobs import Jobs
 from understudy.gateway.proxy.race import Race
 from understudy.gateway.proxy.state import ROUTE_PREFIX, WorkerState
-from understudy.gateway.proxy.upstream import UpstreamCall
 from understudy.gateway.telemetry import metrics
 from understudy.policies.answers import COMPLETED, FAILED, Answer, Outcome, Usage
 from understudy.policies.config.services import FlagAssignment
@@ -72,7 +72,7 @@ class RoutedRequest:
             self._route,
             self._chain,
             self._prepare,
-            partial(self._serving.unseen.adopt, size_bytes=len(self._raw)),
+            partial(self._serving.losers.adopt, size_bytes=len(self._raw)),
             jobs,
             streamed=self._streamed,
             is_pinned=pins_providers(self._request.body),
@@ -108,8 +108,8 @@ class RoutedRequest:
                 if arm.variant.name == flagged:
                     return arm.variant
         if key is None or not route.lineup.arms:
-            return route.deck.deal()
-        return sticky(route.name, key, route.deck.shares)
+            return route.assigner.assign()
+        return sticky(route.name, key, route.assigner.shares)
 
     def _conversation_key(self, body: JsonObject) -> str | None:
         """What keeps a session, with its prompt cache, or a tool loop on one model."""

@@ -6,7 +6,7 @@ from typing import Protocol
 from understudy.evaluation.records import Feedback, RequestRecord
 from understudy.gateway.proxy.admission import ClientKeys, Load
 from understudy.gateway.proxy.caller import Rejection, RejectReason
-from understudy.gateway.proxy.unseen import Unseen
+from understudy.gateway.proxy.losers import Losers
 from understudy.gateway.proxy.upstream import Upstreams
 from understudy.gateway.settings import client_keys, operator_key
 from understudy.gateway.snapshot import Snapshot
@@ -43,7 +43,7 @@ class WorkerState:
         self.upstreams = upstreams
         self.reports = reports
         self.load = Load()
-        self.unseen = Unseen()
+        self.losers = Losers()
         self.flags = Flags()
         self.cache_keys = CacheKeys()
         self._random = Random()

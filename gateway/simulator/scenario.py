@@ -122,29 +122,29 @@ class BehaviourChooser:
         self.model = model
         self._latency_random = Random(f"{seed}/latency")
         self._script = iter(model.script)
-        self._deck = _deal(model.sometimes, Random(seed))
+        self._mix = _shuffled(model.sometimes, Random(seed))
         self._rules = [
-            (rule, _deal(rule.sometimes, Random(f"{seed}/{position}")))
+            (rule, _shuffled(rule.sometimes, Random(f"{seed}/{position}")))
             for position, rule in enumerate(model.rules)
         ]
 
     def next_behaviour(self, prompt: Prompt) -> Behaviour:
         behaviour: Behaviour = self.model
-        deck = self._deck
-        for rule, own_deck in self._rules:
+        mix = self._mix
+        for rule, own_mix in self._rules:
             if _matches(rule, prompt):
                 behaviour = behaviour.overlaid(rule)
                 if "sometimes" in rule.model_fields_set:
-                    deck = own_deck
+                    mix = own_mix
                 break
-        layer = next(self._script, None) or next(deck)
+        layer = next(self._script, None) or next(mix)
         return behaviour.overlaid(layer) if layer else behaviour
 
     def draw_latency_s(self, behaviour: Behaviour) -> float:
         return behaviour.latency_ms.draw_ms(self._latency_random) / 1000
 
 
-def _deal(shares: Sequence[Sometimes], random: Random) -> Iterator[Sometimes | None]:
+def _shuffled(shares: Sequence[Sometimes], random: Random) -> Iterator[Sometimes | None]:
     block: list[Sometimes | None] = [share for share in shares for _ in range(share.percent)]
     block += [None] * (100 - len(block))
     while True:

@@ -11,7 +11,7 @@ import structlog
 
 from understudy.evaluation.live.alerts import Notice
 from understudy.evaluation.live.loop import Notify
-from understudy.gateway.proxies import proxy_for
+from understudy.gateway.outbound_proxy import proxy_for
 from understudy.gateway.settings import secret
 from understudy.policies.config.policy import Policy
 from understudy.policies.config.route import Route

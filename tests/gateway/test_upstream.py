@@ -7,8 +7,8 @@ import pytest
 
 from tests.support.simulator import simulate, wait_until
 from understudy.evaluation.calls.models import StreamLimits
+from understudy.gateway.outbound_proxy import proxy_for
 from understudy.gateway.processes.environment import check_environment
-from understudy.gateway.proxies import proxy_for
 from understudy.gateway.proxy.upstream import open_upstreams
 from understudy.policies.config.policy import Policy
 from understudy.policies.errors import ConfigError

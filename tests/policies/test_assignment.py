@@ -3,7 +3,7 @@ from random import Random
 
 import pytest
 
-from understudy.policies.routing import Arm, Deck, Variant, sticky
+from understudy.policies.routing import Arm, BlockAssigner, Variant, sticky
 
 USERS = [f"user-{number}" for number in range(3000)]
 
@@ -18,9 +18,9 @@ def assigned(arms, route="books"):
 
 @pytest.mark.parametrize("percents", [{"a": 30, "b": 70}, {"a": 1, "b": 66, "c": 33, "d": 0}])
 def test_every_hundred_requests_have_the_exact_split_in_a_new_order(percents):
-    blocks = Deck(shares(**percents), Random(1))
+    blocks = BlockAssigner(shares(**percents), Random(1))
 
-    hundreds = [tuple(blocks.deal().name for _ in range(100)) for _ in range(20)]
+    hundreds = [tuple(blocks.assign().name for _ in range(100)) for _ in range(20)]
 
     assert all(Counter(hundred) == Counter(percents) for hundred in hundreds)
     assert len(set(hundreds)) == 20

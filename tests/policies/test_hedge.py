@@ -4,11 +4,11 @@ from understudy.policies.hedge import Timings
 
 
 def hedge_ms(recent, percentile=95):
-    return Timings(recent).patience(percentile).hedge_after_ms
+    return Timings(recent).limits(percentile).hedge_after_ms
 
 
 def yield_ms(recent):
-    return Timings(recent).patience(95).yield_after_ms
+    return Timings(recent).limits(95).yield_after_ms
 
 
 def test_it_is_at_least_ten_seconds_until_fifty_answers_are_seen():
@@ -50,7 +50,7 @@ def test_a_long_outage_does_not_make_it_forget():
     for _ in range(2000):
         timings.add(None)
 
-    assert timings.patience(95).hedge_after_ms == 1002
+    assert timings.limits(95).hedge_after_ms == 1002
 
 
 def test_it_follows_a_model_that_has_become_faster():

@@ -14,7 +14,7 @@ from understudy.gateway.proxy.upstream import Upstreams
 from understudy.gateway.simulator import Scenario, Simulator
 from understudy.gateway.snapshot import Snapshot
 from understudy.policies.config.policy import Policy
-from understudy.policies.hedge import Patience, Timing
+from understudy.policies.hedge import SilenceLimits, Timing
 from understudy.policies.routing import Arm, Lineup
 
 KEY = "virtual-key"
@@ -145,7 +145,7 @@ class VirtualGateway:
         self._records = {}
         self._runner = asyncio.Runner(loop_factory=VirtualLoop)
         times = {
-            (route.variant(name).fingerprint, streamed): Patience(
+            (route.variant(name).fingerprint, streamed): SilenceLimits(
                 *(ms if isinstance(ms, tuple) else (ms, ms))
             )
             for name, ms in learned_ms.items()
@@ -220,7 +220,7 @@ class VirtualGateway:
 
     def close(self):
         """Fails if any task or connection is left."""
-        self.run(self.serving.unseen.close())
+        self.run(self.serving.losers.close())
         self.sleep(0.01)
         left_running = asyncio.all_tasks(self._runner.get_loop())
         self._runner.close()

@@ -11,7 +11,7 @@ from understudy.evaluation.records import Feedback
 from understudy.evaluation.status.routes import read_status
 from understudy.policies.config.policy import Policy
 from understudy.policies.ledger import commands
-from understudy.policies.routing import Deck
+from understudy.policies.routing import BlockAssigner
 
 
 class Scene:
@@ -49,7 +49,7 @@ class Scene:
         for start in range(0, count, per_tick):
             lineup = self.standing.lineup
             if not self._blocks or self._blocks.shares != lineup.shares():
-                self._blocks = Deck(lineup.shares(), self.random)
+                self._blocks = BlockAssigner(lineup.shares(), self.random)
             size = min(per_tick, count - start)
             self.report([self._race(lineup, fields) for _ in range(size)], per_s=per_s)
 
@@ -92,7 +92,7 @@ class Scene:
         return history(self.store, self.name, kinds=[kind])
 
     def _race(self, lineup, fields):
-        assigned, attempts = self._blocks.deal(), []
+        assigned, attempts = self._blocks.assign(), []
         for variant in lineup.chain(assigned):
             ms, chances = self.models.get(variant.name, (100, {}))
             weights = [*chances.values(), 1 - sum(chances.values())]

@@ -15,7 +15,7 @@ _LEAST_BYTES = _MAX_BYTES // 256
 _Task = asyncio.Task[None]
 
 
-class Unseen:
+class Losers:
     def __init__(self) -> None:
         # By route, oldest first.
         self._running: defaultdict[str, list[_Task]] = defaultdict(list)
@@ -63,13 +63,13 @@ async def _follow(attempt: Attempt, rules: RaceRules) -> None:
     route, now = rules.route, asyncio.get_running_loop().time
     limit_ms = route.settings.attempt_timeout_ms or route.settings.deadline_ms
     try:
-        stalls_in_ms = rules.patience(attempt).stalled_after_ms - attempt.silent_ms
+        stalls_in_ms = rules.limits(attempt).stalled_after_ms - attempt.silent_ms
         if not await attempt.shows_work(min(stalls_in_ms, limit_ms - attempt.call.elapsed_ms())):
             rules.book_stall(attempt)
             if not await attempt.shows_work(limit_ms - attempt.call.elapsed_ms()):
                 return
         if rules.needs_price(attempt):
-            await attempt.read_unseen()
-        rules.book_unseen(attempt, *attempt.so_far(), now())
+            await attempt.read_to_end()
+        rules.book_loser(attempt, *attempt.so_far(), now())
     finally:
         await attempt.close()

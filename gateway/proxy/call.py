@@ -1,0 +1,246 @@
+"""One attempt's connection, read piece by piece into a draft."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from time import time
+from typing import Protocol
+
+import anyio
+import httpx
+from anyio.lowlevel import checkpoint_if_cancelled
+from msgspec.structs import replace
+
+from understudy.evaluation.calls.models import StreamLimits
+from understudy.gateway.proxy.connections import (
+    NETWORK_ERRORS,
+    Headers,
+    body_chunks,
+    close_response,
+    network_failure,
+    never_connected,
+)
+from understudy.policies import jsonio
+from understudy.policies.config.services import Upstream
+from understudy.policies.failures import Failure, timed_out
+from understudy.policies.wire.base import WireFormat
+from understudy.policies.wire.draft import Draft
+from understudy.policies.wire.reader import EventReader, read_whole, too_large
+
+_LAST_CHUNK_S = 0.1
+
+
+class Sender(Protocol):
+    max_reply_bytes: int
+    max_event_bytes: int
+    takes_usage_option: dict[tuple[str, str], bool]
+
+    def send(self, request: httpx.Request) -> Awaitable[httpx.Response]: ...
+
+    def without_keys(self, text: bytes) -> bytes: ...
+
+
+class UpstreamCall:
+    """Its owner must close it."""
+
+    def __init__(
+        self,
+        upstreams: Sender,
+        upstream: Upstream,
+        wire: WireFormat,
+        request: httpx.Request,
+        draft: Draft,
+    ) -> None:
+        self.upstream = upstream
+        self._upstreams = upstreams
+        self._wire = wire
+        self._request = request
+        self._response: httpx.Response | None = None
+        self._chunks: AsyncIterator[bytes]
+        self._chunks_read = 0
+        self._events: EventReader | None = None
+        self.draft = draft
+        self.status = 0
+        self.headers: Headers = ()
+        self.has_ended = False
+        # None unless the network failed it.
+        self.never_connected: bool | None = None
+        # Set where we asked for a stream's usage, and the caller did not.
+        self.hides_usage = False
+        self.without_usage_option: tuple[tuple[str, str], httpx.Request] | None = None
+        # Only a stream has one.
+        self.first_output_ms: float | None = None
+        self._loop = asyncio.get_running_loop()
+        self._started = self._loop.time()
+
+    @property
+    def is_stream(self) -> bool:
+        return self._events is not None
+
+    @property
+    def events_seen(self) -> int:
+        return self._events.events_seen if self._events else 0
+
+    @property
+    def own_ending(self) -> bytes:
+        """The upstream's event that failed its stream, where the caller must get it as it is."""
+        ending = self._events.own_ending if self._events else b""
+        return ending and self._upstreams.without_keys(ending)
+
+    async def read(self) -> bytes:
+        """The next bytes that are fit to pass on: some whole events, or a whole body."""
+        try:
+            if not self.status:
+                await self._start()
+            if self._events is None:
+                piece = await self._read_whole()
+            elif (chunk := await anext(self._chunks, None)) is not None:
+                self._chunks_read += 1
+                if not self._chunks_read % 16:
+                    # anyio cannot cancel a task whose next chunk has always just arrived.
+                    await checkpoint_if_cancelled()
+                piece = self._events.feed(chunk)
+                # SDKs hang up at [DONE], before the HTTP body has ended.
+                self.has_ended = self._events.saw_done
+            else:
+                piece, self.has_ended = self._events.end(), True
+        except NETWORK_ERRORS as error:
+            self.never_connected = never_connected(error)
+            self.fail(network_failure(error))
+            return b""
+        if self.draft.size_bytes > self._upstreams.max_reply_bytes:
+            self.overflow()
+        elif self.draft.failure:
+            self._explain(self.draft.failure)
+        if self.first_output_ms is None and self._events and self.draft.has_output:
+            self.first_output_ms = self.elapsed_ms()
+        return piece
+
+    async def read_to_end(
+        self,
+        limits: StreamLimits,
+        write: Callable[[bytes], Awaitable[None]] | None = None,
+        held: bytes = b"",
+    ) -> None:
+        """Passes `held` and the rest of a stream to `write`, or fails it at a limit. It reads only
+        as fast as that writes, so a slow reader slows its upstream and fills no memory."""
+        loop, idle_s = self._loop, limits.idle_ms / 1000
+        # Time spent waiting for the reader is not the upstream's silence.
+        silent_since: float | None = None
+        limit = f"stream_max_ms ({limits.max_ms})"
+
+        timer: asyncio.TimerHandle
+
+        def check_idle() -> None:
+            nonlocal limit, timer
+            silent_s = 0 if silent_since is None else loop.time() - silent_since
+            if silent_s < idle_s - 0.001:
+                timer = loop.call_later(idle_s - silent_s, check_idle)
+            else:
+                limit = f"stream_idle_ms ({limits.idle_ms})"
+                scope.cancel()
+
+        # One timer that looks back costs less than a new deadline for each event.
+        timer, piece = loop.call_later(idle_s, check_idle), held
+        try:
+            with anyio.move_on_after(limits.max_ms / 1000) as scope:
+                while True:
+                    if piece and write:
+                        await write(piece)
+                    if self.has_ended:
+                        return
+                    if silent_since is None:
+                        silent_since = loop.time()
+                    events_before = self.events_seen
+                    piece = await self.read()
+                    if self.events_seen != events_before:
+                        silent_since = None
+        finally:
+            timer.cancel()
+        if not self.has_ended:
+            self.fail(timed_out(f"The stream was stopped at {limit}"))
+
+    def elapsed_ms(self) -> float:
+        return (self._loop.time() - self._started) * 1000
+
+    def fail(self, failure: Failure) -> None:
+        """Ends it. A stream that had already finished its answer loses only its usage."""
+        self.has_ended = True
+        if not self.draft.is_finished:
+            self.draft.failure = failure
+
+    def overflow(self) -> None:
+        self.has_ended = True
+        self.draft.failure = too_large("reply", self._upstreams.max_reply_bytes)
+
+    async def close(self) -> None:
+        response, self._response = self._response, None
+        if response is None:
+            return
+        try:
+            if self._events and self._events.saw_done:
+                # Only a body read to its end leaves the connection fit for another attempt.
+                with anyio.move_on_after(_LAST_CHUNK_S, shield=True), suppress(*NETWORK_ERRORS):
+                    await anext(self._chunks, None)
+        finally:
+            await close_response(response)
+
+    async def _start(self) -> None:
+        response = self._response = await self._upstreams.send(self._request)
+        if self.without_usage_option:
+            response = await self._learn_usage_option(response, *self.without_usage_option)
+        # A long stream should not keep its request's body alive.
+        del self._request
+        self.status = response.status_code
+        self.headers = [(name.lower(), value) for name, value in response.headers.raw]
+        named = dict(self.headers)
+        self._chunks = body_chunks(response, is_encoded=b"content-encoding" in named)
+        if self.status == 200 and named.get(b"content-type", b"").startswith(b"text/event-stream"):
+            self._events = EventReader(self._wire, self.draft, self._upstreams.max_event_bytes)
+            self._events.hides_usage = self.hides_usage
+
+    async def _learn_usage_option(
+        self, response: httpx.Response, server: tuple[str, str], plain: httpx.Request
+    ) -> httpx.Response:
+        """What we added to a request must never be why it is refused."""
+        self.without_usage_option = None
+        if was_refused := response.status_code in (400, 422):
+            await self.close()
+            response = self._response = await self._upstreams.send(plain)
+        if response.status_code == 200:
+            self._upstreams.takes_usage_option[server] = not was_refused
+        return response
+
+    async def _read_whole(self) -> bytes:
+        chunks, size = [], 0
+        async for chunk in self._chunks:
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > self._upstreams.max_reply_bytes:
+                self.overflow()
+                return b""
+        self.has_ended = True
+        return read_whole(self._wire, self.status, b"".join(chunks), self.draft)
+
+    def _explain(self, failure: Failure) -> None:
+        self.has_ended = True
+        said = self._upstreams.without_keys(
+            jsonio.encode([failure.message, failure.detail, failure.beside])
+        )
+        message, detail, beside = jsonio.decode(said)
+        wait_ms = _retry_after_ms(dict(self.headers))
+        self.draft.failure = replace(
+            failure, message=message, detail=detail, beside=beside, retry_after_ms=wait_ms
+        )
+
+
+def _retry_after_ms(headers: dict[bytes, bytes]) -> float | None:
+    if (milliseconds := headers.get(b"retry-after-ms", b"")).isdigit():
+        return float(milliseconds)
+    value = headers.get(b"retry-after", b"")
+    if re.fullmatch(rb"[0-9]+(\.[0-9]+)?", value):
+        return float(value) * 1000
+    with suppress(ValueError):
+        return max(0.0, parsedate_to_datetime(value.decode()).timestamp() - time()) * 1000
+    return None
