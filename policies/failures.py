@@ -12,6 +12,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from understudy.policies import jsonio
 from understudy.policies.jsonio import JsonObject, mapping
 
 
@@ -125,7 +126,9 @@ _SAYS_BLOCKED = _says(r"\brequest blocked\b")
 _SAYS_SPENT = _says(r"limit exceeded|budget|credit")
 _SAYS_UNKNOWN_MODEL = _says(r"not a valid model|no endpoints found for \S+$")
 _SAYS_DEAD_LINK = _says(r"(fetch|download|retriev).*\b(image|file|url)|^(image|file) .*not found")
-# A 404 also means "no endpoint fits what this caller asked for", which is no fault of the model.
+# A 404 may be for an item or a preset of the caller's own, or for its constraints. One that names
+# nothing is for the path.
+_SAYS_GONE = _says(r"\b(model|endpoint|deployment|page\b|status 404)|^\W*(404 )?not found\W*$")
 _SAYS_NO_FIT = _says(r"policy|support|parameter|provider|matching|price")
 _SAYS_NO_PROVIDER = _says(r"\bno (\w+ ){0,2}(endpoint|provider)")
 # An error can quote a prompt of any length.
@@ -163,9 +166,11 @@ def read_failure(holder: JsonObject, http_status: int = 200) -> Failure:
     return Failure(cause, status, message, detail=error, beside=beside)
 
 
-def pins_providers(body: JsonObject) -> bool:
+def provider_pins(body: JsonObject) -> int:
+    """The same number for the same choice of providers, and 0 for none."""
     provider = body.get("provider")
-    return isinstance(provider, dict) and any(map(provider.get, _PINS))
+    pins = list(map(provider.get, _PINS)) if isinstance(provider, dict) else []
+    return hash(jsonio.encode(pins)) if any(pins) else 0
 
 
 def under_pins(failure: Failure) -> Failure:
@@ -221,4 +226,5 @@ def _likely_cause(status: int, message: str) -> Cause:
         return Cause.MODEL_GONE
     if _SAYS_DEAD_LINK.search(message):
         return Cause.UNOBTAINABLE
-    return Cause.MODEL_GONE if status == 404 and not _SAYS_NO_FIT.search(message) else Cause.REQUEST
+    is_gone = status == 404 and _SAYS_GONE.search(message) and not _SAYS_NO_FIT.search(message)
+    return Cause.MODEL_GONE if is_gone else Cause.REQUEST

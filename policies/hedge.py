@@ -4,13 +4,18 @@ is timed too early hands the longest answers, or the whole route, to a fallback 
 An attempt's *silence* is its longest wait for an event before it could win. For a plain request
 that is its whole time. Silences must be true ones: were they known only for the attempts that
 beat their hedge, each hedge time would teach a shorter one.
+
+Each *kind* of request is timed apart, so that a rare long prompt is not taken for a stall.
 """
 
 import math
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
+
+from understudy.policies.jsonio import JsonObject, mapping
 
 UNLEARNED_MS = 10_000.0
 # A wait this many times as long as expected is no longer put down to chance.
@@ -24,6 +29,32 @@ _LATELY, _SINCE_A_SPELL = 20, 200
 _FLOOR_MS = 10.0
 # An answer that takes exactly the learned time must come in before its timer.
 _TICK_MS = 2
+# Fewer output tokens than this excuse no wait.
+_FEW_TOKENS = 50
+
+# The limits for a kind that has had no answer yet are kept under this one.
+NEW_KIND = "new"
+_EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+_SLOW_OPTIONS = ("plugins", "web_search_options", "modalities")
+
+
+def kind_of(body: JsonObject, size_bytes: int, *, is_pinned: bool) -> str:
+    """What a request shows beforehand of how long it may take. Most are of the kind "".
+
+    Sizes go by powers of four from 4 KiB. Kinds are stored, and there are few of them.
+    """
+    kind = str(size) if (size := ((size_bytes >> 12).bit_length() + 1) // 2) else ""
+    thinking = mapping(body.get("reasoning") or body.get("thinking"))
+    effort = body.get("reasoning_effort") or (body.get("output_config") or thinking)
+    if isinstance(effort, dict):
+        effort = effort.get("effort")
+    if effort in _EFFORTS:
+        kind += f" {effort}"
+    elif thinking and thinking.get("type") != "disabled" and thinking.get("enabled") is not False:
+        kind += " thinking"
+    if any(map(body.get, _SLOW_OPTIONS)):
+        kind += " options"
+    return kind + " pinned" if is_pinned else kind
 
 
 class SilenceLimits(Struct, frozen=True, gc=False):
@@ -36,16 +67,23 @@ class SilenceLimits(Struct, frozen=True, gc=False):
     is_guess: bool = False
     # For both, while the longer of a variant's first attempts have yet to come in.
     cautious_ms: float = UNLEARNED_MS
+    # Half of its answers take less.
+    usual_ms: float = 1000
 
     @property
     def stalled_after_ms(self) -> float:
         return OVERDUE_FACTOR * self.yield_after_ms
 
+    def at_least(self, wait_ms: float) -> "SilenceLimits":
+        wait_ms = max(wait_ms, self.yield_after_ms)
+        return replace(self, hedge_after_ms=wait_ms, yield_after_ms=wait_ms)
+
 
 FIRST_GUESS = SilenceLimits(UNLEARNED_MS, UNLEARNED_MS, is_guess=True)
 
-# By a variant's fingerprint, and whether the request is streamed.
-HedgeTimes = dict[tuple[str, bool], SilenceLimits]
+# A variant's fingerprint, whether the request is streamed, and its kind.
+LimitsKey = tuple[str, bool, str]
+HedgeTimes = dict[LimitsKey, SilenceLimits]
 
 
 class Timing(Struct, array_like=True, gc=False):
@@ -56,12 +94,15 @@ class Timing(Struct, array_like=True, gc=False):
     streamed: bool
     # None for a stall.
     silence_ms: int | None
-    # Those written during that silence, so none for a stream.
+    # Those written in silence: all of a plain answer's, and a stream's hidden reasoning.
     output_tokens: int = 0
+    kind: str = ""
 
 
-# As stored: None for a stall, milliseconds, or milliseconds and output tokens.
-StoredTiming = float | Sequence[float] | None
+# As stored: None for a stall, milliseconds, or milliseconds with output tokens and the kind.
+StoredTiming = float | tuple[float, int, str] | None
+# Milliseconds and output tokens, oldest first.
+_Answers = list[tuple[float, int]]
 
 
 class Timings:
@@ -70,52 +111,72 @@ class Timings:
     def __init__(self, recent: Iterable[StoredTiming] = ()) -> None:
         self.recent = deque(recent, maxlen=_WINDOW)
 
-    def add(self, silence_ms: float | None, output_tokens: int = 0) -> None:
+    def add(self, silence_ms: float | None, output_tokens: int = 0, kind: str = "") -> None:
         if silence_ms is not None:
-            self.recent.append((silence_ms, output_tokens) if output_tokens else silence_ms)
+            is_bare = not (output_tokens or kind)
+            self.recent.append(silence_ms if is_bare else (silence_ms, output_tokens, kind))
         # An outage must not push out the answers.
         elif self.recent.count(None) < _WINDOW // 2:
             self.recent.append(None)
 
-    def limits(self, percentile: int) -> SilenceLimits:
-        answers = [
-            (each, 0.0) if isinstance(each, int | float) else (each[0], each[1])
-            for each in self.recent
-            if each is not None
-        ]
-        if not answers:
-            return FIRST_GUESS
-        # The fewer the answers, the likelier that the next is longer than all of them.
-        margin = 1 + (OVERDUE_FACTOR - 1) / len(answers) ** (2 / 3)
-        if len(answers) < _ANSWERS_TO_LEARN:
-            longest_ms = max(answers)[0]
-            guess_ms = max(UNLEARNED_MS, margin * longest_ms)
-            return SilenceLimits(guess_ms, guess_ms, True, _cautious_ms(longest_ms))
-        stalls = len(self.recent) - len(answers)
-        # Or stalls would be waited for until an incident's times had left the window.
-        outdated_ms = OVERDUE_FACTOR * max(answers[-_SINCE_A_SPELL:])[0]
-        healthy = _without_stalls([each for each in answers if each[0] <= outdated_ms])
-        # Stalls are hedged in any case, so they use up the share that the percentile allows.
-        hedge_ms = _at(healthy, min(99, percentile * (1 + stalls / len(healthy))))
-        yield_ms = margin * _at(healthy, 99.5)
-        # The window would take fifty answers to show that the variant has become slower.
-        lately_ms = _at(sorted(ms for ms, _ in answers[-_LATELY:]), 75)
-        if lately_ms > _at(healthy, 95):
-            hedge_ms, yield_ms = max(hedge_ms, lately_ms), max(yield_ms, 2 * lately_ms)
-        hedge_ms, yield_ms = max(_FLOOR_MS, hedge_ms + _TICK_MS), max(_FLOOR_MS, yield_ms)
-        return SilenceLimits(hedge_ms, yield_ms, False, _cautious_ms(healthy[-1]))
+    def limits(self, percentile: int) -> dict[str, SilenceLimits]:
+        """By kind."""
+        every: _Answers = []
+        by_kind: defaultdict[str, _Answers] = defaultdict(list)
+        for each in self.recent:
+            if each is not None:
+                ms, tokens, kind = (each, 0, "") if isinstance(each, int | float) else each
+                every.append((ms, tokens))
+                by_kind[kind].append(every[-1])
+        if not every:
+            return {NEW_KIND: FIRST_GUESS}
+        stalls_per_answer = len(self.recent) / len(every) - 1
+        overall = _limits(every, percentile, stalls_per_answer)
+        guess = replace(overall.at_least(UNLEARNED_MS), is_guess=True)
+        limits = {NEW_KIND: guess}
+        for kind, answers in by_kind.items():
+            own = overall if len(by_kind) == 1 else _limits(answers, percentile, stalls_per_answer)
+            # A kind's few answers may all have been short ones.
+            limits[kind] = own.at_least(guess.yield_after_ms) if own.is_guess else own
+        return limits
+
+
+def _limits(answers: _Answers, percentile: int, stalls_per_answer: float) -> SilenceLimits:
+    # The fewer the answers, the likelier that the next is longer than all of them.
+    margin = 1 + (OVERDUE_FACTOR - 1) / len(answers) ** (2 / 3)
+    if len(answers) < _ANSWERS_TO_LEARN:
+        times = sorted(ms for ms, _ in answers)
+        guess_ms = max(UNLEARNED_MS, margin * times[-1])
+        return SilenceLimits(guess_ms, guess_ms, True, _cautious_ms(times[-1]), _usual_ms(times))
+    # Or stalls would be waited for until an incident's times had left the window.
+    outdated_ms = OVERDUE_FACTOR * max(answers[-_SINCE_A_SPELL:])[0]
+    healthy = _without_stalls([each for each in answers if each[0] <= outdated_ms])
+    # Stalls are hedged in any case, so they use up the share that the percentile allows.
+    stalls_per_healthy = stalls_per_answer * len(answers) / len(healthy)
+    hedge_ms = _at(healthy, min(99, percentile * (1 + stalls_per_healthy)))
+    yield_ms = margin * _at(healthy, 99.5)
+    # The window would take fifty answers to show that the variant has become slower.
+    lately_ms = _at(sorted(ms for ms, _ in answers[-_LATELY:]), 75)
+    if lately_ms > _at(healthy, 95):
+        hedge_ms, yield_ms = max(hedge_ms, lately_ms), max(yield_ms, 2 * lately_ms)
+    hedge_ms, yield_ms = max(_FLOOR_MS, hedge_ms + _TICK_MS), max(_FLOOR_MS, yield_ms)
+    return SilenceLimits(hedge_ms, yield_ms, False, _cautious_ms(healthy[-1]), _usual_ms(healthy))
+
+
+def _usual_ms(ordered: list[float]) -> float:
+    return max(_FLOOR_MS, _at(ordered, 50) + _TICK_MS)
 
 
 def _cautious_ms(longest_ms: float) -> float:
     return max(UNLEARNED_MS, OVERDUE_FACTOR * longest_ms)
 
 
-def _without_stalls(answers: list[tuple[float, float]]) -> list[float]:
+def _without_stalls(answers: _Answers) -> list[float]:
     """In order. A stall may end in an answer: a rare one, later than its length explains."""
     limit_ms = OVERDUE_FACTOR * _at(sorted(ms for ms, _ in answers), 95)
-    long_tokens = _at(sorted(tokens for _, tokens in answers), 95) or math.inf
+    long_tokens = max(_FEW_TOKENS, _at(sorted(tokens for _, tokens in answers), 95))
     return sorted(ms for ms, tokens in answers if ms <= limit_ms * max(1, tokens / long_tokens))
 
 
-def _at(ordered: list[float], percentile: float) -> float:
+def _at(ordered: Sequence[float], percentile: float) -> float:
     return ordered[math.ceil(len(ordered) * percentile / 100) - 1]

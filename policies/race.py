@@ -10,94 +10,43 @@ hedge's answer waits until that silence is longer than nearly any that ended in 
 """
 
 import math
-from collections import Counter
-from collections.abc import Callable, Sequence
-from random import Random
+from collections.abc import Sequence
 from typing import Protocol, TypeVar
 
-from understudy.policies.answers import COMPLETED, Answer, Outcome, Role, Usage
-from understudy.policies.config.route import Route
+from msgspec import Struct
+
+from understudy.policies.answers import COMPLETED, Answer, Outcome, Role
 from understudy.policies.costs import LearnedPrice
 from understudy.policies.failures import Cause, Failure, Owner
 from understudy.policies.hedge import (
-    FIRST_GUESS,
     OVERDUE_FACTOR,
     UNLEARNED_MS,
-    HedgeTimes,
+    LimitsKey,
     SilenceLimits,
     Timing,
 )
-from understudy.policies.rescue import Breaker, Ration, Retry, backoff_ms, decide_retry
-from understudy.policies.routing import OPENROUTER, BlockAssigner, Lineup, Variant
+from understudy.policies.live_route import LiveRoute
+from understudy.policies.rescue import Breaker, Retry, backoff_ms, decide_retry
+from understudy.policies.routing import OPENROUTER, Variant
 
-# Retries that fail, per 100 requests.
-_RETRY_PERCENT = 20
 # With another variant to try, and no hedge time in the policy to go by.
 _RETRY_WITHIN_MS = 2000
-# A learned hedge is paid for until its stall is shown, so a busy route needs many in hand.
-_MOST_LEARNED_HEDGES = 100
 # A hedge that starts after this share of the deadline has no time to answer.
 _LATEST_HEDGE = 0.75
+# Of the time after which a caller has said that it will leave: when it must be sent something,
+# and when a hedge starts if the learned time would be too late for that.
+LAST_CALL, _EARLY_HEDGE = 0.9, 0.5
 
 
-class LiveRoute:
-    """A route as one worker serves it: its settings, who serves, and what it has learned."""
+class RaceRequest(Struct, gc=False):
+    """A request, as far as the rules need to know it."""
 
-    def __init__(
-        self,
-        name: str,
-        settings: Route,
-        lineup: Lineup,
-        random: Random,
-        teach: Callable[[Timing], None],
-    ) -> None:
-        self.name = name
-        self.random = random
-        self.teach = teach
-        self.assigner = BlockAssigner(lineup.shares(), random)
-        self.hedges = Ration(0)
-        self.retries = Ration(_RETRY_PERCENT)
-        self.prices: dict[str, LearnedPrice] = {}
-        # Races that began on a guess and are still running, by the keys of `HedgeTimes`.
-        self.guessing: Counter[tuple[str, bool]] = Counter()
-        self._breakers: dict[str, Breaker] = {}
-        self.update(settings, lineup, {})
-
-    def update(self, settings: Route, lineup: Lineup, hedge_times: HedgeTimes) -> None:
-        """Keeps what was learned, and the block being assigned unless the shares have changed."""
-        self.settings = settings
-        self.lineup = lineup
-        self.requires = settings.answer.requirement()
-        self.written_primary = settings.variant(settings.primary)
-        self.hedge_times = hedge_times
-        self.learns = settings.hedge_percentile is not None
-        if lineup.shares() != self.assigner.shares:
-            self.assigner = BlockAssigner(lineup.shares(), self.random)
-        percent = settings.hedge_waste_percent
-        hedges = Ration(percent, _MOST_LEARNED_HEDGES) if self.learns else Ration(percent)
-        if hedges.terms != self.hedges.terms:
-            self.hedges = hedges
-        for breaker in self._breakers.values():
-            breaker.settings = settings.breaker
-
-    def breaker(self, variant: Variant) -> Breaker:
-        if (breaker := self._breakers.get(variant.fingerprint)) is None:
-            breaker = self._breakers[variant.fingerprint] = Breaker(self.settings.breaker)
-        return breaker
-
-    def limits(self, variant: Variant, streamed: bool) -> SilenceLimits:
-        """As learned."""
-        key = variant.fingerprint, streamed
-        learned = self.hedge_times.get(key, FIRST_GUESS)
-        # On a busy route the first answers to come in are only the quickest.
-        if self.guessing.get(key, 0) > learned.is_guess:
-            return SilenceLimits(learned.cautious_ms, learned.cautious_ms, learned.is_guess)
-        return learned
-
-    def note_cost(self, variant: Variant, usage: Usage, cost_usd: float) -> None:
-        if (price := self.prices.get(variant.fingerprint)) is None:
-            price = self.prices[variant.fingerprint] = LearnedPrice()
-        price.add(usage, cost_usd)
+    streamed: bool
+    kind: str
+    # Tells one choice of providers from another. 0 for none.
+    pins: int
+    # How long the caller will wait for a first byte.
+    timeout_ms: float
 
 
 class Entrant(Protocol):
@@ -121,6 +70,10 @@ class Entrant(Protocol):
     @property
     def is_cache_hit(self) -> bool: ...
 
+    @property
+    def silent_tokens(self) -> int:
+        """The output tokens that it wrote without sending an event."""
+
 
 EntrantT = TypeVar("EntrantT", bound=Entrant)
 
@@ -128,13 +81,15 @@ EntrantT = TypeVar("EntrantT", bound=Entrant)
 class RaceRules:
     """The decisions of one request's race. Times are in seconds, on any one clock."""
 
-    def __init__(self, route: LiveRoute, chain: list[Variant], streamed: bool, now: float) -> None:
+    def __init__(
+        self, route: LiveRoute, chain: list[Variant], request: RaceRequest, now: float
+    ) -> None:
         self.route = route
         # A variant that is rolled back in mid-request must still be rescued as the arm it was.
         self._lineup = route.lineup
         self._chain = chain
         self._queue = list(chain)
-        self._streamed = streamed
+        self._request = request
         self._began = now
         self._deadline = now + route.settings.deadline_ms / 1000
         self._latest_ms = _LATEST_HEDGE * route.settings.deadline_ms
@@ -144,69 +99,77 @@ class RaceRules:
         route.retries.earn()
         self.first = self._admitted(now) or self._queue.pop(0)
         self.first_role = Role.FIRST if self.first is chain[0] else Role.FALLBACK
+        self._is_probe = self._breaker(self.first).is_open and not all(
+            self._breaker(variant).is_open for variant in self._queue
+        )
         self._learns, setting = route.learns, route.settings.hedge_after_ms
         self._set_ms = setting if isinstance(setting, int) else None
         self.losers_may_run_on = self._learns and len(chain) > 1
         self.hedge_was_put_off = False
         self._hedged: Entrant | None = None
         self._hedge_is_charged = False
-        self._is_guessing = self._learns and route.limits(self.first, streamed).is_guess
-        if self._is_guessing:
-            route.guessing[self.first.fingerprint, streamed] += 1
+        self._winning_stream: Entrant | None = None
+        self._guess = route.begin_guess(self._key(self.first)) if self._learns else None
 
     def finish(self) -> None:
         """Once, however the race ended."""
-        if self._is_guessing:
-            self.route.guessing[self.first.fingerprint, self._streamed] -= 1
+        if self._guess:
+            self.route.end_guess(self._key(self.first), self._guess)
 
     def limits(self, attempt: Entrant) -> SilenceLimits:
-        return self.route.limits(attempt.variant, self._streamed)
+        learned = self.route.limits(self._key(attempt.variant))
+        # Reasoning comes in bursts, with pauses far longer than the wait for its first token.
+        return learned.at_least(UNLEARNED_MS) if attempt.is_working else learned
 
-    def hedge_due_ms(self, attempt: Entrant, is_first: bool) -> float | None:
+    def hedge_due_ms(self, attempt: Entrant, is_first: bool, now: float) -> float | None:
         """When to ask `hedge_wait_ms` about an attempt of the first lane that is beginning."""
         if not self._queue:
             return None
         if self._learns:
-            return min(self.limits(attempt).hedge_after_ms, self._latest_ms)
+            return self._learned_hedge_wait_ms(attempt, now)
         return self._set_ms if is_first else None
 
     def hedge_wait_ms(self, attempt: Entrant, now: float) -> float | None:
         """How much longer the hedge must wait, or None for no hedge of this attempt."""
-        due_ms = self.hedge_due_ms(attempt, is_first=True)
-        if due_ms is None or (self._learns and attempt.outcome):
+        if not self._queue or (self._learns and attempt.outcome):
             return None
-        if self._learns:
+        elapsed_ms = self._elapsed_ms(now)
+        if self._set_ms is None:
             waited_ms, limits = attempt.silent_ms, self.limits(attempt)
+            wait_ms = self._learned_hedge_wait_ms(attempt, now)
             late_ms = min(limits.stalled_after_ms, max(limits.yield_after_ms, self._latest_ms))
             # A stream that has outlived its hedge time only because it keeps reasoning.
-            if attempt.is_working and waited_ms < due_ms < (now - self._began) * 1000 - waited_ms:
-                self.route.breaker(attempt.variant).record_work(now)
+            if attempt.is_working and waited_ms < limits.hedge_after_ms < elapsed_ms - waited_ms:
+                self._breaker(attempt.variant).record_work(now)
         else:
-            waited_ms, late_ms = (now - self._began) * 1000, OVERDUE_FACTOR * due_ms
-        if not _left_ms(due_ms, waited_ms) and self.route.hedges.is_spent:
-            # Past the ration, only what looks like a stall is hedged.
-            self.hedge_was_put_off |= late_ms > due_ms
-            due_ms = late_ms
-        elif self._learns and not self.route.hedges.is_spent:
-            # A stream can trickle up to the deadline, where only an answer in hand would help.
-            until_latest_ms = _left_ms(self._latest_ms, (now - self._began) * 1000)
-            return min(_left_ms(due_ms, waited_ms), until_latest_ms)
-        return _left_ms(due_ms, waited_ms)
+            waited_ms, late_ms = elapsed_ms, OVERDUE_FACTOR * self._set_ms
+            wait_ms = _left_ms(self._set_ms, elapsed_ms)
+        is_spent = self.route.hedges.is_spent
+        if wait_ms or not (is_spent or self._only_worse_are_left(attempt, now)):
+            return wait_ms
+        # Past the ration or an open breaker, only what looks like a stall is hedged.
+        wait_ms = _left_ms(late_ms, waited_ms)
+        self.hedge_was_put_off |= is_spent and wait_ms > 0
+        return wait_ms
 
     def hedge(self, running: Entrant, now: float) -> Variant | None:
-        # An open breaker is respected only while a healthier variant is in the race.
-        is_open = self.route.breaker(running.variant).is_open
-        variant = self.next_variant(now) if is_open else self._admitted(now)
+        variant = self.next_variant(now)
         if variant and self._learns:
             self._hedged = running
             self._charge_hedge(True)
         return variant
 
-    def yield_wait_ms(self) -> float:
+    def yield_wait_ms(self, now: float) -> float:
         """How much longer a hedge's answer must wait for the attempt that it was to rescue."""
         if (hedged := self._hedged) is None or hedged.outcome:
             return 0
-        return _left_ms(self.limits(hedged).yield_after_ms, hedged.silent_ms)
+        return self._wait_ms(hedged, self.limits(hedged).yield_after_ms, LAST_CALL, now)
+
+    def replace_wait_ms(self, attempt: Entrant) -> float | None:
+        """How much longer a silent hedge keeps its lane from the next variant, or None."""
+        if attempt.outcome or not (self._learns and self._queue):
+            return None
+        return _left_ms(self._rescue_ms(), attempt.silent_ms)
 
     def next_variant(self, now: float) -> Variant | None:
         """The last variants standing are tried whatever their breakers say."""
@@ -241,7 +204,7 @@ class RaceRules:
             wait_ms=wait_ms,
             worth_waiting_ms=within_ms if self._queue else math.inf,
             time_left_ms=(self._deadline - now) * 1000,
-            breaker_is_open=route.breaker(attempt.variant).is_open,
+            breaker_is_open=self._breaker(attempt.variant).is_open,
             budget_is_spent=route.retries.is_spent,
         )
         if decision is Retry.YES:
@@ -249,10 +212,14 @@ class RaceRules:
         return decision, wait_ms
 
     def give_up_on(self, attempt: Entrant, attempts: Sequence[Entrant]) -> float | None:
-        """The milliseconds that a rescue may still take, where a poor answer is in hand."""
+        """The milliseconds that a rescue may still take, where a poor answer, or the caller's own
+        mistake, is in hand."""
         self._first_variant_ended |= attempt.in_first_lane
         # The first variant is no rescuer: a hedge's bad answer must not cut its time short.
-        if not (self._first_variant_ended and any(it.outcome in COMPLETED for it in attempts)):
+        is_in_hand = any(it.outcome in COMPLETED for it in attempts) or (
+            self._learns and _owner(attempts[0].answer) is Owner.CALLER
+        )
+        if not (self._first_variant_ended and is_in_hand):
             return None
         return self._rescue_ms() if self._learns else OVERDUE_FACTOR * (self._set_ms or 0)
 
@@ -265,77 +232,139 @@ class RaceRules:
         """With no winner: the best completed answer, or else the most telling failure."""
         if completed := [attempt for attempt in attempts if attempt.outcome in COMPLETED]:
             return min(completed, key=lambda attempt: not self._stands(attempt))
+        if _owner(attempts[0].answer) is Owner.CALLER:
+            return attempts[0]
         failed = [attempt for attempt in attempts if attempt.answer.failure]
         return min(failed, key=lambda attempt: _cause(attempt) is not Cause.TIMEOUT)
 
     def book_win(self, attempt: Entrant, now: float) -> None:
         if attempt.outcome is None:
-            self.route.breaker(attempt.variant).record_work(now)
+            # It teaches at its end, where its usage shows whether it had been reasoning unseen.
+            self._winning_stream = attempt
+            self.book_work(attempt, now)
         # Empty answers come early, and would bring the hedge forward for good ones.
-        if attempt.outcome in (None, Outcome.OK):
-            self._teach(attempt, attempt.answer)
+        elif attempt.outcome is Outcome.OK:
+            self._teach(attempt)
+
+    def book_work(self, attempt: Entrant, now: float) -> None:
+        self._breaker(attempt.variant).record_work(now)
 
     def book(self, attempt: Entrant, has_winner: bool, now: float) -> None:
         """What an attempt that has ended teaches the route."""
-        outcome, breaker = attempt.outcome, self.route.breaker(attempt.variant)
+        outcome, breaker = attempt.outcome, self._breaker(attempt.variant)
         assert outcome
+        if attempt is self._winning_stream:
+            self._winning_stream = None
+            self._teach(attempt)
         if attempt.role is Role.RETRY and outcome in COMPLETED:
             self.route.retries.refund()
         was_overtaken = attempt.in_first_lane and has_winner
-        if outcome is not Outcome.LOST or (was_overtaken and not self._learns):
-            breaker.record(outcome, _owner(attempt.answer), now)
+        if outcome is Outcome.CANCELLED:
+            self._book_leaving(attempt, now)
+        elif outcome is not Outcome.LOST or (was_overtaken and not self._learns):
+            breaker.record(outcome, _owner(attempt.answer), attempt.is_working, now)
             if outcome is Outcome.TIMEOUT:
                 self.book_stall(attempt)
             elif outcome is Outcome.ERROR and attempt is self._hedged:
                 self._charge_hedge(False)
         elif was_overtaken:
-            stalled_after_s = max(self.limits(attempt).stalled_after_ms, UNLEARNED_MS) / 1000
-            breaker.record_silence(now - attempt.silent_ms / 1000, stalled_after_s, now)
+            self._book_silence(attempt, now)
         elif attempt.role is Role.HEDGE and not self._learns:
             self.route.hedges.charge()
 
     def is_worth_seeing(self, loser: Entrant) -> bool:
         """Whether to let it run on."""
-        return self.losers_may_run_on and (loser.in_first_lane or self.needs_price(loser))
+        return self.losers_may_run_on and (loser.in_first_lane or self._lacks_price(loser))
 
-    def needs_price(self, loser: Entrant) -> bool:
-        """Only a bill gives OpenRouter's price, and a fallback may never win a race."""
-        variant = loser.variant
-        return variant.upstream == OPENROUTER and variant.fingerprint not in self.route.prices
+    def needs_usage(self, loser: Entrant) -> bool:
+        """Whether to read a stream to its end, although it is billed as it goes. Only its usage
+        tells hidden reasoning from a stall that ended."""
+        limits = self.route.limits(self._key(loser.variant))
+        was_late = loser.in_first_lane and loser.longest_silence_ms > limits.yield_after_ms
+        return (was_late and not limits.is_guess) or self._lacks_price(loser)
 
     def book_stall(self, attempt: Entrant) -> None:
         if attempt is self._hedged:
             self._charge_hedge(False)
         if self._learns and attempt.in_first_lane:
-            variant = attempt.variant
-            self.route.teach(Timing(self.route.name, variant.fingerprint, self._streamed, None))
+            fingerprint, streamed, _ = self._key(attempt.variant)
+            self.route.teach(Timing(self.route.name, fingerprint, streamed, None))
 
     def book_loser(
         self, attempt: Entrant, outcome: Outcome | None, answer: Answer, now: float
     ) -> None:
         """A loser that ran on has ended, or with no outcome is a stream that was seen at work."""
-        breaker = self.route.breaker(attempt.variant)
         if outcome:
-            breaker.record(outcome, _owner(answer), now)
-        else:
-            breaker.record_work(now)
+            self._breaker(attempt.variant).record(outcome, _owner(answer), attempt.is_working, now)
         if attempt is self._hedged:
             self._charge_hedge(answer.failure is None)
         if outcome in (None, Outcome.OK):
-            self._teach(attempt, answer)
+            self._teach(attempt)
         if answer.usage and answer.usage.cost_usd is not None and not attempt.is_cache_hit:
             self.route.note_cost(attempt.variant, answer.usage, answer.usage.cost_usd)
         elif outcome is Outcome.OK and not attempt.is_cache_hit:
             # It sends no bills, so no further loser need be read to its end for one.
             self.route.prices.setdefault(attempt.variant.fingerprint, LearnedPrice())
 
-    def _teach(self, attempt: Entrant, answer: Answer) -> None:
+    def _book_leaving(self, attempt: Entrant, now: float) -> None:
+        """Callers that give up before any hedge must not hide an outage."""
+        if not (self._learns and attempt.in_first_lane):
+            return
+        limits = self.limits(attempt)
+        if attempt.is_working and attempt.silent_ms > limits.yield_after_ms:
+            self._breaker(attempt.variant).record(Outcome.CANCELLED, None, True, now)
+        elif not attempt.is_working and attempt.silent_ms > limits.usual_ms:
+            self._book_silence(attempt, now)
+
+    def _book_silence(self, attempt: Entrant, now: float) -> None:
+        stalled_after_s = max(self.limits(attempt).stalled_after_ms, UNLEARNED_MS) / 1000
+        began = now - attempt.silent_ms / 1000
+        self._breaker(attempt.variant).record_silence(began, stalled_after_s, now)
+
+    def _teach(self, attempt: Entrant) -> None:
         # A hedge is seen to finish mostly when it is quick, which would flatter it.
         if self._learns and attempt.in_first_lane and not attempt.is_cache_hit:
-            tokens = answer.usage.output_tokens if answer.usage and not self._streamed else 0
-            name, silence_ms = self.route.name, round(attempt.longest_silence_ms)
-            fingerprint = attempt.variant.fingerprint
-            self.route.teach(Timing(name, fingerprint, self._streamed, silence_ms, tokens))
+            fingerprint, streamed, kind = self._key(attempt.variant)
+            silence_ms, tokens = round(attempt.longest_silence_ms), attempt.silent_tokens
+            self.route.teach(
+                Timing(self.route.name, fingerprint, streamed, silence_ms, tokens, kind)
+            )
+
+    def _lacks_price(self, loser: Entrant) -> bool:
+        """Only a bill gives OpenRouter's price, and a fallback may never win a race."""
+        variant = loser.variant
+        return variant.upstream == OPENROUTER and variant.fingerprint not in self.route.prices
+
+    def _learned_hedge_wait_ms(self, attempt: Entrant, now: float) -> float:
+        limit_ms = self.limits(attempt).hedge_after_ms
+        is_too_late = limit_ms > LAST_CALL * self._request.timeout_ms
+        wait_ms = self._wait_ms(attempt, limit_ms, _EARLY_HEDGE if is_too_late else LAST_CALL, now)
+        # A stream can trickle up to the deadline, where only an answer in hand would help.
+        return min(wait_ms, _left_ms(self._latest_ms, self._elapsed_ms(now)))
+
+    def _wait_ms(self, attempt: Entrant, limit_ms: float, of_timeout: float, now: float) -> float:
+        """What is left of a limit on silence. A stream at work keeps its caller by padding."""
+        if attempt.is_working:
+            return _left_ms(limit_ms, attempt.silent_ms)
+        if self._is_probe and attempt.variant is self.first:
+            # It runs on, and closes the breaker if it answers. No caller need wait to see that.
+            limit_ms = min(limit_ms, self.limits(attempt).usual_ms)
+        callers_ms = _left_ms(of_timeout * self._request.timeout_ms, self._elapsed_ms(now))
+        return min(_left_ms(limit_ms, attempt.silent_ms), callers_ms)
+
+    def _only_worse_are_left(self, running: Entrant, now: float) -> bool:
+        return not self._breaker(running.variant).is_open and not any(
+            self._breaker(variant).would_admit(now) for variant in self._queue
+        )
+
+    def _key(self, variant: Variant) -> LimitsKey:
+        return variant.fingerprint, self._request.streamed, self._request.kind
+
+    def _breaker(self, variant: Variant) -> Breaker:
+        return self.route.breaker(variant, self._request.pins)
+
+    def _elapsed_ms(self, now: float) -> float:
+        return (now - self._began) * 1000
 
     def _charge_hedge(self, is_charged: bool) -> None:
         """A learned hedge is charged, won or lost, unless it is shown to have been needed."""
@@ -345,12 +374,12 @@ class RaceRules:
 
     def _rescue_ms(self) -> float:
         # A quick variant's learned time says nothing of how long a slower one needs.
-        return max(self.route.limits(it, self._streamed).stalled_after_ms for it in self._chain)
+        return max(self.route.limits(self._key(it)).stalled_after_ms for it in self._chain)
 
     def _admitted(self, now: float) -> Variant | None:
         """The next variant that its breaker admits."""
         for position, variant in enumerate(self._queue):
-            if self.route.breaker(variant).admit(now):
+            if self._breaker(variant).admit(now):
                 return self._queue.pop(position)
         return None
 

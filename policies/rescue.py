@@ -88,10 +88,13 @@ class Breaker:
 
     def __init__(self, settings: BreakerSettings) -> None:
         self.settings = settings
+        self.asked = 0
         self._failures_in_a_row = 0
+        # Streams that failed after they had begun to work. Only a whole answer clears those.
+        self._broken_in_a_row = 0
         self._next_probe_at = 0.0
         self._worked_at = -math.inf
-        # Attempts that began since then and were overtaken, and when the first of them began.
+        # Attempts that began since then and were cut short in silence, and when the first began.
         self._silences = 0
         self._silent_since = math.inf
         self._is_stalled = False
@@ -99,10 +102,14 @@ class Breaker:
     @property
     def is_open(self) -> bool:
         stalls = self._silences if self._is_stalled else 0
-        return self._failures_in_a_row + stalls >= self.settings.failures
+        return self._failures_in_a_row + self._broken_in_a_row + stalls >= self.settings.failures
+
+    def would_admit(self, now: float) -> bool:
+        return not self.is_open or now >= self._next_probe_at
 
     def admit(self, now: float) -> bool:
         """When open, it admits one probe per cooldown, so a probe that vanishes blocks nothing."""
+        self.asked += 1
         if not self.is_open:
             return True
         if now < self._next_probe_at:
@@ -110,24 +117,25 @@ class Breaker:
         self._cool_down(now)
         return True
 
-    def record(self, outcome: Outcome, owner: Owner | None, now: float) -> None:
-        """Pass `lost` only where losing is failing: under a hedge time that the policy sets."""
-        if outcome is Outcome.CANCELLED or owner in (Owner.CALLER, Owner.ACCOUNT):
+    def record(self, outcome: Outcome, owner: Owner | None, had_worked: bool, now: float) -> None:
+        """Pass `lost` or `cancelled` only where that is a failure."""
+        if owner in (Owner.CALLER, Owner.ACCOUNT):
             return
         if outcome in COMPLETED:
-            self._failures_in_a_row = 0
+            self._broken_in_a_row = 0
             self.record_work(now)
-        else:
-            self._failures_in_a_row += 1
-            self._cool_down(now)
+            return
+        self._broken_in_a_row += had_worked
+        self._failures_in_a_row += not had_worked
+        self._cool_down(now)
 
     def record_work(self, now: float) -> None:
         self._worked_at, self._silent_since = now, math.inf
-        self._silences, self._is_stalled = 0, False
+        self._failures_in_a_row, self._silences, self._is_stalled = 0, 0, False
 
     def record_silence(self, began: float, stalled_after_s: float, now: float) -> None:
-        """An overtaken attempt may only be a long one. They count once the variant has done no
-        work for anyone in all the time that such an attempt could need."""
+        """An attempt that was overtaken, or left by its caller, may only be a long one. They count
+        once the variant has done no work for anyone in all the time that one could need."""
         if began >= self._worked_at:
             self._silences += 1
             self._silent_since = min(self._silent_since, began)

@@ -83,7 +83,7 @@ class HedgeLearner:
         self._store = store
         self._timings: defaultdict[TimingKey, Timings] = defaultdict(Timings)
         # With the percentile that it is for. A new timing removes it.
-        self._worked_out: dict[TimingKey, tuple[int, SilenceLimits]] = {}
+        self._worked_out: dict[TimingKey, tuple[int, dict[str, SilenceLimits]]] = {}
         self._unsaved: set[TimingKey] = set()
         self.has_loaded = False
         self._lock = threading.Lock()
@@ -92,7 +92,7 @@ class HedgeLearner:
         with self._lock:
             for timing in timings:
                 key = timing.route, timing.fingerprint, timing.streamed
-                self._timings[key].add(timing.silence_ms, timing.output_tokens)
+                self._timings[key].add(timing.silence_ms, timing.output_tokens, timing.kind)
                 self._worked_out.pop(key, None)
                 self._unsaved.add(key)
 
@@ -105,7 +105,8 @@ class HedgeLearner:
                     known = self._worked_out.get(key)
                     if known is None or known[0] != percentile:
                         known = self._worked_out[key] = percentile, timings.limits(percentile)
-                    times[name][fingerprint, streamed] = known[1]
+                    for kind, limits in known[1].items():
+                        times[name][fingerprint, streamed, kind] = limits
         return dict(times)
 
     def load(self) -> None:

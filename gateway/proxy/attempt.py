@@ -8,10 +8,11 @@ from understudy.evaluation.calls.models import StreamLimits
 from understudy.gateway.proxy.call import UpstreamCall
 from understudy.policies.answers import Answer, Outcome, PartialCheck, Role, classify
 from understudy.policies.failures import Cause, Failure, under_pins
-from understudy.policies.race import LiveRoute
+from understudy.policies.live_route import LiveRoute
 from understudy.policies.rescue import Retry
 from understudy.policies.routing import Variant
 
+_BYTES_PER_TOKEN = 4
 _CACHE_HIT = (b"x-openrouter-cache-status", b"HIT")
 
 
@@ -39,7 +40,6 @@ class Attempt:
         self.latency_ms = 0.0
         self.is_committed = False
         self.longest_silence_ms = 0.0
-        self._heard_ms = 0.0
         self._reading: asyncio.Task[None] | None = None
         self._is_pinned = is_pinned
         self._route = route
@@ -56,7 +56,14 @@ class Attempt:
 
     @property
     def silent_ms(self) -> float:
-        return self.call.elapsed_ms() - self._heard_ms
+        return self.call.silent_ms()
+
+    @property
+    def silent_tokens(self) -> int:
+        draft = self.call.draft
+        tokens = draft.usage.output_tokens if draft.usage else 0
+        sent = (draft.size_bytes + draft.reasoning_chars) // _BYTES_PER_TOKEN
+        return max(0, tokens - sent) if draft.is_stream else tokens
 
     @property
     def is_working(self) -> bool:
@@ -70,18 +77,17 @@ class Attempt:
         """Reads until the call ends, or until its stream is good enough to commit to."""
         call, requires = self.call, self._route.requires
         partial = PartialCheck(requires) if requires else None
-        events_seen = 0
         while True:
+            silent_since_ms = call.elapsed_ms() - call.silent_ms()
             self._held += await call.read()
             if len(self._held) > max_bytes:
                 call.overflow()
-            if call.has_ended or call.events_seen != events_seen:
-                events_seen, silence_ms = call.events_seen, self.silent_ms
+            if call.has_ended or not call.is_silent:
+                silence_ms = call.elapsed_ms() - silent_since_ms
                 self.longest_silence_ms = max(self.longest_silence_ms, silence_ms)
-                self._heard_ms += silence_ms
-            # A stream that has lost is billed as it goes, and has by now shown what it can teach.
-            if call.has_ended or (self.outcome and self.is_working):
-                return
+                # A stream that has lost is billed as it goes, so its reader decides on the rest.
+                if call.has_ended or (self.outcome and self.is_working):
+                    return
             if self._can_commit(None if empty_would_stand(self) else partial):
                 self.is_committed = True
                 return

@@ -74,14 +74,17 @@ class UpstreamCall:
         self.first_output_ms: float | None = None
         self._loop = asyncio.get_running_loop()
         self._started = self._loop.time()
+        # None between an event and the next read: waiting for a slow reader is not silence.
+        self._silent_since: float | None = self._started
 
     @property
     def is_stream(self) -> bool:
         return self._events is not None
 
     @property
-    def events_seen(self) -> int:
-        return self._events.events_seen if self._events else 0
+    def is_silent(self) -> bool:
+        """The last read brought no real event."""
+        return self._silent_since is not None
 
     @property
     def own_ending(self) -> bytes:
@@ -91,6 +94,8 @@ class UpstreamCall:
 
     async def read(self) -> bytes:
         """The next bytes that are fit to pass on: some whole events, or a whole body."""
+        if self._silent_since is None:
+            self._silent_since = self._loop.time()
         try:
             if not self.status:
                 await self._start()
@@ -101,7 +106,10 @@ class UpstreamCall:
                 if not self._chunks_read % 16:
                     # anyio cannot cancel a task whose next chunk has always just arrived.
                     await checkpoint_if_cancelled()
+                events_before = self._events.events_seen
                 piece = self._events.feed(chunk)
+                if self._events.events_seen != events_before:
+                    self._silent_since = None
                 # SDKs hang up at [DONE], before the HTTP body has ended.
                 self.has_ended = self._events.saw_done
             else:
@@ -127,15 +135,13 @@ class UpstreamCall:
         """Passes `held` and the rest of a stream to `write`, or fails it at a limit. It reads only
         as fast as that writes, so a slow reader slows its upstream and fills no memory."""
         loop, idle_s = self._loop, limits.idle_ms / 1000
-        # Time spent waiting for the reader is not the upstream's silence.
-        silent_since: float | None = None
         limit = f"stream_max_ms ({limits.max_ms})"
 
         timer: asyncio.TimerHandle
 
         def check_idle() -> None:
             nonlocal limit, timer
-            silent_s = 0 if silent_since is None else loop.time() - silent_since
+            silent_s = self.silent_ms() / 1000
             if silent_s < idle_s - 0.001:
                 timer = loop.call_later(idle_s - silent_s, check_idle)
             else:
@@ -151,12 +157,7 @@ class UpstreamCall:
                         await write(piece)
                     if self.has_ended:
                         return
-                    if silent_since is None:
-                        silent_since = loop.time()
-                    events_before = self.events_seen
                     piece = await self.read()
-                    if self.events_seen != events_before:
-                        silent_since = None
         finally:
             timer.cancel()
         if not self.has_ended:
@@ -164,6 +165,11 @@ class UpstreamCall:
 
     def elapsed_ms(self) -> float:
         return (self._loop.time() - self._started) * 1000
+
+    def silent_ms(self) -> float:
+        """Since its last real event, or else since it began."""
+        since = self._silent_since
+        return 0 if since is None else (self._loop.time() - since) * 1000
 
     def fail(self, failure: Failure) -> None:
         """Ends it. A stream that had already finished its answer loses only its usage."""

@@ -68,8 +68,10 @@ async def _follow(attempt: Attempt, rules: RaceRules) -> None:
             rules.book_stall(attempt)
             if not await attempt.shows_work(limit_ms - attempt.call.elapsed_ms()):
                 return
-        if rules.needs_price(attempt):
-            await attempt.read_to_end()
+        if not attempt.call.has_ended:
+            rules.book_work(attempt, now())
+            if rules.needs_usage(attempt):
+                await attempt.read_to_end()
         rules.book_loser(attempt, *attempt.so_far(), now())
     finally:
         await attempt.close()

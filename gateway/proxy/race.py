@@ -14,7 +14,8 @@ from understudy.gateway.proxy.call import UpstreamCall
 from understudy.gateway.proxy.jobs import Jobs
 from understudy.policies.answers import Outcome, Role
 from understudy.policies.failures import Failure, timed_out
-from understudy.policies.race import LiveRoute, RaceRules
+from understudy.policies.live_route import LiveRoute
+from understudy.policies.race import RaceRequest, RaceRules
 from understudy.policies.rescue import Retry
 from understudy.policies.routing import Variant
 
@@ -33,17 +34,16 @@ class Race:
         adopt: Adopt,
         jobs: Jobs,
         *,
-        streamed: bool,
-        is_pinned: bool,
+        request: RaceRequest,
         max_held_bytes: int,
     ) -> None:
         self.attempts: list[Attempt] = []
         self._route = route
-        self._rules = RaceRules(route, chain, streamed, jobs.now())
+        self._rules = RaceRules(route, chain, request, jobs.now())
         self._prepare = prepare
         self._adopt = adopt
         self._jobs = jobs
-        self._is_pinned = is_pinned
+        self._is_pinned = bool(request.pins)
         self._max_held_bytes = max_held_bytes
         self._first_lane = anyio.CancelScope()
         self._hedge_lane: anyio.CancelScope | None = None
@@ -57,6 +57,10 @@ class Race:
     @property
     def hedge_was_put_off(self) -> bool:
         return self._rules.hedge_was_put_off
+
+    @property
+    def is_at_work(self) -> bool:
+        return any(attempt.is_working and not attempt.outcome for attempt in self.attempts)
 
     async def run(self) -> Attempt:
         """The attempt to deliver: an answer, a stream that is still open, or else a failure."""
@@ -83,6 +87,12 @@ class Race:
             self._jobs.call_after(wait_ms, lambda: self._consider_hedge(watched))
         elif wait_ms is not None:
             self._start_hedge()
+
+    def _consider_replacing(self, hedge: Attempt, limit: anyio.CancelScope) -> None:
+        if wait_ms := self._rules.replace_wait_ms(hedge):
+            self._jobs.call_after(wait_ms, lambda: self._consider_replacing(hedge, limit))
+        elif wait_ms is not None:
+            limit.cancel()
 
     def _start_hedge(self) -> None:
         if not (variant := self._rules.hedge(self.attempts[-1], self._jobs.now())):
@@ -123,7 +133,7 @@ class Race:
             variant, role = rules.next_variant(jobs.now()), Role.FALLBACK
 
     async def _attempt(self, variant: Variant, role: Role, in_first_lane: bool) -> Attempt:
-        rules = self._rules
+        rules, jobs = self._rules, self._jobs
         call, wants_json = self._prepare(variant)
         attempt = Attempt(
             self._route,
@@ -135,15 +145,20 @@ class Race:
             in_first_lane=in_first_lane,
             on_end=self._book,
         )
-        if in_first_lane and (due_ms := rules.hedge_due_ms(attempt, not self.attempts)) is not None:
-            self._jobs.call_after(due_ms, lambda: self._consider_hedge(attempt))
+        limit_ms = self._route.settings.attempt_timeout_ms
+        limit = None
+        if limit_ms or not in_first_lane:
+            limit = anyio.move_on_after(limit_ms and limit_ms / 1000)
+        if limit and not in_first_lane:
+            self._consider_replacing(attempt, limit)
+        elif (due_ms := rules.hedge_due_ms(attempt, not self.attempts, jobs.now())) is not None:
+            jobs.call_after(due_ms, lambda: self._consider_hedge(attempt))
         self.attempts.append(attempt)
         hold = attempt.hold_apart if rules.losers_may_run_on else attempt.hold
-        limit_ms = self._route.settings.attempt_timeout_ms
         try:
             if role is Role.FIRST:
                 await self._jobs.keep_step()
-            with anyio.move_on_after(limit_ms / 1000) if limit_ms else nullcontext():
+            with limit or nullcontext():
                 await hold(self._max_held_bytes, rules.empty_would_win)
             await self._jobs.keep_step()
         except anyio.get_cancelled_exc_class():
@@ -154,7 +169,8 @@ class Race:
             await self._cut(attempt)
         elif call.has_ended or not attempt.is_committed:
             if not call.has_ended:
-                call.fail(timed_out(f"No answer within attempt_timeout_ms ({limit_ms})"))
+                within = f"attempt_timeout_ms ({limit_ms})" if limit_ms else "its usual time"
+                call.fail(timed_out(f"No answer within {within}"))
             await attempt.end()
         return attempt
 
@@ -176,7 +192,7 @@ class Race:
     def _offer(self, hedge: Attempt) -> None:
         if self._cut_as:
             return
-        if wait_ms := self._rules.yield_wait_ms():
+        if wait_ms := self._rules.yield_wait_ms(self._jobs.now()):
             self._jobs.call_after(wait_ms, lambda: self._offer(hedge))
         else:
             self._win(hedge)

@@ -1,5 +1,6 @@
 """Serves a request that has a route: assign, race, deliver, report."""
 
+import math
 import time
 import zlib
 from functools import partial
@@ -20,9 +21,11 @@ from understudy.gateway.telemetry import metrics
 from understudy.policies.answers import COMPLETED, FAILED, Answer, Outcome, Usage
 from understudy.policies.config.services import FlagAssignment
 from understudy.policies.costs import billed_usd, usage_by_size
-from understudy.policies.failures import Cause, Owner, pins_providers
+from understudy.policies.failures import Cause, Owner, provider_pins
+from understudy.policies.hedge import kind_of
 from understudy.policies.jsonio import JsonObject
-from understudy.policies.race import LiveRoute
+from understudy.policies.live_route import LiveRoute
+from understudy.policies.race import LAST_CALL, RaceRequest
 from understudy.policies.routing import Variant, sticky
 from understudy.policies.wire.headers import SHAPING
 from understudy.policies.wire.rendering import Request, can_serve, named_models, render
@@ -68,14 +71,16 @@ class RoutedRequest:
     async def serve(self) -> None:
         caller, jobs = self._caller, Jobs(is_crowded=self._serving.load.is_crowded)
         caller.reply_headers.append((b"x-understudy-assigned", self._assigned.name.encode()))
+        every_ms, body = self._keep_alive_ms(), self._request.body
+        timeout_ms, pins = math.inf if every_ms else caller.timeout_ms(), provider_pins(body)
+        kind = kind_of(body, len(self._raw), is_pinned=bool(pins))
         race = Race(
             self._route,
             self._chain,
             self._prepare,
             partial(self._serving.losers.adopt, size_bytes=len(self._raw)),
             jobs,
-            streamed=self._streamed,
-            is_pinned=pins_providers(self._request.body),
+            request=RaceRequest(self._streamed, kind, pins, timeout_ms),
             max_held_bytes=self._serving.upstreams.max_reply_bytes,
         )
         started = jobs.now()
@@ -83,8 +88,11 @@ class RoutedRequest:
         try:
             async with jobs:
                 caller.cancel_on_leaving(jobs)
-                if every_ms := self._keep_alive_ms():
-                    caller.keep_alive(jobs, every_ms, streamed=self._streamed)
+                if every_ms:
+                    jobs.start_after(every_ms, partial(caller.keep_alive, every_ms, self._streamed))
+                elif self._streamed and timeout_ms < math.inf:
+                    wait_ms = LAST_CALL * timeout_ms
+                    jobs.start_after(wait_ms, partial(self._pad_while_reasoning, race, wait_ms))
                 result = await race.run()
                 await self._begin_reply(result)
                 await jobs.keep_step()
@@ -146,6 +154,11 @@ class RoutedRequest:
         if self._caller.headers.get(b"user-agent", b"").startswith(_IMPATIENT_CLIENT):
             return min(every_ms or _IMPATIENT_KEEP_ALIVE_MS, _IMPATIENT_KEEP_ALIVE_MS)
         return every_ms
+
+    async def _pad_while_reasoning(self, race: Race, every_ms: float) -> None:
+        """But for the gateway, the reasoning that it holds back would keep the caller waiting."""
+        if race.is_at_work:
+            await self._caller.keep_alive(every_ms, streamed=True)
 
     def _says_no(self, header: bytes) -> bool:
         return (value := self._caller.header(header)) is not None and value.lower() in _NO

@@ -17,7 +17,7 @@ from understudy.policies.config.policy import OTHER
 from understudy.policies.config.route import MODEL_ID
 from understudy.policies.hedge import Timing
 from understudy.policies.jsonio import JsonObject
-from understudy.policies.race import LiveRoute
+from understudy.policies.live_route import LiveRoute
 from understudy.policies.routing import OPENROUTER, CacheKeys, Variant
 from understudy.policies.wire.rendering import named_models
 
@@ -76,7 +76,7 @@ class WorkerState:
     def show_breakers(self) -> None:
         """Called now and then, since a breaker also closes with time alone."""
         open_now = {
-            (route.name, variant.name): route.breaker(variant).is_open
+            (route.name, variant.name): route.is_passed_over(variant)
             for route in self._routes.values()
             for variant in route.lineup.variants()
         }

@@ -101,8 +101,10 @@ class Route(Section):
     )
     hedge_waste_percent: Percent = Field(10, description="Needless hedges allowed per 100 requests")
     attempt_timeout_ms: Milliseconds | None = Field(None, description="For one attempt to win")
-    deadline_ms: Milliseconds = Field(300_000, description="For any attempt to win")
-    stream_idle_ms: Milliseconds = Field(60_000, description="Between a winning stream's events")
+    # Just inside the ten minutes after which OpenAI's and Anthropic's SDKs send a request again.
+    deadline_ms: Milliseconds = Field(570_000, description="For any attempt to win")
+    # Some models go quiet for minutes while they write a long tool call.
+    stream_idle_ms: Milliseconds = Field(300_000, description="Between a winning stream's events")
     stream_max_ms: Milliseconds = Field(1_800_000, description="For a winning stream to end")
     stream_commit: Literal["output", "reasoning", "complete"] = Field(
         "output", description="When a stream wins and starts to flow"

@@ -96,6 +96,12 @@ class WireFormat(ABC):
         """The same object, where the vendor's own API reports usage as it is."""
         return body
 
+    def is_filler(self, event: JsonObject) -> bool:
+        """Whether the event only keeps the connection open."""
+        return event.get("type") in ("ping", "keepalive") or (
+            "delta" in event and says_nothing(event["delta"], "type")
+        )
+
     def holds_only_usage(self, event: JsonObject) -> bool:
         """Whether the event is the one that `with_usage_asked` brings."""
         return False
@@ -211,3 +217,10 @@ def _media_in(parts: list[JsonObject]) -> Iterator[JsonObject]:
         yield from objects([part.get("audio"), *objects(part.get("images"))])
         output = part.get("output")
         yield from _media_in([*objects(part.get("content")), *objects(output), *objects([output])])
+
+
+def says_nothing(delta: Any, label: str) -> bool:
+    """`label` is the key that every delta has."""
+    if not isinstance(delta, dict):
+        return not delta
+    return not any(value for key, value in delta.items() if key != label)

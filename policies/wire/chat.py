@@ -9,6 +9,7 @@ from understudy.policies.wire.base import (
     IsForeign,
     WireFormat,
     fill_prompt,
+    says_nothing,
     split_system_turns,
     sse_event,
     text_of,
@@ -91,6 +92,11 @@ class Chat(WireFormat):
             return body
         return body | {"stream_options": options | {"include_usage": True}}
 
+    def is_filler(self, event: JsonObject) -> bool:
+        return all(
+            says_nothing(choice.get("delta"), "role") for choice in objects(event.get("choices"))
+        )
+
     def holds_only_usage(self, event: JsonObject) -> bool:
         return bool(event.get("usage")) and not event.get("choices")
 
@@ -137,12 +143,12 @@ def _read_message(message: JsonObject, draft: Draft, is_whole: bool) -> None:
         draft.has_media = True
     if message.get("images"):
         draft.has_media = True
-    if (
+    if reasoning := (
         message.get("reasoning")
-        or message.get("reasoning_details")
         or message.get("reasoning_content")
+        or message.get("reasoning_details")
     ):
-        draft.has_reasoning = True
+        draft.add_reasoning(reasoning)
 
 
 def _without_signed(turn: JsonObject, is_foreign: IsForeign) -> JsonObject:

@@ -54,6 +54,7 @@ class Draft:
         self.has_text = False
         self.has_media = False
         self.has_reasoning = False
+        self.reasoning_chars = 0
         self.is_stream = False
         self.is_finished = False
         self.hit_output_limit = False
@@ -78,6 +79,11 @@ class Draft:
             self._append(self.text, text)
             if not self.has_text:
                 self._look_for_text(text)
+
+    def add_reasoning(self, sent: object) -> None:
+        if sent:
+            self.has_reasoning = True
+            self.reasoning_chars += len(sent) if isinstance(sent, str) else 0
 
     def add_refusal(self, text: str | None) -> None:
         if text:

@@ -55,7 +55,7 @@ class Messages(WireFormat):
         if kind == "content_block_delta":
             delta = event["delta"]
             draft.add_text(delta.get("text"))
-            draft.has_reasoning |= bool(delta.get("thinking"))
+            draft.add_reasoning(delta.get("thinking"))
             # The server's own tools stream their input too, and are no answer.
             if delta.get("partial_json") and draft.has_tool_call_at(event.get("index")):
                 draft.add_tool_call(event.get("index"), None, None, delta["partial_json"])
@@ -123,7 +123,7 @@ def _read_block(slot: object, block: JsonObject, draft: Draft, arguments: str) -
     elif kind == "image":
         draft.has_media = True
     elif kind in _THINKING:
-        draft.has_reasoning |= bool(block.get("thinking") or block.get("data"))
+        draft.add_reasoning(block.get("thinking") or bool(block.get("data")))
 
 
 def _read_ending(reason: str | None, usage: Any, draft: Draft) -> None:

@@ -50,7 +50,7 @@ class EventReader:
         draft.is_stream = True
         self._max_event_bytes = max_event_bytes
         self._pending = bytearray()
-        # Comments and pings keep a connection open, but are no sign that the model is working.
+        # Comments, pings and empty deltas keep a connection open, but are no sign of work.
         self.events_seen = 0
         self.saw_done = False
         # A caller that did not ask for usage may take the first choice of every event.
@@ -110,8 +110,10 @@ class EventReader:
         if data and not data.isspace():
             try:
                 decoded, earlier_usage = jsonio.decode(data), draft.usage
-                self.events_seen += decoded.get("type") != "ping"
+                earlier_bytes = draft.size_bytes
                 self._wire.read_event(decoded, draft)
+                if draft.size_bytes != earlier_bytes or not self._wire.is_filler(decoded):
+                    self.events_seen += 1
                 self._ended_on_usage = draft.usage is not earlier_usage
                 if draft.is_finished or draft.failure or not draft.model:
                     draft.add_origin(decoded)

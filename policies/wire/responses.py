@@ -67,7 +67,7 @@ class Responses(WireFormat):
             slot, takes_json = event.get("output_index"), kind == _CALL_DELTAS[0]
             draft.add_tool_call(slot, None, None, event["delta"], takes_json=takes_json)
         elif kind in _REASONING_DELTAS:
-            draft.has_reasoning = True
+            draft.add_reasoning(event.get("delta"))
         elif kind == "response.refusal.delta":
             draft.add_refusal(event["delta"])
         elif kind in _ITEMS_READ and event["item"].get("type") in _ITEMS_READ[kind]:

@@ -212,7 +212,7 @@ def _learn_hedge_ms(ours, load):
     store = Store(f"sqlite:///{ours.gateway.folder}/understudy.db")
     recent_ms = max(load_timings(store).values(), key=len)
     store.close()
-    return Timings(recent_ms).limits(95).hedge_after_ms
+    return Timings(recent_ms).limits(95)[""].hedge_after_ms
 
 
 def idle(session):

@@ -1,14 +1,15 @@
 import pytest
 
-from understudy.policies.hedge import Timings
+from understudy.policies.hedge import NEW_KIND, Timings
 
 
 def hedge_ms(recent, percentile=95):
-    return Timings(recent).limits(percentile).hedge_after_ms
+    limits = Timings(recent).limits(percentile)
+    return limits.get("", limits[NEW_KIND]).hedge_after_ms
 
 
 def yield_ms(recent):
-    return Timings(recent).limits(95).yield_after_ms
+    return Timings(recent).limits(95)[""].yield_after_ms
 
 
 def test_it_is_at_least_ten_seconds_until_fifty_answers_are_seen():
@@ -38,10 +39,10 @@ def test_stalls_cannot_push_it_past_the_answers():
 
 
 def test_a_rare_late_answer_is_a_stall_unless_its_length_explains_it():
-    usual = [(1000, 50)] * 97
+    usual = [(1000, 50, "")] * 97
 
-    assert yield_ms([(30_000, 50)] * 3 + usual) < 1100
-    assert yield_ms([(30_000, 1500)] * 3 + usual) > 30_000
+    assert yield_ms([(30_000, 50, "")] * 3 + usual) < 1100
+    assert yield_ms([(30_000, 1500, "")] * 3 + usual) > 30_000
 
 
 def test_a_long_outage_does_not_make_it_forget():
@@ -50,7 +51,7 @@ def test_a_long_outage_does_not_make_it_forget():
     for _ in range(2000):
         timings.add(None)
 
-    assert timings.limits(95).hedge_after_ms == 1002
+    assert timings.limits(95)[""].hedge_after_ms == 1002
 
 
 def test_it_follows_a_model_that_has_become_faster():

@@ -145,7 +145,7 @@ class VirtualGateway:
         self._records = {}
         self._runner = asyncio.Runner(loop_factory=VirtualLoop)
         times = {
-            (route.variant(name).fingerprint, streamed): SilenceLimits(
+            (route.variant(name).fingerprint, streamed, ""): SilenceLimits(
                 *(ms if isinstance(ms, tuple) else (ms, ms))
             )
             for name, ms in learned_ms.items()

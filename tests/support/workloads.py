@@ -44,6 +44,14 @@ def _traced(lengths, slower=1):
     return job
 
 
+def _of_any_size(draw_job):
+    def job(chance):
+        first, second = draw_job(chance)
+        return first | {"prompt_chars": round(1000 * 100 ** chance.random())}, second
+
+    return job
+
+
 def _about(ms, chance):
     return ms * chance.lognormvariate(0, 0.1)
 
@@ -66,6 +74,12 @@ def _reasoning(chance):
     return first, _answer(_about(1000, chance), 350)
 
 
+def _long_prompts(chance):
+    if chance.random() >= 0.04:
+        return [_answer(_about(500, chance)) for _ in range(2)]
+    return _answer(_about(4000, chance), prompt_chars=100_000), _answer(_about(2000, chance))
+
+
 def _cached(chance):
     if chance.random() >= 0.6:
         return [_answer(_about(ms, chance)) for ms in (2000, 500)]
@@ -78,6 +92,7 @@ def _cached(chance):
 WORKLOADS = {
     "Chat": (_traced(_CHAT_TOKENS), False),
     "Chat, streamed": (_traced(_CHAT_TOKENS), True),
+    "Chat, prompts of 1 to 100 KB": (_of_any_size(_traced(_CHAT_TOKENS)), False),
     "Code": (_traced(_CODE_TOKENS), False),
     "Chat, 5 times slower": (_traced(_CHAT_TOKENS, slower=5), False),
     "Takes 12 s": (_slow, False),
@@ -85,6 +100,7 @@ WORKLOADS = {
     "15% long, quicker fallback": (_mixed(0.15, 300), False),
     "15% long, equal fallback": (_mixed(0.15, 2500), False),
     "3% long, quicker fallback": (_mixed(0.03, 300), False),
+    "4% long prompts, streamed": (_long_prompts, True),
     "60% cache hits": (_cached, False),
 }
 
@@ -95,6 +111,7 @@ class Job:
     # The primary's, had it not stalled.
     takes_s: float
     stalls: bool
+    prompt_chars: int
     served_by: str | None = None
     took_s: float = 0
 
@@ -124,7 +141,8 @@ class Workload:
             first, second = draw_job(chance)
             pauses = 35 if "reasoning" in first else 1
             takes_s = (first["latency_ms"] + pauses * first.get("piece_ms", 0)) / 1000
-            job = Job(at_s, takes_s, chance.random() < stalls and "raw" not in first)
+            prompt_chars = first.pop("prompt_chars", 200 + number * 370 % 2000)
+            job = Job(at_s, takes_s, chance.random() < stalls and "raw" not in first, prompt_chars)
             self.jobs.append(job)
             when = {"when": f"<{number}>"}
             rules[0].append(first | when | ({"fault": "stall"} if job.stalls else {}))
@@ -141,7 +159,7 @@ class Workload:
 
         async def one(number, job):
             await asyncio.sleep(job.at_s)
-            text, began = f"<{number}> " + "Say more. " * (20 + number * 37 % 200), now()
+            text, began = f"<{number}> " + "Say more. " * (job.prompt_chars // 10), now()
             turns = [{"role": "user", "content": text}]
             job.served_by = await ask(messages=turns, stream=self.streamed)
             job.took_s = now() - began

@@ -63,7 +63,7 @@ def test_a_stream_that_falls_silent_while_reasoning_is_rescued(learned):
 
     got = learned(pausing).ask(stream=True)
 
-    assert (got.attempts, got.took_ms) == (RESCUED, 3900)
+    assert (got.attempts, got.took_ms) == (RESCUED, 10_900)
 
 
 @pytest.mark.parametrize("takes_ms", [12_000, 200_000])
@@ -191,20 +191,20 @@ def test_few_losers_run_on_and_none_past_the_deadline(learned):
     crowd(served, 60)
     served.sleep(1)
     assert served.simulator.open_calls == 32
-    served.sleep(300)
+    served.sleep(570)
     assert served.simulator.open_calls == 0
 
 
-def test_a_stream_that_has_lost_is_closed_at_its_first_sign_of_work(learned):
-    served = learned(
-        {"script": ["ok", {"latency_ms": 5000, "reasoning": "hmm " * 400}], "piece_ms": 100}
+def test_a_stream_that_loses_to_a_guess_is_closed_at_its_first_sign_of_work(learning):
+    served = learning(
+        {"script": ["ok", {"latency_ms": 15_000, "reasoning": "hmm " * 400}], "piece_ms": 100}
     )
     began_ms = served.ask(stream=True).took_ms
 
     served.ask(stream=True)
     served.sleep(60)
 
-    assert served.links("a/first")[1].closed_ms == began_ms + 5000
+    assert served.links("a/first")[1].closed_ms == began_ms + 15_000
 
 
 def test_a_loser_is_booked_at_its_own_prices_for_the_winners_tokens(learned):

@@ -155,8 +155,9 @@ def test_with_nothing_usable_the_caller_gets_the_first_error(gateway, stream):
     assert json.loads(got.body)["error"].items() >= {"code": 400, "message": "Too long"}.items()
 
 
-def test_any_timeout_makes_the_final_error_a_408(gateway):
-    assert gateway({"error": 400}, {"error": 504}).ask().status == 408
+@pytest.mark.parametrize(("first", "final"), [(503, 408), (400, 400)])
+def test_a_timeout_makes_the_final_error_a_408_unless_the_caller_erred(gateway, first, final):
+    assert gateway({"error": first}, {"error": 504}).ask().status == final
 
 
 @pytest.mark.parametrize(

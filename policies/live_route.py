@@ -1,0 +1,111 @@
+"""What one worker keeps about a route from one request to the next."""
+
+from collections import Counter
+from collections.abc import Callable
+from random import Random
+
+from understudy.policies.answers import Usage
+from understudy.policies.config.route import Route
+from understudy.policies.costs import LearnedPrice
+from understudy.policies.hedge import (
+    FIRST_GUESS,
+    NEW_KIND,
+    HedgeTimes,
+    LimitsKey,
+    SilenceLimits,
+    Timing,
+)
+from understudy.policies.rescue import Breaker, Ration
+from understudy.policies.routing import BlockAssigner, Lineup, Variant
+
+# Retries that fail, per 100 requests.
+_RETRY_PERCENT = 20
+
+
+# A learned hedge is paid for until its stall is shown, so a busy route needs many in hand.
+_MOST_LEARNED_HEDGES = 100
+
+
+_MOST_BREAKERS = 1000
+
+
+class LiveRoute:
+    """A route as one worker serves it: its settings, who serves, and what it has learned."""
+
+    def __init__(
+        self,
+        name: str,
+        settings: Route,
+        lineup: Lineup,
+        random: Random,
+        teach: Callable[[Timing], None],
+    ) -> None:
+        self.name = name
+        self.random = random
+        self.teach = teach
+        self.assigner = BlockAssigner(lineup.shares(), random)
+        self.hedges = Ration(0)
+        self.retries = Ration(_RETRY_PERCENT)
+        self.prices: dict[str, LearnedPrice] = {}
+        # The guesses that running races began on.
+        self._guesses: dict[LimitsKey, Counter[SilenceLimits]] = {}
+        # By fingerprint and pins.
+        self._breakers: dict[tuple[str, int], Breaker] = {}
+        self.update(settings, lineup, {})
+
+    def update(self, settings: Route, lineup: Lineup, hedge_times: HedgeTimes) -> None:
+        """Keeps what was learned, and the block being assigned unless the shares have changed."""
+        self.settings = settings
+        self.lineup = lineup
+        self.requires = settings.answer.requirement()
+        self.written_primary = settings.variant(settings.primary)
+        self.hedge_times = hedge_times
+        self.learns = settings.hedge_percentile is not None
+        if lineup.shares() != self.assigner.shares:
+            self.assigner = BlockAssigner(lineup.shares(), self.random)
+        percent = settings.hedge_waste_percent
+        hedges = Ration(percent, _MOST_LEARNED_HEDGES) if self.learns else Ration(percent)
+        if hedges.terms != self.hedges.terms:
+            self.hedges = hedges
+        for breaker in self._breakers.values():
+            breaker.settings = settings.breaker
+
+    def breaker(self, variant: Variant, pins: int = 0) -> Breaker:
+        """The providers that one caller chose say nothing of those that others reach."""
+        key = variant.fingerprint, pins
+        if (breaker := self._breakers.get(key)) is None:
+            if len(self._breakers) >= _MOST_BREAKERS:
+                del self._breakers[min(self._breakers, key=lambda it: self._breakers[it].asked)]
+            breaker = self._breakers[key] = Breaker(self.settings.breaker)
+        return breaker
+
+    def is_passed_over(self, variant: Variant) -> bool:
+        """By the breaker that most of its requests meet."""
+        own = [it for key, it in self._breakers.items() if key[0] == variant.fingerprint]
+        return bool(own) and max(own, key=lambda breaker: breaker.asked).is_open
+
+    def limits(self, key: LimitsKey) -> SilenceLimits:
+        learned = self._learned(key)
+        # While races from before the latest answers still run, those answers are only the quickest.
+        if (guesses := self._guesses.get(key)) and guesses.total() - guesses[learned] > 1:
+            return learned.at_least(learned.cautious_ms)
+        return learned
+
+    def begin_guess(self, key: LimitsKey) -> SilenceLimits | None:
+        """What to pass to `end_guess`, if the race's limits are a guess."""
+        if not (learned := self._learned(key)).is_guess:
+            return None
+        self._guesses.setdefault(key, Counter())[learned] += 1
+        return learned
+
+    def end_guess(self, key: LimitsKey, guess: SilenceLimits) -> None:
+        self._guesses[key] -= Counter([guess])
+
+    def note_cost(self, variant: Variant, usage: Usage, cost_usd: float) -> None:
+        if (price := self.prices.get(variant.fingerprint)) is None:
+            price = self.prices[variant.fingerprint] = LearnedPrice()
+        price.add(usage, cost_usd)
+
+    def _learned(self, key: LimitsKey) -> SilenceLimits:
+        times = self.hedge_times
+        return times.get(key) or times.get((*key[:2], NEW_KIND), FIRST_GUESS)
