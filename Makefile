@@ -25,7 +25,9 @@ $(REAL_MODEL_INSTALLED): $(INSTALLED)
 demo: $(RUNNABLE)
 	$(BIN)/understudy demo
 
+# The tests start hundreds of processes, and each would compile the source if caching is turned off.
 test: $(INSTALLED)
+	$(BIN)/python -m compileall -q evaluation gateway policies
 	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 lint: $(INSTALLED)

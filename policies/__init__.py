@@ -9,6 +9,7 @@ __all__ = [
     "hedge",
     "jsonio",
     "ledger",
+    "live_route",
     "race",
     "rescue",
     "routing",

@@ -1,5 +1,6 @@
 """Runs one of `serve`'s children: `python -m understudy.gateway.processes NAME DESCRIPTOR...`."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -12,6 +13,8 @@ def _run(name: str) -> None:
     # structlog and httpx load Rich wherever it is installed, which costs each process 8 MB.
     sys.modules["rich"] = None  # type: ignore[assignment]
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Collecting what imports make is a fifth of the start. `run_loop` sets it back.
+    gc.set_threshold(0)
 
     import structlog
 
