@@ -104,21 +104,39 @@ class LearnedPrice:
     _RIDGE = 1e-4
 
     def __init__(self) -> None:
-        self.usual_usd = 0.0
         self.bills = 0
+        self.losers_seen = 0
+        self._usual_tokens = 0.0
+        # Output tokens, its own and the winner's, in the races that it lost and then finished.
+        self._own_tokens = self._rivals_tokens = 0.0
         # A running regression of the price of a weighted token on the output's share of them.
         self._share = self._price = self._variance = self._covariance = 0.0
 
     def add(self, usage: Usage, cost_usd: float) -> None:
         self.bills = min(self.bills + 1, self._MEMORY)
         step = 1 / self.bills
-        self.usual_usd += step * (cost_usd - self.usual_usd)
+        self._usual_tokens += step * (usage.output_tokens - self._usual_tokens)
         tokens, share = self._weigh(usage)
         share_off, price_off = share - self._share, cost_usd / tokens - self._price
         self._share += step * share_off
         self._price += step * price_off
         self._variance = (1 - step) * (self._variance + step * share_off * share_off)
         self._covariance = (1 - step) * (self._covariance + step * share_off * price_off)
+
+    def add_loser(self, own_tokens: int, rivals_tokens: int) -> None:
+        self.losers_seen += 1
+        if own_tokens and rivals_tokens:
+            kept = 1 - 1 / self._MEMORY
+            self._own_tokens = kept * self._own_tokens + own_tokens
+            self._rivals_tokens = kept * self._rivals_tokens + rivals_tokens
+
+    def likely_usage(self, seen: Usage, rivals: Usage | None) -> Usage:
+        """For an attempt that was closed. One model may write ten times what another does."""
+        tokens = self._usual_tokens
+        if rivals:
+            ratio = self._own_tokens / self._rivals_tokens if self._rivals_tokens else 1
+            tokens = ratio * rivals.output_tokens
+        return replace(rivals or seen, output_tokens=max(seen.output_tokens, round(tokens)))
 
     def cost_usd(self, usage: Usage) -> float:
         tokens, share = self._weigh(usage)

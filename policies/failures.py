@@ -12,7 +12,6 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from understudy.policies import jsonio
 from understudy.policies.jsonio import JsonObject, mapping
 
 
@@ -131,6 +130,7 @@ _SAYS_DEAD_LINK = _says(r"(fetch|download|retriev).*\b(image|file|url)|^(image|f
 _SAYS_GONE = _says(r"\b(model|endpoint|deployment|page\b|status 404)|^\W*(404 )?not found\W*$")
 _SAYS_NO_FIT = _says(r"policy|support|parameter|provider|matching|price")
 _SAYS_NO_PROVIDER = _says(r"\bno (\w+ ){0,2}(endpoint|provider)")
+_SAYS_DATA_POLICY = _says(r"data policy|guardrail")
 # An error can quote a prompt of any length.
 _PROSE_CHARS = 500
 
@@ -166,11 +166,13 @@ def read_failure(holder: JsonObject, http_status: int = 200) -> Failure:
     return Failure(cause, status, message, detail=error, beside=beside)
 
 
-def provider_pins(body: JsonObject) -> int:
-    """The same number for the same choice of providers, and 0 for none."""
+def limits_providers(body: JsonObject) -> bool:
     provider = body.get("provider")
-    pins = list(map(provider.get, _PINS)) if isinstance(provider, dict) else []
-    return hash(jsonio.encode(pins)) if any(pins) else 0
+    return isinstance(provider, dict) and any(map(provider.get, _PINS))
+
+
+def breaks_data_policy(failure: Failure) -> bool:
+    return failure.status == 404 and bool(_SAYS_DATA_POLICY.search(failure.message[:_PROSE_CHARS]))
 
 
 def under_pins(failure: Failure) -> Failure:

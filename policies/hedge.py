@@ -52,6 +52,8 @@ def kind_of(body: JsonObject, size_bytes: int, *, is_pinned: bool) -> str:
         kind += f" {effort}"
     elif thinking and thinking.get("type") != "disabled" and thinking.get("enabled") is not False:
         kind += " thinking"
+    if body.get("service_tier") == "flex":
+        kind += " flex"
     if any(map(body.get, _SLOW_OPTIONS)):
         kind += " options"
     return kind + " pinned" if is_pinned else kind

@@ -1,6 +1,6 @@
 """What one worker keeps about a route from one request to the next."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from random import Random
 
@@ -46,7 +46,7 @@ class LiveRoute:
         self.assigner = BlockAssigner(lineup.shares(), random)
         self.hedges = Ration(0)
         self.retries = Ration(_RETRY_PERCENT)
-        self.prices: dict[str, LearnedPrice] = {}
+        self.prices: defaultdict[str, LearnedPrice] = defaultdict(LearnedPrice)
         # The guesses that running races began on.
         self._guesses: dict[LimitsKey, Counter[SilenceLimits]] = {}
         # By fingerprint and pins.
@@ -102,9 +102,7 @@ class LiveRoute:
         self._guesses[key] -= Counter([guess])
 
     def note_cost(self, variant: Variant, usage: Usage, cost_usd: float) -> None:
-        if (price := self.prices.get(variant.fingerprint)) is None:
-            price = self.prices[variant.fingerprint] = LearnedPrice()
-        price.add(usage, cost_usd)
+        self.prices[variant.fingerprint].add(usage, cost_usd)
 
     def _learned(self, key: LimitsKey) -> SilenceLimits:
         times = self.hedge_times

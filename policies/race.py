@@ -11,23 +11,26 @@ hedge's answer waits until that silence is longer than nearly any that ended in 
 
 import math
 from collections.abc import Sequence
-from typing import Protocol, TypeVar
+from typing import Protocol, Self, TypeVar
 
 from msgspec import Struct
 
+from understudy.policies import jsonio
 from understudy.policies.answers import COMPLETED, Answer, Outcome, Role
-from understudy.policies.costs import LearnedPrice
-from understudy.policies.failures import Cause, Failure, Owner
+from understudy.policies.failures import Cause, Failure, Owner, breaks_data_policy, limits_providers
 from understudy.policies.hedge import (
     OVERDUE_FACTOR,
     UNLEARNED_MS,
     LimitsKey,
     SilenceLimits,
     Timing,
+    kind_of,
 )
+from understudy.policies.jsonio import JsonObject
 from understudy.policies.live_route import LiveRoute
 from understudy.policies.rescue import Breaker, Retry, backoff_ms, decide_retry
 from understudy.policies.routing import OPENROUTER, Variant
+from understudy.policies.wire.rendering import named_models
 
 # With another variant to try, and no hedge time in the policy to go by.
 _RETRY_WITHIN_MS = 2000
@@ -36,6 +39,9 @@ _LATEST_HEDGE = 0.75
 # Of the time after which a caller has said that it will leave: when it must be sent something,
 # and when a hedge starts if the learned time would be too late for that.
 LAST_CALL, _EARLY_HEDGE = 0.9, 0.5
+_CHOOSES_PROVIDERS = ("provider", "service_tier", "inference_geo")
+# So many of a fallback's lost hedges run on, to show its prices and how much it writes.
+_LOSERS_TO_SEE = 3
 
 
 class RaceRequest(Struct, gc=False):
@@ -45,8 +51,19 @@ class RaceRequest(Struct, gc=False):
     kind: str
     # Tells one choice of providers from another. 0 for none.
     pins: int
+    limits_providers: bool
+    # Its own list of fallbacks.
+    models: list[str]
     # How long the caller will wait for a first byte.
     timeout_ms: float
+
+    @classmethod
+    def of(cls, body: JsonObject, size_bytes: int, timeout_ms: float) -> Self:
+        choice = list(map(body.get, _CHOOSES_PROVIDERS))
+        pins = hash(jsonio.encode(choice)) if any(choice) else 0
+        kind = kind_of(body, size_bytes, is_pinned=bool(pins))
+        streamed, models = body.get("stream") is True, named_models(body)[1:]
+        return cls(streamed, kind, pins, limits_providers(body), models, timeout_ms)
 
 
 class Entrant(Protocol):
@@ -58,6 +75,8 @@ class Entrant(Protocol):
     outcome: Outcome | None
     answer: Answer
     longest_silence_ms: float
+    # The output tokens of the attempt that it lost to, once known.
+    rivals_tokens: int
 
     @property
     def silent_ms(self) -> float:
@@ -66,6 +85,10 @@ class Entrant(Protocol):
     @property
     def is_working(self) -> bool:
         """It has sent reasoning or output."""
+
+    @property
+    def has_begun(self) -> bool:
+        """The upstream has sent its 200."""
 
     @property
     def is_cache_hit(self) -> bool: ...
@@ -179,6 +202,10 @@ class RaceRules:
         """Takes an attempt that has ended or committed. One that loses may still end the queue."""
         if attempt.outcome in (None, Outcome.OK):
             return True
+        if _cause(attempt) is Cause.CONTENT_POLICY and any(map(self._is_callers, self._queue)):
+            # OpenRouter would have gone on to these.
+            self._queue[:] = filter(self._is_callers, self._queue)
+            return False
         if attempt.outcome is Outcome.REFUSED and self._leads(attempt):
             return True
         if self._is_well_formed_empty(attempt) and self.empty_would_win(attempt):
@@ -187,6 +214,9 @@ class RaceRules:
             self._queue.clear()
         elif _owner(attempt.answer) is Owner.ACCOUNT:
             self._queue[:] = [v for v in self._queue if v.upstream != attempt.variant.upstream]
+        elif attempt.answer.failure and breaks_data_policy(attempt.answer.failure):
+            # No other upstream knows the account's policy.
+            self._queue[:] = [v for v in self._queue if v.upstream == attempt.variant.upstream]
         return False
 
     def empty_would_win(self, attempt: Entrant) -> bool:
@@ -217,9 +247,12 @@ class RaceRules:
         self._first_variant_ended |= attempt.in_first_lane
         # The first variant is no rescuer: a hedge's bad answer must not cut its time short.
         is_in_hand = any(it.outcome in COMPLETED for it in attempts) or (
-            self._learns and _owner(attempts[0].answer) is Owner.CALLER
+            self._learns and self._callers_mistake(attempts)
         )
         if not (self._first_variant_ended and is_in_hand):
+            return None
+        if attempt.answer.failure and any(map(self._is_callers, self._queue)):
+            # Without the gateway it would have had all the time that it needs.
             return None
         return self._rescue_ms() if self._learns else OVERDUE_FACTOR * (self._set_ms or 0)
 
@@ -232,10 +265,17 @@ class RaceRules:
         """With no winner: the best completed answer, or else the most telling failure."""
         if completed := [attempt for attempt in attempts if attempt.outcome in COMPLETED]:
             return min(completed, key=lambda attempt: not self._stands(attempt))
-        if _owner(attempts[0].answer) is Owner.CALLER:
-            return attempts[0]
         failed = [attempt for attempt in attempts if attempt.answer.failure]
-        return min(failed, key=lambda attempt: _cause(attempt) is not Cause.TIMEOUT)
+        return self._callers_mistake(attempts) or min(
+            failed, key=lambda it: (_cause(it) is not Cause.TIMEOUT, self._chain.index(it.variant))
+        )
+
+    def is_worth_waiting_for(self, attempt: Entrant, timeout_ms: float) -> bool:
+        """Whether to keep a caller past its timeout. In an outage it is better off leaving."""
+        if attempt.outcome or not attempt.has_begun or self._breaker(attempt.variant).is_open:
+            return False
+        usual_ms = max(timeout_ms, self.limits(attempt).yield_after_ms)
+        return attempt.silent_ms < OVERDUE_FACTOR * usual_ms
 
     def book_win(self, attempt: Entrant, now: float) -> None:
         if attempt.outcome is None:
@@ -300,11 +340,11 @@ class RaceRules:
             self._charge_hedge(answer.failure is None)
         if outcome in (None, Outcome.OK):
             self._teach(attempt)
-        if answer.usage and answer.usage.cost_usd is not None and not attempt.is_cache_hit:
-            self.route.note_cost(attempt.variant, answer.usage, answer.usage.cost_usd)
-        elif outcome is Outcome.OK and not attempt.is_cache_hit:
-            # It sends no bills, so no further loser need be read to its end for one.
-            self.route.prices.setdefault(attempt.variant.fingerprint, LearnedPrice())
+        if outcome in COMPLETED and not attempt.is_cache_hit:
+            price, usage = self.route.prices[attempt.variant.fingerprint], answer.usage
+            price.add_loser(usage.output_tokens if usage else 0, attempt.rivals_tokens)
+            if usage and usage.cost_usd is not None:
+                price.add(usage, usage.cost_usd)
 
     def _book_leaving(self, attempt: Entrant, now: float) -> None:
         """Callers that give up before any hedge must not hide an outage."""
@@ -319,7 +359,8 @@ class RaceRules:
     def _book_silence(self, attempt: Entrant, now: float) -> None:
         stalled_after_s = max(self.limits(attempt).stalled_after_ms, UNLEARNED_MS) / 1000
         began = now - attempt.silent_ms / 1000
-        self._breaker(attempt.variant).record_silence(began, stalled_after_s, now)
+        was_left = attempt.outcome is Outcome.CANCELLED
+        self._breaker(attempt.variant).record_silence(began, stalled_after_s, now, was_left)
 
     def _teach(self, attempt: Entrant) -> None:
         # A hedge is seen to finish mostly when it is quick, which would flatter it.
@@ -333,24 +374,37 @@ class RaceRules:
     def _lacks_price(self, loser: Entrant) -> bool:
         """Only a bill gives OpenRouter's price, and a fallback may never win a race."""
         variant = loser.variant
-        return variant.upstream == OPENROUTER and variant.fingerprint not in self.route.prices
+        price = self.route.prices[variant.fingerprint]
+        is_known = price.losers_seen >= _LOSERS_TO_SEE or (loser.in_first_lane and price.bills)
+        return variant.upstream == OPENROUTER and not is_known
 
     def _learned_hedge_wait_ms(self, attempt: Entrant, now: float) -> float:
-        limit_ms = self.limits(attempt).hedge_after_ms
-        is_too_late = limit_ms > LAST_CALL * self._request.timeout_ms
-        wait_ms = self._wait_ms(attempt, limit_ms, _EARLY_HEDGE if is_too_late else LAST_CALL, now)
+        limits = self.limits(attempt)
+        in_time = (
+            not limits.is_guess and limits.hedge_after_ms < LAST_CALL * self._request.timeout_ms
+        )
+        of_timeout = LAST_CALL if in_time else _EARLY_HEDGE
+        wait_ms = self._wait_ms(attempt, limits.hedge_after_ms, of_timeout, now)
         # A stream can trickle up to the deadline, where only an answer in hand would help.
         return min(wait_ms, _left_ms(self._latest_ms, self._elapsed_ms(now)))
 
     def _wait_ms(self, attempt: Entrant, limit_ms: float, of_timeout: float, now: float) -> float:
-        """What is left of a limit on silence. A stream at work keeps its caller by padding."""
-        if attempt.is_working:
-            return _left_ms(limit_ms, attempt.silent_ms)
-        if self._is_probe and attempt.variant is self.first:
+        """What is left of a limit on silence, or of the caller's time if padding cannot keep it."""
+        if self._is_probe and attempt.variant is self.first and not attempt.is_working:
             # It runs on, and closes the breaker if it answers. No caller need wait to see that.
             limit_ms = min(limit_ms, self.limits(attempt).usual_ms)
-        callers_ms = _left_ms(of_timeout * self._request.timeout_ms, self._elapsed_ms(now))
-        return min(_left_ms(limit_ms, attempt.silent_ms), callers_ms)
+        wait_ms, timeout_ms = _left_ms(limit_ms, attempt.silent_ms), self._request.timeout_ms
+        if self.is_worth_waiting_for(attempt, timeout_ms):
+            return wait_ms
+        return min(wait_ms, _left_ms(of_timeout * timeout_ms, self._elapsed_ms(now)))
+
+    def _callers_mistake(self, attempts: Sequence[EntrantT]) -> EntrantT | None:
+        """A fallback's says only that the request does not suit that fallback."""
+        own = (attempt for attempt in attempts if attempt.variant is self._chain[0])
+        return next((it for it in own if _owner(it.answer) is Owner.CALLER), None)
+
+    def _is_callers(self, variant: Variant) -> bool:
+        return variant.upstream == OPENROUTER and variant.model in self._request.models
 
     def _only_worse_are_left(self, running: Entrant, now: float) -> bool:
         return not self._breaker(running.variant).is_open and not any(

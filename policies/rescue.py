@@ -96,26 +96,26 @@ class Breaker:
         self._worked_at = -math.inf
         # Attempts that began since then and were cut short in silence, and when the first began.
         self._silences = 0
+        self._left = 0
         self._silent_since = math.inf
         self._is_stalled = False
 
     @property
     def is_open(self) -> bool:
-        stalls = self._silences if self._is_stalled else 0
-        return self._failures_in_a_row + self._broken_in_a_row + stalls >= self.settings.failures
+        return self._reaches_limit(self._silences)
 
     def would_admit(self, now: float) -> bool:
-        return not self.is_open or now >= self._next_probe_at
+        # One caller may leave jobs that are only long. On its word alone, every request is a probe.
+        return now >= self._next_probe_at or not self._reaches_limit(self._silences - self._left)
 
     def admit(self, now: float) -> bool:
         """When open, it admits one probe per cooldown, so a probe that vanishes blocks nothing."""
         self.asked += 1
         if not self.is_open:
             return True
-        if now < self._next_probe_at:
-            return False
-        self._cool_down(now)
-        return True
+        if is_admitted := self.would_admit(now):
+            self._cool_down(now)
+        return is_admitted
 
     def record(self, outcome: Outcome, owner: Owner | None, had_worked: bool, now: float) -> None:
         """Pass `lost` or `cancelled` only where that is a failure."""
@@ -131,16 +131,24 @@ class Breaker:
 
     def record_work(self, now: float) -> None:
         self._worked_at, self._silent_since = now, math.inf
-        self._failures_in_a_row, self._silences, self._is_stalled = 0, 0, False
+        self._failures_in_a_row = self._silences = self._left = 0
+        self._is_stalled = False
 
-    def record_silence(self, began: float, stalled_after_s: float, now: float) -> None:
+    def record_silence(
+        self, began: float, stalled_after_s: float, now: float, was_left: bool
+    ) -> None:
         """An attempt that was overtaken, or left by its caller, may only be a long one. They count
         once the variant has done no work for anyone in all the time that one could need."""
         if began >= self._worked_at:
             self._silences += 1
             self._silent_since = min(self._silent_since, began)
             self._is_stalled |= now - self._silent_since >= stalled_after_s
+            self._left += was_left
             self._cool_down(now)
+
+    def _reaches_limit(self, silences: int) -> bool:
+        stalls = silences if self._is_stalled else 0
+        return self._failures_in_a_row + self._broken_in_a_row + stalls >= self.settings.failures
 
     def _cool_down(self, now: float) -> None:
         self._next_probe_at = now + self.settings.cooldown_ms / 1000

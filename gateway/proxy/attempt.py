@@ -40,6 +40,7 @@ class Attempt:
         self.latency_ms = 0.0
         self.is_committed = False
         self.longest_silence_ms = 0.0
+        self.rivals_tokens = 0
         self._reading: asyncio.Task[None] | None = None
         self._is_pinned = is_pinned
         self._route = route
@@ -68,6 +69,10 @@ class Attempt:
     @property
     def is_working(self) -> bool:
         return self.call.draft.has_reasoning or self.call.draft.has_output
+
+    @property
+    def has_begun(self) -> bool:
+        return self.call.status == 200
 
     @property
     def is_cache_hit(self) -> bool:

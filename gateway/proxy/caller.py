@@ -1,7 +1,6 @@
 """One request's connection: what the caller sent, and the single reply that it gets."""
 
 import asyncio
-import math
 from collections.abc import Awaitable, Callable, MutableMapping
 from contextlib import suppress
 from enum import StrEnum
@@ -119,20 +118,11 @@ class Caller:
 
         jobs.call_after(_WATCH_AFTER_MS, start)
 
-    def timeout_ms(self) -> float:
-        """How long it will wait for a byte, which OpenAI's and Anthropic's SDKs say."""
-        headers = self.headers
-        if stated := headers.get(b"x-stainless-read-timeout") or headers.get(
-            b"x-stainless-timeout"
-        ):
-            with suppress(ValueError):
-                if (seconds := float(stated)) > 0:
-                    return seconds * 1000
-        return math.inf
-
-    async def keep_alive(self, every_ms: float, streamed: bool) -> None:
+    async def keep_alive(
+        self, every_ms: float, streamed: bool, is_worth_it: Callable[[], bool] = lambda: True
+    ) -> None:
         """Pads the wait as OpenRouter does. After that, an error can only go inside the 200."""
-        while self._is_waiting:
+        while self._is_waiting and is_worth_it():
             if not self.status:
                 await self._start(200, [_EVENTS if streamed else _JSON], streamed=streamed)
             await self.write(b": keep-alive\n\n" if streamed else b"\n")

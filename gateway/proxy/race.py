@@ -43,7 +43,7 @@ class Race:
         self._prepare = prepare
         self._adopt = adopt
         self._jobs = jobs
-        self._is_pinned = bool(request.pins)
+        self._is_pinned = request.limits_providers
         self._max_held_bytes = max_held_bytes
         self._first_lane = anyio.CancelScope()
         self._hedge_lane: anyio.CancelScope | None = None
@@ -58,9 +58,9 @@ class Race:
     def hedge_was_put_off(self) -> bool:
         return self._rules.hedge_was_put_off
 
-    @property
-    def is_at_work(self) -> bool:
-        return any(attempt.is_working and not attempt.outcome for attempt in self.attempts)
+    def has_hope(self, timeout_ms: float) -> bool:
+        running = (attempt for attempt in self.attempts if not attempt.is_committed)
+        return any(self._rules.is_worth_waiting_for(attempt, timeout_ms) for attempt in running)
 
     async def run(self) -> Attempt:
         """The attempt to deliver: an answer, a stream that is still open, or else a failure."""

@@ -15,14 +15,14 @@ from understudy.gateway.proxy.attempt import Attempt
 from understudy.gateway.proxy.call import UpstreamCall
 from understudy.gateway.proxy.caller import Caller, Rejection, RejectReason, values_to_redact
 from understudy.gateway.proxy.jobs import Jobs
+from understudy.gateway.proxy.keep_alive import keep_alive_ms, stated_timeout_ms
 from understudy.gateway.proxy.race import Race
 from understudy.gateway.proxy.state import ROUTE_PREFIX, WorkerState
 from understudy.gateway.telemetry import metrics
 from understudy.policies.answers import COMPLETED, FAILED, Answer, Outcome, Usage
 from understudy.policies.config.services import FlagAssignment
 from understudy.policies.costs import billed_usd, usage_by_size
-from understudy.policies.failures import Cause, Owner, provider_pins
-from understudy.policies.hedge import kind_of
+from understudy.policies.failures import Cause, Owner
 from understudy.policies.jsonio import JsonObject
 from understudy.policies.live_route import LiveRoute
 from understudy.policies.race import LAST_CALL, RaceRequest
@@ -32,9 +32,6 @@ from understudy.policies.wire.rendering import Request, can_serve, named_models,
 
 log = structlog.get_logger()
 
-# OpenRouter's Python SDK sends a request again after 5 s without a byte.
-_IMPATIENT_CLIENT = b"speakeasy-sdk/python"
-_IMPATIENT_KEEP_ALIVE_MS = 3500
 _LAST_WORD_S = 5
 _NO = ("no", "false", "0", "off")
 
@@ -71,16 +68,15 @@ class RoutedRequest:
     async def serve(self) -> None:
         caller, jobs = self._caller, Jobs(is_crowded=self._serving.load.is_crowded)
         caller.reply_headers.append((b"x-understudy-assigned", self._assigned.name.encode()))
-        every_ms, body = self._keep_alive_ms(), self._request.body
-        timeout_ms, pins = math.inf if every_ms else caller.timeout_ms(), provider_pins(body)
-        kind = kind_of(body, len(self._raw), is_pinned=bool(pins))
+        every_ms = keep_alive_ms(caller, self._route.settings.keep_alive_ms)
+        timeout_ms, body = math.inf if every_ms else stated_timeout_ms(caller), self._request.body
         race = Race(
             self._route,
             self._chain,
             self._prepare,
             partial(self._serving.losers.adopt, size_bytes=len(self._raw)),
             jobs,
-            request=RaceRequest(self._streamed, kind, pins, timeout_ms),
+            request=RaceRequest.of(body, len(self._raw), timeout_ms),
             max_held_bytes=self._serving.upstreams.max_reply_bytes,
         )
         started = jobs.now()
@@ -88,11 +84,7 @@ class RoutedRequest:
         try:
             async with jobs:
                 caller.cancel_on_leaving(jobs)
-                if every_ms:
-                    jobs.start_after(every_ms, partial(caller.keep_alive, every_ms, self._streamed))
-                elif self._streamed and timeout_ms < math.inf:
-                    wait_ms = LAST_CALL * timeout_ms
-                    jobs.start_after(wait_ms, partial(self._pad_while_reasoning, race, wait_ms))
+                self._keep_alive(jobs, race, every_ms, timeout_ms)
                 result = await race.run()
                 await self._begin_reply(result)
                 await jobs.keep_step()
@@ -149,16 +141,15 @@ class RoutedRequest:
         call = self._serving.upstreams.prepare(upstream, wire, body, headers)
         return call, wire.wants_json(body)
 
-    def _keep_alive_ms(self) -> float | None:
-        every_ms = self._route.settings.keep_alive_ms
-        if self._caller.headers.get(b"user-agent", b"").startswith(_IMPATIENT_CLIENT):
-            return min(every_ms or _IMPATIENT_KEEP_ALIVE_MS, _IMPATIENT_KEEP_ALIVE_MS)
-        return every_ms
-
-    async def _pad_while_reasoning(self, race: Race, every_ms: float) -> None:
-        """But for the gateway, the reasoning that it holds back would keep the caller waiting."""
-        if race.is_at_work:
-            await self._caller.keep_alive(every_ms, streamed=True)
+    def _keep_alive(self, jobs: Jobs, race: Race, every_ms: float | None, stated_ms: float) -> None:
+        caller, streamed = self._caller, self._streamed
+        if every_ms:
+            jobs.start_after(every_ms, partial(caller.keep_alive, every_ms, streamed))
+            return
+        timeout_ms = min(stated_ms, self._serving.timeouts.timeout_ms(self._route.name, caller))
+        if timeout_ms < self._route.settings.deadline_ms:
+            every_ms, is_worth_it = LAST_CALL * timeout_ms, partial(race.has_hope, timeout_ms)
+            jobs.start_after(every_ms, partial(caller.keep_alive, every_ms, streamed, is_worth_it))
 
     def _says_no(self, header: bytes) -> bool:
         return (value := self._caller.header(header)) is not None and value.lower() in _NO
@@ -185,7 +176,10 @@ class RoutedRequest:
             if ending := result.call.own_ending:
                 await caller.finish(ending)
             elif failure := result.failure:
-                await caller.fail(replace(failure, status=_status_of(result)), headers)
+                # With no other variant to try, the app's own retries are its only other chance.
+                may_retry = len(self._chain) == 1 and failure.cause is Cause.TRANSIENT
+                failure = replace(failure, status=_status_of(result))
+                await caller.fail(failure, headers, may_retry=may_retry)
             else:
                 await caller.finish()
 
@@ -209,6 +203,8 @@ class RoutedRequest:
             self._sample(result, race.attempts) if self._is_sampled else None,
         )
         metrics.count_request(record)
+        if outcome is Outcome.CANCELLED and not caller.status:
+            self._serving.timeouts.note_leaving(route.name, caller, latency_ms)
         if result and outcome in FAILED:
             owner = result.failure.owner if result.failure else Owner.MODEL
             metrics.failures.of(route.name, owner).inc()
@@ -281,7 +277,7 @@ def attempt_records(
             route.note_cost(variant, usage, cost_usd)
         is_estimate = cost_usd is None or _assumes_a_price(attempt)
         if cost_usd is None:
-            cost_usd = max(_estimate_usd(route, attempt, attempts), _by_size_usd(attempt, request))
+            cost_usd = _estimate_usd(route, attempt, attempts, request)
         records.append(
             AttemptRecord(
                 variant.name,
@@ -305,31 +301,29 @@ def attempt_records(
 
 def _billed_usd(attempt: Attempt) -> float | None:
     price = attempt.call.upstream.prices.get(attempt.variant.model)
-    turned_away = attempt.outcome is Outcome.ERROR and not attempt.call.draft.has_output
+    turned_away = attempt.outcome is Outcome.ERROR and not attempt.is_working
     return billed_usd(
         attempt.answer.usage, price.rates() if price else None, was_turned_away=turned_away
     )
 
 
-def _estimate_usd(route: LiveRoute, attempt: Attempt, attempts: list[Attempt]) -> float:
+def _estimate_usd(
+    route: LiveRoute, attempt: Attempt, attempts: list[Attempt], request: bytes
+) -> float:
     """Its own prices, for the tokens that another attempt needed on the same request."""
+    draft, learned = attempt.call.draft, route.prices.get(attempt.variant.fingerprint)
     usages = [each.answer.usage for each in attempts if each.outcome in COMPLETED]
-    usage = next((each for each in reversed(usages) if each and each.input_tokens), None)
-    if usage and (listed := attempt.call.upstream.prices.get(attempt.variant.model)):
-        return listed.rates().cost_usd(usage)
-    if (learned := route.prices.get(attempt.variant.fingerprint)) and learned.bills:
-        return learned.cost_usd(usage) if usage else learned.usual_usd
+    if rivals := next((each for each in reversed(usages) if each and each.input_tokens), None):
+        attempt.rivals_tokens = rivals.output_tokens
+    seen = usage_by_size(request, draft.size_bytes + draft.reasoning_chars, attempt.answer.usage)
+    usage = learned.likely_usage(seen, rivals) if learned else rivals or seen
+    if listed := attempt.call.upstream.prices.get(attempt.variant.model):
+        return max(listed.rates().cost_usd(usage), listed.rates().cost_usd(seen))
+    if learned and learned.bills:
+        return learned.cost_usd(usage)
     return max(_billed_usd(other) or 0.0 for other in attempts)
 
 
 def _assumes_a_price(attempt: Attempt) -> bool:
     usage, price = attempt.answer.usage, attempt.call.upstream.prices.get(attempt.variant.model)
     return bool(usage and usage.cost_usd is None and price and not price.rates().covers(usage))
-
-
-def _by_size_usd(attempt: Attempt, request: bytes) -> float:
-    """So that a server that never reports usage is not taken for free."""
-    if not (price := attempt.call.upstream.prices.get(attempt.variant.model)):
-        return 0
-    usage = usage_by_size(request, attempt.call.draft.size_bytes, attempt.answer.usage)
-    return price.rates().cost_usd(usage)

@@ -6,6 +6,7 @@ from typing import Protocol
 from understudy.evaluation.records import Feedback, RequestRecord
 from understudy.gateway.proxy.admission import ClientKeys, Load
 from understudy.gateway.proxy.caller import Rejection, RejectReason
+from understudy.gateway.proxy.keep_alive import SeenTimeouts
 from understudy.gateway.proxy.losers import Losers
 from understudy.gateway.proxy.upstream import Upstreams
 from understudy.gateway.settings import client_keys, operator_key
@@ -44,6 +45,7 @@ class WorkerState:
         self.reports = reports
         self.load = Load()
         self.losers = Losers()
+        self.timeouts = SeenTimeouts()
         self.flags = Flags()
         self.cache_keys = CacheKeys()
         self._random = Random()

@@ -88,3 +88,9 @@ def test_a_sample_keeps_what_a_rescue_hid_and_the_headers_that_matter(gateway, s
     assert case["tags"] == ["live", "ok", "invalid"]
     assert case["observed"]["first_choice"]["text"].startswith("Ask ")
     assert case["request_headers"] == {"anthropic-beta": "context-1m-2025-08-07"}
+
+
+def test_reasoning_is_paid_for_although_its_stream_is_cut(direct):
+    gateway = direct(events({"choices": [{"delta": {"reasoning": "hmm " * 5000}}]}))
+
+    assert gateway.ask(stream=True).record.attempts[0].cost_usd >= 2 * 5000

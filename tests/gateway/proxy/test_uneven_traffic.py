@@ -48,8 +48,9 @@ def events(*deltas, tokens=None, gap_ms=0, then=""):
         saying("Hard. " + "word " * 20_000),
         saying("Hard.") | {"reasoning": {"effort": "high", "exclude": True}},
         saying("Hard.") | {"plugins": [{"id": "file-parser"}]},
+        saying("Hard.") | {"service_tier": "flex"},
     ],
-    ids=["a long prompt", "more effort", "a plugin"],
+    ids=["a long prompt", "more effort", "a plugin", "a slow tier"],
 )
 def test_a_rare_kind_of_request_keeps_the_primary_and_slows_no_rescue(default, stream, rare):
     rules = [{"when": "Hard", "latency_ms": 6000}, STALL | {"when": "Stall"}]
@@ -137,8 +138,8 @@ def test_one_long_answer_does_not_triple_the_wait_in_an_outage(default):
 
 
 @pytest.mark.parametrize("header", ["x-stainless-read-timeout", "x-stainless-timeout"])
-def test_a_stall_is_rescued_within_the_timeout_that_the_sdk_states(default, stream, header):
-    got = default(STALL, QUICK).ask(headers={header: "8.0"}, leave_ms=8000, stream=stream)
+def test_a_dead_upstream_is_rescued_within_the_timeout_that_the_sdk_states(default, stream, header):
+    got = default({"fault": "silence"}, QUICK).ask(headers={header: "8.0"}, stream=stream)
 
     assert (got.served_by, got.took_ms) == ("b/second", 7200)
 
@@ -150,12 +151,43 @@ def test_a_timeout_that_is_no_time_is_ignored(default, stream, stated):
     assert (got.served_by, got.took_ms) == ("b/second", 10_000)
 
 
-def test_reasoning_that_is_held_back_does_not_time_its_caller_out(default):
-    served = default({"reasoning": "hmm " * 140, "text": "Yes", "piece_ms": 1000})
+@pytest.mark.parametrize(
+    "slow",
+    [{"reasoning": "hmm " * 140, "text": "Yes", "piece_ms": 1000}, {"latency_ms": 35_000}],
+    ids=["reasoning", "silent"],
+)
+def test_an_answer_that_outlasts_a_read_timeout_is_padded_as_the_upstream_pads_it(
+    default, stream, slow
+):
+    served = default(slow, fallback=[])
 
-    got = served.ask(headers={"x-stainless-read-timeout": "20"}, stream=True)
+    got = served.ask(headers={"x-stainless-read-timeout": "20"}, stream=stream)
 
     assert (got.first_byte_ms, got.attempts) == (18_000, ["a/first first ok"])
+
+
+def test_a_slow_primary_keeps_callers_whose_read_timeout_is_shorter(default):
+    served = default({"latency_ms": 12_000})
+
+    asked = send(served, [{}] * 30, every_s=5, headers={"x-stainless-read-timeout": "10"})
+
+    assert {got.first_byte_ms for got in asked} == {9000}
+    assert {got.record.served_by for got in asked[3:]} == {"a/first"}
+
+
+def test_the_timeout_of_a_client_that_states_none_is_seen(default):
+    served = default({"latency_ms": 8000})
+
+    asked = send(served, [{}] * 3, every_s=10, leave_ms=5000)
+    other = served.ask(headers={"user-agent": "another"})
+
+    assert [got.first_byte_ms for got in (*asked, other)] == [None, None, 4500, 8000]
+
+
+def test_padding_ends_when_the_wait_has_become_an_outage(default):
+    got = default(STALL, STALL).ask(headers={"x-stainless-read-timeout": "5"}, leave_ms=100_000)
+
+    assert got.body == b"\n" * 8
 
 
 @pytest.mark.parametrize(
@@ -199,6 +231,8 @@ def test_after_two_stalls_the_callers_own_fallback_is_tried(default, stream):
     [
         (429, {"provider": {"only": ["small"]}}),
         (503, {"provider": {"order": ["small"], "allow_fallbacks": False}}),
+        (429, {"provider": {"zdr": True}}),
+        (429, {"service_tier": "flex"}),
         ({"status": 404, "message": "Item with id 'rs_1' not found."}, {}),
         ({"status": 404, "message": 'Preset "nope" not found'}, {}),
     ],
@@ -237,3 +271,68 @@ def test_streams_that_always_break_midway_keep_it_open(default):
     _, *others = send(served, [{}] * 5, stream=True)
 
     assert {got.served_by for got in others} == {"b/second"}
+
+
+def test_one_caller_that_abandons_long_jobs_takes_nobody_else_off_the_primary(default):
+    served = default({"latency_ms": 2000, "rules": [{"when": "Long", "latency_ms": 20_000}]})
+    send(served, [{}] * 3)
+
+    for number in range(8):
+        served.ask(leave_ms=2500 + 200 * number, **saying("Long"))
+        served.sleep(2)
+
+    assert {served.ask().served_by for _ in range(6)} == {"a/first"}
+
+
+def test_a_pinned_callers_error_is_its_own_models_whichever_was_asked_first(default):
+    served = default({"error": 429}, {"error": {"status": 404, "message": "No allowed providers"}})
+
+    asked = send(served, [{"provider": {"only": ["small"]}}] * 8)
+
+    assert {got.status for got in asked} == {429}
+
+
+@pytest.mark.parametrize(
+    "error", [400, {"status": 403, "error_type": "content_policy_violation"}], ids=str
+)
+def test_the_callers_own_fallback_gets_the_chance_that_it_had(default, error):
+    served = default({"error": error}, {"latency_ms": 32_000}, fallback=[])
+
+    assert served.ask(models=["r", "b/second"]).served_by == "b/second"
+
+
+def test_with_no_other_variant_the_sdk_keeps_its_own_retries(default):
+    alone, helped = default({"error": 429}, fallback=[]), default({"error": 429}, {"error": 429})
+
+    assert [it.ask().headers["x-should-retry"] for it in (alone, helped)] == ["true", "false"]
+
+
+def test_what_the_accounts_data_policy_rules_out_goes_to_no_other_upstream(default):
+    ruled_out = {
+        "error": {"status": 404, "message": "No endpoints found matching your data policy"}
+    }
+    spare = {"spare": {"model": "b/second", "upstream": "direct"}}
+    served = default(ruled_out, upstreams={"direct": {}}, variants=spare, fallback=["spare"])
+
+    assert (served.ask().status, served.links("b/second")) == (404, [])
+
+
+def test_a_loser_that_writes_ten_times_as_much_is_booked_so(default):
+    late = {"when": "Late", "latency_ms": 20_000}
+    wordy = {"text": "word" * 2000, "piece_chars": 8000, "latency_ms": 500, "rules": [late]}
+    served = default(wordy, {"text": "word" * 200})
+
+    asked = send(served, [{}] * 70 + ([saying("Late")] + [{}] * 40) * 2)
+
+    lost, usual = asked[-41].record.attempts[0], asked[0].record.attempts[0]
+    assert lost.outcome == "lost" and lost.cost_usd == pytest.approx(usual.cost_usd, rel=0.05)
+
+
+def test_an_abandoned_call_is_booked_by_the_size_of_its_prompt(default):
+    served, long = default(QUICK), saying("word " * 40_000)
+    served.ask()
+
+    left, whole = served.ask(leave_ms=100, **long), served.ask(**long)
+
+    booked, billed = (got.record.attempts[0].cost_usd for got in (left, whole))
+    assert booked == pytest.approx(billed, rel=0.2)
