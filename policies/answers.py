@@ -14,7 +14,7 @@ from msgspec import Struct
 from pydantic_core import from_json
 
 from understudy.policies import jsonio
-from understudy.policies.failures import Cause, Failure
+from understudy.policies.failures import Cause, Failure, Owner
 
 
 class Outcome(StrEnum):
@@ -79,6 +79,10 @@ class Answer(Struct, frozen=True, omit_defaults=True):
     is_step: bool = False
     # Nothing more to say after a tool's result, which some applications expect.
     is_silent_turn: bool = False
+
+    @property
+    def owner(self) -> Owner | None:
+        return self.failure.owner if self.failure else None
 
     @property
     def is_blank(self) -> bool:

@@ -5,7 +5,7 @@ import asyncio
 from collections import defaultdict
 
 from understudy.gateway.proxy.attempt import Attempt
-from understudy.policies.race import RaceRules
+from understudy.policies.learning import RouteLearner
 
 _PER_ROUTE = 32
 # Of request bodies, in one worker. The least weight bounds the sockets too.
@@ -22,9 +22,9 @@ class Losers:
         self._weights: dict[_Task, int] = {}
         self._size_bytes = 0
 
-    def adopt(self, attempt: Attempt, rules: RaceRules, size_bytes: int) -> bool:
+    def adopt(self, attempt: Attempt, learner: RouteLearner, size_bytes: int) -> bool:
         """If so, it is no longer the race's to close."""
-        running, weight = self._running[rules.route.name], max(size_bytes, _LEAST_BYTES)
+        running, weight = self._running[learner.route.name], max(size_bytes, _LEAST_BYTES)
         if len(running) >= _PER_ROUTE or self._size_bytes + weight > _MAX_BYTES:
             if len(running) < 2:
                 return False
@@ -33,7 +33,7 @@ class Losers:
             self._stop(running[len(running) // 2], running)
             if self._size_bytes + weight > _MAX_BYTES:
                 return False
-        task = asyncio.create_task(_follow(attempt, rules))
+        task = asyncio.create_task(_follow(attempt, learner))
         task.add_done_callback(lambda _: self._release(task, running))
         running.append(task)
         self._weights[task] = weight
@@ -59,19 +59,19 @@ class Losers:
             running.remove(task)
 
 
-async def _follow(attempt: Attempt, rules: RaceRules) -> None:
-    route, now = rules.route, asyncio.get_running_loop().time
+async def _follow(attempt: Attempt, learner: RouteLearner) -> None:
+    route, now = learner.route, asyncio.get_running_loop().time
     limit_ms = route.settings.attempt_timeout_ms or route.settings.deadline_ms
     try:
-        stalls_in_ms = rules.limits(attempt).stalled_after_ms - attempt.silent_ms
+        stalls_in_ms = learner.limits(attempt).stalled_after_ms - attempt.silent_ms
         if not await attempt.shows_work(min(stalls_in_ms, limit_ms - attempt.call.elapsed_ms())):
-            rules.book_stall(attempt)
+            learner.book_stall(attempt)
             if not await attempt.shows_work(limit_ms - attempt.call.elapsed_ms()):
                 return
         if not attempt.call.has_ended:
-            rules.book_work(attempt, now())
-            if rules.needs_usage(attempt):
+            learner.book_work(attempt, now())
+            if learner.needs_usage(attempt):
                 await attempt.read_to_end()
-        rules.book_loser(attempt, *attempt.so_far(), now())
+        learner.book_loser(attempt, *attempt.so_far(), now())
     finally:
         await attempt.close()

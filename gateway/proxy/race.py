@@ -13,16 +13,18 @@ from understudy.gateway.proxy.attempt import Attempt
 from understudy.gateway.proxy.call import UpstreamCall
 from understudy.gateway.proxy.jobs import Jobs
 from understudy.policies.answers import Outcome, Role
+from understudy.policies.entrants import RaceRequest
 from understudy.policies.failures import Failure, timed_out
+from understudy.policies.learning import RouteLearner
 from understudy.policies.live_route import LiveRoute
-from understudy.policies.race import RaceRequest, RaceRules
+from understudy.policies.race import RaceRules
 from understudy.policies.rescue import Retry
 from understudy.policies.routing import Variant
 
 # Opens nothing yet. Also says whether that variant is asked for JSON.
 Prepare = Callable[[Variant], tuple[UpstreamCall, bool]]
 # Whether a loser has been taken over, to run on unseen.
-Adopt = Callable[[Attempt, RaceRules], bool]
+Adopt = Callable[[Attempt, RouteLearner], bool]
 
 
 class Race:
@@ -40,6 +42,7 @@ class Race:
         self.attempts: list[Attempt] = []
         self._route = route
         self._rules = RaceRules(route, chain, request, jobs.now())
+        self._learner = self._rules.learner
         self._prepare = prepare
         self._adopt = adopt
         self._jobs = jobs
@@ -70,7 +73,7 @@ class Race:
             with self._first_lane:
                 await self._run_lane(rules.first, rules.first_role, in_first_lane=True)
         finally:
-            rules.finish()
+            self._learner.finish()
         rules.first_lane_ended = True
         if self._hedge_ended and not self._winner:
             await self._hedge_ended.wait()
@@ -154,7 +157,7 @@ class Race:
         elif (due_ms := rules.hedge_due_ms(attempt, not self.attempts, jobs.now())) is not None:
             jobs.call_after(due_ms, lambda: self._consider_hedge(attempt))
         self.attempts.append(attempt)
-        hold = attempt.hold_apart if rules.losers_may_run_on else attempt.hold
+        hold = attempt.hold_apart if self._learner.losers_may_run_on else attempt.hold
         try:
             if role is Role.FIRST:
                 await self._jobs.keep_step()
@@ -184,10 +187,10 @@ class Race:
             await attempt.end(self._cut_as or Outcome.CANCELLED)
 
     def _runs_on(self, loser: Attempt) -> bool:
-        return self._rules.is_worth_seeing(loser) and self._adopt(loser, self._rules)
+        return self._learner.is_worth_seeing(loser) and self._adopt(loser, self._learner)
 
     def _book(self, attempt: Attempt) -> None:
-        self._rules.book(attempt, self._winner is not None, self._jobs.now())
+        self._learner.book(attempt, self._winner is not None, self._jobs.now())
 
     def _offer(self, hedge: Attempt) -> None:
         if self._cut_as:
@@ -205,7 +208,7 @@ class Race:
 
     def _win(self, attempt: Attempt) -> None:
         self._winner, self._cut_as = attempt, Outcome.LOST
-        self._rules.book_win(attempt, self._jobs.now())
+        self._learner.book_win(attempt, self._jobs.now())
         if other_lane := self._hedge_lane if attempt.in_first_lane else self._first_lane:
             other_lane.cancel()
 

@@ -22,10 +22,11 @@ from understudy.gateway.telemetry import metrics
 from understudy.policies.answers import COMPLETED, FAILED, Answer, Outcome, Usage
 from understudy.policies.config.services import FlagAssignment
 from understudy.policies.costs import billed_usd, usage_by_size
+from understudy.policies.entrants import RaceRequest
 from understudy.policies.failures import Cause, Owner
 from understudy.policies.jsonio import JsonObject
 from understudy.policies.live_route import LiveRoute
-from understudy.policies.race import LAST_CALL, RaceRequest
+from understudy.policies.race import LAST_CALL
 from understudy.policies.routing import Variant, sticky
 from understudy.policies.wire.headers import SHAPING
 from understudy.policies.wire.rendering import Request, can_serve, named_models, render

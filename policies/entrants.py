@@ -1,0 +1,71 @@
+"""A race's request and its attempts, as far as the rules need to know them."""
+
+from typing import Protocol, Self
+
+from msgspec import Struct
+
+from understudy.policies import jsonio
+from understudy.policies.answers import Answer, Outcome, Role
+from understudy.policies.failures import limits_providers
+from understudy.policies.hedge import (
+    kind_of,
+)
+from understudy.policies.jsonio import JsonObject
+from understudy.policies.routing import Variant
+from understudy.policies.wire.rendering import named_models
+
+_CHOOSES_PROVIDERS = ("provider", "service_tier", "inference_geo")
+
+
+class RaceRequest(Struct, gc=False):
+    """A request, as far as the rules need to know it."""
+
+    streamed: bool
+    kind: str
+    # Tells one choice of providers from another. 0 for none.
+    pins: int
+    limits_providers: bool
+    # Its own list of fallbacks.
+    models: list[str]
+    # How long the caller will wait for a first byte.
+    timeout_ms: float
+
+    @classmethod
+    def of(cls, body: JsonObject, size_bytes: int, timeout_ms: float) -> Self:
+        choice = list(map(body.get, _CHOOSES_PROVIDERS))
+        pins = hash(jsonio.encode(choice)) if any(choice) else 0
+        kind = kind_of(body, size_bytes, is_pinned=bool(pins))
+        streamed, models = body.get("stream") is True, named_models(body)[1:]
+        return cls(streamed, kind, pins, limits_providers(body), models, timeout_ms)
+
+
+class Entrant(Protocol):
+    """An attempt, as far as the rules need to know it. An open stream has no outcome yet."""
+
+    variant: Variant
+    role: Role
+    in_first_lane: bool
+    outcome: Outcome | None
+    answer: Answer
+    longest_silence_ms: float
+    # The output tokens of the attempt that it lost to, once known.
+    rivals_tokens: int
+
+    @property
+    def silent_ms(self) -> float:
+        """Since its last real event, or else since it began."""
+
+    @property
+    def is_working(self) -> bool:
+        """It has sent reasoning or output."""
+
+    @property
+    def has_begun(self) -> bool:
+        """The upstream has sent its 200."""
+
+    @property
+    def is_cache_hit(self) -> bool: ...
+
+    @property
+    def silent_tokens(self) -> int:
+        """The output tokens that it wrote without sending an event."""
