@@ -192,11 +192,9 @@ class RaceRules:
 
     def is_worth_waiting_for(self, attempt: Entrant, timeout_ms: float) -> bool:
         """Whether to keep a caller past its timeout. In an outage it is better off leaving."""
-        if (
-            attempt.outcome
-            or not attempt.has_begun
-            or self.learner.breaker(attempt.variant).is_open
-        ):
+        if attempt.outcome or not attempt.has_begun:
+            return False
+        if all(self.learner.breaker(it).is_open for it in (attempt.variant, *self._queue)):
             return False
         usual_ms = max(timeout_ms, self.learner.limits(attempt).yield_after_ms)
         return attempt.silent_ms < OVERDUE_FACTOR * usual_ms

@@ -336,3 +336,12 @@ def test_an_abandoned_call_is_booked_by_the_size_of_its_prompt(default):
 
     booked, billed = (got.record.attempts[0].cost_usd for got in (left, whole))
     assert booked == pytest.approx(billed, rel=0.2)
+
+
+def test_in_a_total_stall_every_caller_is_kept_until_its_rescue(default):
+    served = default(STALL, QUICK)
+
+    asked = send(served, [{}] * 40, headers={"x-stainless-read-timeout": "10"})
+
+    assert {got.record.served_by for got in asked} == {"b/second"}
+    assert all(got.took_ms <= 10_000 + 9000 * got.body.count(b"\n") for got in asked)
