@@ -15,8 +15,14 @@ from understudy.evaluation.live import requests
 from understudy.evaluation.live.observations import unlink_in_backlog, waiting_routes
 from understudy.evaluation.live.state import lock_state, save_state
 from understudy.evaluation.samples.sample import SkipReason
-from understudy.evaluation.samples.sizes import SAMPLE_BYTES, add_sizes, read_sizes, recount
-from understudy.evaluation.samples.storage import DAY_S, sample_totals
+from understudy.evaluation.samples.storage import (
+    DAY_S,
+    SAMPLE_BYTES,
+    add_sizes,
+    read_sizes,
+    recount,
+    sample_totals,
+)
 from understudy.evaluation.store.database import Store, StoreError, store_problem
 from understudy.evaluation.store.loop import StoreLoop, in_thread
 from understudy.evaluation.store.tables import (
@@ -28,7 +34,7 @@ from understudy.evaluation.store.tables import (
     samples,
     watch_states,
 )
-from understudy.evaluation.trials.appetite import read_hungers
+from understudy.evaluation.trials.supply import read_supplies
 from understudy.policies.config.policy import Policy
 from understudy.policies.config.route import Route
 
@@ -36,7 +42,7 @@ from understudy.policies.config.route import Route
 _SAMPLES_PER_TRANSACTION = 1000
 _BYTES_PER_TRANSACTION = 2**20
 # Past the first share of `sample.max_mb`, a route's samples are brought down to the second.
-_CROWDED, _ROOMY = 0.95, 0.9
+_ERASE_ABOVE, _ERASE_TO = 0.95, 0.9
 _RECOUNT_EVERY_S = 3600
 
 log = structlog.get_logger()
@@ -80,7 +86,7 @@ def expire(store: Store, policy: Policy, now: float) -> int:
     for name, route in policy.routes.items():
         too_old = samples.c.at <= now - route.sample.keep_days * DAY_S
         erased += _delete(store, (samples.c.route == name) & too_old)
-        if sizes[name] > _CROWDED * route.sample.max_bytes:
+        if sizes[name] > _ERASE_ABOVE * route.sample.max_bytes:
             erased += _make_room(store, name, route)
     if erased:
         store.backend.empty_log()
@@ -90,17 +96,17 @@ def expire(store: Store, policy: Policy, now: float) -> int:
 def _make_room(store: Store, name: str, route: Route) -> int:
     """Erases by age alone, which knows nothing of answers and so biases no trial. What a trial has
     yet to place, replay or judge is never erased: the route stays full until it has."""
-    hungers = read_hungers(store, name, route)
-    unneeded = ~sa.or_(sa.false(), *(each.needs() for each in hungers))
+    supplies = read_supplies(store, name, route)
+    unneeded = ~sa.or_(sa.false(), *(each.has_yet_to_use() for each in supplies))
     # The gate's report quotes scored pairs, and a judge that is added later reads them.
     stored = sample_totals(store, name).stored
-    is_starving = any(each.wants and each.ahead <= stored * (1 - _ROOMY) for each in hungers)
-    quoted = [each.has_scored() for each in hungers]
-    in_use = [] if is_starving else [it.has_scored() for it in hungers if it.appetite.is_open]
+    is_short = any(each.wants and each.ahead <= stored * (1 - _ERASE_TO) for each in supplies)
+    quoted = [each.has_scored() for each in supplies]
+    in_use = [] if is_short else [it.has_scored() for it in supplies if it.needs.is_open]
     erased = 0
     for spared in (quoted, in_use):
         with store.read() as db:
-            excess_bytes = read_sizes(db, name)[name] - _ROOMY * route.sample.max_bytes
+            excess_bytes = read_sizes(db, name)[name] - _ERASE_TO * route.sample.max_bytes
         which = (samples.c.route == name) & unneeded & ~sa.or_(sa.false(), *spared)
         erased += _delete(store, which, enough_bytes=excess_bytes)
     return erased

@@ -14,7 +14,7 @@ _WRITE_PREMIUM, _HOUR_WRITE_PREMIUM = 1.25, 2
 _BYTES_PER_TOKEN = 4
 # An image or a file is billed for far less than its length.
 _ENCODED_MEDIA = re.compile(rb"[A-Za-z0-9+/]{512,}")
-_MEDIA_STAND_IN = b"x" * 1000 * _BYTES_PER_TOKEN
+_MEDIA_AS_TEXT = b"x" * 1000 * _BYTES_PER_TOKEN
 
 
 class Rates(Struct, frozen=True):
@@ -63,7 +63,7 @@ def billed_usd(usage: Usage | None, rates: Rates | None, *, was_turned_away: boo
 def usage_by_size(request: bytes, output_bytes: int, reported: Usage | None) -> Usage:
     """A guess for a call that did not give its total, on top of what it did report."""
     usage = reported or Usage(0, 0, None)
-    text_bytes = 0 if usage.input_tokens else len(_ENCODED_MEDIA.sub(_MEDIA_STAND_IN, request))
+    text_bytes = 0 if usage.input_tokens else len(_ENCODED_MEDIA.sub(_MEDIA_AS_TEXT, request))
     return replace(
         usage,
         input_tokens=usage.input_tokens or text_bytes // _BYTES_PER_TOKEN,

@@ -1,3 +1,3 @@
 """Live requests that are safe to keep: cleaned, stored and read."""
 
-__all__ = ["cleaner", "ration", "sample", "sites", "sizes", "storage"]
+__all__ = ["cleaner", "sample", "sites", "storage", "throttle"]

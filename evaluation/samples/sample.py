@@ -18,6 +18,8 @@ KEPT = "kept"
 MAX_SAMPLE_BYTES = 2 * 2**20
 # A request with its media.
 MAX_BODY_BYTES = MAX_SAMPLE_BYTES + 20 * 2**20
+# A sample's hashes and its entries in the indexes.
+ROW_BYTES = 700
 
 
 class SkipReason(StrEnum):

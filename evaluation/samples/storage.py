@@ -11,15 +11,21 @@ from msgspec import Struct
 from understudy.evaluation.records import FirstChoice
 from understudy.evaluation.samples.sample import (
     KEPT,
+    ROW_BYTES,
     CleanSample,
     Exchange,
     Skipped,
     SkipReason,
     decode_exchange,
 )
-from understudy.evaluation.samples.sizes import ROW_BYTES, add_sizes, read_sizes
 from understudy.evaluation.store.database import Store, upsert
-from understudy.evaluation.store.tables import SAMPLES_LOCK, sample_counts, sample_hours, samples
+from understudy.evaluation.store.tables import (
+    SAMPLES_LOCK,
+    sample_counts,
+    sample_hours,
+    sample_sizes,
+    samples,
+)
 from understudy.policies.answers import Answer, Outcome
 from understudy.policies.config.policy import Policy
 from understudy.policies.jsonio import JsonObject
@@ -27,10 +33,9 @@ from understudy.policies.jsonio import JsonObject
 DAY_S = 86_400
 # Each may bring 33 hashes to look up, and both databases limit a statement's parameters.
 _SAMPLES_PER_STATEMENT = 500
-
-
 _PAGE_SAMPLES = 200
 _HOURS_KEPT = 24 * 90
+SAMPLE_BYTES = sa.func.length(samples.c.exchange) + ROW_BYTES
 
 
 def keep(
@@ -151,6 +156,40 @@ def _add_counts(db: sa.Connection, counts: Counter[tuple[str, str]], now: float)
         db.execute(add, [row | when for row in rows])
     mine = sample_hours.c.route.in_({route for route, _ in counts})
     db.execute(sample_hours.delete().where(mine, sample_hours.c.hour < hour - _HOURS_KEPT))
+
+
+def read_sizes(db: sa.Connection, only: str | None = None) -> Counter[str]:
+    rows = sa.select(sample_sizes).where(sample_sizes.c.route == only if only else sa.true())
+    return Counter({row.route: row.size_bytes for row in db.execute(rows)})
+
+
+def add_sizes(db: sa.Connection, changes: Iterable[tuple[str, int]]) -> None:
+    """In the transaction that adds or erases the samples."""
+    by_route: Counter[str] = Counter()
+    for route, size_bytes in changes:
+        by_route[route] += size_bytes
+    insert = upsert(db, sample_sizes)
+    add = insert.on_conflict_do_update(
+        index_elements=["route"],
+        set_={"size_bytes": sample_sizes.c.size_bytes + insert.excluded.size_bytes},
+    )
+    # In key order, or a gateway and an evaluator could deadlock.
+    if rows := [{"route": route, "size_bytes": by_route[route]} for route in sorted(by_route)]:
+        db.execute(add, rows)
+
+
+def recount(store: Store, route: str) -> None:
+    """For samples that were added or erased by hand, or by an older replica during an upgrade."""
+    real = sa.select(sa.func.sum(SAMPLE_BYTES)).where(samples.c.route == route)
+    noted = sa.select(sample_sizes.c.size_bytes).filter_by(route=route)
+    real_bytes, noted_bytes = (sa.func.coalesce(it.scalar_subquery(), 0) for it in (real, noted))
+    # One statement sees both at one moment, whatever else is being written.
+    drift = sa.select(real_bytes - noted_bytes)
+    with store.read() as db:
+        if not db.scalar(drift):
+            return
+    with store.write(lock="recount") as db:
+        add_sizes(db, [(route, int(db.scalar(drift) or 0))])
 
 
 def results_since(store: Store, route: str, since: float) -> Counter[str]:

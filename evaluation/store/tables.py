@@ -171,8 +171,8 @@ trials = sa.Table(
     sa.Column("stopped_at", sa.Float),
     sa.Column("stop_cause", sa.Text),
     sa.Column("stop_fix", sa.Text),
-    # An `Appetite` as JSON.
-    sa.Column("appetite", sa.LargeBinary),
+    # A `StoredNeeds` as JSON.
+    sa.Column("needs", sa.LargeBinary),
 )
 
 # A candidate's next trial takes only samples that are newer than this.

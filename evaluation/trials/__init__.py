@@ -1,4 +1,4 @@
 """Replays of samples on the incumbent and its candidates, which no user sees, and the judging of
 those pairs."""
 
-__all__ = ["appetite", "enrolment", "loops", "marks", "replay_loop", "trial"]
+__all__ = ["enrolment", "loops", "marks", "replay_loop", "supply", "trial"]

@@ -24,12 +24,12 @@ from understudy.evaluation.ledger.storage import read_standing
 from understudy.evaluation.samples.sample import SkipReason
 from understudy.evaluation.store.database import Store, StoreError
 from understudy.evaluation.store.loop import StoreLoop
-from understudy.evaluation.trials.appetite import Appetite, note_appetite
 from understudy.evaluation.trials.enrolment import enrol, open_trial
 from understudy.evaluation.trials.faults import Obstacle, Ruling
 from understudy.evaluation.trials.marks import Review
 from understudy.evaluation.trials.pairs import Demand, LeasedSample, PairQueue, Settlement, put_back
 from understudy.evaluation.trials.replay import Replay, Replayer
+from understudy.evaluation.trials.supply import StoredNeeds, note_needs
 from understudy.evaluation.trials.trial import Stop, answer_rule
 from understudy.policies.config.policy import Policy
 from understudy.policies.errors import ConfigError
@@ -165,7 +165,7 @@ class ReplayLoop:
                 continue
             needs = self._needs_of(store, policy, trial, now)
             judges = frozenset(task.judge.fingerprint for task in needs.judges)
-            note_appetite(store, trial.id, Appetite(needs.pairs, needs.sample_ids, judges))
+            note_needs(store, trial.id, StoredNeeds(needs.pairs, needs.sample_ids, judges))
             if needs.sample_ids == frozenset():
                 enrol(store, [trial.id], now, further=True)
             if needs.pairs or needs.sample_ids:

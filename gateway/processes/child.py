@@ -66,7 +66,7 @@ class Child:
         ours, theirs = socket.socketpair()
         with theirs:
             descriptors = [each.fileno() for each in (theirs, *self._sockets)]
-            # -P keeps the working folder's modules from standing in for ours.
+            # -P keeps the working folder's modules from replacing ours.
             process = self._process = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-P", "-m", "understudy.gateway.processes", self._name),
                 *map(str, descriptors),

@@ -3,29 +3,29 @@ way is dropped and counted: raw text has no other way out of here."""
 
 import pickle
 import time
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from typing import Any
 
 import anyio
 
 from understudy.evaluation.records import RequestRecord
-from understudy.evaluation.samples.sample import CleanSample, Skipped, SkipReason
-from understudy.evaluation.samples.sizes import ROW_BYTES
-from understudy.evaluation.samples.storage import keep
+from understudy.evaluation.samples.sample import ROW_BYTES, CleanSample, Skipped, SkipReason
+from understudy.evaluation.samples.storage import keep, read_sizes
+from understudy.evaluation.samples.throttle import QueueSpace, Throttle
 from understudy.evaluation.store.database import Store
-from understudy.gateway.processes.channel import Channel
+from understudy.evaluation.trials.supply import read_supplies
+from understudy.gateway.processes.channel import Channel, SampleShares
 from understudy.gateway.processes.child import Child
-from understudy.gateway.processes.room import Room
-from understudy.gateway.processes.throttle import Throttle
 from understudy.gateway.telemetry import metrics
+from understudy.gateway.telemetry.boundary import contained
 from understudy.gateway.telemetry.buffer import WriteBuffer
 from understudy.policies.config.policy import Policy
 from understudy.policies.config.trials import SampleSettings
 
 Cleaned = CleanSample | Skipped
 
-_ROOM_BYTES = 80 * 2**20
+_QUEUE_BYTES = 80 * 2**20
 # What a record takes in memory, beside its text.
 _RECORD_BYTES = 2000
 _BATCH_BYTES = 2**17
@@ -39,10 +39,12 @@ class SampleQueue:
 
     def __init__(self, store: Store, current_policy: Callable[[], Policy]) -> None:
         self.helper = Child("sanitizer", self._converse)
-        self.throttle = Throttle(store, current_policy)
+        self._throttles: defaultdict[str, Throttle] = defaultdict(Throttle)
+        self._wanted: dict[str, int] = {}
+        self._shared_at = time.monotonic()
         self._store = store
         self._current_policy = current_policy
-        self._room = Room(_ROOM_BYTES)
+        self._space = QueueSpace(_QUEUE_BYTES)
         self._waiting: dict[str, deque[RequestRecord]] = {}
         # What each waiting route has had sanitized. The one with the least goes next.
         self._served_bytes: dict[str, int] = {}
@@ -51,7 +53,7 @@ class SampleQueue:
         self._turned_away: Counter[tuple[str, SkipReason]] = Counter()
         self._reported: Counter[tuple[str, SkipReason]] = Counter()
         self._cleaned = WriteBuffer[Cleaned](
-            "samples", 2 * _ROOM_BYTES, self._keep, _size_bytes, _TRANSACTION_BYTES, self._release
+            "samples", 2 * _QUEUE_BYTES, self._keep, _size_bytes, _TRANSACTION_BYTES, self._release
         )
 
     @property
@@ -60,8 +62,8 @@ class SampleQueue:
 
     def add(self, record: RequestRecord) -> None:
         route = record.route
-        self.throttle.rations[route].offer(1)
-        if record.sample is None or not self._room.admits(route):
+        self._throttles[route].offer(1)
+        if record.sample is None or not self._space.admits(route):
             self._turned_away[route, SkipReason.QUEUE_FULL] += 1
             return
         if route not in self._waiting:
@@ -72,8 +74,34 @@ class SampleQueue:
         self._has_work.set()
 
     def count_throttled(self, route: str, requests: int) -> None:
-        self.throttle.rations[route].offer(requests)
+        self._throttles[route].offer(requests)
         self._turned_away[route, SkipReason.THROTTLED] += requests
+
+    def read_wanted(self) -> None:
+        """Blocks. While the store is away no trial wants anything, and `max_mb` alone decides."""
+        routes, wanted = self._current_policy().routes, {}
+        try:
+            with self._store.read() as db:
+                sizes = read_sizes(db)
+            for name, throttle in list(self._throttles.items()):
+                route = routes.get(name)
+                if route and throttle.is_short and sizes[name] < route.sample.max_bytes:
+                    supplies = read_supplies(self._store, name, route)
+                    wanted[name] = max((each.wants for each in supplies), default=0)
+        finally:
+            self._wanted = wanted
+
+    def shares(self) -> SampleShares:
+        earlier, self._shared_at = self._shared_at, time.monotonic()
+        shares = SampleShares()
+        for name, route in self._current_policy().routes.items():
+            if name in self._throttles:
+                with contained("throttle", route=name):
+                    limit, wanted = route.sample.max_bytes, self._wanted.get(name, 0)
+                    share = self._throttles[name].share(limit, self._shared_at - earlier, wanted)
+                    if share < 1:
+                        shares[name] = share
+        return shares
 
     async def run(self) -> None:
         # A gateway that samples nothing needs no helper.
@@ -135,7 +163,7 @@ class SampleQueue:
             self._hold(record.route, -_raw_bytes(record))
         self._in_helper = []
         for each in cleaned:
-            self.throttle.rations[each.route].spend(_size_bytes(each))
+            self._throttles[each.route].spend(_size_bytes(each))
         self._deliver(cleaned)
 
     def _skip(self, records: list[RequestRecord], reason: SkipReason) -> None:
@@ -144,17 +172,17 @@ class SampleQueue:
             self._turned_away[record.route, reason] += 1
 
     def _hold(self, route: str, raw_bytes: int) -> None:
-        self._room.hold(route, raw_bytes)
-        self.throttle.rations[route].hold(raw_bytes)
+        self._space.hold(route, raw_bytes)
+        self._throttles[route].hold(raw_bytes)
 
     def _deliver(self, cleaned: list[Cleaned]) -> None:
         for each in cleaned:
-            self._room.hold(each.route, _size_bytes(each))
+            self._space.hold(each.route, _size_bytes(each))
         self._cleaned.add(cleaned)
 
     def _release(self, cleaned: list[Cleaned]) -> None:
         for each in cleaned:
-            self._room.hold(each.route, -_size_bytes(each))
+            self._space.hold(each.route, -_size_bytes(each))
 
     def _keep(self, cleaned: list[Cleaned]) -> None:
         if any(isinstance(each, CleanSample) for each in cleaned):

@@ -20,7 +20,7 @@ from understudy.gateway.processes.child import Child
 from understudy.gateway.processes.follower import POLL_EVERY_S, Follower
 from understudy.gateway.processes.links import Links
 from understudy.gateway.processes.recorder import Recorder
-from understudy.gateway.processes.stand_in import stand_in
+from understudy.gateway.processes.unavailable import answer_unavailable
 from understudy.gateway.server import Server
 from understudy.gateway.settings import Project
 from understudy.gateway.snapshot import Snapshot
@@ -92,14 +92,14 @@ class Supervisor:
             group.start_soon(child.run)
         group.start_soon(self._follow)
         group.start_soon(self._recorder.samples.run)
-        throttling = self._loop("throttle", self._recorder.samples.throttle.read)
+        throttling = self._loop("throttle", self._recorder.samples.read_wanted)
         group.start_soon(partial(throttling.repeat, 1, rest=20))
         group.start_soon(_keep_doing, "throttle", self._throttle)
         group.start_soon(partial(self._writing.repeat, 0.2, rest=2))
         group.start_soon(self._saving_hedges.repeat, 5)
         group.start_soon(self._sending_events.repeat, 0.5)
         group.start_soon(partial(self._loop("gauges", self._gauges.refresh).repeat, 1, rest=20))
-        group.start_soon(_keep_doing, "stand_in", self._stand_in)
+        group.start_soon(_keep_doing, "unavailable", self._answer_without_workers)
         group.start_soon(_serve_admin, self._admin, self._options.admin_listener)
 
     def _loop(self, name: str, work: Callable[[], object]) -> StoreLoop:
@@ -146,11 +146,11 @@ class Supervisor:
         shares = SampleShares()
         while True:
             await anyio.sleep(1)
-            earlier, shares = shares, self._recorder.samples.throttle.shares()
+            earlier, shares = shares, self._recorder.samples.shares()
             if shares != earlier:
                 self._links.tell(shares)
 
-    async def _stand_in(self) -> None:
+    async def _answer_without_workers(self) -> None:
         def is_needed() -> bool:
             if self._links.has_worker or self._is_stopping:
                 self._had_worker_at = anyio.current_time()
@@ -158,7 +158,7 @@ class Supervisor:
             waited_s = anyio.current_time() - self._had_worker_at
             return self._links.worker_failed_to_start or waited_s > _WORKER_WAIT_S
 
-        await stand_in(self._options.listener, is_needed)
+        await answer_unavailable(self._options.listener, is_needed)
 
     async def _drain(self, group: TaskGroup) -> None:
         log.info("draining", for_at_most_s=self._options.drain_s)

@@ -11,6 +11,7 @@ import msgspec
 
 from understudy.evaluation.records import Feedback, RawSample, RequestRecord
 from understudy.evaluation.samples.sample import MAX_BODY_BYTES
+from understudy.evaluation.samples.throttle import QueueSpace
 from understudy.gateway.processes.channel import (
     REPORT_NOW,
     Batch,
@@ -18,7 +19,6 @@ from understudy.gateway.processes.channel import (
     SampleShares,
     inherited_socket,
 )
-from understudy.gateway.processes.room import Room
 from understudy.gateway.proxy.app import serving_app
 from understudy.gateway.proxy.state import WorkerState
 from understudy.gateway.proxy.upstream import open_upstreams
@@ -28,7 +28,7 @@ from understudy.gateway.telemetry.boundary import contained
 from understudy.policies.hedge import Timing
 
 _REPORT_EVERY_S = 0.1
-_SAMPLE_ROOM_BYTES = 32 * 2**20
+_SAMPLE_QUEUE_BYTES = 32 * 2**20
 # Past what samples can take, so that they never cost a record.
 _MAX_UNSENT_BYTES = 160 * 2**20
 
@@ -38,7 +38,7 @@ class ReportBuffer:
         self._channel = channel
         self._batch = Batch()
         self.shares = SampleShares()
-        self._room = Room(_SAMPLE_ROOM_BYTES)
+        self._space = QueueSpace(_SAMPLE_QUEUE_BYTES)
         self._dropped = metrics.dropped.of("reports")
         self._flag_shares: dict[str, dict[str, float]] = {}
 
@@ -58,17 +58,17 @@ class ReportBuffer:
         if route in self.shares and random() >= self.shares[route]:
             report.sample = None
             self._batch.throttled[route] = self._batch.throttled.get(route, 0) + 1
-        elif not self._room.admits(route):
+        elif not self._space.admits(route):
             report.sample, report.sample_was_dropped = None, True
         else:
             if len(sample.body) > MAX_BODY_BYTES:
                 sample.body = b""
-            self._room.hold(route, sample.size_bytes)
+            self._space.hold(route, sample.size_bytes)
 
     def flush(self, flag_shares: dict[str, dict[str, float]], was_asked_for: bool = False) -> None:
         batch, self._batch = self._batch, Batch()
         if not self._channel.unsent_bytes:
-            self._room = Room(_SAMPLE_ROOM_BYTES)
+            self._space = QueueSpace(_SAMPLE_QUEUE_BYTES)
         undelivered = len(batch.requests) + len(batch.feedback)
         has_room = self._channel.unsent_bytes <= _MAX_UNSENT_BYTES
         if flag_shares != self._flag_shares and has_room:

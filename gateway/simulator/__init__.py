@@ -1,4 +1,4 @@
-"""A stand-in OpenRouter on a real socket, for tests, the demo and benchmarks.
+"""A simulated OpenRouter on a real socket, for tests, the demo and benchmarks.
 
 It shares no wire code with the gateway, so that a misreading of a format cannot cancel itself out.
 """

@@ -26,7 +26,7 @@ from tests.support.gateway import Gateway, write_policy
 from tests.support.postgres import Link, Postgres
 from understudy.evaluation.live.requests import MAX_PER_ROUTE
 from understudy.evaluation.live.state import RouteState, lock_state, save_state
-from understudy.evaluation.samples.sizes import read_sizes
+from understudy.evaluation.samples.storage import read_sizes
 from understudy.evaluation.store.database import Store
 
 _CALLERS = 48

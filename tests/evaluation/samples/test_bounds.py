@@ -1,4 +1,4 @@
-"""`sample.max_mb`, the ration of a busy route, and each route's share of the queues."""
+"""`sample.max_mb`, the throttle of a busy route, and each route's share of the queues."""
 
 import shutil
 import time
@@ -15,14 +15,20 @@ from tests.support.trials import policy_of
 from understudy.evaluation.ledger.moves import reconcile
 from understudy.evaluation.retention import Purged, expire, purge
 from understudy.evaluation.samples.cleaner import clean
-from understudy.evaluation.samples.ration import SampleRation
 from understudy.evaluation.samples.sample import Skipped, SkipReason
-from understudy.evaluation.samples.sizes import SAMPLE_BYTES, read_sizes, recount
-from understudy.evaluation.samples.storage import iter_samples, keep, sample_totals
+from understudy.evaluation.samples.storage import (
+    SAMPLE_BYTES,
+    iter_samples,
+    keep,
+    read_sizes,
+    recount,
+    sample_totals,
+)
+from understudy.evaluation.samples.throttle import Throttle
 from understudy.evaluation.store.database import Store
 from understudy.evaluation.store.tables import SCORED, judgements, pairs, samples
-from understudy.evaluation.trials.appetite import Appetite, note_appetite, read_hungers
 from understudy.evaluation.trials.enrolment import enrol, open_trial
+from understudy.evaluation.trials.supply import StoredNeeds, note_needs, read_supplies
 from understudy.evaluation.trials.trial import answer_rule
 from understudy.gateway.processes.sample_queue import SampleQueue
 
@@ -97,7 +103,7 @@ def test_nothing_is_erased_that_an_open_trial_has_yet_to_replay_or_that_it_quote
     trial, before = full_with_a_trial(store, scored=5)
     assert trimmed(store) == before
 
-    note_appetite(store, trial.id, Appetite(pairs=False))
+    note_needs(store, trial.id, StoredNeeds(pairs=False))
 
     left = trimmed(store)
     assert len(left) < len(before)
@@ -106,7 +112,7 @@ def test_nothing_is_erased_that_an_open_trial_has_yet_to_replay_or_that_it_quote
 
 def test_a_trial_that_has_scored_all_there_is_room_for_gives_up_only_what_is_judged(store):
     trial, before = full_with_a_trial(store, scored=99)
-    note_appetite(store, trial.id, Appetite(judges=frozenset({"judge"})))
+    note_needs(store, trial.id, StoredNeeds(judges=frozenset({"judge"})))
     assert trimmed(store) == before
 
     with store.write() as db:
@@ -120,15 +126,15 @@ def test_a_trial_that_has_scored_all_there_is_room_for_gives_up_only_what_is_jud
 def test_a_small_call_site_keeps_its_samples_and_its_trial_may_look_for_more(sqlite_store):
     trial, before = full_with_a_trial(sqlite_store)
     first = next(iter_samples(sqlite_store, "books", time.time())).id
-    note_appetite(sqlite_store, trial.id, Appetite(pairs=False, sample_ids=frozenset({first})))
+    note_needs(sqlite_store, trial.id, StoredNeeds(pairs=False, sample_ids=frozenset({first})))
 
     left = trimmed(sqlite_store)
     assert left[0] == 0 and len(left) < len(before)
 
-    note_appetite(sqlite_store, trial.id, Appetite(pairs=False, sample_ids=frozenset()))
-    assert read_hungers(sqlite_store, "books", ROUTE)[0].wants == 1000
-    note_appetite(sqlite_store, trial.id, Appetite(pairs=False))
-    assert read_hungers(sqlite_store, "books", ROUTE)[0].wants == 0
+    note_needs(sqlite_store, trial.id, StoredNeeds(pairs=False, sample_ids=frozenset()))
+    assert read_supplies(sqlite_store, "books", ROUTE)[0].wants == 1000
+    note_needs(sqlite_store, trial.id, StoredNeeds(pairs=False))
+    assert read_supplies(sqlite_store, "books", ROUTE)[0].wants == 0
 
 
 def test_a_purge_frees_a_full_disk_that_nothing_has_open(disk):
@@ -147,13 +153,13 @@ def test_a_purge_frees_a_full_disk_that_nothing_has_open(disk):
 
 
 def sampled_each_second(per_s, sample_bytes, seconds, wanted=0):
-    ration, random, share, taken = SampleRation(), Random(1), 1, []
+    throttle, random, share, taken = Throttle(), Random(1), 1, []
     for _ in range(seconds):
-        ration.offer(per_s)
+        throttle.offer(per_s)
         taken.append(int(per_s * share + random.random()))
         for _ in range(taken[-1]):
-            ration.spend(sample_bytes)
-        share = ration.share(500 * MB, 1, wanted)
+            throttle.spend(sample_bytes)
+        share = throttle.share(500 * MB, 1, wanted)
     return taken
 
 
@@ -165,13 +171,13 @@ def test_a_busy_route_settles_at_its_limit_once_a_day(per_s, sample_bytes):
     assert sum(taken[3600:]) * 24 * sample_bytes / MB == pytest.approx(500, rel=0.2)
 
 
-def test_samples_that_still_wait_for_the_sanitizer_count_against_the_ration():
-    ration = SampleRation()
-    ration.offer(6000)
+def test_samples_that_still_wait_for_the_sanitizer_count_against_the_throttle():
+    throttle = Throttle()
+    throttle.offer(6000)
     for _ in range(6000):
-        ration.hold(10_000)
+        throttle.hold(10_000)
 
-    assert ration.share(500 * MB, 1, wanted=1000) < 0.01
+    assert throttle.share(500 * MB, 1, wanted=1000) < 0.01
 
 
 def test_a_quiet_route_keeps_everything_and_a_trial_gets_what_it_wants():

@@ -23,4 +23,4 @@ def upgrade() -> None:
         "INSERT INTO sample_sizes"
         " SELECT route, sum(length(exchange) + 700) FROM samples GROUP BY route"
     )
-    op.add_column("trials", sa.Column("appetite", sa.LargeBinary))
+    op.add_column("trials", sa.Column("needs", sa.LargeBinary))

@@ -19,7 +19,7 @@ _SAMPLES_AHEAD = 1000
 _FREE_PLACES, _PLACES_PER_PAIR = 20_000, 50
 
 
-class Appetite(Struct, frozen=True):
+class StoredNeeds(Struct, frozen=True):
     """A trial that has had no review yet needs everything."""
 
     pairs: bool = True
@@ -33,24 +33,24 @@ class Appetite(Struct, frozen=True):
         return self.pairs or self.sample_ids is not None or bool(self.judges)
 
 
-class Hunger(Struct, frozen=True):
+class Supply(Struct, frozen=True):
     """A route's current trial, and how it stands for samples."""
 
     trial_id: int
-    appetite: Appetite
+    needs: StoredNeeds
     last_sample_id: int
     # The samples that it has yet to use.
     ahead: int
     wants: int
 
-    def needs(self) -> sa.ColumnElement[bool]:
+    def has_yet_to_use(self) -> sa.ColumnElement[bool]:
         """True of a sample that it has yet to place, replay or judge."""
-        appetite = self.appetite
-        if not appetite.is_open:
+        needs = self.needs
+        if not needs.is_open:
             return sa.false()
         to_replay = pairs.c.state == WAITING
-        if appetite.sample_ids is not None and not appetite.pairs:
-            to_replay &= pairs.c.sample_id.in_(appetite.sample_ids)
+        if needs.sample_ids is not None and not needs.pairs:
+            to_replay &= pairs.c.sample_id.in_(needs.sample_ids)
         to_judge = [
             (pairs.c.state == SCORED)
             & ~sa.exists().where(
@@ -59,7 +59,7 @@ class Hunger(Struct, frozen=True):
                 judgements.c.position == pairs.c.position,
                 judgements.c.state != WAITING,
             )
-            for judge in appetite.judges
+            for judge in needs.judges
         ]
         return (samples.c.id > self.last_sample_id) | self._has_pair(sa.or_(to_replay, *to_judge))
 
@@ -71,35 +71,35 @@ class Hunger(Struct, frozen=True):
         return samples.c.id.in_(ours)
 
 
-def note_appetite(store: Store, trial_id: int, appetite: Appetite) -> None:
+def note_needs(store: Store, trial_id: int, needs: StoredNeeds) -> None:
     with store.read() as db:
-        stored = db.scalar(sa.select(trials.c.appetite).filter_by(id=trial_id))
-    if _decoded(stored) != appetite:
+        stored = db.scalar(sa.select(trials.c.needs).filter_by(id=trial_id))
+    if _decoded(stored) != needs:
         with store.write() as db:
             noting = trials.update().filter_by(id=trial_id)
-            db.execute(noting.values(appetite=msgspec.json.encode(appetite)))
+            db.execute(noting.values(needs=msgspec.json.encode(needs)))
 
 
-def read_hungers(store: Store, name: str, route: Route) -> list[Hunger]:
+def read_supplies(store: Store, name: str, route: Route) -> list[Supply]:
     standing = read_standing(store, name, route) if route.shadow else None
     current = current_trials(store, name, route, standing) if standing else []
     running = [trial.id for _, trial in current if trial and not trial.stop]
     with store.read() as db:
-        return [_hunger(row) for row in db.execute(_COUNTS.where(trials.c.id.in_(running)))]
+        return [_supply(row) for row in db.execute(_COUNTS.where(trials.c.id.in_(running)))]
 
 
-def _hunger(row: Any) -> Hunger:
-    appetite = _decoded(row.appetite)
+def _supply(row: Any) -> Supply:
+    needs = _decoded(row.needs)
     # Pairs that wait are of no use to a trial that is looking for a small call site's.
-    is_searching = appetite.sample_ids == frozenset() and not appetite.pairs
+    is_searching = needs.sample_ids == frozenset() and not needs.pairs
     ahead = row.unseen + (0 if is_searching else row.waiting)
-    is_fruitful = row.next_position < _FREE_PLACES + _PLACES_PER_PAIR * row.scored
-    wants = max(0, _SAMPLES_AHEAD - ahead) if appetite.is_open and is_fruitful else 0
-    return Hunger(row.id, appetite, row.last_sample_id, ahead, wants)
+    yields_pairs = row.next_position < _FREE_PLACES + _PLACES_PER_PAIR * row.scored
+    wants = max(0, _SAMPLES_AHEAD - ahead) if needs.is_open and yields_pairs else 0
+    return Supply(row.id, needs, row.last_sample_id, ahead, wants)
 
 
-def _decoded(stored: bytes | None) -> Appetite:
-    return msgspec.json.decode(stored, type=Appetite) if stored else Appetite()
+def _decoded(stored: bytes | None) -> StoredNeeds:
+    return msgspec.json.decode(stored, type=StoredNeeds) if stored else StoredNeeds()
 
 
 def _count(label: str, *which: sa.ColumnElement[bool]) -> sa.Label[int]:
@@ -107,7 +107,7 @@ def _count(label: str, *which: sa.ColumnElement[bool]) -> sa.Label[int]:
 
 
 _COUNTS = sa.select(
-    *trials.c["id", "appetite", "last_sample_id", "next_position"],
+    *trials.c["id", "needs", "last_sample_id", "next_position"],
     _count("waiting", pairs.c.trial_id == trials.c.id, pairs.c.state == WAITING),
     _count("scored", pairs.c.trial_id == trials.c.id, pairs.c.state == SCORED),
     _count("unseen", samples.c.route == trials.c.route, samples.c.id > trials.c.last_sample_id),

@@ -1,14 +1,17 @@
 """How much of a busy route's traffic is worth sampling.
 
 At 1,000 requests a second, `sample.max_mb` would be written and erased again every few minutes,
-with a core spent on sanitizing what nobody reads. So after a first helping, a route gets its
+with a core spent on sanitizing what nobody reads. So after a tenth of it, a route gets its
 `max_mb` once a day, and whatever its trials can use besides.
 
 The answer is a chance, the same for each of the route's requests. A count of bytes that shut the
 door would favour small requests, and the first of each burst.
 """
 
-from understudy.evaluation.samples.sizes import ROW_BYTES
+import threading
+from collections import Counter
+
+from understudy.evaluation.samples.sample import ROW_BYTES
 
 _DAY_S = 86_400
 # Shares of `max_mb`: what is taken unslowed, and what may be taken at most, ahead of the days.
@@ -18,9 +21,12 @@ _BACKLOG_BYTES = 8 * 2**20
 # What is left is spread over this long.
 _HORIZON_S = 10
 _MOST_DEBT_S = 60
+# A route may hold this many times what is still free in a queue. Alone it gets four fifths, and
+# however many routes are busy, some is left for one that is not.
+_HELD_PER_FREE = 4
 
 
-class SampleRation:
+class Throttle:
     def __init__(self) -> None:
         self._spent_bytes = 0.0
         self._pending_bytes = 0
@@ -30,7 +36,7 @@ class SampleRation:
         self.is_short = False
 
     def offer(self, requests: int) -> None:
-        """Requests that `sample.percent` chose, whether or not this ration then let them in."""
+        """Requests that `sample.percent` chose, whether or not this throttle then let them in."""
         self._offered += requests
 
     def hold(self, size_bytes: int) -> None:
@@ -59,3 +65,22 @@ class SampleRation:
         wanted = wanted if self._pending_bytes < _BACKLOG_BYTES else 0
         allowed, expected = max(affordable, wanted, 0), self._offered_per_s * _HORIZON_S
         return min(1, allowed / max(expected, 1))
+
+
+class QueueSpace:
+    """Shared among routes, so that one's large prompts cannot crowd out another's samples."""
+
+    def __init__(self, limit_bytes: int) -> None:
+        self._free_bytes = limit_bytes
+        self._held_bytes: Counter[str] = Counter()
+        self._lock = threading.Lock()
+
+    def admits(self, route: str) -> bool:
+        """Blind to the size of what asks, or the samples that are kept would be the short ones."""
+        return self._held_bytes[route] < _HELD_PER_FREE * self._free_bytes
+
+    def hold(self, route: str, size_bytes: int) -> None:
+        """A negative size gives space back."""
+        with self._lock:
+            self._held_bytes[route] += size_bytes
+            self._free_bytes -= size_bytes

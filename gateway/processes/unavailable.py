@@ -26,7 +26,7 @@ _HEADERS = [
 ]
 
 
-async def stand_in(listener: socket.socket, is_needed: Callable[[], bool]) -> None:
+async def answer_unavailable(listener: socket.socket, is_needed: Callable[[], bool]) -> None:
     """Returns once it has been needed and no longer is."""
     while not is_needed():
         await anyio.sleep(_POLL_S)
