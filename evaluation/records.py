@@ -37,6 +37,17 @@ class FirstChoice(Struct, frozen=True):
     answer: Answer | None
 
 
+class Choice(Struct, array_like=True, frozen=True, gc=False):
+    """How a request came to be a sample."""
+
+    # So many requests, itself included. 0 for one that was taken only for its call site's sake.
+    stands_for: int = 1
+    # Without it some of the traffic would go unseen, so other samples make way for it.
+    is_essential: bool = False
+    # For the first few of a call site, from 1.
+    site_rank: int | None = None
+
+
 class RawSample(Struct, array_like=True):
     """A user's own words. It lives only in memory, on its way to the sanitizer."""
 
@@ -50,6 +61,7 @@ class RawSample(Struct, array_like=True):
     # Those that change what a model does.
     headers: list[tuple[str, str]] = []
     first_choice: FirstChoice | None = None
+    choice: Choice = Choice()
 
     @property
     def size_bytes(self) -> int:

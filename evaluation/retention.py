@@ -6,6 +6,7 @@ Deleting a row is not enough: its bytes live on in free pages and in the write-a
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import sqlalchemy as sa
 import structlog
@@ -42,7 +43,9 @@ from understudy.policies.config.route import Route
 _SAMPLES_PER_TRANSACTION = 1000
 _BYTES_PER_TRANSACTION = 2**20
 # Past the first share of `sample.max_mb`, a route's samples are brought down to the second.
-_ERASE_ABOVE, _ERASE_TO = 0.95, 0.9
+_ERASE_ABOVE, _ERASE_TO = 0.9, 0.85
+# It leaves the route full, so that only essential samples displace those that a trial needs.
+_THIN_TO = 0.98
 _RECOUNT_EVERY_S = 3600
 
 log = structlog.get_logger()
@@ -87,41 +90,55 @@ def expire(store: Store, policy: Policy, now: float) -> int:
         too_old = samples.c.at <= now - route.sample.keep_days * DAY_S
         erased += _delete(store, (samples.c.route == name) & too_old)
         if sizes[name] > _ERASE_ABOVE * route.sample.max_bytes:
-            erased += _make_room(store, name, route)
+            erased += make_space(store, name, route)
     if erased:
         store.backend.empty_log()
     return erased
 
 
-def _make_room(store: Store, name: str, route: Route) -> int:
-    """Erases by age alone, which knows nothing of answers and so biases no trial. What a trial has
-    yet to place, replay or judge is never erased: the route stays full until it has."""
-    supplies = read_supplies(store, name, route)
-    unneeded = ~sa.or_(sa.false(), *(each.has_yet_to_use() for each in supplies))
+def make_space(store: Store, name: str, route: Route, above: float = _ERASE_ABOVE) -> int:
+    """For a route past that share of its `max_mb`. It knows nothing of answers, and so biases no
+    trial. A small call site's samples go last, since no others could take their place."""
+
+    def bytes_above(share: float) -> float:
+        with store.read() as db:
+            return read_sizes(db, name)[name] - share * route.sample.max_bytes
+
+    if bytes_above(above) <= 0:
+        return 0
+    supplies, its = read_supplies(store, name, route), samples.c.route == name
+    unneeded = its & ~sa.or_(sa.false(), *(each.has_yet_to_use() for each in supplies))
     # The gate's report quotes scored pairs, and a judge that is added later reads them.
     stored = sample_totals(store, name).stored
     is_short = any(each.wants and each.ahead <= stored * (1 - _ERASE_TO) for each in supplies)
     quoted = [each.has_scored() for each in supplies]
     in_use = [] if is_short else [it.has_scored() for it in supplies if it.needs.is_open]
-    erased = 0
-    for spared in (quoted, in_use):
-        with store.read() as db:
-            excess_bytes = read_sizes(db, name)[name] - _ERASE_TO * route.sample.max_bytes
-        which = (samples.c.route == name) & unneeded & ~sa.or_(sa.false(), *spared)
-        erased += _delete(store, which, enough_bytes=excess_bytes)
+    is_common, by_rank = samples.c.site_rank.is_(None), samples.c.site_rank.desc().nulls_first()
+    spare = unneeded & is_common & ~sa.or_(sa.false(), *quoted)
+    erased = _delete(store, spare, samples.c.id, enough_bytes=bytes_above(_ERASE_TO))
+    spare = unneeded & ~sa.or_(sa.false(), *in_use)
+    erased += _delete(store, spare, by_rank, samples.c.id, enough_bytes=bytes_above(_ERASE_TO))
+    if bytes_above(1) > 0:
+        # A trial that has yet to use them all loses some at random, so that every stretch of
+        # traffic keeps its share. The lowest draw is the turn that stands for its conversation.
+        by_draw = samples.c.draw.desc()
+        erased += _delete(store, its, by_rank, by_draw, enough_bytes=bytes_above(_THIN_TO))
     return erased
 
 
 def _delete(
     store: Store,
     which: sa.ColumnElement[bool],
-    *,
+    *order: sa.ColumnElement[Any],
     enough_bytes: float = math.inf,
     saves_space: bool = False,
 ) -> int:
-    some = sa.select(samples.c.id, SAMPLE_BYTES).where(which).limit(_SAMPLES_PER_TRANSACTION)
-    if enough_bytes < math.inf:
-        some = some.order_by(samples.c.id)
+    ids = sa.select(samples.c.id).where(which).order_by(*order).limit(_SAMPLES_PER_TRANSACTION)
+    some = (
+        sa.select(samples.c.id, SAMPLE_BYTES)
+        .where(samples.c.id.in_(ids.correlate(None)))
+        .order_by(*order)
+    )
     erased = 0
     while enough_bytes > 0:
         with store.read() as db:
@@ -133,11 +150,11 @@ def _delete(
             if enough_bytes > 0:
                 chosen.append((sample_id, size_bytes))
                 enough_bytes -= size_bytes
-        for ids in _in_steps(chosen):
+        for step in _in_steps(chosen):
             if saves_space:
                 # What is deleted goes through the log, which would otherwise take the reserve.
                 saves_space = store.backend.empty_log()
-            erased += _erase(store, samples.c.id.in_(ids))
+            erased += _erase(store, samples.c.id.in_(step))
     return erased
 
 
@@ -155,11 +172,9 @@ def _in_steps(sizes: Iterable[tuple[int, int]]) -> Iterator[list[int]]:
 
 def _erase(store: Store, which: sa.ColumnElement[bool]) -> int:
     with store.write(lock=PAIRS_LOCK) as db:
-        erasing = (
-            samples.delete().where(which).returning(samples.c.id, samples.c.route, SAMPLE_BYTES)
-        )
-        gone = db.execute(erasing).all()
+        gone = db.execute(sa.select(samples.c.id, samples.c.route, SAMPLE_BYTES).where(which)).all()
         ids = [row.id for row in gone]
+        db.execute(samples.delete().where(samples.c.id.in_(ids)))
         unscored = pairs.update().where(pairs.c.sample_id.in_(ids), pairs.c.state == WAITING)
         db.execute(unscored.values(state=SkipReason.ERASED.value))
         add_sizes(db, ((route, -size_bytes) for _, route, size_bytes in gone))

@@ -84,7 +84,7 @@ def unscored_shares(evidence: Evidence) -> dict[SkipReason, float]:
         return {}
     since = max(trial.samples_since, trial.started_at - evidence.route.sample.keep_days * DAY_S)
     sampled = results_since(evidence.store, trial.route, since)
-    unkept = _shares(sampled, sampled[KEPT])
+    unkept = _shares(sampled, sampled[KEPT] + sampled[SkipReason.OVER_MAX_MB])
     unplayed = _shares(count_unplayed(evidence.store, trial), len(evidence.pairs))
     kept = 1 - sum(unkept.values())
     return unkept | {kind: kept * share for kind, share in unplayed.items()}

@@ -1,3 +1,3 @@
 """Live requests that are safe to keep: cleaned, stored and read."""
 
-__all__ = ["cleaner", "sample", "sites", "storage", "throttle"]
+__all__ = ["cleaner", "sample", "sampler", "sites", "storage", "throttle"]

@@ -42,13 +42,14 @@ def clean(
     record: RequestRecord, sanitizer: Sanitizer, *, keeps_media: bool = False
 ) -> CleanSample | Skipped:
     """Never raises. `record.sample` must be set."""
+    assert record.sample
     try:
-        assert record.sample
-        return _clean(record, record.sample, sanitizer, keeps_media)
+        cleaned = _clean(record, record.sample, sanitizer, keeps_media)
     except Exception as error:
         # Its message could quote the text.
         log.warning("sanitizer_failed", route=record.route, error=type(error).__name__)
-        return Skipped(record.route, SkipReason.SANITIZER_FAILED)
+        cleaned = Skipped(record.route, SkipReason.SANITIZER_FAILED)
+    return replace(cleaned, choice=record.sample.choice)
 
 
 def _clean(

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from understudy.evaluation.records import FirstChoice
+from understudy.evaluation.records import Choice, FirstChoice
 from understudy.policies import jsonio
 from understudy.policies.answers import Answer, Outcome, ToolCall
 from understudy.policies.failures import Failure
@@ -87,12 +87,14 @@ class CleanSample(Struct, frozen=True, tag=True):
     exchange: bytes
     signature: bytes = b""
     first_choice_outcome: Outcome | None = None
+    choice: Choice = Choice()
 
 
 class Skipped(Struct, frozen=True, tag=True):
     route: str
     reason: SkipReason
     requests: int = 1
+    choice: Choice = Choice()
 
 
 def answer_texts(answer: Answer) -> JsonObject:

@@ -11,7 +11,7 @@ import re
 import zlib
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import lru_cache
@@ -24,6 +24,9 @@ MOST_SITES = 50
 # Instructions stand at the ends of a long prompt, around whatever was retrieved.
 _END_CHARACTERS = 20_000
 _END_SENTENCES = 128
+# A worker reads less, since it does so for every request.
+_CLUE_CHARACTERS, _CLUE_SENTENCES = 4000, 24
+_TO_LINES = bytes.maketrans(b".!?:;", b"\n" * 5)
 _SENTENCE_END = re.compile(r"[.!?:;](?:\s|$)|[\n。！？：]")
 _HAS_DIGIT = re.compile(r"\b\w*[\d@]\w*", re.ASCII)
 _WORD = re.compile(r"[^\W\d_]+")
@@ -52,11 +55,45 @@ _Requests = Mapping[Features, int]
 
 
 def signature(wire: WireFormat, body: JsonObject) -> bytes:
+    return array("I", [*_traits(wire, body), *described_features(wire, body)]).tobytes()
+
+
+def site_clues(
+    wire: WireFormat, body: JsonObject, ignored: Container[Hashable]
+) -> Iterator[tuple[Hashable, int]]:
+    """A quick guess at what may set a request's site apart: places, each with a hash of what is
+    there. Fixed text stands as far from the start of its prompt, or from the end."""
+    prompt = wire.system_prompt(body)
+    places = {
+        "traits": tuple(_traits(wire, body)),
+        "tools": frozenset(wire.tool_schemas(body)),
+        "schema": _schema(wire, body),
+        "prompt": prompt,
+    }
+    yield from ((place, hash(value)) for place, value in places.items() if place not in ignored)
+    first = _lines(prompt[:_CLUE_CHARACTERS])[:_CLUE_SENTENCES]
+    last = _lines(prompt[-_CLUE_CHARACTERS:])[-_CLUE_SENTENCES:]
+    for at, line in (*enumerate(first), *enumerate(last, -len(last))):
+        for with_names in (True, False):
+            if (at, with_names) not in ignored:
+                yield (at, with_names), _hash_of_words(line, with_names)
+
+
+def _lines(text: str) -> list[bytes]:
+    lines = text.replace("。", "\n").encode(errors="replace").translate(_TO_LINES).split(b"\n")
+    return list(filter(None, lines))
+
+
+@lru_cache(maxsize=2048)
+def _hash_of_words(line: bytes, with_names: bool) -> int:
+    return hash(tuple((_words if with_names else _plain_words)(line.decode())))
+
+
+def _traits(wire: WireFormat, body: JsonObject) -> list[Trait]:
     replies = sum(
         turn.get("role") == "assistant" or "arguments" in turn for turn in wire.turns(body)
     )
-    traits = [Trait.LATE_TURNS] * (replies >= _LATE_AFTER) + [Trait.MEDIA] * wire.has_media(body)
-    return array("I", [*traits, *described_features(wire, body)]).tobytes()
+    return [Trait.LATE_TURNS] * (replies >= _LATE_AFTER) + [Trait.MEDIA] * wire.has_media(body)
 
 
 def traits_of(signature: bytes) -> list[Trait]:
@@ -74,11 +111,18 @@ def described_features(wire: WireFormat, body: JsonObject) -> dict[int, str]:
         prompt = f"{prompt[:_END_CHARACTERS]}\n{prompt[-_END_CHARACTERS:]}"
     texts = dict(_prompt_features(prompt))
     texts |= {_hash(f"tool {name}"): f"tool {name}" for name in wire.tool_schemas(body)}
-    if (output := wire.output_format(body)).get("type") not in (None, "text"):
-        # Not its values: an enum often lists what was retrieved.
-        keys = sorted(mapping(mapping(output.get("schema")).get("properties")))
-        texts[_hash(f"schema {output.get('name')} {keys}")] = f"schema {output.get('name') or keys}"
+    if schema := _schema(wire, body):
+        name, keys = schema
+        texts[_hash(f"schema {name} {keys}")] = f"schema {keys if name == 'None' else name}"
     return texts
+
+
+def _schema(wire: WireFormat, body: JsonObject) -> tuple[str, str] | None:
+    """Its name and keys. Not its values: an enum often lists what was retrieved."""
+    if (output := wire.output_format(body)).get("type") in (None, "text"):
+        return None
+    keys = sorted(mapping(mapping(output.get("schema")).get("properties")))
+    return str(output.get("name")), str(keys)
 
 
 @lru_cache(maxsize=256)

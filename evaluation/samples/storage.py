@@ -21,6 +21,8 @@ from understudy.evaluation.samples.sample import (
 from understudy.evaluation.store.database import Store, upsert
 from understudy.evaluation.store.tables import (
     SAMPLES_LOCK,
+    judge_reasoning,
+    pair_answers,
     sample_counts,
     sample_hours,
     sample_sizes,
@@ -28,6 +30,7 @@ from understudy.evaluation.store.tables import (
 )
 from understudy.policies.answers import Answer, Outcome
 from understudy.policies.config.policy import Policy
+from understudy.policies.config.route import Route
 from understudy.policies.jsonio import JsonObject
 
 DAY_S = 86_400
@@ -35,7 +38,23 @@ DAY_S = 86_400
 _SAMPLES_PER_STATEMENT = 500
 _PAGE_SAMPLES = 200
 _HOURS_KEPT = 24 * 90
-SAMPLE_BYTES = sa.func.length(samples.c.exchange) + ROW_BYTES
+# Of `sample.max_mb`. The rest is for essential samples, and for the answers of replays.
+_FULL = 0.95
+
+
+def _bytes_beside(text: sa.Column[bytes]) -> sa.ColumnElement[int]:
+    its = sa.select(sa.func.sum(sa.func.length(text))).where(text.table.c.sample_id == samples.c.id)
+    return sa.func.coalesce(its.correlate(samples).scalar_subquery(), 0)
+
+
+# With all that is erased along with it.
+SAMPLE_BYTES = sa.cast(
+    sa.func.length(samples.c.exchange)
+    + ROW_BYTES
+    + _bytes_beside(pair_answers.c.answers)
+    + _bytes_beside(judge_reasoning.c.reasoning),
+    sa.BigInteger,
+)
 
 
 def keep(
@@ -43,39 +62,45 @@ def keep(
 ) -> list[tuple[str, str]]:
     """All or nothing. Gives each item's route, with `kept` or the reason why it was skipped."""
     results = [_still_wanted(policy, result, now) for result in results]
-    counts: Counter[tuple[str, str]] = Counter()
+    counts, estimates = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
     with store.write(lock=SAMPLES_LOCK) as db:
         results = list(_within_limits(policy, read_sizes(db), results))
         for result in results:
             if isinstance(result, Skipped):
                 counts[result.route, result.reason] += result.requests
+                estimates[result.route, result.reason] += result.requests * result.choice.stands_for
         clean = sorted((r for r in results if isinstance(r, CleanSample)), key=lambda each: each.at)
         added = []
         for start in range(0, len(clean), _SAMPLES_PER_STATEMENT):
             if rows := _new_rows(store, db, policy, clean[start : start + _SAMPLES_PER_STATEMENT]):
                 db.execute(samples.insert(), rows)
                 added += rows
-        counts.update((row["route"], KEPT) for row in added)
+        for row in added:
+            counts[row["route"], KEPT] += 1
+            estimates[row["route"], KEPT] += row["stands_for"]
         add_sizes(db, ((row["route"], ROW_BYTES + len(row["exchange"])) for row in added))
-        _add_counts(db, counts, now)
+        _add_counts(db, counts, estimates, now)
     return [(r.route, str(r.reason) if isinstance(r, Skipped) else KEPT) for r in results]
+
+
+def is_full(size_bytes: int, route: Route) -> bool:
+    return size_bytes >= _FULL * route.sample.max_bytes
 
 
 def _within_limits(
     policy: Policy, sizes: Counter[str], results: Iterable[CleanSample | Skipped]
 ) -> Iterator[CleanSample | Skipped]:
-    """A full route takes nothing, and one with any room takes a sample of any size. Otherwise it
-    would keep the short requests, and seem to have more of the kinds that are never kept."""
+    """A route that is not yet full takes a sample of any size, or it would keep the short ones."""
     for result in results:
-        route = policy.routes.get(result.route)
-        is_full = route and sizes[result.route] >= route.sample.max_bytes
-        if isinstance(result, CleanSample):
+        if isinstance(result, Skipped):
+            yield result
+        elif result.choice.is_essential or not is_full(
+            sizes[result.route], policy.routes[result.route]
+        ):
             sizes[result.route] += ROW_BYTES + len(result.exchange)
-            yield Skipped(result.route, SkipReason.OVER_MAX_MB) if is_full else result
+            yield result
         else:
-            is_of_a_kind = result.reason not in (SkipReason.THROTTLED, SkipReason.QUEUE_FULL)
-            reason = SkipReason.OVER_MAX_MB if is_full and is_of_a_kind else result.reason
-            yield Skipped(result.route, reason, result.requests)
+            yield Skipped(result.route, SkipReason.OVER_MAX_MB, choice=result.choice)
 
 
 def _still_wanted(
@@ -136,24 +161,34 @@ def _new_rows(
                 "signature": sample.signature,
                 "draw": int(own[:12], 16) / 16**12,
                 "first_choice_outcome": (first := sample.first_choice_outcome) and first.value,
+                "stands_for": sample.choice.stands_for,
+                "site_rank": sample.choice.site_rank,
             }
         )
     return rows
 
 
-def _add_counts(db: sa.Connection, counts: Counter[tuple[str, str]], now: float) -> None:
-    hour = int(now // 3600)
-    rows = [
-        {"route": route, "result": str(result), "requests": requests}
-        for (route, result), requests in counts.items()
-    ]
-    if not rows:
+def _add_counts(
+    db: sa.Connection,
+    counts: Counter[tuple[str, str]],
+    estimates: Counter[tuple[str, str]],
+    now: float,
+) -> None:
+    if not counts:
         return
-    for table, when in ((sample_counts, {}), (sample_hours, {"hour": hour, "last_at": now})):
+    hour = int(now // 3600)
+    for table, numbers, when in (
+        (sample_counts, counts, {}),
+        (sample_hours, estimates, {"hour": hour, "last_at": now}),
+    ):
         insert = upsert(db, table)
         added = {"requests": table.c.requests + insert.excluded.requests, **when}
         add = insert.on_conflict_do_update(index_elements=table.primary_key, set_=added)
-        db.execute(add, [row | when for row in rows])
+        rows = [
+            {"route": route, "result": str(result), "requests": requests, **when}
+            for (route, result), requests in numbers.items()
+        ]
+        db.execute(add, rows)
     mine = sample_hours.c.route.in_({route for route, _ in counts})
     db.execute(sample_hours.delete().where(mine, sample_hours.c.hour < hour - _HOURS_KEPT))
 
@@ -193,7 +228,8 @@ def recount(store: Store, route: str) -> None:
 
 
 def results_since(store: Store, route: str, since: float) -> Counter[str]:
-    """Sampled requests by `kept` or the reason why not. Up to an hour before may be among them."""
+    """The requests that samples stand for, by `kept` or the reason why the sample was not. Up to an
+    hour before may be among them."""
     query = (
         sa.select(sample_hours.c.result, sa.func.sum(sample_hours.c.requests))
         .where(sample_hours.c.route == route, sample_hours.c.last_at > since)

@@ -4,8 +4,8 @@ At 1,000 requests a second, `sample.max_mb` would be written and erased again ev
 with a core spent on sanitizing what nobody reads. So after a tenth of it, a route gets its
 `max_mb` once a day, and whatever its trials can use besides.
 
-The answer is a chance, the same for each of the route's requests. A count of bytes that shut the
-door would favour small requests, and the first of each burst.
+The answer is a chance, which `sampler` applies. A count of bytes that shut the door would favour
+small requests, and the first of each burst.
 """
 
 import threading
@@ -49,7 +49,7 @@ class Throttle:
         usual = self._sample_bytes or size_bytes
         self._sample_bytes = usual + (size_bytes - usual) / 20
 
-    def share(self, max_bytes: float, elapsed_s: float, wanted: int) -> float:
+    def chance(self, max_bytes: float, elapsed_s: float, wanted: int) -> float:
         """From 0 to 1, for the time to come. `wanted` is the samples that a trial could use now."""
         savings, refill_per_s = max_bytes * _SAVINGS, max_bytes / _DAY_S
         most_spent = savings + refill_per_s * _MOST_DEBT_S + self._sample_bytes
@@ -75,9 +75,10 @@ class QueueSpace:
         self._held_bytes: Counter[str] = Counter()
         self._lock = threading.Lock()
 
-    def admits(self, route: str) -> bool:
+    def admits(self, route: str, *, is_essential: bool) -> bool:
         """Blind to the size of what asks, or the samples that are kept would be the short ones."""
-        return self._held_bytes[route] < _HELD_PER_FREE * self._free_bytes
+        most_bytes = _HELD_PER_FREE * self._free_bytes
+        return self._held_bytes[route] < (4 * most_bytes if is_essential else most_bytes)
 
     def hold(self, route: str, size_bytes: int) -> None:
         """A negative size gives space back."""

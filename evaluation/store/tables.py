@@ -97,6 +97,10 @@ samples = sa.Table(
     sa.Column("signature", sa.LargeBinary),
     # Random. A conversation's lowest is the turn that stands for it.
     sa.Column("draw", sa.Double, nullable=False, server_default="0.5"),
+    # These two are from its `Choice`.
+    sa.Column("stands_for", sa.Integer, nullable=False, server_default="1"),
+    sa.Column("site_rank", sa.Integer),
+    sa.Index(None, "route", "site_rank"),
     sa.Index(None, "conversation_hash", "draw"),
     sa.Index(None, "route", "id"),
     sa.Index(None, "route", "at"),
@@ -121,7 +125,8 @@ sample_counts = sa.Table(
 )
 
 
-# The same by the hour, for the share of a trial's own time that was never scored.
+# The requests that those stand for, by the hour: for the share of a trial's time that was never
+# scored.
 sample_hours = sa.Table(
     "sample_hours",
     metadata,
@@ -205,6 +210,8 @@ pairs = sa.Table(
     sa.Column("incumbent_cost_usd", sa.Float),
     sa.Column("candidate_cost_usd", sa.Float),
     sa.Column("signature", sa.LargeBinary),
+    # Its sample was not drawn like the rest, so it would bias any rate over the whole route.
+    sa.Column("is_for_site", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Index(None, "trial_id", "state", "position"),
     sa.Index(None, "user_hash", "trial_id"),
     sa.Index(None, "request_hash", "trial_id"),

@@ -168,7 +168,10 @@ def _unseen(db: sa.Connection, trial: sa.Row[Any], until: float, limit: int) -> 
         _IS_ANOTHER_TURN, _other.c.draw < samples.c.draw, _other.c.at > trial.samples_since
     )
     rows: Sequence[Any] = db.execute(
-        sa.select(*samples.c["id", "at", "signature", *_HASHES], is_outdrawn.label("is_outdrawn"))
+        sa.select(
+            *samples.c["id", "at", "signature", "stands_for", *_HASHES],
+            is_outdrawn.label("is_outdrawn"),
+        )
         .where(samples.c.route == trial.route, samples.c.id > trial.last_sample_id)
         .order_by(samples.c.id)
         .limit(limit)
@@ -186,6 +189,7 @@ def _place(db: sa.Connection, trial: sa.Row[Any], unseen: list[sa.Row[Any]]) -> 
         for name, value in hashes.items():
             taken[name][value] += value is not None
         place = {"trial_id": trial_id, "position": position, "sample_id": sample.id}
+        place["is_for_site"] = not sample.stands_for
         signature = _signature(db, sample) if state == WAITING else None
         rows.append({**place, **hashes, "state": state, "signature": signature})
     db.execute(pairs.insert(), rows)

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from msgspec import Struct
 
 from understudy.evaluation.samples.sites import Trait, traits_of
+from understudy.evaluation.samples.storage import add_sizes
 from understudy.evaluation.scoring.judges.judge import CALL_TIMEOUT_MS, Judge
 from understudy.evaluation.scoring.judges.quality import Control
 from understudy.evaluation.store.database import Store, upsert
@@ -217,8 +218,11 @@ class JudgeQueue:
     def _keep_reasoning(self, db: sa.Connection, sample_id: int, reasoning: str) -> None:
         # The sample may have been erased while the judge was reading it.
         if db.scalar(sa.select(samples.c.id).filter_by(id=sample_id)):
-            row = {"sample_id": sample_id, "reasoning": reasoning.encode(errors="replace")}
-            db.execute(judge_reasoning.insert().values(**self._key, **row))
+            text = reasoning.encode(errors="replace")
+            db.execute(
+                judge_reasoning.insert().values(**self._key, sample_id=sample_id, reasoning=text)
+            )
+            add_sizes(db, [(self._trial.route, len(text))])
 
 
 class JudgeTask(Struct, frozen=True):

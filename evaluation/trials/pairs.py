@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from understudy.evaluation.calls.retries import MAX_OUTAGES
 from understudy.evaluation.samples.sample import SkipReason
+from understudy.evaluation.samples.storage import add_sizes
 from understudy.evaluation.store.database import Store
 from understudy.evaluation.store.leases import Leases
 from understudy.evaluation.store.tables import (
@@ -64,8 +65,9 @@ def put_back(job: LeasedSample) -> list[Settlement]:
 
 
 class PairQueue:
-    def __init__(self, store: Store, holder: str, length_s: float) -> None:
+    def __init__(self, store: Store, route: str, holder: str, length_s: float) -> None:
         self._store = store
+        self._route = route
         self._leases = Leases(pairs.c.leased_until, length_s, holder)
 
     def claim(
@@ -137,6 +139,7 @@ class PairQueue:
                 )
             if answers := [_answer_columns(each) for each, _ in settled if each.answers]:
                 db.execute(pair_answers.insert(), answers)
+                add_sizes(db, ((self._route, len(each["answers"])) for each in answers))
             for each, row in settled:
                 if each.ruling.obstacle:
                     _stop_if_blocked(db, each.trial_id, row.position, each.ruling.obstacle, now)

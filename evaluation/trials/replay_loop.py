@@ -71,7 +71,7 @@ class ReplayLoop:
         self._on_pair = on_pair
         self._needs_of = review
         self._intervals = intervals
-        self._queue = PairQueue(store, uuid.uuid4().hex, intervals.lease_s)
+        self._queue = PairQueue(store, name, uuid.uuid4().hex, intervals.lease_s)
         self._replayer: Replayer | None = None
         self._configured_at = 0.0
         self._running: list[Demand] = []

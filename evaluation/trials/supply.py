@@ -88,6 +88,12 @@ def read_supplies(store: Store, name: str, route: Route) -> list[Supply]:
         return [_supply(row) for row in db.execute(_COUNTS.where(trials.c.id.in_(running)))]
 
 
+def newest_trials(store: Store) -> dict[str, int]:
+    newest = sa.select(trials.c.route, sa.func.max(trials.c.id)).group_by(trials.c.route)
+    with store.read() as db:
+        return {row[0]: row[1] for row in db.execute(newest)}
+
+
 def _supply(row: Any) -> Supply:
     needs = _decoded(row.needs)
     # Pairs that wait are of no use to a trial that is looking for a small call site's.

@@ -207,7 +207,7 @@ def load_pairs(store: Store, trial: Trial) -> list[Pair]:
 
 def load_placed(store: Store, trial: Trial) -> list[Placed]:
     """The latest that are scored, out of turn too, and the latest that wait. Of those that have yet
-    to be enrolled, the latest and some from all along the backlog."""
+    to be enrolled, the first of each call site, the latest, and some from all along the backlog."""
     query = sa.select(*pairs.c["sample_id", "signature", "scores"]).filter_by(trial_id=trial.id)
     with store.read() as db:
         placed = [
@@ -220,8 +220,10 @@ def load_placed(store: Store, trial: Trial) -> list[Placed]:
         seen = db.scalar(sa.select(trials.c.last_sample_id).filter_by(id=trial.id))
         unseen = sa.select(samples.c.id).where(samples.c.route == trial.route, samples.c.id > seen)
         ids, half = db.scalars(unseen.order_by(samples.c.id)).all(), _MOST_PLACED // 2
+        ranked = unseen.where(samples.c.site_rank > 0, samples.c.at > trial.samples_since)
+        firsts = db.scalars(ranked.order_by(samples.c.site_rank).limit(_MOST_PLACED))
         chosen = sa.select(*samples.c["id", "signature"]).where(
-            samples.c.id.in_({*ids[:: len(ids) // half + 1], *ids[-half:]}),
+            samples.c.id.in_({*firsts, *ids[:: len(ids) // half + 1], *ids[-half:]}),
             samples.c.at > trial.samples_since,
             samples.c.signature.is_not(None),
         )
@@ -243,6 +245,7 @@ def count_unplayed(store: Store, trial: Trial) -> Counter[str]:
         pairs.c.trial_id == trial.id,
         pairs.c.state.in_([it.value for it in SkipReason]),
         ~is_callers,
+        ~pairs.c.is_for_site,
     )
     with store.read() as db:
         return Counter({row[0]: row[1] for row in db.execute(query.group_by(pairs.c.state))})
@@ -250,7 +253,7 @@ def count_unplayed(store: Store, trial: Trial) -> Counter[str]:
 
 def is_shown(trial: Trial) -> sa.ColumnElement[bool]:
     """True of the trial's scored pairs, up to the first that is still waiting."""
-    of_trial = pairs.c.trial_id == trial.id
+    of_trial = (pairs.c.trial_id == trial.id) & ~pairs.c.is_for_site
     first_waiting = sa.select(sa.func.min(pairs.c.position)).where(
         of_trial, pairs.c.state == WAITING
     )
@@ -305,7 +308,7 @@ def count_samples(store: Store, trial: Trial) -> SampleCounts:
 def mean_cost(store: Store, trial: Trial) -> MeanCost | None:
     incumbent, candidate = pairs.c.incumbent_cost_usd, pairs.c.candidate_cost_usd
     query = sa.select(sa.func.count(), sa.func.avg(incumbent), sa.func.avg(candidate)).where(
-        pairs.c.trial_id == trial.id, incumbent.is_not(None), candidate.is_not(None)
+        pairs.c.trial_id == trial.id, ~pairs.c.is_for_site, (incumbent + candidate).is_not(None)
     )
     with store.read() as db:
         cost = MeanCost(*db.execute(query).one())

@@ -24,15 +24,11 @@ class Batch(msgspec.Struct):
     timings: list[Timing] = []
     # By route and variant name: the percent that its PostHog flag intends.
     flag_shares: dict[str, dict[str, float]] = {}
-    # By route: the samples that `SampleShares` held back.
+    # By route: the samples that the throttle held back.
     throttled: dict[str, int] = {}
     metrics: list[SeriesReading] = []
     # It answers a `REPORT_NOW`.
     was_asked_for: bool = False
-
-
-class SampleShares(dict[str, float]):
-    """For each route that is throttled, the chance that a worker passes a sample on."""
 
 
 class Channel:

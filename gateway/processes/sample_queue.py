@@ -10,12 +10,14 @@ from typing import Any
 import anyio
 
 from understudy.evaluation.records import RequestRecord
-from understudy.evaluation.samples.sample import ROW_BYTES, CleanSample, Skipped, SkipReason
-from understudy.evaluation.samples.storage import keep, read_sizes
+from understudy.evaluation.retention import make_space
+from understudy.evaluation.samples.sample import KEPT, ROW_BYTES, CleanSample, Skipped, SkipReason
+from understudy.evaluation.samples.sampler import Allowance, Allowances
+from understudy.evaluation.samples.storage import is_full, keep, read_sizes
 from understudy.evaluation.samples.throttle import QueueSpace, Throttle
 from understudy.evaluation.store.database import Store
-from understudy.evaluation.trials.supply import read_supplies
-from understudy.gateway.processes.channel import Channel, SampleShares
+from understudy.evaluation.trials.supply import newest_trials, read_supplies
+from understudy.gateway.processes.channel import Channel
 from understudy.gateway.processes.child import Child
 from understudy.gateway.telemetry import metrics
 from understudy.gateway.telemetry.boundary import contained
@@ -41,7 +43,8 @@ class SampleQueue:
         self.helper = Child("sanitizer", self._converse)
         self._throttles: defaultdict[str, Throttle] = defaultdict(Throttle)
         self._wanted: dict[str, int] = {}
-        self._shared_at = time.monotonic()
+        self._newest_trials: dict[str, int] = {}
+        self._allowed_at = time.monotonic()
         self._store = store
         self._current_policy = current_policy
         self._space = QueueSpace(_QUEUE_BYTES)
@@ -49,6 +52,7 @@ class SampleQueue:
         # What each waiting route has had sanitized. The one with the least goes next.
         self._served_bytes: dict[str, int] = {}
         self._in_helper: list[RequestRecord] = []
+        self._added_to: set[str] = set()
         self._has_work = anyio.Event()
         self._turned_away: Counter[tuple[str, SkipReason]] = Counter()
         self._reported: Counter[tuple[str, SkipReason]] = Counter()
@@ -63,7 +67,8 @@ class SampleQueue:
     def add(self, record: RequestRecord) -> None:
         route = record.route
         self._throttles[route].offer(1)
-        if record.sample is None or not self._space.admits(route):
+        sample = record.sample
+        if not (sample and self._space.admits(route, is_essential=sample.choice.is_essential)):
             self._turned_away[route, SkipReason.QUEUE_FULL] += 1
             return
         if route not in self._waiting:
@@ -77,31 +82,31 @@ class SampleQueue:
         self._throttles[route].offer(requests)
         self._turned_away[route, SkipReason.THROTTLED] += requests
 
-    def read_wanted(self) -> None:
+    def read_trials(self) -> None:
         """Blocks. While the store is away no trial wants anything, and `max_mb` alone decides."""
         routes, wanted = self._current_policy().routes, {}
         try:
+            self._newest_trials = newest_trials(self._store)
             with self._store.read() as db:
                 sizes = read_sizes(db)
             for name, throttle in list(self._throttles.items()):
                 route = routes.get(name)
-                if route and throttle.is_short and sizes[name] < route.sample.max_bytes:
+                if route and throttle.is_short and not is_full(sizes[name], route):
                     supplies = read_supplies(self._store, name, route)
                     wanted[name] = max((each.wants for each in supplies), default=0)
         finally:
             self._wanted = wanted
 
-    def shares(self) -> SampleShares:
-        earlier, self._shared_at = self._shared_at, time.monotonic()
-        shares = SampleShares()
+    def allowances(self) -> Allowances:
+        earlier, self._allowed_at = self._allowed_at, time.monotonic()
+        allowances = Allowances()
         for name, route in self._current_policy().routes.items():
-            if name in self._throttles:
+            if throttle := self._throttles.get(name):
                 with contained("throttle", route=name):
                     limit, wanted = route.sample.max_bytes, self._wanted.get(name, 0)
-                    share = self._throttles[name].share(limit, self._shared_at - earlier, wanted)
-                    if share < 1:
-                        shares[name] = share
-        return shares
+                    chance = throttle.chance(limit, self._allowed_at - earlier, wanted)
+                    allowances[name] = Allowance(chance, self._newest_trials.get(name, 0))
+        return allowances
 
     async def run(self) -> None:
         # A gateway that samples nothing needs no helper.
@@ -115,6 +120,10 @@ class SampleQueue:
         new, self._reported = turned_away - self._reported, turned_away
         self._deliver([Skipped(*key, requests) for key, requests in new.items()])
         self._cleaned.write()
+        # Essential samples are taken into a full route, and there may be no evaluator to tidy up.
+        while self._added_to:
+            if route := self._current_policy().routes.get(name := self._added_to.pop()):
+                make_space(self._store, name, route, above=1)
 
     def give_up(self) -> None:
         waiting = [record for records in self._waiting.values() for record in records]
@@ -187,7 +196,9 @@ class SampleQueue:
     def _keep(self, cleaned: list[Cleaned]) -> None:
         if any(isinstance(each, CleanSample) for each in cleaned):
             self._store.backend.keep_reserve()
-        results = keep(self._store, self._current_policy(), cleaned, time.time())
+        policy = self._current_policy()
+        results = keep(self._store, policy, cleaned, time.time())
+        self._added_to.update(route for route, result in results if result == KEPT)
         for each, (route, result) in zip(cleaned, results, strict=True):
             metrics.samples.of(route, result).inc(each.requests if isinstance(each, Skipped) else 1)
 

@@ -11,11 +11,12 @@ import anyio
 import structlog
 from anyio.abc import TaskGroup
 
+from understudy.evaluation.samples.sampler import Allowances
 from understudy.evaluation.store.database import Store, StoreError
 from understudy.evaluation.store.loop import StoreLoop, in_thread
 from understudy.gateway.console.handlers import Console
 from understudy.gateway.processes.admin import admin_app
-from understudy.gateway.processes.channel import Channel, SampleShares
+from understudy.gateway.processes.channel import Channel
 from understudy.gateway.processes.child import Child
 from understudy.gateway.processes.follower import POLL_EVERY_S, Follower
 from understudy.gateway.processes.links import Links
@@ -92,7 +93,7 @@ class Supervisor:
             group.start_soon(child.run)
         group.start_soon(self._follow)
         group.start_soon(self._recorder.samples.run)
-        throttling = self._loop("throttle", self._recorder.samples.read_wanted)
+        throttling = self._loop("throttle", self._recorder.samples.read_trials)
         group.start_soon(partial(throttling.repeat, 1, rest=20))
         group.start_soon(_keep_doing, "throttle", self._throttle)
         group.start_soon(partial(self._writing.repeat, 0.2, rest=2))
@@ -143,12 +144,12 @@ class Supervisor:
         await self._links.converse(channel, is_worker=is_worker)
 
     async def _throttle(self) -> None:
-        shares = SampleShares()
+        allowances = Allowances()
         while True:
             await anyio.sleep(1)
-            earlier, shares = shares, self._recorder.samples.shares()
-            if shares != earlier:
-                self._links.tell(shares)
+            earlier, allowances = allowances, self._recorder.samples.allowances()
+            if allowances != earlier:
+                self._links.tell(allowances)
 
     async def _answer_without_workers(self) -> None:
         def is_needed() -> bool:

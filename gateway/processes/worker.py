@@ -4,19 +4,18 @@ reports in batches, so nothing that it does waits for the store."""
 import asyncio
 import pickle
 import signal
-from random import random
 
 import anyio
 import msgspec
 
 from understudy.evaluation.records import Feedback, RawSample, RequestRecord
 from understudy.evaluation.samples.sample import MAX_BODY_BYTES
+from understudy.evaluation.samples.sampler import Allowances
 from understudy.evaluation.samples.throttle import QueueSpace
 from understudy.gateway.processes.channel import (
     REPORT_NOW,
     Batch,
     Channel,
-    SampleShares,
     inherited_socket,
 )
 from understudy.gateway.proxy.app import serving_app
@@ -37,7 +36,6 @@ class ReportBuffer:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._batch = Batch()
-        self.shares = SampleShares()
         self._space = QueueSpace(_SAMPLE_QUEUE_BYTES)
         self._dropped = metrics.dropped.of("reports")
         self._flag_shares: dict[str, dict[str, float]] = {}
@@ -55,25 +53,28 @@ class ReportBuffer:
 
     def _admit_sample(self, report: RequestRecord, sample: RawSample) -> None:
         route = report.route
-        if route in self.shares and random() >= self.shares[route]:
-            report.sample = None
-            self._batch.throttled[route] = self._batch.throttled.get(route, 0) + 1
-        elif not self._space.admits(route):
+        if not self._space.admits(route, is_essential=sample.choice.is_essential):
             report.sample, report.sample_was_dropped = None, True
         else:
             if len(sample.body) > MAX_BODY_BYTES:
                 sample.body = b""
             self._space.hold(route, sample.size_bytes)
 
-    def flush(self, flag_shares: dict[str, dict[str, float]], was_asked_for: bool = False) -> None:
+    def flush(
+        self,
+        flag_shares: dict[str, dict[str, float]],
+        throttled: dict[str, int],
+        was_asked_for: bool = False,
+    ) -> None:
         batch, self._batch = self._batch, Batch()
+        batch.throttled = throttled
         if not self._channel.unsent_bytes:
             self._space = QueueSpace(_SAMPLE_QUEUE_BYTES)
         undelivered = len(batch.requests) + len(batch.feedback)
         has_room = self._channel.unsent_bytes <= _MAX_UNSENT_BYTES
         if flag_shares != self._flag_shares and has_room:
             batch.flag_shares = self._flag_shares = flag_shares
-        if (undelivered or batch.timings or batch.flag_shares) and has_room:
+        if (undelivered or throttled or batch.timings or batch.flag_shares) and has_room:
             with contained("reports"):
                 self._channel.send(msgspec.msgpack.encode(batch))
                 undelivered = 0
@@ -101,7 +102,7 @@ async def main() -> None:
                 flag_shares = serving.flags.intended_shares(serving.policy)
             with contained("breakers"):
                 serving.show_breakers()
-            reports.flush(flag_shares, was_asked_for)
+            reports.flush(flag_shares, serving.sampler.take_throttled(), was_asked_for)
 
         async def follow() -> None:
             while message := await channel.receive():
@@ -109,8 +110,8 @@ async def main() -> None:
                     report(was_asked_for=True)
                     continue
                 with contained("snapshot"):
-                    if isinstance(news := pickle.loads(message), SampleShares):
-                        reports.shares = news
+                    if isinstance(news := pickle.loads(message), Allowances):
+                        serving.sampler.allow(news)
                     else:
                         serving.apply(news)
             drain()
@@ -128,5 +129,5 @@ async def main() -> None:
         await server.serve([inherited_socket(1)])
         await serving.losers.close()
         group.cancel_scope.cancel()
-    reports.flush({})
+    reports.flush({}, serving.sampler.take_throttled())
     await channel.close()

@@ -10,7 +10,13 @@ import structlog
 from msgspec.structs import replace
 
 from understudy.evaluation.calls.models import StreamLimits
-from understudy.evaluation.records import AttemptRecord, FirstChoice, RawSample, RequestRecord
+from understudy.evaluation.records import (
+    AttemptRecord,
+    Choice,
+    FirstChoice,
+    RawSample,
+    RequestRecord,
+)
 from understudy.gateway.proxy.attempt import Attempt
 from understudy.gateway.proxy.call import UpstreamCall
 from understudy.gateway.proxy.caller import Caller, Rejection, RejectReason, values_to_redact
@@ -19,6 +25,7 @@ from understudy.gateway.proxy.keep_alive import keep_alive_ms, stated_timeout_ms
 from understudy.gateway.proxy.race import Race
 from understudy.gateway.proxy.state import ROUTE_PREFIX, WorkerState
 from understudy.gateway.telemetry import metrics
+from understudy.gateway.telemetry.boundary import contained
 from understudy.policies.answers import COMPLETED, FAILED, Answer, Outcome, Usage
 from understudy.policies.config.services import FlagAssignment
 from understudy.policies.costs import billed_usd, usage_by_size
@@ -62,9 +69,11 @@ class RoutedRequest:
         self._assigned = self._chain[0]
         self._request = Request(caller.wire, body, pinned_model, self._assigned.lab)
         # Decided before the outcome is known, so that failures are sampled as often as successes.
-        self._is_sampled = route.random.random() * 100 < route.settings.sample_percent and (
-            not self._says_no(b"x-understudy-sample")
-        )
+        self._choice: Choice | None = None
+        is_sampled = route.random.random() * 100 < route.settings.sample_percent
+        if is_sampled and not self._says_no(b"x-understudy-sample"):
+            with contained("samples"):
+                self._choice = serving.sampler.choose(route.name, caller.wire, body, time.time())
 
     async def serve(self) -> None:
         caller, jobs = self._caller, Jobs(is_crowded=self._serving.load.is_crowded)
@@ -201,7 +210,7 @@ class RoutedRequest:
             self._user,
             zlib.crc32(self._raw),
             attempt_records(route, race.attempts, self._raw),
-            self._sample(result, race.attempts) if self._is_sampled else None,
+            self._sample(result, race.attempts, self._choice) if self._choice else None,
         )
         metrics.count_request(record)
         if outcome is Outcome.CANCELLED and not caller.status:
@@ -227,7 +236,7 @@ class RoutedRequest:
             attempts=[attempt.summary() for attempt in race.attempts],
         )
 
-    def _sample(self, result: Attempt | None, attempts: list[Attempt]) -> RawSample:
+    def _sample(self, result: Attempt | None, attempts: list[Attempt], choice: Choice) -> RawSample:
         headers, first_choice = self._caller.raw_headers, None
         own = [attempt for attempt in attempts if attempt.variant is self._assigned]
         if result and own and own[-1].outcome and result.variant is not self._assigned:
@@ -240,6 +249,7 @@ class RoutedRequest:
             self._request.pinned_model,
             [(name.decode(), line.decode("latin-1")) for name, line in headers if name in SHAPING],
             first_choice,
+            choice,
         )
 
 

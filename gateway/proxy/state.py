@@ -4,6 +4,7 @@ from random import Random
 from typing import Protocol
 
 from understudy.evaluation.records import Feedback, RequestRecord
+from understudy.evaluation.samples.sampler import Sampler
 from understudy.gateway.proxy.admission import ClientKeys, Load
 from understudy.gateway.proxy.caller import Rejection, RejectReason
 from understudy.gateway.proxy.keep_alive import SeenTimeouts
@@ -49,6 +50,7 @@ class WorkerState:
         self.flags = Flags()
         self.cache_keys = CacheKeys()
         self._random = Random()
+        self.sampler = Sampler(self._random)
         self._routes: dict[str, LiveRoute] = {}
         self._shown_breakers: set[tuple[str, str]] = set()
         self._callers_models: dict[str, Variant] = {}

@@ -15,7 +15,6 @@ from tests.support.trials import policy_of
 from understudy.evaluation.ledger.moves import reconcile
 from understudy.evaluation.retention import Purged, expire, purge
 from understudy.evaluation.samples.cleaner import clean
-from understudy.evaluation.samples.sample import Skipped, SkipReason
 from understudy.evaluation.samples.storage import (
     SAMPLE_BYTES,
     iter_samples,
@@ -74,15 +73,13 @@ def trimmed(store):
 def test_a_full_route_takes_nothing_until_its_oldest_have_made_room(store):
     fill(store, 30)
     held = len(stored(store))
-    keep(store, POLICY, [Skipped("books", SkipReason.MEDIA)], time.time())
 
-    assert size_bytes(store) - 2000 < ROUTE.sample.max_bytes <= size_bytes(store)
-    # Not as `media`, which would overstate how much of the traffic no trial can see.
-    assert sample_totals(store, "books").skipped == {"over_max_mb": 31 - held}
+    assert 0.95 <= size_bytes(store) / ROUTE.sample.max_bytes <= 1
+    assert sample_totals(store, "books").skipped == {"over_max_mb": 30 - held}
 
     left = trimmed(store)
     assert left == list(range(held))[-len(left) :]
-    assert 0.8 < size_bytes(store) / ROUTE.sample.max_bytes <= 0.9
+    assert 0.8 < size_bytes(store) / ROUTE.sample.max_bytes <= 0.85
     fill(store, 1, start=99)
     assert stored(store) == [*left, 99]
     purge(store)
@@ -159,7 +156,7 @@ def sampled_each_second(per_s, sample_bytes, seconds, wanted=0):
         taken.append(int(per_s * share + random.random()))
         for _ in range(taken[-1]):
             throttle.spend(sample_bytes)
-        share = throttle.share(500 * MB, 1, wanted)
+        share = throttle.chance(500 * MB, 1, wanted)
     return taken
 
 
@@ -177,7 +174,7 @@ def test_samples_that_still_wait_for_the_sanitizer_count_against_the_throttle():
     for _ in range(6000):
         throttle.hold(10_000)
 
-    assert throttle.share(500 * MB, 1, wanted=1000) < 0.01
+    assert throttle.chance(500 * MB, 1, wanted=1000) < 0.01
 
 
 def test_a_quiet_route_keeps_everything_and_a_trial_gets_what_it_wants():

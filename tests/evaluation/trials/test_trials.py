@@ -35,7 +35,7 @@ def begin(store, candidate=CANDIDATE, rule="rule"):
 
 def claim(store, trial, count=1000, holder="a", now=0):
     enrol(store, [trial.id], time.time())
-    return PairQueue(store, holder, 10).claim([Demand(trial)], count, now)
+    return PairQueue(store, "books", holder, 10).claim([Demand(trial)], count, now)
 
 
 def settle(store, jobs, holder="a", obstacle=None):
@@ -50,7 +50,7 @@ def settle(store, jobs, holder="a", obstacle=None):
         )
         for job in jobs
     ]
-    return len(PairQueue(store, holder, 10).settle(settlements, 0))
+    return len(PairQueue(store, "books", holder, 10).settle(settlements, 0))
 
 
 def buckets_of(store, *batches):
@@ -98,7 +98,7 @@ def test_pairs_only_ever_grow_at_the_end_whatever_is_late_lost_or_erased(store):
             if action == "settle":
                 settle(store, [job])
             else:
-                PairQueue(store, "a", 10).settle(put_back(job), 0)
+                PairQueue(store, "books", "a", 10).settle(put_back(job), 0)
         now_shown, buckets = load_pairs(store, trial), count_samples(store, trial)
         assert now_shown[: len(shown)] == shown
         assert buckets.scored + buckets.waiting + sum(buckets.skipped.values()) == kept
@@ -126,7 +126,7 @@ def test_a_lease_that_runs_out_passes_on_and_its_old_holder_scores_nothing(store
     trial = begin(store)
     keep_records(store, questions(2))
     renewed, abandoned = claim(store, trial)
-    PairQueue(store, "a", 10).renew([renewed.sample_id], now=8)
+    PairQueue(store, "books", "a", 10).renew([renewed.sample_id], now=8)
 
     assert claim(store, trial, holder="b", now=9) == []
     assert claim(store, trial, holder="b", now=11) == [abandoned]
@@ -184,7 +184,7 @@ def test_an_expired_sample_is_not_replayed_even_before_it_is_erased(store):
     trial = begin(store)
     keep_records(store, [record("Old")])
     enrol(store, [trial.id], time.time())
-    leases = PairQueue(store, "one", 20)
+    leases = PairQueue(store, "books", "one", 20)
 
     assert leases.claim([Demand(trial)], 1, time.time() + 15 * DAY_S) == []
     assert len(leases.claim([Demand(trial)], 1, time.time())) == 1
