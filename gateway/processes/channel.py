@@ -14,6 +14,7 @@ from understudy.policies.hedge import Timing
 
 # What `serve` sends before a scrape. Its other messages are pickles.
 REPORT_NOW = b"?"
+_BEAT_EVERY_S = 0.5
 
 
 class Batch(msgspec.Struct):
@@ -42,7 +43,11 @@ class Channel:
 
     @classmethod
     async def to_parent(cls) -> Self:
-        return await cls.over(inherited_socket(0))
+        """From now on the event loop also shows `serve` that it is turning."""
+        heartbeat = inherited_socket(0)
+        heartbeat.setblocking(False)
+        _beat(heartbeat)
+        return await cls.over(inherited_socket(1))
 
     @property
     def unsent_bytes(self) -> int:
@@ -69,6 +74,12 @@ class Channel:
         self._writer.close()
         with suppress(ConnectionError):
             await self._writer.wait_closed()
+
+
+def _beat(heartbeat: socket.socket) -> None:
+    with suppress(OSError):
+        heartbeat.send(b".")
+    asyncio.get_running_loop().call_later(_BEAT_EVERY_S, _beat, heartbeat)
 
 
 def inherited_socket(position: int) -> socket.socket:

@@ -1,5 +1,5 @@
 """A process that `serve` keeps running. Each one exits by itself when its channel closes, so
-none outlives a `serve` that was killed."""
+none outlives a `serve` that was killed. One whose event loop has stopped turning is killed."""
 
 import asyncio
 import socket
@@ -18,6 +18,11 @@ log = structlog.get_logger()
 
 _STEADY_AFTER_S = 5
 _LONGEST_PAUSE_S = 10
+# Counted in our own looks and not by the clock, so that a machine that was paused kills nobody.
+_FROZEN_AFTER_LOOKS = 30
+# Further ones for its imports, which come before its first beat and are slow on a loaded machine.
+_STARTING_LOOKS = 90
+_LOOK_EVERY_S = 1.0
 
 
 class Child:
@@ -64,8 +69,10 @@ class Child:
 
     async def _run_once(self) -> int | None:
         ours, theirs = socket.socketpair()
-        with theirs:
-            descriptors = [each.fileno() for each in (theirs, *self._sockets)]
+        # Apart from the channel, on which a beat could wait behind megabytes.
+        heartbeat, their_heartbeat = socket.socketpair()
+        with theirs, their_heartbeat:
+            descriptors = [each.fileno() for each in (their_heartbeat, theirs, *self._sockets)]
             # -P keeps the working folder's modules from replacing ours.
             process = self._process = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-P", "-m", "understudy.gateway.processes", self._name),
@@ -75,6 +82,7 @@ class Child:
             )
         log.info("process_started", process=self._name, pid=process.pid)
         channel = await Channel.over(ours)
+        watchdog = asyncio.create_task(self._kill_when_frozen(process, heartbeat))
         try:
             if not self._stop.is_set():
                 await self._converse(channel)
@@ -82,9 +90,26 @@ class Child:
                 with anyio.move_on_after(1):
                     await process.wait()
         finally:
+            watchdog.cancel()
+            heartbeat.close()
             with suppress(ProcessLookupError):
                 process.kill()
             with anyio.move_on_after(5, shield=True):
                 await process.wait()
                 await channel.close()
         return process.returncode
+
+    async def _kill_when_frozen(
+        self, process: asyncio.subprocess.Process, heartbeat: socket.socket
+    ) -> None:
+        heartbeat.setblocking(False)
+        silent_looks = -_STARTING_LOOKS
+        while silent_looks < _FROZEN_AFTER_LOOKS:
+            await anyio.sleep(_LOOK_EVERY_S)
+            silent_looks += 1
+            with suppress(BlockingIOError):
+                heartbeat.recv(2**16)
+                silent_looks = 0
+        log.error("process_frozen", process=self._name, pid=process.pid)
+        with suppress(ProcessLookupError):
+            process.kill()

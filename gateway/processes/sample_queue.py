@@ -32,7 +32,7 @@ _QUEUE_BYTES = 80 * 2**20
 _RECORD_BYTES = 2000
 _BATCH_BYTES = 2**17
 _TRANSACTION_BYTES = 2**20
-# A name model may first have to be downloaded.
+# For a job that never ends. A name model may first have to be downloaded.
 _BATCH_TIMEOUT_S = 600
 
 

@@ -4,6 +4,7 @@ import os
 import pickle
 from functools import lru_cache
 
+import anyio
 import structlog
 
 from understudy.evaluation.samples.cleaner import clean
@@ -21,14 +22,20 @@ async def main() -> None:
     os.nice(15)
     channel = await Channel.to_parent()
     while message := await channel.receive():
-        cleaned = []
         try:
-            for record, rules, keeps_media in pickle.loads(message):
-                cleaned.append(clean(record, _sanitizer(**rules), keeps_media=keeps_media))
-                # A worker on this core would otherwise wait out our whole time slice.
-                os.sched_yield()
+            # In a thread, so that a long job is not taken for a frozen process.
+            cleaned = await anyio.to_thread.run_sync(_clean_all, message)
         except ConfigError as error:
             # `serve` counts these samples as failed, and starts another helper after a pause.
             log.error("sanitizer_unusable", problem=str(error))
             return
-        channel.send(pickle.dumps(cleaned))
+        channel.send(cleaned)
+
+
+def _clean_all(jobs: bytes) -> bytes:
+    cleaned = []
+    for record, rules, keeps_media in pickle.loads(jobs):
+        cleaned.append(clean(record, _sanitizer(**rules), keeps_media=keeps_media))
+        # A worker on this core would otherwise wait out our whole time slice.
+        os.sched_yield()
+    return pickle.dumps(cleaned)

@@ -126,7 +126,7 @@ async def main() -> None:
         group.start_soon(report_often)
         # The first report tells `serve` that this worker is up.
         report()
-        await server.serve([inherited_socket(1)])
+        await server.serve([inherited_socket(2)])
         await serving.losers.close()
         group.cancel_scope.cancel()
     reports.flush({}, serving.sampler.take_throttled())

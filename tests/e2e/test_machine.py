@@ -123,3 +123,36 @@ def test_a_provider_that_is_no_mapping_is_refused(tmp_path, upstream, understudy
     write_policy(tmp_path, upstream, {"r": {"primary": "v", "variants": variants}})
 
     assert "should be a mapping" in understudy("check").err
+
+
+# A child is frozen after two seconds, and sanitizing "Long" takes longer than that.
+IMPATIENT = """
+import sys, time
+if "serve" in sys.orig_argv:
+    from understudy.gateway.processes import child
+    child._LOOK_EVERY_S = 0.07
+elif "sanitizer" in sys.orig_argv:
+    from understudy.evaluation.samples import cleaner
+    clean = cleaner.clean
+    cleaner.clean = lambda it, *more, **named: (
+        time.sleep(2.5 * (b"Long" in it.sample.body)) or clean(it, *more, **named)
+    )
+"""
+
+
+def test_a_frozen_child_is_replaced_but_not_a_busy_one(tmp_path, upstream):
+    (tmp_path / "sitecustomize.py").write_text(IMPATIENT)
+    path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
+    with serve(tmp_path, upstream, {"r": ROUTE}, flags=(), env={"PYTHONPATH": path}) as gateway:
+        gateway.chat("r", "Long")
+        wait_until(lambda: gateway.metric("samples_total", result="kept"), 30)
+        assert not gateway.logs("process_frozen")
+
+        _, *children = gateway.processes()
+        for child in children:
+            child.suspend()
+        wait_until(lambda: not any(child.is_running() for child in children), 30)
+
+        frozen = {each["process"] for each in gateway.logs("process_frozen")}
+        assert frozen == {"worker", "sanitizer", "evaluator"}
+        wait_until(lambda: gateway.chat("r").is_success, 30)
