@@ -35,6 +35,7 @@ class SqliteBackend:
     def __init__(self, url: sa.URL, options: Mapping[str, Any]) -> None:
         self._path = Path(url.database or "")
         self._reserve = self._beside("-reserve")
+        self._file: tuple[int, int] | None = None
         # SQLite's waiters poll, and among many threads one may never get its turn.
         self._turn = threading.Lock()
         connecting = {"timeout": _LOCK_WAIT_S, "isolation_level": None}
@@ -62,6 +63,7 @@ class SqliteBackend:
             ) from None
 
     def read(self) -> AbstractContextManager[sa.Connection]:
+        self._check_file()
         return self.engine.connect()
 
     @contextmanager
@@ -69,15 +71,18 @@ class SqliteBackend:
         if not self._turn.acquire(timeout=_LOCK_WAIT_S):
             raise _unusable("database is locked")
         try:
+            self._check_file()
             with self.engine.begin() as db:
                 # A transaction that reads first could not wait for the write lock later.
                 db.exec_driver_sql("BEGIN IMMEDIATE")
                 yield db
+                self._check_file()
         finally:
             self._turn.release()
 
     def check_writable(self) -> None:
         """Raises StoreError, within seconds, with what keeps a gateway from writing."""
+        self._check_file()
         try:
             with closing(sqlite3.connect(self._path, timeout=1, isolation_level=None)) as db:
                 db.execute("BEGIN IMMEDIATE")
@@ -131,6 +136,17 @@ class SqliteBackend:
             db.exec_driver_sql("PRAGMA auto_vacuum = INCREMENTAL")
             db.exec_driver_sql("VACUUM")
         return self.empty_log()
+
+    def _check_file(self) -> None:
+        """SQLite would go on writing to a file that nobody else can open. Nor is another file at
+        its path taken up unasked, since an empty or older ledger would change who serves."""
+        file = None
+        with suppress(OSError):
+            stat = self._path.stat()
+            file = stat.st_dev, stat.st_ino
+        self._file = self._file or file
+        if file != self._file:
+            raise _unusable(f"{self._path} was removed or replaced. Put it back, or restart")
 
     def _make_room_to_open(self) -> None:
         """Even a reader needs the log's index, which the last process to close it has removed."""

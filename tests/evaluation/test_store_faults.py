@@ -1,5 +1,7 @@
 """The store behind a pooler, across a failover, and with a replica that vanishes."""
 
+import shutil
+import sqlite3
 import threading
 import time
 from contextlib import closing, suppress
@@ -190,3 +192,21 @@ def test_urls_are_taken_as_hosts_hand_them_out(given, query):
 def test_a_parameter_that_nobody_knows_is_refused_at_once():
     with pytest.raises(ConfigError, match="parameter sslmod,"):
         Store("postgresql://u@h/d?sslmod=require")
+
+
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_records_wait_while_the_sqlite_file_is_gone(sqlite_store, tmp_path, is_replaced):
+    path, aside = tmp_path / "understudy.db", tmp_path / "aside.db"
+    buffer = WriteBuffer("requests", 100, lambda batch: record_requests(sqlite_store, batch))
+    buffer.add([request(OLD, attempt(OLD))])
+    path.rename(aside)
+    if is_replaced:
+        shutil.copy(aside, path)
+
+    with pytest.raises(StoreError, match="was removed or replaced"):
+        buffer.write()
+
+    aside.replace(path)
+    buffer.write()
+    with closing(sqlite3.connect(path)) as db:
+        assert db.execute("SELECT sum(size) FROM traffic_backlog").fetchone() == (1,)
