@@ -5,9 +5,12 @@ import hashlib
 import hmac
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from understudy.gateway.proxy.caller import Caller, Rejection, RejectReason
 from understudy.policies import jsonio
 from understudy.policies.config.policy import Limits
+from understudy.policies.failures import Cause, Failure
 from understudy.policies.jsonio import JsonObject
 
 _UPLOAD_IDLE_S = 60
@@ -17,6 +20,8 @@ _CROWD = 8
 _LARGE_BYTES = 2**13
 # A tenth of what each takes once parsed, since a byte of `in_flight_mb` stands for ten of memory.
 _OBJECT_WEIGHT, _VALUE_WEIGHT = 18, 6
+# So much of a request's replies is always taken, so that large ones cannot fail the ordinary.
+_SMALL_REPLIES_BYTES = 2**16
 
 
 class ClientKeys:
@@ -45,11 +50,12 @@ class ClientKeys:
 
 
 class Load:
-    """The requests and body bytes that one worker holds."""
+    """The requests that one worker holds, and the bytes of their bodies and replies."""
 
     def __init__(self) -> None:
         self.requests = 0
         self.body_bytes = 0
+        self.reply_bytes = 0
         self._turns = asyncio.Semaphore(_STARTS_PER_TURN)
 
     @property
@@ -70,6 +76,9 @@ class LoadShare:
         self._load = load
         self._limits = limits
         self._body_bytes = 0
+        self._reply_bytes = 0
+        self._is_open = True
+        self.lacked_space = False
 
     def __enter__(self) -> "LoadShare":
         if self._load.requests >= self._limits.in_flight:
@@ -80,6 +89,26 @@ class LoadShare:
     def __exit__(self, *_: object) -> None:
         self._load.requests -= 1
         self._load.body_bytes -= self._body_bytes
+        self._load.reply_bytes -= self._reply_bytes
+        self._is_open, self._reply_bytes = False, 0
+
+    def hold_reply(self, more_bytes: int) -> Failure | None:
+        """A failure where there is no space for more of a reply. A negative size gives it back."""
+        limits = self._limits
+        own_bytes, all_bytes = self._reply_bytes + more_bytes, self._load.reply_bytes + more_bytes
+        if self._is_open:
+            fits = all_bytes <= max(limits.in_flight_mb, 2 * limits.response_mb) * 2**20
+        else:
+            # A loser that runs on. Their number is limited.
+            fits = own_bytes <= 16 * _SMALL_REPLIES_BYTES
+        if more_bytes > 0 and own_bytes > _SMALL_REPLIES_BYTES and not fits:
+            full = _overloaded(f"limits.in_flight_mb ({limits.in_flight_mb:g} MiB of replies)")
+            self.lacked_space = True
+            # No model or provider is to blame, even if a fallback then answers.
+            return replace(full.failure, cause=Cause.UNOBTAINABLE)
+        self._reply_bytes = own_bytes
+        self._load.reply_bytes += more_bytes * self._is_open
+        return None
 
     async def read_body(self, caller: Caller) -> bytes:
         # Its whole length at once. Uploads that all began, and then all ran out of room, would

@@ -80,7 +80,7 @@ async def _dispatch(
             share.allow_for_parsing(raw)
             body = parse_body(raw, serving.policy.limits)
             if route := serving.find_route(caller.header(b"x-understudy-route"), asked_model(body)):
-                return await RoutedRequest(serving, route, caller, raw, body).serve()
+                return await RoutedRequest(serving, route, caller, share, raw, body).serve()
         query = scope["query_string"].decode("latin-1")
         return await pass_through(serving, caller, method, api_path, query, raw)
 

@@ -70,6 +70,9 @@ class UpstreamCall:
         # Set where we asked for a stream's usage, and the caller did not.
         self.hides_usage = False
         self.without_usage_option: tuple[tuple[str, str], httpx.Request] | None = None
+        # Asked before more of the reply is held than ever before.
+        self.hold: Callable[[int], Failure | None] = lambda _more_bytes: None
+        self._unpassed_bytes = self._most_held_bytes = 0
         # Only a stream has one.
         self.first_output_ms: float | None = None
         self._loop = asyncio.get_running_loop()
@@ -112,6 +115,8 @@ class UpstreamCall:
                     self._silent_since = None
                 # SDKs hang up at [DONE], before the HTTP body has ended.
                 self.has_ended = self._events.saw_done
+                if not self._may_hold(chunk):
+                    return b""
             else:
                 piece, self.has_ended = self._events.end(), True
         except NETWORK_ERRORS as error:
@@ -155,6 +160,8 @@ class UpstreamCall:
                 while True:
                     if piece and write:
                         await write(piece)
+                    if piece:
+                        self._unpassed_bytes = 0
                     if self.has_ended:
                         return
                     piece = await self.read()
@@ -220,14 +227,26 @@ class UpstreamCall:
         return response
 
     async def _read_whole(self) -> bytes:
-        chunks, size = [], 0
+        chunks = []
         async for chunk in self._chunks:
             chunks.append(chunk)
-            if (size := size + len(chunk)) > self._upstreams.max_reply_bytes:
+            if self._unpassed_bytes + len(chunk) > self._upstreams.max_reply_bytes:
                 self.overflow()
+            if self.has_ended or not self._may_hold(chunk):
+                self.hold(-self._most_held_bytes)
                 return b""
         self.has_ended = True
         return read_whole(self._wire, self.status, b"".join(chunks), self.draft)
+
+    def _may_hold(self, chunk: bytes) -> bool:
+        self._unpassed_bytes += len(chunk)
+        more_bytes = max(self._unpassed_bytes, self.draft.size_bytes) - self._most_held_bytes
+        if more_bytes > 0:
+            if failure := self.hold(more_bytes):
+                self.has_ended, self.draft.failure = True, failure
+                return False
+            self._most_held_bytes += more_bytes
+        return True
 
     def _explain(self, failure: Failure) -> None:
         self.has_ended = True

@@ -35,6 +35,7 @@ _JSON = (b"content-type", b"application/json")
 _EVENTS = (b"content-type", b"text/event-stream")
 # Sooner than a model answers, yet late enough that an instant reply needs no extra task.
 _WATCH_AFTER_MS = 100
+_PIECE_BYTES = 2**18
 
 
 class RejectReason(StrEnum):
@@ -144,7 +145,11 @@ class Caller:
         if not self.status:
             self.reply_headers.append((b"content-length", b"%d" % len(body)))
         await self.begin(status, upstream_headers, streamed=False)
-        await self.finish(body)
+        # The server takes a piece of any size, and would keep it for a slow reader uncounted.
+        last = (len(body) - 1) // _PIECE_BYTES * _PIECE_BYTES if body else 0
+        for start in range(0, last, _PIECE_BYTES):
+            await self.write(body[start : start + _PIECE_BYTES])
+        await self.finish(body[last:])
 
     async def fail(
         self, failure: Failure, upstream_headers: Headers = (), *, may_retry: bool = False

@@ -17,6 +17,7 @@ from understudy.evaluation.records import (
     RawSample,
     RequestRecord,
 )
+from understudy.gateway.proxy.admission import LoadShare
 from understudy.gateway.proxy.attempt import Attempt
 from understudy.gateway.proxy.call import UpstreamCall
 from understudy.gateway.proxy.caller import Caller, Rejection, RejectReason, values_to_redact
@@ -49,11 +50,18 @@ _NO_USAGE = Usage(0, 0, None)
 
 class RoutedRequest:
     def __init__(
-        self, serving: WorkerState, route: LiveRoute, caller: Caller, raw: bytes, body: JsonObject
+        self,
+        serving: WorkerState,
+        route: LiveRoute,
+        caller: Caller,
+        share: LoadShare,
+        raw: bytes,
+        body: JsonObject,
     ) -> None:
         self._serving = serving
         self._route = route
         self._caller = caller
+        self._share = share
         # A reload in mid-request must not take an upstream from under it.
         self._upstreams = serving.policy.upstreams
         self._raw = raw
@@ -149,6 +157,7 @@ class RoutedRequest:
         body = render(self._request, variant, upstream)
         headers = self._caller.forwarded_headers()
         call = self._serving.upstreams.prepare(upstream, wire, body, headers)
+        call.hold = self._share.hold_reply
         return call, wire.wants_json(body)
 
     def _keep_alive(self, jobs: Jobs, race: Race, every_ms: float | None, stated_ms: float) -> None:
@@ -179,9 +188,10 @@ class RoutedRequest:
     async def _end_reply(self, result: Attempt) -> None:
         caller, headers = self._caller, result.call.headers
         if not (result.failure or result.call.is_stream):
-            await caller.answer(200, headers, result.take_held())
+            # A caller that has stopped reading would hold either of these open for ever.
+            with anyio.move_on_after(self._route.settings.stream_max_ms / 1000):
+                await caller.answer(200, headers, result.take_held())
             return
-        # A caller that has stopped reading would hold this open for ever.
         with anyio.move_on_after(_LAST_WORD_S):
             if ending := result.call.own_ending:
                 await caller.finish(ending)
@@ -189,7 +199,7 @@ class RoutedRequest:
                 # With no other variant to try, the app's own retries are its only other chance.
                 may_retry = len(self._chain) == 1 and failure.cause is Cause.TRANSIENT
                 failure = replace(failure, status=_status_of(result))
-                await caller.fail(failure, headers, may_retry=may_retry)
+                await caller.fail(failure, headers, may_retry=may_retry or self._share.lacked_space)
             else:
                 await caller.finish()
 

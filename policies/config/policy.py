@@ -30,7 +30,9 @@ class Limits(Section):
     response_mb: float = Field(128, gt=0, description="What is held of one upstream reply")
     event_mb: float = Field(32, gt=0, description="One event of a stream")
     in_flight: int = Field(4096, ge=1, description="Open requests per worker")
-    in_flight_mb: float = Field(256, gt=0, description="Their bodies together, per worker")
+    in_flight_mb: float = Field(
+        256, gt=0, description="Their bodies together, per worker, and likewise their replies"
+    )
 
 
 class Policy(Section):

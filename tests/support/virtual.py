@@ -134,7 +134,8 @@ class VirtualGateway:
         }
         learned_ms = settings.pop("learned_ms", {})
         is_watched = settings.pop("primary_is_watched", False)
-        policy = Policy.model_validate({"upstreams": upstreams, "routes": {"r": settings}})
+        sections = {"upstreams": upstreams, "limits": settings.pop("limits", {})}
+        policy = Policy.model_validate({**sections, "routes": {"r": settings}})
         route = policy.routes["r"]
         arms = tuple(Arm(route.variant(name), percent) for name, percent in route.split.items())
         fallbacks = tuple(map(route.variant, route.fallback))

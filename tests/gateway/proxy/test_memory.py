@@ -1,5 +1,6 @@
 """What `limits` admits is what a worker holds, and only while it is open."""
 
+import asyncio
 import gc
 
 import pytest
@@ -44,3 +45,24 @@ def test_json_of_many_small_values_counts_for_more_than_its_length():
     with LoadShare(load, limits) as alone:
         alone.allow_for_parsing(b'{"a":[' + b"{}," * 50_000 + b"1]}")
     assert load.body_bytes == 0
+
+
+def test_held_replies_share_a_limit_that_blames_no_model_and_spares_small_ones(gateway):
+    long = {"text": ("x" * 999 + " ") * 300, "piece_chars": 10_000, "piece_ms": 1}
+    small = {"when": "Brief", "text": "Yes"}
+    limits = {"in_flight_mb": 2, "response_mb": 1}
+    served = gateway(
+        long | {"rules": [small]}, fallback=[], stream_commit="complete", limits=limits
+    )
+
+    async def at_once():
+        brief = [{"role": "user", "content": "Brief"}]
+        asking = [served.asking(stream=True) for _ in range(12)]
+        return await asyncio.gather(*asking, served.asking(stream=True, messages=brief))
+
+    *large, brief = served.run(at_once())
+
+    assert {it.status for it in large} == {200, 503} and brief.status == 200
+    assert all(it.headers["x-should-retry"] == "true" for it in large if it.status == 503)
+    assert served.serving.load.reply_bytes == 0
+    assert served.ask().status == 200
