@@ -69,6 +69,8 @@ def site_clues(
         "tools": frozenset(wire.tool_schemas(body)),
         "schema": _schema(wire, body),
         "prompt": prompt,
+        # For a site whose own text stands where another has what it retrieved.
+        "length": len(prompt).bit_length(),
     }
     yield from ((place, hash(value)) for place, value in places.items() if place not in ignored)
     first = _lines(prompt[:_CLUE_CHARACTERS])[:_CLUE_SENTENCES]

@@ -84,8 +84,18 @@ def sampled(sampler, bodies):
         (lambda: ask("Put it into French."), lambda: ask("Put it into German.")),
         (lambda: ask(f"Help {name()} with parcels."), lambda: ask(f"Help {name()} with bills.")),
         (lambda: ask(f"{prose(3)} Cite them."), lambda: ask(f"{prose(5)} Shorten them.")),
+        (lambda: ask(f"{SHARED} {prose(5)}"), invoice),
     ],
-    ids=["prompt", "tools", "schema", "media", "language", "names", "retrieved text"],
+    ids=[
+        "prompt",
+        "tools",
+        "schema",
+        "media",
+        "language",
+        "names",
+        "retrieved text",
+        "none retrieved",
+    ],
 )
 def test_the_first_requests_of_a_new_call_site_are_all_taken(usual, new):
     sampler = throttled()
