@@ -1,10 +1,12 @@
-"""Erases samples with their replays' answers and judges' reasoning. Scores hold no text, and stay.
+"""Erases samples with their replays' answers and judges' reasoning. Scores hold no text, and stay
+until a route has too many.
 
 Deleting a row is not enough: its bytes live on in free pages and in the write-ahead log.
 """
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -30,12 +32,15 @@ from understudy.evaluation.store.tables import (
     PAIRS_LOCK,
     WAITING,
     judge_reasoning,
+    judgements,
     pair_answers,
     pairs,
     samples,
+    trials,
     watch_states,
 )
 from understudy.evaluation.trials.supply import read_supplies
+from understudy.evaluation.trials.trial import end_trial
 from understudy.policies.config.policy import Policy
 from understudy.policies.config.route import Route
 
@@ -47,6 +52,9 @@ _ERASE_ABOVE, _ERASE_TO = 0.9, 0.85
 # It leaves the route full, so that only essential samples displace those that a trial needs.
 _THIN_TO = 0.98
 _RECOUNT_EVERY_S = 3600
+_MOST_SCORE_BYTES = 200 * 2**20
+# A pair's hashes, a judgement of it, and their entries in the indexes.
+_PAIR_BYTES = 500
 
 log = structlog.get_logger()
 
@@ -181,6 +189,49 @@ def _erase(store: Store, which: sa.ColumnElement[bool]) -> int:
     return len(gone)
 
 
+def limit_scores(
+    store: Store, policy: Policy, now: float, most_bytes: int = _MOST_SCORE_BYTES
+) -> None:
+    """A verdict rests on all of a trial's pairs, so they go together and the trial ends. Current
+    trials go last, and of those the largest first."""
+    size = _PAIR_BYTES + sum(
+        sa.func.coalesce(sa.func.length(column), 0) for column in pairs.c["scores", "signature"]
+    )
+    sizes = sa.select(*trials.c["id", "route", "candidate_fingerprint"], sa.func.sum(size))
+    by_route: defaultdict[str, list[tuple[int, str, int]]] = defaultdict(list)
+    with store.read() as db:
+        for row in db.execute(sizes.join(pairs).group_by(trials.c.id)):
+            by_route[row.route].append((row.id, row.candidate_fingerprint, int(row[-1])))
+    for name, its in by_route.items():
+        if (excess := sum(size_bytes for _, _, size_bytes in its) - most_bytes) <= 0:
+            continue
+        route = policy.routes.get(name)
+        current = {each.trial_id for each in read_supplies(store, name, route)} if route else set()
+        its.sort(key=lambda it: (1, -it[2]) if it[0] in current else (0, it[0]))
+        for trial_id, candidate, size_bytes in its:
+            if excess <= 0:
+                break
+            if trial_id in current:
+                # Or its successor would score the same samples again.
+                end_trial(store, name, candidate, now)
+            _erase_scores(store, trial_id, now)
+            log.info("scores_erased", route=name, trial=trial_id)
+            excess -= size_bytes
+
+
+def _erase_scores(store: Store, trial_id: int, now: float) -> None:
+    with store.write(lock=PAIRS_LOCK) as db:
+        db.execute(trials.update().filter_by(id=trial_id, ended_at=None).values(ended_at=now))
+        positions = db.scalars(sa.select(trials.c.next_position).filter_by(id=trial_id)).one()
+    for start in range(0, positions, _SAMPLES_PER_TRANSACTION):
+        end = start + _SAMPLES_PER_TRANSACTION
+        with store.write(lock=PAIRS_LOCK) as db:
+            for table in (judgements, pairs):
+                db.execute(
+                    table.delete().filter_by(trial_id=trial_id).where(table.c.position < end)
+                )
+
+
 def _unlink_scores(store: Store, user_hash: str) -> None:
     """Scores outlive their samples, but need not say whose they were."""
     orphaned = ~sa.exists().where(samples.c.id == pairs.c.sample_id)
@@ -201,6 +252,7 @@ async def run_expiry(
         if time.monotonic() >= recount_at:
             for route in current_policy().routes:
                 recount(store, route)
+            limit_scores(store, current_policy(), time.time())
             recount_at = time.monotonic() + _RECOUNT_EVERY_S
         if erased := expire(store, current_policy(), time.time()):
             log.info("samples_expired", samples=erased)

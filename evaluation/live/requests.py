@@ -12,7 +12,9 @@ from understudy.evaluation.live.rollups import Rollup, add_rollups
 from understudy.evaluation.store.database import upsert
 from understudy.evaluation.store.tables import feedback_inbox, recent_requests
 
-MAX_PER_ROUTE = 1_000_000
+MAX_PER_ROUTE = 100_000
+# Where feedback can roll a variant back, a busy route's must still find its request.
+MAX_WITH_GUARDED_FEEDBACK = 1_000_000
 KEEP_S = 7 * 86_400
 # Shares by people are counted over this many of the latest requests.
 PEOPLE_AMONG = 20_000
@@ -51,11 +53,13 @@ def has_expired(db: sa.Connection, route: str, now: float) -> bool:
     return bool(db.scalar(sa.select(expired)))
 
 
-def prune_requests(db: sa.Connection, route: str, kept: int, now: float) -> int:
+def prune_requests(
+    db: sa.Connection, route: str, kept: int, now: float, guards_feedback: bool = False
+) -> int:
     """Erases the oldest past the limits, given how many are `kept`. Returns how many went."""
     oldest = sa.select(_request.id).where(_request.route == route).order_by(_request.at)
-    if kept > MAX_PER_ROUTE:
-        oldest = oldest.limit(min(kept - MAX_PER_ROUTE, _PRUNE_ROWS))
+    if (excess := kept - (MAX_WITH_GUARDED_FEEDBACK if guards_feedback else MAX_PER_ROUTE)) > 0:
+        oldest = oldest.limit(min(excess, _PRUNE_ROWS))
     else:
         oldest = oldest.where(_request.at < now - KEEP_S).limit(_PRUNE_ROWS)
     return db.execute(recent_requests.delete().where(_request.id.in_(oldest))).rowcount

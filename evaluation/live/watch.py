@@ -65,7 +65,9 @@ def watch_route(store: Store, name: str, route: Route, now: float, has_feedback:
         requests.add_requests(db, name, observations)
         if has_feedback:
             _observe_feedback(db, name, route, state, now)
-        state.requests_kept -= requests.prune_requests(db, name, state.requests_kept, now)
+        state.requests_kept -= requests.prune_requests(
+            db, name, state.requests_kept, now, bool(route.rollout.feedback)
+        )
         save_state(db, name, state)
         notices = _update_alerts(store, db, name, route, standing, state, now)
     for notice in notices:

@@ -138,12 +138,13 @@ def _offender_table(report: GateReport, most_characters: int) -> Table:
 def progress_lines(report: GateReport) -> list[str]:
     """Where the trial stands, as sentences."""
     waiting = report.buckets.waiting if report.buckets else 0
-    lines = [
-        f"{_counted(report.pairs, 'pair')} scored, {waiting:,} waiting. "
-        f"This route has had {_counted(report.trials, 'trial')}."
-    ]
     is_decided = report.verdict is not Verdict.INCONCLUSIVE
     is_over = report.stop or report.expires_at
+    unscored = "not replayed" if is_decided or is_over else "waiting"
+    lines = [
+        f"{_counted(report.pairs, 'pair')} scored, {waiting:,} {unscored}. "
+        f"This route has had {_counted(report.trials, 'trial')}."
+    ]
     if report.needed:
         lines.append(needed_text(report.needed))
     elif is_decided and report.expires_at:

@@ -49,7 +49,7 @@ def status_blocks(status: Status) -> Iterator[Block]:
 
 
 def _doubt(status: Status) -> Verdict | None:
-    return None if status.store.is_written else Verdict.INCONCLUSIVE
+    return None if status.store.is_written and not status.store.stalled else Verdict.INCONCLUSIVE
 
 
 def store_line(status: Status) -> str:
@@ -60,6 +60,12 @@ def store_line(status: Status) -> str:
             f"{size} It takes no writes ({store.problem}), so these figures are not current, "
             "and nothing alerts or rolls back."
         )
+    if store.is_written and store.stalled:
+        silent = ", ".join(
+            f"{address} for {duration_text(status.at - at)}"
+            for address, at in store.stalled.items()
+        )
+        return f"{size} Records are missing from {silent}. If it is running, its log says why."
     if store.is_written or store.written_at is None:
         return size
     return (
@@ -164,7 +170,8 @@ def _candidate_sentences(route: str, candidate: CandidateStatus) -> Iterator[str
         yield "its trial begins when an evaluator runs."
         return
     skipped = _skipped_text(samples.skipped)
-    yield f"{samples.scored:,} scored, {samples.waiting:,} waiting{skipped}."
+    unscored = "waiting" if candidate.is_replaying else "not replayed"
+    yield f"{samples.scored:,} scored, {samples.waiting:,} {unscored}{skipped}."
     if stop := candidate.stop:
         yield f"Its trial has stopped. {stop.cause} {stop.fix}"
     if monthly := candidate.monthly:

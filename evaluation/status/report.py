@@ -145,6 +145,8 @@ class CandidateStatus(Struct, frozen=True):
     samples: SampleCounts | None
     stop: Stop | None
     monthly: Projection | None
+    # False once its trial asks for no more pairs, so that its waiting samples are only spare.
+    is_replaying: bool = True
 
 
 class ShadowSpend(Struct, frozen=True):
@@ -189,6 +191,8 @@ class StoreStatus(Struct, frozen=True):
     is_written: bool
     # What the database said to a trial write. One is made only when something has stalled.
     problem: str | None
+    # By address: when each gateway that has fallen silent, without stopping, last caught up.
+    stalled: dict[str, float] = {}
 
 
 class Status(Struct, frozen=True, kw_only=True):

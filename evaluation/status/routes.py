@@ -32,6 +32,7 @@ from understudy.evaluation.status.report import (
 )
 from understudy.evaluation.store.database import Store
 from understudy.evaluation.store.tables import SCORED, flag_shares, pairs, trials
+from understudy.evaluation.trials.supply import is_replaying
 from understudy.evaluation.trials.trial import Trial, count_samples, current_trials, mean_cost
 from understudy.policies.config.policy import Policy
 from understudy.policies.config.route import Route
@@ -237,7 +238,11 @@ def list_candidates(
 ) -> list[CandidateStatus]:
     return [
         CandidateStatus(
-            variant.name, count_samples(store, trial), trial.stop, project_month(store, trial, now)
+            variant.name,
+            count_samples(store, trial),
+            trial.stop,
+            project_month(store, trial, now),
+            is_replaying(store, trial),
         )
         if trial
         else CandidateStatus(variant.name, None, None, None)

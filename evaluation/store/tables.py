@@ -393,6 +393,8 @@ gateways = sa.Table(
     metadata,
     # New at each start.
     sa.Column("id", sa.Text, primary_key=True),
+    # Its host's name and serving port, until it stops.
+    sa.Column("address", sa.Text),
     sa.Column("last_batch", sa.Text),
     sa.Column("caught_up_at", sa.Double, nullable=False),
 )

@@ -10,7 +10,7 @@ from msgspec import Struct
 from understudy.evaluation.ledger.storage import read_standing
 from understudy.evaluation.store.database import Store
 from understudy.evaluation.store.tables import SCORED, WAITING, judgements, pairs, samples, trials
-from understudy.evaluation.trials.trial import current_trials
+from understudy.evaluation.trials.trial import Trial, current_trials
 from understudy.policies.config.route import Route
 
 # A trial is kept this far ahead in samples, so that its replays never wait for one.
@@ -86,6 +86,12 @@ def read_supplies(store: Store, name: str, route: Route) -> list[Supply]:
     running = [trial.id for _, trial in current if trial and not trial.stop]
     with store.read() as db:
         return [_supply(row) for row in db.execute(_COUNTS.where(trials.c.id.in_(running)))]
+
+
+def is_replaying(store: Store, trial: Trial) -> bool:
+    with store.read() as db:
+        stored = db.scalar(sa.select(trials.c.needs).filter_by(id=trial.id))
+    return not trial.stop and _decoded(stored).is_open
 
 
 def newest_trials(store: Store) -> dict[str, int]:

@@ -141,6 +141,8 @@ def _stall(status: Status) -> tuple[Tone, str] | None:
         return Tone.BAD, "The store takes no writes"
     if status.store.written_at and not status.store.is_written:
         return Tone.WARN, "Requests are not being recorded"
+    if status.store.stalled:
+        return Tone.WARN, "Some requests are not being recorded"
     return None
 
 

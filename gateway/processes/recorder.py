@@ -1,5 +1,6 @@
 """Takes what workers report to the store, the sanitizer, the hedge learner and PostHog."""
 
+import math
 import threading
 import time
 import uuid
@@ -9,7 +10,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from understudy.evaluation.live.gateways import note_caught_up
+from understudy.evaluation.live.gateways import note_caught_up, note_stopped
 from understudy.evaluation.live.intake import (
     TimingKey,
     load_timings,
@@ -33,7 +34,8 @@ _BEAT_EVERY_S = 5
 
 
 class Recorder:
-    def __init__(self, store: Store, current_policy: Callable[[], Policy]) -> None:
+    def __init__(self, store: Store, current_policy: Callable[[], Policy], address: str) -> None:
+        self._address = address
         self._store = store
         self._id = uuid.uuid4().hex
         self._next_beat_at = 0.0
@@ -73,9 +75,14 @@ class Recorder:
                 del self._flag_shares[route]
         self.samples.write()
         if time.monotonic() >= self._next_beat_at:
-            note_caught_up(self._store, self._id, now := time.time())
+            note_caught_up(self._store, self._id, now := time.time(), self._address)
             metrics.store_written.of().set(now)
             self._next_beat_at = time.monotonic() + _BEAT_EVERY_S
+
+    def close(self) -> None:
+        """Blocks."""
+        self._next_beat_at = math.inf
+        note_stopped(self._store, self._address)
 
 
 class HedgeLearner:

@@ -54,7 +54,8 @@ class Supervisor:
     def __init__(self, project: Project, store: Store, options: ServeOptions) -> None:
         self._options = options
         self._follower = Follower(project, store)
-        self._recorder = Recorder(store, lambda: self._follower.policy)
+        address = f"{socket.gethostname()}:{options.listener.getsockname()[1]}"
+        self._recorder = Recorder(store, lambda: self._follower.policy, address)
         self._gauges = StoreGauges(store, lambda: self._follower.policy)
         console = Console(store, lambda: self._follower.policy, options.admin_token)
         self._links = Links(self._recorder.take)
@@ -180,6 +181,7 @@ class Supervisor:
             while self._writing.is_failing:
                 await anyio.sleep(0.2)
                 await self._writing.once()
+            await self._loop("reports", self._recorder.close).once()
         with anyio.move_on_after(_LAST_EVENTS_S):
             for loop in (self._saving_hedges, self._sending_events):
                 await loop.once()

@@ -86,7 +86,7 @@ class Fleet:
         self.tally, self._draw, self.stall_s = callers.Tally(), Random(1), None
 
     def _age_the_store(self):
-        """As if each route had nearly its million recent requests, so that old ones make way."""
+        """As if each route had nearly all its recent requests, so that old ones make way."""
         self.store.prepare()
         with self.store.write() as db:
             for route in callers.ROUTES:

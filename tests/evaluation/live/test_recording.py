@@ -149,6 +149,15 @@ def test_old_counts_are_erased_by_the_gateway_itself(store):
     assert rows(store, tables.backlog) == 1
 
 
+def test_a_route_that_is_guarded_on_feedback_keeps_more_requests(sqlite_store, monkeypatch):
+    monkeypatch.setattr("understudy.evaluation.live.requests.MAX_PER_ROUTE", 30)
+    scene = Scene(sqlite_store, rollout={"feedback": {"none_match": {"bad": True}}})
+    scene.send(100)
+    scene.settle()
+
+    assert rows(sqlite_store, tables.recent_requests) == 100
+
+
 @pytest.mark.parametrize("is_removed", [False, True])
 def test_request_rows_are_bounded_in_number_and_in_age(store, monkeypatch, is_removed):
     monkeypatch.setattr("understudy.evaluation.live.requests.MAX_PER_ROUTE", 30)

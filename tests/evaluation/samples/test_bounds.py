@@ -13,7 +13,8 @@ from tests.support.disks import filled
 from tests.support.shadow import NEW, OLD, SANITIZER, chat, keep_records, make_policy, record
 from tests.support.trials import policy_of
 from understudy.evaluation.ledger.moves import reconcile
-from understudy.evaluation.retention import Purged, expire, purge
+from understudy.evaluation.reports.status import status_blocks
+from understudy.evaluation.retention import Purged, expire, limit_scores, purge
 from understudy.evaluation.samples.cleaner import clean
 from understudy.evaluation.samples.storage import (
     SAMPLE_BYTES,
@@ -24,11 +25,12 @@ from understudy.evaluation.samples.storage import (
     sample_totals,
 )
 from understudy.evaluation.samples.throttle import Throttle
+from understudy.evaluation.status.routes import read_status
 from understudy.evaluation.store.database import Store
 from understudy.evaluation.store.tables import SCORED, judgements, pairs, samples
 from understudy.evaluation.trials.enrolment import enrol, open_trial
 from understudy.evaluation.trials.supply import StoredNeeds, note_needs, read_supplies
-from understudy.evaluation.trials.trial import answer_rule
+from understudy.evaluation.trials.trial import answer_rule, find_trial
 from understudy.gateway.processes.sample_queue import SampleQueue
 
 MB = 2**20
@@ -132,6 +134,36 @@ def test_a_small_call_site_keeps_its_samples_and_its_trial_may_look_for_more(sql
     assert read_supplies(sqlite_store, "books", ROUTE)[0].wants == 1000
     note_needs(sqlite_store, trial.id, StoredNeeds(pairs=False))
     assert read_supplies(sqlite_store, "books", ROUTE)[0].wants == 0
+
+
+def test_scores_past_their_limit_go_by_the_trial_and_the_current_one_last(store):
+    def scored():
+        with store.read() as db:
+            return set(db.scalars(sa.select(pairs.c.trial_id)))
+
+    current, _ = full_with_a_trial(store, scored=99)
+    variants, rule = (ROUTE.variant(OLD), ROUTE.variant("lab/dropped")), answer_rule(ROUTE)
+    dropped = open_trial(store, "books", *variants, rule, time.time())
+    enrol(store, [dropped.id], time.time())
+
+    limit_scores(store, POLICY, time.time())
+    assert scored() == {current.id, dropped.id}
+    limit_scores(store, POLICY, time.time(), most_bytes=15_000)
+    assert scored() == {current.id}
+    assert find_trial(store, "books", *variants, rule) is None
+    limit_scores(store, POLICY, time.time(), most_bytes=1000)
+    assert scored() == set()
+
+
+def test_status_says_that_samples_wait_only_while_their_trial_wants_them(sqlite_store):
+    def shown():
+        return str(list(status_blocks(read_status(sqlite_store, POLICY, time.time()))))
+
+    trial, kept = full_with_a_trial(sqlite_store, scored=5)
+    assert f"5 scored, {len(kept) - 5} waiting" in shown()
+
+    note_needs(sqlite_store, trial.id, StoredNeeds(pairs=False))
+    assert f"5 scored, {len(kept) - 5} not replayed" in shown()
 
 
 def test_a_purge_frees_a_full_disk_that_nothing_has_open(disk):

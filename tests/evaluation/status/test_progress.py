@@ -3,8 +3,10 @@
 import sqlite3
 from contextlib import closing
 
+import pytest
+
 from tests.support.watching import Scene
-from understudy.evaluation.live.gateways import note_caught_up
+from understudy.evaluation.live.gateways import note_caught_up, note_stopped
 from understudy.evaluation.reports.status import store_line
 from understudy.evaluation.status.figures import Series
 from understudy.evaluation.status.routes import read_status
@@ -32,6 +34,22 @@ def test_a_gateway_that_no_longer_writes_and_an_evaluator_that_no_longer_reads(s
 
     note_caught_up(store, "two", scene.now)
     assert told(scene)[0] == "Nothing is watching"
+
+
+@pytest.mark.parametrize("then", ["stopped", "started again"])
+def test_one_stalled_gateway_among_others_is_named(store, then):
+    scene = running(store)
+    note_caught_up(store, "two", scene.now - 40, "pod-b:8080")
+
+    headline, line = told(scene)
+    assert headline == "Some requests are not being recorded"
+    assert "missing from pod-b:8080 for 40 s" in line
+
+    if then == "stopped":
+        note_stopped(store, "pod-b:8080")
+    else:
+        note_caught_up(store, "three", scene.now, "pod-b:8080")
+    assert told(scene)[1].endswith(" MiB.")
 
 
 def test_a_locked_store_is_named_as_the_cause(sqlite_store, tmp_path):

@@ -11,6 +11,7 @@ def upgrade() -> None:
     op.create_table(
         "gateways",
         sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("address", sa.Text),
         sa.Column("last_batch", sa.Text),
         sa.Column("caught_up_at", sa.Double, nullable=False),
     )
