@@ -24,7 +24,6 @@ from understudy.evaluation.samples.storage import (
     add_sizes,
     read_sizes,
     recount,
-    sample_totals,
 )
 from understudy.evaluation.store.database import Store, StoreError, store_problem
 from understudy.evaluation.store.loop import StoreLoop, in_thread
@@ -115,22 +114,30 @@ def make_space(store: Store, name: str, route: Route, above: float = _ERASE_ABOV
     if bytes_above(above) <= 0:
         return 0
     supplies, its = read_supplies(store, name, route), samples.c.route == name
-    unneeded = its & ~sa.or_(sa.false(), *(each.has_yet_to_use() for each in supplies))
+    is_needed = sa.or_(sa.false(), *(each.has_yet_to_use() for each in supplies))
     # The gate's report quotes scored pairs, and a judge that is added later reads them.
-    stored = sample_totals(store, name).stored
+    is_scored = sa.or_(sa.false(), *(each.has_scored() for each in supplies))
+    with store.read() as db:
+        counts = sa.select(sa.func.count(), sa.func.count(samples.c.site_rank)).where(its)
+        stored, ranked = db.execute(counts).one()
     is_short = any(each.wants and each.ahead <= stored * (1 - _ERASE_TO) for each in supplies)
-    quoted = [each.has_scored() for each in supplies]
     in_use = [] if is_short else [it.has_scored() for it in supplies if it.needs.is_open]
-    is_common, by_rank = samples.c.site_rank.is_(None), samples.c.site_rank.desc().nulls_first()
-    spare = unneeded & is_common & ~sa.or_(sa.false(), *quoted)
-    erased = _delete(store, spare, samples.c.id, enough_bytes=bytes_above(_ERASE_TO))
-    spare = unneeded & ~sa.or_(sa.false(), *in_use)
-    erased += _delete(store, spare, by_rank, samples.c.id, enough_bytes=bytes_above(_ERASE_TO))
+    spare = its & ~is_needed
+    if ranked < stored / 2:
+        spare &= samples.c.site_rank.is_(None)
+    by_rank = samples.c.site_rank.desc().nulls_first()
+    erased = 0
+    for which, order in (
+        (spare & ~is_scored & samples.c.site_rank.is_(None), [samples.c.id]),
+        (spare & ~sa.or_(sa.false(), *in_use), [by_rank, samples.c.id]),
+    ):
+        erased += _delete(store, which, *order, enough_bytes=bytes_above(_ERASE_TO))
     if bytes_above(1) > 0:
-        # A trial that has yet to use them all loses some at random, so that every stretch of
+        # Of those that are needed, the unpaid go first, and at random, so that every stretch of
         # traffic keeps its share. The lowest draw is the turn that stands for its conversation.
-        by_draw = samples.c.draw.desc()
-        erased += _delete(store, its, by_rank, by_draw, enough_bytes=bytes_above(_THIN_TO))
+        worth = sa.case((~is_needed, 0), (~is_scored, 1), else_=2)
+        order = [by_rank, worth, samples.c.draw.desc()]
+        erased += _delete(store, its, *order, enough_bytes=bytes_above(_THIN_TO))
     return erased
 
 

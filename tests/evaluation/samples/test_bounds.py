@@ -13,6 +13,7 @@ from tests.support.disks import filled
 from tests.support.shadow import NEW, OLD, SANITIZER, chat, keep_records, make_policy, record
 from tests.support.trials import policy_of
 from understudy.evaluation.ledger.moves import reconcile
+from understudy.evaluation.records import Choice
 from understudy.evaluation.reports.status import status_blocks
 from understudy.evaluation.retention import Purged, expire, limit_scores, purge
 from understudy.evaluation.samples.cleaner import clean
@@ -164,6 +165,21 @@ def test_status_says_that_samples_wait_only_while_their_trial_wants_them(sqlite_
 
     note_needs(sqlite_store, trial.id, StoredNeeds(pairs=False))
     assert f"5 scored, {len(kept) - 5} not replayed" in shown()
+
+
+def test_a_new_call_site_displaces_what_is_unplayed_and_outlasts_what_is_scored(store):
+    trial, before = full_with_a_trial(store, scored=12)
+    note_needs(store, trial.id, StoredNeeds(judges=frozenset({"judge"})))
+    firsts = [clean(record(f"{90 + n:03} " + "word " * 170), SANITIZER) for n in range(4)]
+    ranked = [replace(it, choice=Choice(0, True, n)) for n, it in enumerate(firsts, 1)]
+    keep(store, POLICY, ranked, time.time())
+
+    assert {*before[:12], 90, 91, 92, 93} < set(trimmed(store))
+    assert size_bytes(store) <= ROUTE.sample.max_bytes
+
+    enrol(store, [trial.id], time.time())
+    note_needs(store, trial.id, StoredNeeds(pairs=False, sample_ids=frozenset({0})))
+    assert trimmed(store)[-4:] == [90, 91, 92, 93]
 
 
 def test_a_purge_frees_a_full_disk_that_nothing_has_open(disk):
