@@ -73,6 +73,9 @@ def site_clues(
         "length": len(prompt).bit_length(),
     }
     yield from ((place, hash(value)) for place, value in places.items() if place not in ignored)
+    if "prompt" not in ignored:
+        # While whole prompts are few, their sentences can tell no more.
+        return
     first = _lines(prompt[:_CLUE_CHARACTERS])[:_CLUE_SENTENCES]
     last = _lines(prompt[-_CLUE_CHARACTERS:])[-_CLUE_SENTENCES:]
     for at, line in (*enumerate(first), *enumerate(last, -len(last))):

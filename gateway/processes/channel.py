@@ -53,6 +53,10 @@ class Channel:
     def unsent_bytes(self) -> int:
         return 0 if self._writer.is_closing() else self._writer.transport.get_write_buffer_size()
 
+    @property
+    def has_ended(self) -> bool:
+        return self._reader.at_eof()
+
     def send(self, message: bytes) -> None:
         """Never waits. A process that is gone is noticed by `receive`."""
         if not self._writer.is_closing():

@@ -132,10 +132,13 @@ class SampleQueue:
 
     async def _converse(self, channel: Channel) -> None:
         try:
-            while True:
+            while not channel.has_ended:
                 if not self._waiting:
                     self._has_work = anyio.Event()
-                    await self._has_work.wait()
+                    # A helper that dies while idle must not cost the next samples.
+                    with anyio.move_on_after(1):
+                        await self._has_work.wait()
+                    continue
                 channel.send(pickle.dumps(self._next_jobs()))
                 reply = None
                 with anyio.move_on_after(_BATCH_TIMEOUT_S):

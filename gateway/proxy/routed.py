@@ -198,6 +198,8 @@ class RoutedRequest:
             elif failure := result.failure:
                 # With no other variant to try, the app's own retries are its only other chance.
                 may_retry = len(self._chain) == 1 and failure.cause is Cause.TRANSIENT
+                if self._share.lacked_space:
+                    metrics.rejected.of(RejectReason.OVERLOADED).inc()
                 failure = replace(failure, status=_status_of(result))
                 await caller.fail(failure, headers, may_retry=may_retry or self._share.lacked_space)
             else:

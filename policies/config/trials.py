@@ -28,7 +28,7 @@ class SampleSettings(Section):
     )
     keep_days: float = Field(14, gt=0, le=3650, description="Samples are erased after this long")
     max_mb: float = Field(
-        500, gt=0, description="The most that the route's samples take. The oldest make room"
+        500, gt=0, description="The most that the route's samples and their replays take"
     )
     media: Literal["skip", "keep"] = Field(
         "skip", description="`keep` stores images, audio and files, which cannot be sanitized"

@@ -155,4 +155,5 @@ def test_a_frozen_child_is_replaced_but_not_a_busy_one(tmp_path, upstream):
 
         frozen = {each["process"] for each in gateway.logs("process_frozen")}
         assert frozen == {"worker", "sanitizer", "evaluator"}
-        wait_until(lambda: gateway.chat("r").is_success, 30)
+        wait_until(lambda: gateway.metric("restarts_total") == 3, 30)
+        assert gateway.chat("r").is_success

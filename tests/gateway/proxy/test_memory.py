@@ -47,7 +47,7 @@ def test_json_of_many_small_values_counts_for_more_than_its_length():
     assert load.body_bytes == 0
 
 
-def test_held_replies_share_a_limit_that_blames_no_model_and_spares_small_ones(gateway):
+def test_held_replies_share_a_limit_that_spares_small_ones(gateway):
     long = {"text": ("x" * 999 + " ") * 300, "piece_chars": 10_000, "piece_ms": 1}
     small = {"when": "Brief", "text": "Yes"}
     limits = {"in_flight_mb": 2, "response_mb": 1}
