@@ -148,7 +148,7 @@ async def test_images_block_a_pass_until_they_are_kept_and_then_fail_a_blind_mod
 
     lab = trial(blind, sample={"media": "keep"})
     async with lab.evaluator():
-        await until(lambda: lab.trial() and lab.trial().id != report.trial_id)
+        await until(lambda: (begun := lab.trial()) and begun.id != report.trial_id)
     report = await lab.decide(with_images(100))
 
     assert (report.verdict, verdict_of(report, "coverage")) == ("fail", "pass")
