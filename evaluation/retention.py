@@ -1,11 +1,14 @@
-"""Erases samples with their replays' answers and judges' reasoning. Scores hold no text, and stay.
+"""Erases samples with their replays' answers and judges' reasoning. Scores hold no text, and stay
+until a route has too many.
 
 Deleting a row is not enough: its bytes live on in free pages and in the write-ahead log.
 """
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import sqlalchemy as sa
 import structlog
@@ -15,20 +18,28 @@ from understudy.evaluation.live import requests
 from understudy.evaluation.live.observations import unlink_in_backlog, waiting_routes
 from understudy.evaluation.live.state import lock_state, save_state
 from understudy.evaluation.samples.sample import SkipReason
-from understudy.evaluation.samples.sizes import SAMPLE_BYTES, add_sizes, read_sizes, recount
-from understudy.evaluation.samples.storage import DAY_S, sample_totals
+from understudy.evaluation.samples.storage import (
+    DAY_S,
+    SAMPLE_BYTES,
+    add_sizes,
+    read_sizes,
+    recount,
+)
 from understudy.evaluation.store.database import Store, StoreError, store_problem
 from understudy.evaluation.store.loop import StoreLoop, in_thread
 from understudy.evaluation.store.tables import (
     PAIRS_LOCK,
     WAITING,
     judge_reasoning,
+    judgements,
     pair_answers,
     pairs,
     samples,
+    trials,
     watch_states,
 )
-from understudy.evaluation.trials.appetite import read_hungers
+from understudy.evaluation.trials.supply import read_supplies
+from understudy.evaluation.trials.trial import end_trial
 from understudy.policies.config.policy import Policy
 from understudy.policies.config.route import Route
 
@@ -36,8 +47,13 @@ from understudy.policies.config.route import Route
 _SAMPLES_PER_TRANSACTION = 1000
 _BYTES_PER_TRANSACTION = 2**20
 # Past the first share of `sample.max_mb`, a route's samples are brought down to the second.
-_CROWDED, _ROOMY = 0.95, 0.9
+_ERASE_ABOVE, _ERASE_TO = 0.9, 0.85
+# It leaves the route full, so that only essential samples displace those that a trial needs.
+_THIN_TO = 0.98
 _RECOUNT_EVERY_S = 3600
+_MOST_SCORE_BYTES = 200 * 2**20
+# A pair's hashes, a judgement of it, and their entries in the indexes.
+_PAIR_BYTES = 500
 
 log = structlog.get_logger()
 
@@ -80,42 +96,64 @@ def expire(store: Store, policy: Policy, now: float) -> int:
     for name, route in policy.routes.items():
         too_old = samples.c.at <= now - route.sample.keep_days * DAY_S
         erased += _delete(store, (samples.c.route == name) & too_old)
-        if sizes[name] > _CROWDED * route.sample.max_bytes:
-            erased += _make_room(store, name, route)
+        if sizes[name] > _ERASE_ABOVE * route.sample.max_bytes:
+            erased += make_space(store, name, route)
     if erased:
         store.backend.empty_log()
     return erased
 
 
-def _make_room(store: Store, name: str, route: Route) -> int:
-    """Erases by age alone, which knows nothing of answers and so biases no trial. What a trial has
-    yet to place, replay or judge is never erased: the route stays full until it has."""
-    hungers = read_hungers(store, name, route)
-    unneeded = ~sa.or_(sa.false(), *(each.needs() for each in hungers))
-    # The gate's report quotes scored pairs, and a judge that is added later reads them.
-    stored = sample_totals(store, name).stored
-    is_starving = any(each.wants and each.ahead <= stored * (1 - _ROOMY) for each in hungers)
-    quoted = [each.has_scored() for each in hungers]
-    in_use = [] if is_starving else [it.has_scored() for it in hungers if it.appetite.is_open]
-    erased = 0
-    for spared in (quoted, in_use):
+def make_space(store: Store, name: str, route: Route, above: float = _ERASE_ABOVE) -> int:
+    """For a route past that share of its `max_mb`. It knows nothing of answers, and so biases no
+    trial. A small call site's samples go last, since no others could take their place."""
+
+    def bytes_above(share: float) -> float:
         with store.read() as db:
-            excess_bytes = read_sizes(db, name)[name] - _ROOMY * route.sample.max_bytes
-        which = (samples.c.route == name) & unneeded & ~sa.or_(sa.false(), *spared)
-        erased += _delete(store, which, enough_bytes=excess_bytes)
+            return read_sizes(db, name)[name] - share * route.sample.max_bytes
+
+    if bytes_above(above) <= 0:
+        return 0
+    supplies, its = read_supplies(store, name, route), samples.c.route == name
+    is_needed = sa.or_(sa.false(), *(each.has_yet_to_use() for each in supplies))
+    # The gate's report quotes scored pairs, and a judge that is added later reads them.
+    is_scored = sa.or_(sa.false(), *(each.has_scored() for each in supplies))
+    with store.read() as db:
+        counts = sa.select(sa.func.count(), sa.func.count(samples.c.site_rank)).where(its)
+        stored, ranked = db.execute(counts).one()
+    is_short = any(each.wants and each.ahead <= stored * (1 - _ERASE_TO) for each in supplies)
+    in_use = [] if is_short else [it.has_scored() for it in supplies if it.needs.is_open]
+    spare = its & ~is_needed
+    if ranked < stored / 2:
+        spare &= samples.c.site_rank.is_(None)
+    by_rank = samples.c.site_rank.desc().nulls_first()
+    erased = 0
+    for which, order in (
+        (spare & ~is_scored & samples.c.site_rank.is_(None), [samples.c.id]),
+        (spare & ~sa.or_(sa.false(), *in_use), [by_rank, samples.c.id]),
+    ):
+        erased += _delete(store, which, *order, enough_bytes=bytes_above(_ERASE_TO))
+    if bytes_above(1) > 0:
+        # Of those that are needed, the unpaid go first, and at random, so that every stretch of
+        # traffic keeps its share. The lowest draw is the turn that stands for its conversation.
+        worth = sa.case((~is_needed, 0), (~is_scored, 1), else_=2)
+        order = [by_rank, worth, samples.c.draw.desc()]
+        erased += _delete(store, its, *order, enough_bytes=bytes_above(_THIN_TO))
     return erased
 
 
 def _delete(
     store: Store,
     which: sa.ColumnElement[bool],
-    *,
+    *order: sa.ColumnElement[Any],
     enough_bytes: float = math.inf,
     saves_space: bool = False,
 ) -> int:
-    some = sa.select(samples.c.id, SAMPLE_BYTES).where(which).limit(_SAMPLES_PER_TRANSACTION)
-    if enough_bytes < math.inf:
-        some = some.order_by(samples.c.id)
+    ids = sa.select(samples.c.id).where(which).order_by(*order).limit(_SAMPLES_PER_TRANSACTION)
+    some = (
+        sa.select(samples.c.id, SAMPLE_BYTES)
+        .where(samples.c.id.in_(ids.correlate(None)))
+        .order_by(*order)
+    )
     erased = 0
     while enough_bytes > 0:
         with store.read() as db:
@@ -127,11 +165,11 @@ def _delete(
             if enough_bytes > 0:
                 chosen.append((sample_id, size_bytes))
                 enough_bytes -= size_bytes
-        for ids in _in_steps(chosen):
+        for step in _in_steps(chosen):
             if saves_space:
                 # What is deleted goes through the log, which would otherwise take the reserve.
                 saves_space = store.backend.empty_log()
-            erased += _erase(store, samples.c.id.in_(ids))
+            erased += _erase(store, samples.c.id.in_(step))
     return erased
 
 
@@ -149,15 +187,56 @@ def _in_steps(sizes: Iterable[tuple[int, int]]) -> Iterator[list[int]]:
 
 def _erase(store: Store, which: sa.ColumnElement[bool]) -> int:
     with store.write(lock=PAIRS_LOCK) as db:
-        erasing = (
-            samples.delete().where(which).returning(samples.c.id, samples.c.route, SAMPLE_BYTES)
-        )
-        gone = db.execute(erasing).all()
+        gone = db.execute(sa.select(samples.c.id, samples.c.route, SAMPLE_BYTES).where(which)).all()
         ids = [row.id for row in gone]
+        db.execute(samples.delete().where(samples.c.id.in_(ids)))
         unscored = pairs.update().where(pairs.c.sample_id.in_(ids), pairs.c.state == WAITING)
         db.execute(unscored.values(state=SkipReason.ERASED.value))
         add_sizes(db, ((route, -size_bytes) for _, route, size_bytes in gone))
     return len(gone)
+
+
+def limit_scores(
+    store: Store, policy: Policy, now: float, most_bytes: int = _MOST_SCORE_BYTES
+) -> None:
+    """A verdict rests on all of a trial's pairs, so they go together and the trial ends. Current
+    trials go last, and of those the largest first."""
+    size = _PAIR_BYTES + sum(
+        sa.func.coalesce(sa.func.length(column), 0) for column in pairs.c["scores", "signature"]
+    )
+    sizes = sa.select(*trials.c["id", "route", "candidate_fingerprint"], sa.func.sum(size))
+    by_route: defaultdict[str, list[tuple[int, str, int]]] = defaultdict(list)
+    with store.read() as db:
+        for row in db.execute(sizes.join(pairs).group_by(trials.c.id)):
+            by_route[row.route].append((row.id, row.candidate_fingerprint, int(row[-1])))
+    for name, its in by_route.items():
+        if (excess := sum(size_bytes for _, _, size_bytes in its) - most_bytes) <= 0:
+            continue
+        route = policy.routes.get(name)
+        current = {each.trial_id for each in read_supplies(store, name, route)} if route else set()
+        its.sort(key=lambda it: (1, -it[2]) if it[0] in current else (0, it[0]))
+        for trial_id, candidate, size_bytes in its:
+            if excess <= 0:
+                break
+            if trial_id in current:
+                # Or its successor would score the same samples again.
+                end_trial(store, name, candidate, now)
+            _erase_scores(store, trial_id, now)
+            log.info("scores_erased", route=name, trial=trial_id)
+            excess -= size_bytes
+
+
+def _erase_scores(store: Store, trial_id: int, now: float) -> None:
+    with store.write(lock=PAIRS_LOCK) as db:
+        db.execute(trials.update().filter_by(id=trial_id, ended_at=None).values(ended_at=now))
+        positions = db.scalars(sa.select(trials.c.next_position).filter_by(id=trial_id)).one()
+    for start in range(0, positions, _SAMPLES_PER_TRANSACTION):
+        end = start + _SAMPLES_PER_TRANSACTION
+        with store.write(lock=PAIRS_LOCK) as db:
+            for table in (judgements, pairs):
+                db.execute(
+                    table.delete().filter_by(trial_id=trial_id).where(table.c.position < end)
+                )
 
 
 def _unlink_scores(store: Store, user_hash: str) -> None:
@@ -180,6 +259,7 @@ async def run_expiry(
         if time.monotonic() >= recount_at:
             for route in current_policy().routes:
                 recount(store, route)
+            limit_scores(store, current_policy(), time.time())
             recount_at = time.monotonic() + _RECOUNT_EVERY_S
         if erased := expire(store, current_policy(), time.time()):
             log.info("samples_expired", samples=erased)

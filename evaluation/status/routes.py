@@ -11,8 +11,7 @@ from understudy.evaluation.live.requests import count_assigned
 from understudy.evaluation.live.rollups import Period, Rollup, Tally, read_total, usual_rate
 from understudy.evaluation.live.state import RouteState, read_state
 from understudy.evaluation.live.watch import requests_needed
-from understudy.evaluation.samples.sizes import read_sizes
-from understudy.evaluation.samples.storage import SampleTotals, sample_totals
+from understudy.evaluation.samples.storage import SampleTotals, read_sizes, sample_totals
 from understudy.evaluation.statistics.verdict import Count
 from understudy.evaluation.status.figures import figures_of
 from understudy.evaluation.status.progress import read_progress
@@ -33,6 +32,7 @@ from understudy.evaluation.status.report import (
 )
 from understudy.evaluation.store.database import Store
 from understudy.evaluation.store.tables import SCORED, flag_shares, pairs, trials
+from understudy.evaluation.trials.supply import is_replaying
 from understudy.evaluation.trials.trial import Trial, count_samples, current_trials, mean_cost
 from understudy.policies.config.policy import Policy
 from understudy.policies.config.route import Route
@@ -238,7 +238,11 @@ def list_candidates(
 ) -> list[CandidateStatus]:
     return [
         CandidateStatus(
-            variant.name, count_samples(store, trial), trial.stop, project_month(store, trial, now)
+            variant.name,
+            count_samples(store, trial),
+            trial.stop,
+            project_month(store, trial, now),
+            is_replaying(store, trial),
         )
         if trial
         else CandidateStatus(variant.name, None, None, None)

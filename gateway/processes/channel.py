@@ -14,6 +14,7 @@ from understudy.policies.hedge import Timing
 
 # What `serve` sends before a scrape. Its other messages are pickles.
 REPORT_NOW = b"?"
+_BEAT_EVERY_S = 0.5
 
 
 class Batch(msgspec.Struct):
@@ -24,15 +25,11 @@ class Batch(msgspec.Struct):
     timings: list[Timing] = []
     # By route and variant name: the percent that its PostHog flag intends.
     flag_shares: dict[str, dict[str, float]] = {}
-    # By route: the samples that `SampleShares` held back.
+    # By route: the samples that the throttle held back.
     throttled: dict[str, int] = {}
     metrics: list[SeriesReading] = []
     # It answers a `REPORT_NOW`.
     was_asked_for: bool = False
-
-
-class SampleShares(dict[str, float]):
-    """For each route that is throttled, the chance that a worker passes a sample on."""
 
 
 class Channel:
@@ -46,11 +43,19 @@ class Channel:
 
     @classmethod
     async def to_parent(cls) -> Self:
-        return await cls.over(inherited_socket(0))
+        """From now on the event loop also shows `serve` that it is turning."""
+        heartbeat = inherited_socket(0)
+        heartbeat.setblocking(False)
+        _beat(heartbeat)
+        return await cls.over(inherited_socket(1))
 
     @property
     def unsent_bytes(self) -> int:
         return 0 if self._writer.is_closing() else self._writer.transport.get_write_buffer_size()
+
+    @property
+    def has_ended(self) -> bool:
+        return self._reader.at_eof()
 
     def send(self, message: bytes) -> None:
         """Never waits. A process that is gone is noticed by `receive`."""
@@ -73,6 +78,12 @@ class Channel:
         self._writer.close()
         with suppress(ConnectionError):
             await self._writer.wait_closed()
+
+
+def _beat(heartbeat: socket.socket) -> None:
+    with suppress(OSError):
+        heartbeat.send(b".")
+    asyncio.get_running_loop().call_later(_BEAT_EVERY_S, _beat, heartbeat)
 
 
 def inherited_socket(position: int) -> socket.socket:

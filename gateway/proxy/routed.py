@@ -10,7 +10,14 @@ import structlog
 from msgspec.structs import replace
 
 from understudy.evaluation.calls.models import StreamLimits
-from understudy.evaluation.records import AttemptRecord, FirstChoice, RawSample, RequestRecord
+from understudy.evaluation.records import (
+    AttemptRecord,
+    Choice,
+    FirstChoice,
+    RawSample,
+    RequestRecord,
+)
+from understudy.gateway.proxy.admission import LoadShare
 from understudy.gateway.proxy.attempt import Attempt
 from understudy.gateway.proxy.call import UpstreamCall
 from understudy.gateway.proxy.caller import Caller, Rejection, RejectReason, values_to_redact
@@ -19,6 +26,7 @@ from understudy.gateway.proxy.keep_alive import keep_alive_ms, stated_timeout_ms
 from understudy.gateway.proxy.race import Race
 from understudy.gateway.proxy.state import ROUTE_PREFIX, WorkerState
 from understudy.gateway.telemetry import metrics
+from understudy.gateway.telemetry.boundary import contained
 from understudy.policies.answers import COMPLETED, FAILED, Answer, Outcome, Usage
 from understudy.policies.config.services import FlagAssignment
 from understudy.policies.costs import billed_usd, usage_by_size
@@ -42,11 +50,18 @@ _NO_USAGE = Usage(0, 0, None)
 
 class RoutedRequest:
     def __init__(
-        self, serving: WorkerState, route: LiveRoute, caller: Caller, raw: bytes, body: JsonObject
+        self,
+        serving: WorkerState,
+        route: LiveRoute,
+        caller: Caller,
+        share: LoadShare,
+        raw: bytes,
+        body: JsonObject,
     ) -> None:
         self._serving = serving
         self._route = route
         self._caller = caller
+        self._share = share
         # A reload in mid-request must not take an upstream from under it.
         self._upstreams = serving.policy.upstreams
         self._raw = raw
@@ -62,9 +77,11 @@ class RoutedRequest:
         self._assigned = self._chain[0]
         self._request = Request(caller.wire, body, pinned_model, self._assigned.lab)
         # Decided before the outcome is known, so that failures are sampled as often as successes.
-        self._is_sampled = route.random.random() * 100 < route.settings.sample_percent and (
-            not self._says_no(b"x-understudy-sample")
-        )
+        self._choice: Choice | None = None
+        is_sampled = route.random.random() * 100 < route.settings.sample_percent
+        if is_sampled and not self._says_no(b"x-understudy-sample"):
+            with contained("samples"):
+                self._choice = serving.sampler.choose(route.name, caller.wire, body, time.time())
 
     async def serve(self) -> None:
         caller, jobs = self._caller, Jobs(is_crowded=self._serving.load.is_crowded)
@@ -140,6 +157,7 @@ class RoutedRequest:
         body = render(self._request, variant, upstream)
         headers = self._caller.forwarded_headers()
         call = self._serving.upstreams.prepare(upstream, wire, body, headers)
+        call.hold = self._share.hold_reply
         return call, wire.wants_json(body)
 
     def _keep_alive(self, jobs: Jobs, race: Race, every_ms: float | None, stated_ms: float) -> None:
@@ -170,17 +188,20 @@ class RoutedRequest:
     async def _end_reply(self, result: Attempt) -> None:
         caller, headers = self._caller, result.call.headers
         if not (result.failure or result.call.is_stream):
-            await caller.answer(200, headers, result.take_held())
+            # A caller that has stopped reading would hold either of these open for ever.
+            with anyio.move_on_after(self._route.settings.stream_max_ms / 1000):
+                await caller.answer(200, headers, result.take_held())
             return
-        # A caller that has stopped reading would hold this open for ever.
         with anyio.move_on_after(_LAST_WORD_S):
             if ending := result.call.own_ending:
                 await caller.finish(ending)
             elif failure := result.failure:
                 # With no other variant to try, the app's own retries are its only other chance.
                 may_retry = len(self._chain) == 1 and failure.cause is Cause.TRANSIENT
+                if self._share.lacked_space:
+                    metrics.rejected.of(RejectReason.OVERLOADED).inc()
                 failure = replace(failure, status=_status_of(result))
-                await caller.fail(failure, headers, may_retry=may_retry)
+                await caller.fail(failure, headers, may_retry=may_retry or self._share.lacked_space)
             else:
                 await caller.finish()
 
@@ -201,7 +222,7 @@ class RoutedRequest:
             self._user,
             zlib.crc32(self._raw),
             attempt_records(route, race.attempts, self._raw),
-            self._sample(result, race.attempts) if self._is_sampled else None,
+            self._sample(result, race.attempts, self._choice) if self._choice else None,
         )
         metrics.count_request(record)
         if outcome is Outcome.CANCELLED and not caller.status:
@@ -227,7 +248,7 @@ class RoutedRequest:
             attempts=[attempt.summary() for attempt in race.attempts],
         )
 
-    def _sample(self, result: Attempt | None, attempts: list[Attempt]) -> RawSample:
+    def _sample(self, result: Attempt | None, attempts: list[Attempt], choice: Choice) -> RawSample:
         headers, first_choice = self._caller.raw_headers, None
         own = [attempt for attempt in attempts if attempt.variant is self._assigned]
         if result and own and own[-1].outcome and result.variant is not self._assigned:
@@ -240,6 +261,7 @@ class RoutedRequest:
             self._request.pinned_model,
             [(name.decode(), line.decode("latin-1")) for name, line in headers if name in SHAPING],
             first_choice,
+            choice,
         )
 
 

@@ -26,7 +26,7 @@ from tests.support.gateway import Gateway, write_policy
 from tests.support.postgres import Link, Postgres
 from understudy.evaluation.live.requests import MAX_PER_ROUTE
 from understudy.evaluation.live.state import RouteState, lock_state, save_state
-from understudy.evaluation.samples.sizes import read_sizes
+from understudy.evaluation.samples.storage import read_sizes
 from understudy.evaluation.store.database import Store
 
 _CALLERS = 48
@@ -86,7 +86,7 @@ class Fleet:
         self.tally, self._draw, self.stall_s = callers.Tally(), Random(1), None
 
     def _age_the_store(self):
-        """As if each route had nearly its million recent requests, so that old ones make way."""
+        """As if each route had nearly all its recent requests, so that old ones make way."""
         self.store.prepare()
         with self.store.write() as db:
             for route in callers.ROUTES:

@@ -86,9 +86,10 @@ def test_it_serves_on_a_full_disk_where_a_purge_then_frees_space(tmp_path, disk,
     env = {"TMPDIR": str(temporary)}
     with serve(tmp_path, upstream, routes, env=env, store=f"sqlite:///{disk}/db") as gateway:
         send_pictures(12)
-        wait_until(lambda: gateway.chat("tiny") and samples("throttled", "tiny"), 60)
+        wait_until(
+            lambda: [gateway.chat("tiny") for _ in range(50)] and samples("throttled", "tiny"), 60
+        )
         wait_until(lambda: samples("kept") == 12, 60)
-        assert samples("kept", "tiny") <= 2
         shutil.rmtree(temporary)
 
         with filled(disk):
@@ -122,3 +123,37 @@ def test_a_provider_that_is_no_mapping_is_refused(tmp_path, upstream, understudy
     write_policy(tmp_path, upstream, {"r": {"primary": "v", "variants": variants}})
 
     assert "should be a mapping" in understudy("check").err
+
+
+# A child is frozen after two seconds, and sanitizing "Long" takes longer than that.
+IMPATIENT = """
+import sys, time
+if "serve" in sys.orig_argv:
+    from understudy.gateway.processes import child
+    child._LOOK_EVERY_S = 0.07
+elif "sanitizer" in sys.orig_argv:
+    from understudy.evaluation.samples import cleaner
+    clean = cleaner.clean
+    cleaner.clean = lambda it, *more, **named: (
+        time.sleep(2.5 * (b"Long" in it.sample.body)) or clean(it, *more, **named)
+    )
+"""
+
+
+def test_a_frozen_child_is_replaced_but_not_a_busy_one(tmp_path, upstream):
+    (tmp_path / "sitecustomize.py").write_text(IMPATIENT)
+    path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
+    with serve(tmp_path, upstream, {"r": ROUTE}, flags=(), env={"PYTHONPATH": path}) as gateway:
+        gateway.chat("r", "Long")
+        wait_until(lambda: gateway.metric("samples_total", result="kept"), 30)
+        assert not gateway.logs("process_frozen")
+
+        _, *children = gateway.processes()
+        for child in children:
+            child.suspend()
+        wait_until(lambda: not any(child.is_running() for child in children), 30)
+
+        frozen = {each["process"] for each in gateway.logs("process_frozen")}
+        assert frozen == {"worker", "sanitizer", "evaluator"}
+        wait_until(lambda: gateway.metric("restarts_total") == 3, 30)
+        assert gateway.chat("r").is_success

@@ -1,4 +1,4 @@
-"""`sample.max_mb`, the ration of a busy route, and each route's share of the queues."""
+"""`sample.max_mb`, the throttle of a busy route, and each route's share of the queues."""
 
 import shutil
 import time
@@ -13,17 +13,25 @@ from tests.support.disks import filled
 from tests.support.shadow import NEW, OLD, SANITIZER, chat, keep_records, make_policy, record
 from tests.support.trials import policy_of
 from understudy.evaluation.ledger.moves import reconcile
-from understudy.evaluation.retention import Purged, expire, purge
+from understudy.evaluation.records import Choice
+from understudy.evaluation.reports.status import status_blocks
+from understudy.evaluation.retention import Purged, expire, limit_scores, purge
 from understudy.evaluation.samples.cleaner import clean
-from understudy.evaluation.samples.ration import SampleRation
-from understudy.evaluation.samples.sample import Skipped, SkipReason
-from understudy.evaluation.samples.sizes import SAMPLE_BYTES, read_sizes, recount
-from understudy.evaluation.samples.storage import iter_samples, keep, sample_totals
+from understudy.evaluation.samples.storage import (
+    SAMPLE_BYTES,
+    iter_samples,
+    keep,
+    read_sizes,
+    recount,
+    sample_totals,
+)
+from understudy.evaluation.samples.throttle import Throttle
+from understudy.evaluation.status.routes import read_status
 from understudy.evaluation.store.database import Store
 from understudy.evaluation.store.tables import SCORED, judgements, pairs, samples
-from understudy.evaluation.trials.appetite import Appetite, note_appetite, read_hungers
 from understudy.evaluation.trials.enrolment import enrol, open_trial
-from understudy.evaluation.trials.trial import answer_rule
+from understudy.evaluation.trials.supply import StoredNeeds, note_needs, read_supplies
+from understudy.evaluation.trials.trial import answer_rule, find_trial
 from understudy.gateway.processes.sample_queue import SampleQueue
 
 MB = 2**20
@@ -68,15 +76,13 @@ def trimmed(store):
 def test_a_full_route_takes_nothing_until_its_oldest_have_made_room(store):
     fill(store, 30)
     held = len(stored(store))
-    keep(store, POLICY, [Skipped("books", SkipReason.MEDIA)], time.time())
 
-    assert size_bytes(store) - 2000 < ROUTE.sample.max_bytes <= size_bytes(store)
-    # Not as `media`, which would overstate how much of the traffic no trial can see.
-    assert sample_totals(store, "books").skipped == {"over_max_mb": 31 - held}
+    assert 0.95 <= size_bytes(store) / ROUTE.sample.max_bytes <= 1
+    assert sample_totals(store, "books").skipped == {"over_max_mb": 30 - held}
 
     left = trimmed(store)
     assert left == list(range(held))[-len(left) :]
-    assert 0.8 < size_bytes(store) / ROUTE.sample.max_bytes <= 0.9
+    assert 0.8 < size_bytes(store) / ROUTE.sample.max_bytes <= 0.85
     fill(store, 1, start=99)
     assert stored(store) == [*left, 99]
     purge(store)
@@ -97,7 +103,7 @@ def test_nothing_is_erased_that_an_open_trial_has_yet_to_replay_or_that_it_quote
     trial, before = full_with_a_trial(store, scored=5)
     assert trimmed(store) == before
 
-    note_appetite(store, trial.id, Appetite(pairs=False))
+    note_needs(store, trial.id, StoredNeeds(pairs=False))
 
     left = trimmed(store)
     assert len(left) < len(before)
@@ -106,7 +112,7 @@ def test_nothing_is_erased_that_an_open_trial_has_yet_to_replay_or_that_it_quote
 
 def test_a_trial_that_has_scored_all_there_is_room_for_gives_up_only_what_is_judged(store):
     trial, before = full_with_a_trial(store, scored=99)
-    note_appetite(store, trial.id, Appetite(judges=frozenset({"judge"})))
+    note_needs(store, trial.id, StoredNeeds(judges=frozenset({"judge"})))
     assert trimmed(store) == before
 
     with store.write() as db:
@@ -120,15 +126,60 @@ def test_a_trial_that_has_scored_all_there_is_room_for_gives_up_only_what_is_jud
 def test_a_small_call_site_keeps_its_samples_and_its_trial_may_look_for_more(sqlite_store):
     trial, before = full_with_a_trial(sqlite_store)
     first = next(iter_samples(sqlite_store, "books", time.time())).id
-    note_appetite(sqlite_store, trial.id, Appetite(pairs=False, sample_ids=frozenset({first})))
+    note_needs(sqlite_store, trial.id, StoredNeeds(pairs=False, sample_ids=frozenset({first})))
 
     left = trimmed(sqlite_store)
     assert left[0] == 0 and len(left) < len(before)
 
-    note_appetite(sqlite_store, trial.id, Appetite(pairs=False, sample_ids=frozenset()))
-    assert read_hungers(sqlite_store, "books", ROUTE)[0].wants == 1000
-    note_appetite(sqlite_store, trial.id, Appetite(pairs=False))
-    assert read_hungers(sqlite_store, "books", ROUTE)[0].wants == 0
+    note_needs(sqlite_store, trial.id, StoredNeeds(pairs=False, sample_ids=frozenset()))
+    assert read_supplies(sqlite_store, "books", ROUTE)[0].wants == 1000
+    note_needs(sqlite_store, trial.id, StoredNeeds(pairs=False))
+    assert read_supplies(sqlite_store, "books", ROUTE)[0].wants == 0
+
+
+def test_scores_past_their_limit_go_by_the_trial_and_the_current_one_last(store):
+    def scored():
+        with store.read() as db:
+            return set(db.scalars(sa.select(pairs.c.trial_id)))
+
+    current, _ = full_with_a_trial(store, scored=99)
+    variants, rule = (ROUTE.variant(OLD), ROUTE.variant("lab/dropped")), answer_rule(ROUTE)
+    dropped = open_trial(store, "books", *variants, rule, time.time())
+    enrol(store, [dropped.id], time.time())
+
+    limit_scores(store, POLICY, time.time())
+    assert scored() == {current.id, dropped.id}
+    limit_scores(store, POLICY, time.time(), most_bytes=15_000)
+    assert scored() == {current.id}
+    assert find_trial(store, "books", *variants, rule) is None
+    limit_scores(store, POLICY, time.time(), most_bytes=1000)
+    assert scored() == set()
+
+
+def test_status_says_that_samples_wait_only_while_their_trial_wants_them(sqlite_store):
+    def shown():
+        return str(list(status_blocks(read_status(sqlite_store, POLICY, time.time()))))
+
+    trial, kept = full_with_a_trial(sqlite_store, scored=5)
+    assert f"5 scored, {len(kept) - 5} waiting" in shown()
+
+    note_needs(sqlite_store, trial.id, StoredNeeds(pairs=False))
+    assert f"5 scored, {len(kept) - 5} not replayed" in shown()
+
+
+def test_a_new_call_site_displaces_what_is_unplayed_and_outlasts_what_is_scored(store):
+    trial, before = full_with_a_trial(store, scored=12)
+    note_needs(store, trial.id, StoredNeeds(judges=frozenset({"judge"})))
+    firsts = [clean(record(f"{90 + n:03} " + "word " * 170), SANITIZER) for n in range(4)]
+    ranked = [replace(it, choice=Choice(0, True, n)) for n, it in enumerate(firsts, 1)]
+    keep(store, POLICY, ranked, time.time())
+
+    assert {*before[:12], 90, 91, 92, 93} < set(trimmed(store))
+    assert size_bytes(store) <= ROUTE.sample.max_bytes
+
+    enrol(store, [trial.id], time.time())
+    note_needs(store, trial.id, StoredNeeds(pairs=False, sample_ids=frozenset({0})))
+    assert trimmed(store)[-4:] == [90, 91, 92, 93]
 
 
 def test_a_purge_frees_a_full_disk_that_nothing_has_open(disk):
@@ -147,13 +198,13 @@ def test_a_purge_frees_a_full_disk_that_nothing_has_open(disk):
 
 
 def sampled_each_second(per_s, sample_bytes, seconds, wanted=0):
-    ration, random, share, taken = SampleRation(), Random(1), 1, []
+    throttle, random, share, taken = Throttle(), Random(1), 1, []
     for _ in range(seconds):
-        ration.offer(per_s)
+        throttle.offer(per_s)
         taken.append(int(per_s * share + random.random()))
         for _ in range(taken[-1]):
-            ration.spend(sample_bytes)
-        share = ration.share(500 * MB, 1, wanted)
+            throttle.spend(sample_bytes)
+        share = throttle.chance(500 * MB, 1, wanted)
     return taken
 
 
@@ -165,13 +216,13 @@ def test_a_busy_route_settles_at_its_limit_once_a_day(per_s, sample_bytes):
     assert sum(taken[3600:]) * 24 * sample_bytes / MB == pytest.approx(500, rel=0.2)
 
 
-def test_samples_that_still_wait_for_the_sanitizer_count_against_the_ration():
-    ration = SampleRation()
-    ration.offer(6000)
+def test_samples_that_still_wait_for_the_sanitizer_count_against_the_throttle():
+    throttle = Throttle()
+    throttle.offer(6000)
     for _ in range(6000):
-        ration.hold(10_000)
+        throttle.hold(10_000)
 
-    assert ration.share(500 * MB, 1, wanted=1000) < 0.01
+    assert throttle.chance(500 * MB, 1, wanted=1000) < 0.01
 
 
 def test_a_quiet_route_keeps_everything_and_a_trial_gets_what_it_wants():
