@@ -123,7 +123,8 @@ def _read_block(slot: object, block: JsonObject, draft: Draft, arguments: str) -
     elif kind == "image":
         draft.has_media = True
     elif kind in _THINKING:
-        draft.add_reasoning(block.get("thinking") or bool(block.get("data")))
+        # The thought itself may be left out.
+        draft.add_reasoning(block.get("thinking") or True)
 
 
 def _read_ending(reason: str | None, usage: Any, draft: Draft) -> None:

@@ -32,7 +32,7 @@ _REASONING_DELTAS = (
 )
 # A call's arguments may come only when it is done. Text always comes in deltas.
 _ITEMS_READ = {
-    "response.output_item.added": (*_CALLS, "message"),
+    "response.output_item.added": (*_CALLS, "message", "reasoning"),
     "response.output_item.done": (*_CALLS, *_BUILT_IN_CALLS),
 }
 _FAILED = "response.failed"
@@ -163,6 +163,8 @@ def _read_item(slot: object, item: JsonObject, draft: Draft) -> None:
         for part in item.get("content") or ():
             draft.add_text(part.get("text"))
             draft.add_refusal(part.get("refusal"))
+    elif kind == "reasoning":
+        draft.add_reasoning(True)
     elif kind == "image_generation_call":
         draft.has_media = True
     elif kind in _BUILT_IN_CALLS:

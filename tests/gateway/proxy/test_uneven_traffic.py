@@ -345,3 +345,18 @@ def test_in_a_total_stall_every_caller_is_kept_until_its_rescue(default):
 
     assert {got.record.served_by for got in asked} == {"b/second"}
     assert all(got.took_ms <= 10_000 + 9000 * got.body.count(b"\n") for got in asked)
+
+
+@pytest.mark.parametrize(
+    ("path", "opening"),
+    [
+        ("/messages", {"type": "content_block_start", "content_block": {"type": "thinking"}}),
+        ("/responses", {"type": "response.output_item.added", "item": {"type": "reasoning"}}),
+    ],
+)
+def test_a_thought_whose_text_is_left_out_is_reasoning_too(default, path, opening):
+    body = f"data: {json.dumps(opening)}".ljust(198) + "\n\n" + ": waiting\n\n" * 100
+    raw = {"body": body, "content_type": "text/event-stream", "write_bytes": 200}
+    served = default({"raw": raw, "piece_ms": 5000}, learned_ms={"a/first": 500})
+
+    assert served.ask(path=path, stream=True).took_ms == 10_000
