@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, Self
 
-from pydantic import Field, JsonValue, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from understudy.evaluation.scoring.cases import MISSING, Case, as_text, fields_in, fill
 from understudy.evaluation.scoring.hooks import Hook, Hooks, wrong_answer
 from understudy.policies import jsonio
 from understudy.policies.config.documents import Section, mistake
 from understudy.policies.config.fields import SchemaFileField, TextFile, TextFileField
+from understudy.policies.config.params import Params, as_sent
 from understudy.policies.config.services import FormatName
 from understudy.policies.jsonio import JsonObject, mapping, objects
 from understudy.policies.wire import FORMATS
@@ -29,7 +30,7 @@ class RequestSettings(Section):
     user_file: TextFileField | None = Field(None, description="The same, from a file")
     response_schema_file: SchemaFileField | None = Field(None, description="The answer's schema")
     tools_file: TextFileField | None = Field(None, description="A JSON list of tools")
-    params: dict[str, JsonValue] = Field({}, description="Further request fields")
+    params: Params = Field({}, description="Further request fields")
     hook: Hook | None = Field(None, description="Builds the request from `case`")
 
     @model_validator(mode="after")
@@ -70,7 +71,7 @@ async def build_request(settings: RequestSettings, case: Case, hooks: Hooks) -> 
     """The request as the application would send it, before a variant has changed anything."""
     wire, body = await _opening(settings, case, hooks)
     provider = mapping(body.get("provider")) | mapping(settings.params.get("provider"))
-    own = body | settings.params | {"provider": provider or None}
+    own = body | as_sent(settings.params) | {"provider": provider or None}
     body = {
         key: value
         for key, value in with_limits(own, body).items()

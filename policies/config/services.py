@@ -26,6 +26,7 @@ from understudy.policies.config.fields import (
     TextFileField,
     VariableName,
 )
+from understudy.policies.config.params import Params
 from understudy.policies.costs import Rates
 from understudy.policies.routing import OPENROUTER, Variant
 
@@ -134,7 +135,7 @@ _NOT_PARAMS = ("model", "models", "fallbacks", "messages", "input", "stream")
 class VariantSettings(Section):
     model: Label = Field(description="The model id")
     upstream: str = Field(OPENROUTER, description="An entry of `upstreams`")
-    params: dict[str, JsonValue] = Field(
+    params: Params = Field(
         {}, description="Request fields to replace. `null` removes one, and `provider` is merged"
     )
     system_prompt_file: TextFileField | None = Field(

@@ -10,6 +10,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from understudy.policies.config.params import as_sent
 from understudy.policies.config.services import Upstream
 from understudy.policies.jsonio import JsonObject, mapping, objects
 from understudy.policies.routing import Variant
@@ -81,7 +82,7 @@ def render(request: Request, variant: Variant, upstream: Upstream) -> JsonObject
         if not body["provider"]:
             del body["provider"]
     if variant.params:
-        body = _with_params(wire, body, variant.params)
+        body = _with_params(wire, body, as_sent(variant.params))
     if limits.has_limits(request.body):
         body = limits.with_price_limit(limits.with_limits(body, request.body), request.body)
     if variant.system_prompt is not None:

@@ -2,7 +2,7 @@ import copy
 
 import pytest
 
-from understudy.policies.config.services import Upstream
+from understudy.policies.config.services import Upstream, VariantSettings
 from understudy.policies.routing import Variant
 from understudy.policies.wire import CHAT, MESSAGES, RESPONSES
 from understudy.policies.wire.rendering import Request, can_serve, render
@@ -25,6 +25,22 @@ def test_the_callers_own_fallbacks_are_removed_and_unknown_fields_kept():
     body = {"model": "a/old", "models": ["x/y"], "fallbacks": [{}], "route": "fallback", "knob": 7}
 
     assert sent(body) == {"model": "b/new", "knob": 7}
+
+
+def test_a_number_in_quotes_is_sent_as_a_number_by_the_same_variant():
+    text = {"stop": "7", "metadata": {"seed": "7"}}
+    params = {"temperature": "0.2", "reasoning": {"max_tokens": "500"}} | text
+    variant = VariantSettings(model="b/new", params=params).named("v")
+
+    body = sent({}, params=variant.params)
+
+    assert body == {"model": "b/new", "temperature": 0.2, "reasoning": {"max_tokens": 500}} | text
+    assert variant.fingerprint == Variant("v", "b/new", params=params).fingerprint
+
+
+def test_what_is_no_number_is_refused():
+    with pytest.raises(ValueError, match="Write a number"):
+        VariantSettings(model="b/new", params={"temperature": "0,2"})
 
 
 def test_a_preset_keeps_its_settings_but_not_its_model():

@@ -326,3 +326,12 @@ def test_a_case_from_a_sample_keeps_its_headers_and_its_presets_privacy(bench):
     [call] = bench.upstream.calls_to("a/one")
     assert call.body["provider"] == {"zdr": True, "data_collection": "deny"}
     assert (beta | {"x-openrouter-cache": "false"}).items() <= call.headers.items()
+
+
+def test_a_number_in_quotes_is_sent_as_a_number(bench):
+    bench.suite(request={"params": {"temperature": "0.2"}})
+    bench.model(text="yes")
+
+    bench.report()
+
+    assert bench.upstream.calls_to("a/one")[0].body["temperature"] == 0.2
