@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import re2
 
+from understudy.evaluation.sanitizer.lexicon import WORD, traits
 from understudy.evaluation.sanitizer.text import (
     LETTER,
-    NAMES_THAT_ARE_WORDS,
     ValueKind,
     any_case,
     digits_of,
@@ -153,7 +153,7 @@ def _is_mention(text: str, start: int, end: int, spelling: str, value: Value) ->
     written = text[start:end]
     if value.kind is ValueKind.NAME:
         # Someone called Will or Mark does not make the verbs personal.
-        is_ordinary = len(written) < 3 or fold(written) in NAMES_THAT_ARE_WORDS
+        is_ordinary = len(written) < 3 or traits(written) & WORD
         return written == spelling or not (is_ordinary and written.islower())
     is_number = not any(map(str.isalpha, spelling))
     if value.kind is ValueKind.IP or (is_number and len(digits_of(spelling)) < _DISTINCTIVE_DIGITS):

@@ -3,15 +3,23 @@
 import hashlib
 import re
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from itertools import accumulate, chain, groupby, pairwise
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import re2
 
-from understudy.evaluation.sanitizer.detectors import contacts, detect, names
+from understudy.evaluation.sanitizer.crowd import Crowd
+from understudy.evaluation.sanitizer.detectors import (
+    detect,
+    mentions,
+    names,
+    numbers,
+    unspaced_names,
+)
 from understudy.evaluation.sanitizer.detectors.fields import Fields, read_declared
 from understudy.evaluation.sanitizer.detectors.names import words_of_name
 from understudy.evaluation.sanitizer.pieces import Leaf
@@ -42,53 +50,71 @@ class Sanitizer:
         redact_keys: Sequence[str] = (),
         redact_patterns: Sequence[str] = (),
         keep_patterns: Sequence[str] = (),
+        names: Literal["remove", "introduced"] = "remove",
         name_model: str | None = None,
     ) -> None:
         """Patterns are RE2. `name_model` is a hub id or a folder."""
         self._fields = Fields(redact_keys)
         self._redact = [_compile("redact_patterns", pattern) for pattern in redact_patterns]
         self._keep = [_compile("keep_patterns", pattern) for pattern in keep_patterns]
+        self._only_introduced = names == "introduced"
+        self._crowds = defaultdict[str, Crowd](Crowd)
         self._model = _load_model(name_model) if name_model else None
         # Where the values are in recent system prompts and tools, and nothing of their text.
         self._remembered: dict[bytes, list[Detection]] = {}
 
-    def sanitize(self, document: Any, known_values: Sequence[str] = (), *, seen: str = "") -> Any:
+    def sanitize(
+        self,
+        document: Any,
+        known_values: Sequence[str] = (),
+        *,
+        seen: str = "",
+        sender: tuple[str, str] | None = None,
+        issued: dict[str, str] | None = None,
+    ) -> Any:
         """A copy of a JSON value, with a stand-in wherever it held something personal.
 
         `seen` is the sanitized text that it replies to. What it repeats from there stays as it is,
-        and nothing else is given one of that text's stand-ins.
+        and nothing else is given one of that text's stand-ins. `sender` is a route and its user.
+        `issued` is filled with each stand-in and its kind.
         """
         outline = Outline(document)
         page = _Page(outline.leaves)
         kept = without_overlaps(page.matches(self._keep))
         is_seen = _occurs_in(seen)
-        mentions = {
+        places = {
             finding: Value(finding.kind, page.text[finding.start : finding.end])
-            for finding in self._find(page, kept)
+            for finding in self._find(page, kept, sender)
             if not is_seen(page.text[finding.start : finding.end])
         }
         declared = list(_declared(known_values))
-        values = list(dict.fromkeys([*declared, *mentions.values()]))
+        values = list(dict.fromkeys([*declared, *places.values()]))
         if not values:
             return outline.rebuild()
         again = chain(recurrences(page.text, _spellings(values)), embedded(page.text, declared))
         for start, end, value in again:
             if value.is_declared or not _is_within(kept, start, end):
-                mentions.setdefault(Detection(start, end, value.kind), value)
+                places.setdefault(Detection(start, end, value.kind), value)
         stand_ins = StandIns(
             {identity(value.kind, value.text) for value in values},
             frozenset(map(str.lower, _CAPITALIZED.findall(page.text))),
             is_seen,
         )
-        page.replace(mentions, stand_ins)
+        page.replace(places, stand_ins)
+        if issued is not None:
+            issued.update(stand_ins.written)
         return outline.rebuild()
 
-    def _find(self, page: "_Page", kept: list[Detection]) -> Iterator[Detection]:
+    def _find(
+        self, page: "_Page", kept: list[Detection], sender: tuple[str, str] | None
+    ) -> Iterator[Detection]:
         found = [
             finding.moved(offset)
             for part, offset, may_recur in page.parts()
             for finding in (self._recall(part) if may_recur else self._search(part))
         ]
+        if sender:
+            found = self._crowds[sender[0]].without_shared(sender[1], page.text, found)
         # A finding inside another still counts: its value may stand alone somewhere else.
         for finding in found:
             if _is_within(kept, finding.start, finding.end):
@@ -100,6 +126,8 @@ class Sanitizer:
 
     def _search(self, page: "_Page") -> list[Detection]:
         found = [*page.fields(self._fields), *detect(page.text), *page.matches(self._redact)]
+        for find in (mentions.find, unspaced_names.find):
+            found += find(page.text, only_introduced=self._only_introduced)
         return found + list(page.predictions(self._model)) if self._model else found
 
     def _recall(self, page: "_Page") -> list[Detection]:
@@ -183,16 +211,16 @@ class _Page:
                     if not names.is_famous(plain.text[start:end]):
                         yield Detection(offset + start, offset + end, ValueKind.NAME)
 
-    def replace(self, mentions: dict[Detection, Value], stand_ins: StandIns) -> None:
+    def replace(self, places: dict[Detection, Value], stand_ins: StandIns) -> None:
         by_leaf = groupby(
-            without_overlaps(mentions), lambda each: bisect_right(self._starts, each.start) - 1
+            without_overlaps(places), lambda each: bisect_right(self._starts, each.start) - 1
         )
         for index, findings in by_leaf:
             leaf, plain, offset = self._leaves[index], self._plain[index], self._starts[index]
             parts, done = [], 0
             for finding in findings:
                 written = self.text[finding.start : finding.end]
-                kind, value, _ = mentions.get(finding) or Value(finding.kind, written)
+                kind, value, _ = places.get(finding) or Value(finding.kind, written)
                 if leaf.is_number:
                     parts, done = [stand_ins.replace_number(kind, value)], len(leaf.text)
                     break
@@ -218,7 +246,7 @@ def _spellings(values: list[Value]) -> Iterator[tuple[str, Value]]:
         if value.is_declared or len(value.text) >= (2 if value.kind is ValueKind.NAME else 3):
             yield value.text, value
         if value.kind is ValueKind.PHONE:
-            yield from ((spelling, value) for spelling in contacts.other_spellings(value.text))
+            yield from ((spelling, value) for spelling in numbers.other_spellings(value.text))
         elif value.kind is ValueKind.NAME:
             yield from ((spelling, value) for spelling in names.other_spellings(value.text))
 

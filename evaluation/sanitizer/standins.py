@@ -7,6 +7,7 @@ content: a hash of a phone number could be reversed by trying every number. None
 import re
 from collections import Counter
 from collections.abc import Callable
+from datetime import date, timedelta
 from ipaddress import IPv4Address, IPv6Address
 
 from stdnum import luhn
@@ -48,6 +49,8 @@ class StandIns:
         self._identities: dict[tuple[ValueKind, str], str] = {}
         self._chosen: dict[str, str] = {}
         self._used: set[str] = set()
+        # Each stand-in as it was written, with its kind.
+        self.written: dict[str, str] = {}
 
     def replace(self, kind: ValueKind, value: str, written: str) -> str:
         """The stand-in for `value`, at a place where it is spelled `written`."""
@@ -58,14 +61,17 @@ class StandIns:
         if key not in self._chosen:
             self._chosen[key] = self._next(kind, value)
         chosen = self._chosen[key]
-        if kind is ValueKind.NAME and written.islower():
-            return chosen.lower()
-        return chosen.upper() if kind is ValueKind.NAME and written.isupper() else chosen
+        if kind is ValueKind.NAME and (written.islower() or written.isupper()):
+            chosen = chosen.lower() if written.islower() else chosen.upper()
+        self.written[chosen] = kind.value
+        return chosen
 
     def replace_number(self, kind: ValueKind, value: str) -> str:
         """Digits that are valid as a JSON number."""
         digits = digits_of(self.replace(kind, value, value))[:19]
-        return digits if digits[:1] not in ("", "0") else f"9{digits}"
+        number = digits if digits[:1] not in ("", "0") else f"9{digits}"
+        self.written[number] = kind.value
+        return number
 
     def _next(self, kind: ValueKind, value: str) -> str:
         while True:
@@ -92,6 +98,9 @@ def _make(kind: ValueKind, value: str, n: int) -> str:
         case ValueKind.IBAN:
             account = f"TEST{n:014}"
             return _grouped(f"GB{mod_97_10.calc_check_digits(account + 'GB')}{account}", like=value)
+        case ValueKind.BIRTHDAY:
+            day = date(1970, 1, 1) + timedelta(n - 1)
+            return str(day) if value[:4].isdigit() else f"{day:%d/%m/%Y}"
         case ValueKind.IP:
             return _ip_address(value, n)
         case ValueKind.ADDRESS:

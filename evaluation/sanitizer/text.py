@@ -18,6 +18,8 @@ UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 # `\w` leaves out combining accents and the vowel signs of Arabic, Indic and Thai scripts.
 _MARKS = "\u0300-\u036f\u064b-\u065f\u0900-\u0963\u0981-\u0dff\u0e31-\u0e4e"
 LETTER = rf"(?:[^\W\d_{UNSPACED}]|[{_MARKS}])"
+# From a cue in a question to the value in the next turn: "passport number?", "Customer: it's ".
+ANSWERED = r"[^\0\n?0-9]{0,40}\?[\s\0]{1,8}(?:\w{2,12}: )?(?:[A-Za-z']{2,6}[,.]? ){0,3}"
 
 _INVISIBLE = (
     "\u00ad\u200b\u200c\u200d\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2060\u2066\u2067\u2068"
@@ -43,8 +45,7 @@ _LOOKALIKES = {
     **{ord(mark): "" for mark in "\u00ad\u200b\u200c\u200d\u2060\ufeff"},
 }
 _UNUSUAL = re.compile(f"[{re.escape(''.join(map(chr, _LOOKALIKES)))}\ud800-\udfff]")
-
-
+_ACCENTS = re.compile("[\u0300-\u036f]")
 _EDGE = r"(?:\b|[^a-z]|^|$)"
 
 
@@ -96,8 +97,7 @@ def fold(text: str) -> str:
     """Without case or accents: José, JOSE and jose are one word."""
     if text.isascii():
         return text.lower()
-    letters = unicodedata.normalize("NFKD", text.casefold())
-    return "".join(letter for letter in letters if not "\u0300" <= letter <= "\u036f")
+    return _ACCENTS.sub("", unicodedata.normalize("NFKD", text.casefold())).replace("ı", "i")
 
 
 def digits_of(text: str) -> str:
@@ -119,6 +119,7 @@ class ValueKind(StrEnum):
     ADDRESS = "address"
     POSTCODE = "postcode"
     NAME = "name"
+    BIRTHDAY = "birthday"
     OTHER = "other"  # Named by the app or the policy, so its kind is unknown.
 
 
@@ -128,7 +129,7 @@ class Detection(NamedTuple):
     kind: ValueKind
 
     def moved(self, offset: int) -> "Detection":
-        return Detection(self.start + offset, self.end + offset, self.kind)
+        return self._replace(start=self.start + offset, end=self.end + offset)
 
 
 def without_overlaps(findings: Iterable[Detection]) -> list[Detection]:
@@ -142,22 +143,15 @@ def without_overlaps(findings: Iterable[Detection]) -> list[Detection]:
     return merged
 
 
-def _entries(name: str) -> frozenset[str]:
-    lines = (Path(__file__).parent / "words" / f"{name}.txt").read_text("utf-8").splitlines()
-    entries = (entry for line in lines if not line.startswith("#") for entry in line.split())
-    return frozenset(fold(entry).replace("_", " ") for entry in entries)
+def _word_lists() -> Iterator[tuple[str, frozenset[str]]]:
+    """Each is named by its file, or by the `[heading]` above it."""
+    for path in (Path(__file__).parent / "words").glob("*.txt"):
+        parts = [path.stem, *re.split(r"\[(\w+)\]", re.sub("#.*", "", path.read_text("utf-8")))]
+        for name, text in zip(parts[::2], parts[1::2], strict=True):
+            yield name, frozenset(entry.replace("_", " ") for entry in fold(text).split())
 
 
-ORDINARY = _entries("ordinary")
-THINGS = _entries("things")
-ROLES = _entries("roles")
-FAMOUS = _entries("famous")
-NAMES_THAT_ARE_WORDS = _entries("names_that_are_words")
-GIVEN_NAMES = _entries("given_names")
-TECHNICAL = _entries("technical")
-PARTICLES = _entries("particles")
-FAMILY_NAMES = _entries("family_names")
-PLACES = _entries("places")
+WORDS = dict(_word_lists())
 
 
 def any_case(pattern: str) -> Any:

@@ -36,11 +36,13 @@ class RouteCaller:
             intervals=intervals,
         )
         self.pace = self._meter.pace
-        # No name model: the request that an answer could take names from has been through it.
+        # A model that saw only sanitized text has no private name to give away. Any that it brings
+        # is its answer, such as an author, and a judge could not mark a stand-in for that.
         self._sanitizer = Sanitizer(
             redact_keys=route.sample.redact_keys,
             redact_patterns=route.sample.redact_patterns,
             keep_patterns=route.sample.keep_patterns,
+            names="introduced",
         )
 
     def _sanitized(self, reply: JsonObject, shown: object) -> JsonObject:

@@ -211,6 +211,7 @@ def _rules(settings: SampleSettings) -> dict[str, Any]:
         "redact_keys": settings.redact_keys,
         "redact_patterns": settings.redact_patterns,
         "keep_patterns": settings.keep_patterns,
+        "names": settings.names,
         "name_model": settings.name_model,
     }
 

@@ -33,6 +33,9 @@ class SampleSettings(Section):
     media: Literal["skip", "keep"] = Field(
         "skip", description="`keep` stores images, audio and files, which cannot be sanitized"
     )
+    names: Literal["remove", "introduced"] = Field(
+        "remove", description="`introduced` removes only the names that a text announces or labels"
+    )
     redact_keys: Names = Field((), description="JSON keys whose values are removed")
     redact_patterns: Patterns = Field((), description="RE2 patterns to remove")
     keep_patterns: Patterns = Field((), description="RE2 patterns to leave in")

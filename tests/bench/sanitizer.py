@@ -1,13 +1,22 @@
-"""Prints the sanitizer's accuracy on the labelled texts, then its speed.
+"""Prints the sanitizer's accuracy on a file of labelled texts, then its cost.
 
-python -m tests.bench.sanitizer [--name-model ID] [--misses]
+python -m tests.bench.sanitizer [FILE] [--misses] [--hostile] [--names introduced] [--name-model ID]
+
+FILE is UTF-8, with one text a line and ⏎ for a line break. ⟦kind:value⟧ marks what must go: the
+kinds `name` and `mention` count as names, and any other as a structured value. A text with no mark
+must stay as it is. Lines that start with "# " are comments, and `# section: public` heads the
+prompts about well-known people or books, up to the next `# section: WORD`.
 """
 
 import argparse
 import json
+import resource
 import time
+from pathlib import Path
 
-from tests.support.sanitizer_set import FOLDER, read_texts, score, unmarked
+import psutil
+
+from tests.support import sanitizer_set as labelled
 from understudy.evaluation.sanitizer import Sanitizer
 
 HOSTILE = {
@@ -30,6 +39,15 @@ HOSTILE = {
     "commands": lambda n: "mysql redis-cli user a auth=(" * (n // 29),
     "a name's first letters": lambda n: "My name is Adaeze. " + "AdaAda" * (n // 6),
     "capitals": lambda n: "1 Aa Bb Road " * (n // 13),
+    "names": lambda n: "Ada Okafor and Mr Will Long, " * (n // 29),
+    "titles of books": lambda n: "a The Ada Of The Long Rose " * (n // 27),
+    "short lines": lambda n: "Ada\n" * (n // 4),
+    "Chinese names": lambda n: "王李张" * (n // 9),
+    "id cues": lambda n: "my passport number is ABC " * (n // 26),
+    "birth cues": lambda n: "born dob 1 " * (n // 11),
+    "addresses": lambda n: "12 Aa Bb, Cc Dd, " * (n // 17),
+    "titles and initials": lambda n: "Mr. A. van der " * (n // 15),
+    "keys": lambda n: "key a1B2c3D4e5+" * (n // 15),
     "distinct emails": lambda n: " ".join(f"u{i}@h{i}.org" for i in range(n // 16)),
     "distinct phones": lambda n: ", ".join(f"+1415{2000000 + i}" for i in range(n // 14)),
     "distinct names": lambda n: json.dumps([{"surname": word(i)} for i in range(n // 24)]),
@@ -60,47 +78,53 @@ def seconds(sanitizer, document, repeats):
     return sorted(timings)[repeats // 2]
 
 
-def print_accuracy(sanitizer, show_misses):
-    for path in sorted(FOLDER.glob("*.txt")):
-        texts = read_texts(path.stem)
-        result = score(sanitizer, texts)
-        print(f"{path.name}: {len(texts)} texts")
-        for group, total in sorted(result.total.items()):
-            verb = "unchanged" if group == "harmless texts" else "removed"
-            print(
-                f"  {group:30} {result.right[group]:3}/{total:<3} {result.rate(group):6.1%} {verb}"
-            )
-        for group, example in result.wrong if show_misses else ():
-            print(f"    {group}: {example}")
+def print_accuracy(result, show_misses):
+    for group in (labelled.NAMES, labelled.STRUCTURED, labelled.PUBLIC, labelled.HARMLESS):
+        if total := result.total[group]:
+            count = result.right[group] if "removed" in group else total - result.right[group]
+            print(f"| {group} | {count / total:.1%} ({count} of {total}) |")
+    for group, example in result.wrong if show_misses else ():
+        print(f"{group}: {example}")
 
 
-def print_speed(sanitizer, has_model):
-    prose = "The heating has been off since the weekend, and the 2 radiators upstairs are cold. "
-    personal = "My name is Ada Okafor, on 07700 900461 or ada@okafor.org. "
-    cases = {"1 KB, nothing personal": prose * 10, "1 KB, three values": personal + prose * 9}
-    for name, text in cases.items():
-        print(
-            f"{name:34} {seconds(sanitizer, sample(text), 3 if has_model else 201) * 1e3:8.2f} ms"
-        )
-    if has_model:
-        return
-    dense = "\n".join(map(unmarked, read_texts("tuning")))
-    shapes = {
-        "prose": lambda n: personal + prose * (n // len(prose)),
-        "the labelled texts": lambda n: (dense * (n // len(dense) + 1))[:n],
-        **HOSTILE,
-    }
-    print(f"{'ms per KB, at':34} {'50 KB':>8} {'400 KB':>8}")
+def print_speed(sanitizer, shapes, sizes_kb):
     for name, make in shapes.items():
-        rates = [seconds(sanitizer, sample(make(kb * 1000)), 1) * 1e3 / kb for kb in (50, 400)]
-        print(f"{name:34} {rates[0]:8.2f} {rates[1]:8.2f}", flush=True)
+        texts = [make(kb * 1000) for kb in sizes_kb]
+        rates = [seconds(sanitizer, sample(it), 3) * 1e6 / len(it.encode()) for it in texts]
+        cells = ", ".join(f"{ms:.1f} at {kb} KB" for ms, kb in zip(rates, sizes_kb, strict=True))
+        print(f"| CPU ms a kilobyte: {name} | {cells} |", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("file", nargs="?", type=Path, default=labelled.FOLDER / "everyday.txt")
+    parser.add_argument("--misses", action="store_true", help="show each text that went wrong")
+    parser.add_argument("--hostile", action="store_true", help="also time input made to be slow")
+    parser.add_argument("--names", default="remove", choices=["remove", "introduced"])
+    parser.add_argument("--name-model")
+    arguments = parser.parse_args()
+    before = psutil.Process().memory_info().rss
+    sanitizer = Sanitizer(names=arguments.names, name_model=arguments.name_model)
+    loading_s = seconds(sanitizer, "Ask Ada about the heating", 1)
+    result = labelled.score_file(sanitizer, arguments.file)
+    kept = psutil.Process().memory_info().rss - before
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before
+    print("| | Measured |\n|---|---|")
+    print_accuracy(result, arguments.misses)
+    print(f"| More memory | {kept / 1e6:.0f} MB, and {peak / 1e6:.0f} MB at the peak |")
+    print(f"| CPU for the first text | {loading_s:.2f} s |")
+    sections = labelled.read_sections(arguments.file).values()
+    dense = "\n".join(labelled.unmarked(text) for texts in sections for text in texts)
+    prose = "The heating has been off since the weekend, and the 2 radiators upstairs are cold. "
+    shapes = {
+        "prose": lambda n: "I'm Ada Okafor, on 07700 900461. " + prose * (n // len(prose)),
+        "the labelled texts": lambda n: (dense * (n // len(dense) + 1))[:n],
+        **(HOSTILE if arguments.hostile else {}),
+    }
+    print_speed(sanitizer, shapes, (1,) if arguments.name_model else (1, 50, 400))
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--name-model")
-    parser.add_argument("--misses", action="store_true", help="show each text that went wrong")
-    arguments = parser.parse_args()
-    chosen = Sanitizer(name_model=arguments.name_model)
-    print_accuracy(chosen, arguments.misses)
-    print_speed(chosen, has_model=bool(arguments.name_model))
+    main()

@@ -8,21 +8,15 @@ from collections.abc import Iterator
 
 from understudy.evaluation.sanitizer.detectors import (
     addresses,
-    contacts,
     credentials,
     forms,
-    identifiers,
-    names,
+    network,
+    numbers,
 )
 from understudy.evaluation.sanitizer.text import Detection
-
-__all__ = ["contacts", "detect", "fields", "labels", "names"]
 
 
 def detect(text: str) -> Iterator[Detection]:
     """Where two detectors claim the same stretch, the one that comes first is right."""
-    for find in (
-        *(contacts.find_network, identifiers.find, contacts.find_phones, credentials.find),
-        *(addresses.find, names.find_introduced, forms.find),
-    ):
-        yield from find(text)
+    for detector in (network, credentials, numbers, addresses, forms):
+        yield from detector.find(text)

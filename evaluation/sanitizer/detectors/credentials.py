@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import re2
 
-from understudy.evaluation.sanitizer.text import ORDINARY, Cues, Detection, ValueKind, fold
+from understudy.evaluation.sanitizer.text import ANSWERED, WORDS, Cues, Detection, ValueKind, fold
 
 # In each, the secret is the group if there is one, else the whole match.
 _SHAPES = (
@@ -31,7 +31,7 @@ _SHAPES = (
     r"[?&](?:code|ticket|app_?id)=([\w.~+/-]{16,})",
     r"\b(?:[Bb]earer|Basic|Authorization: [Tt]oken) ([\w.~+/=-]{8,})",
     r" (?:-u|--user) ['\"]?[\w.@-]+:([^\s'\"\x00]+)",
-    r"(?i:\b(?:creds|credentials|log ?in)(?: are| is|:)+) [\w.@-]+ ?[/:] ?([^\s\x00]+)",
+    r"(?i:\b(?:creds|credentials|log ?in)(?: are| is|:)*) [\w.@-]+ ?[/:] ?([^\s\x00]+)",
 )
 # What stands in the group is a secret however plain it looks.
 _PLACES = (
@@ -57,19 +57,37 @@ _PASSWORD_CUES = Cues(
     f"(code|combination|combo) (for|to|on) (the|my|our) ([a-z]+ )?({_LOCKS})",
     f"({_LOCKS}) (combination|combo)",
     "(api|secret|access|license|product|wi-?fi|wpa2?|network|private)[ _-]?key|client[ _-]secret",
-    "passwort|kennwort|contraseña|clave|senha|mot de passe|mdp|digicode|wachtwoord|hasło|heslo",
+    "passwort|kennwort|contraseña|clave|senha|mot de passe|mdp|code wi-?fi|digicode|wachtwoord"
+    "|hasło|heslo",
     "lösenord(et)?|passord|adgangskode|salasana|jelszó|parola|şifrem?|kata sandi|mật khẩu",
     "пароль|密码|验证码|パスワード|暗証番号|비밀번호[는가]?|كلمة (المرور|السر)",
     "(set|smtp|db|admin|user|new|old|root)password|my key",
     *_UNCLEAR_CUES,
 )
+_KEY = re.compile(r"(?<![^\s\0\"'`=:(])[\w+/-]{10,100}+={0,2}(?![^\s\0\"'`,.;)&])")
+_NAMES_A_THING = re.compile(
+    r"(?i)(?:id|hash|sha\d*|commit|cursor|base64|data|signature|etag)\W{1,6}\Z"
+)
+_PASSWORD = re.compile(
+    r"(?<![^\s\0\"'])(?=[^\s\0]{0,40}?[0-9])[\w!#$%&*@^]{8,40}+(?=[\s\"',)]|\.(?!\w)|\Z)"
+)
+_HANDLE = re2.compile(
+    r"(?i)\b(?:user ?name|handle|gamertag|twitter|tiktok|instagram|insta|discord|venmo|telegram"
+    r"|usuario"
+    r"|benutzername)"
+    r"(?: is|:| es| ist)? (@[\w.-]{2,30}\w|[a-z][\w.-]*[0-9_][\w#]*)"
+)
+_KEY_CUE = re.compile(r"(?i)\b(?:key|token|secret)\b")
+_PASSWORD_CUE = re.compile(r"(?i)\b(?:passwor[dt]|contraseña|senha|mot de passe) ")
+_ANSWER = re.compile(rf"{ANSWERED}([^\s\0]{{6,40}})")
 _COOKIE_HEADERS = Cues("cookie:")
 _COOKIE = re.compile(r""";? ?[\w.-]{1,64}+=([^\s\0;:"']*+)""")
 _WORD_LIST_CUES = Cues("(seed|recovery|secret|mnemonic) (phrase|words)|mnemonic")
 _WORD_LIST = re.compile(r"""(?: is| are)?[:= \n"']{1,5}((?:[a-z]{3,8} ){11,23}[a-z]{3,8})\b""")
 _SPOKEN = re.compile(
-    r"(?P<verb>(?: (?:for|to|on|of) [^\s\0]{1,30}(?: [^\s\0]{1,20}){0,2}?)?"
-    r" (?:is|was|to|ist|lautet|es|est|é|è)(?: now| still)?(?::?\n{1,2}|:? )|'s |[是为は] ?)"
+    r"(?P<verb>(?: (?:for|to|on|of|d[aeou]|del|für) [^\s\0]{1,30}(?: [^\s\0]{1,20}){0,2}?"
+    r"| they sent| i got)?"
+    r" (?:is|was|to|ist|lautet|es|(?:c')?est|é|è)(?: now| still)?(?::?\n{1,2}|:? )|'s |[是为は] ?)"
     r"""|(?P<pair>"?,?\s{1,12}"?value"?[:=] ?)"""
     r"""|(?:["'], ?(?=["'])|["']?\]? ?(?:\(|={2,3} ?)(?=["']))| |:?\r?\n"""
 )
@@ -80,17 +98,22 @@ _URL_VALUE = re.compile(r"""[^\s\0"'`<>&#]{1,200}+""")
 # Only the start of a value is judged, so that a run of labels is not read over and over.
 _REST = re.compile(r"[\w+/=.~-]*+")
 _PLACEHOLDER = re.compile(
-    r"[<{\[].*[>}\]]|\$[{(].*|\$[A-Z_]+|%\w+%|%s|[*xX•.#_-]+|(?i:your)[_ -].*"
+    r"PASSWORD|[<{\[].*[>}\]]|\$[{(].*|\$[A-Z_]+|%\w+%|%s|[*xX•.#_-]+|(?i:your)[_ -].*"
     r"|[A-Z]+(?:_[A-Z]+)+|(?:my|the)[_ -](?:api.key|password|secret|token)"
     r"|(?:string|optional|required)[ ,|].*|[\w-]*(?:\.\.\.|…|xxx|XXX|\*\*\*)"
 )
-_CODE = re.compile(r"[A-Za-z_][\w.]*[(\[].*|[a-z_]+(?:\.[A-Za-z_]+)+|[a-z]+(?:_[a-z]+)+|/.*|=.*")
+_CODE = re.compile(
+    r"[A-Za-z_][\w.?]*[(\[].*|[a-z_$][A-Za-z_]*(?:(?:[?!]?\.|->|::)[A-Za-z_]+)+!?"
+    r"|[a-z]+(?:_[a-z]+)+|/.*|=.*"
+)
 _NAMES_A_SECRET = re.compile(r"(?i)[a-z_]*(?:password|pass|pwd|token|secret|key)s?")
 _DESCRIBES = re.compile(
     r"[a-z-]+(?:ed|ing|ly|ble|ive|ous|ent|ant|ful|less|al|ion|ters?)"
     r"|long|strong"
 )
-_LIKE_A_PASSWORD = re.compile(r"(?=\S{6,40}\Z)(?=.*[a-z])(?=.*[0-9])(?=.*[A-Z!#$@*])[\w!#$@*]+")
+_LIKE_A_PASSWORD = re.compile(
+    r"(?=\S{6,40}\Z)(?=.*[a-z])(?=.*[0-9])(?=.*[A-Z!#$@*&%^])[\w!#$@*&%^]+"
+)
 _WORD_AND_DIGITS = re.compile(r"(?=.*[^\W\d_]{4})(?=.*[0-9]{2})[^\s/]{7,40}")
 _CODE_DIGITS = re.compile(r"[#*]?[0-9 -]+[#*]?")
 _DIGIT_GROUPS = re.compile(r"[0-9]{2,4}(?: [0-9]{2,4}){1,3}\b")
@@ -122,6 +145,34 @@ def find(text: str) -> Iterator[Detection]:
         if words and {"the", "and", "for", "are"}.isdisjoint(words[1].split()):
             yield Detection(*words.span(1), ValueKind.SECRET)
     yield from _announced(text)
+    yield from _by_their_looks(text)
+
+
+def _by_their_looks(text: str) -> Iterator[Detection]:
+    """What can be no word, name or id needs no cue, and a word with digits only one nearby."""
+    for key in _KEY.finditer(text):
+        before = text[max(0, key.start() - 50) : key.start()]
+        is_mixed = len(key[0]) > 23 and not (key[0].islower() or key[0].isupper())
+        is_random = len(re.findall("[0-9][A-Za-z]", key[0])) > 2 and "__" not in key[0]
+        is_id = re.match("[a-z0-9]{2,9}[_/-]|/", key[0]) or _NAMES_A_THING.search(before)
+        if is_random and not is_id and (is_mixed or _KEY_CUE.search(before)):
+            yield Detection(*key.span(), ValueKind.SECRET)
+    for word in _PASSWORD.finditer(text):
+        if _LIKE_A_PASSWORD.fullmatch(word[0]) or _WORD_AND_DIGITS.fullmatch(word[0]):
+            is_strong = (
+                word[0][0].isalpha()
+                and not word[0].islower()
+                and re.search(r"[!#$&*]\w|\d[#$*]", word[0])
+            )
+            if is_strong or _PASSWORD_CUE.search(text, max(0, word.start() - 60), word.end() + 60):
+                yield Detection(*word.span(), ValueKind.SECRET)
+    for handle in _HANDLE.finditer(text):
+        yield Detection(handle.start(1), handle.end(1), ValueKind.OTHER)
+    for _, end in _PASSWORD_CUES.find(text):
+        answer = _ANSWER.match(text, end)
+        value = answer[1].rstrip(".,") if answer else ""
+        if answer and (_LIKE_A_PASSWORD.fullmatch(value) or _WORD_AND_DIGITS.fullmatch(value)):
+            yield Detection(answer.start(1), answer.start(1) + len(value), ValueKind.SECRET)
 
 
 def _cookies(text: str, at: int) -> Iterator[Detection]:
@@ -140,7 +191,12 @@ def _announced(text: str) -> Iterator[Detection]:
         )
         if gap and found:
             value = text[found.start : found.end]
-            if gap["verb"] or gap["pair"] or _needs_no_verb(cue, value):
+            if (
+                gap["verb"]
+                or gap["pair"]
+                or (gap[0] == " " and cue == "password" and text[gap.end()] == '"')
+                or _needs_no_verb(cue, value)
+            ):
                 yield found
 
 
@@ -159,7 +215,11 @@ def read_secret(text: str, at: int, *, is_clear: bool, is_spoken: bool = False) 
         is_found = is_secret(quoted[2], is_clear=is_clear) and not quoted[2].startswith((" ", ")"))
         return Detection(*quoted.span(2), ValueKind.SECRET) if is_found else None
     phrase = _PHRASE.match(text, at) if is_clear and not is_spoken else None
-    if phrase and ORDINARY.isdisjoint(phrase[0].split()) and not _DESCRIBES.fullmatch(phrase[1]):
+    if (
+        phrase
+        and WORDS["ordinary"].isdisjoint(phrase[0].split())
+        and not _DESCRIBES.fullmatch(phrase[1])
+    ):
         return Detection(*phrase.span(), ValueKind.SECRET)
     at += text[at : at + 1] in ("'", '"')
     if is_clear and is_spoken and (groups := _DIGIT_GROUPS.match(text, at)):
@@ -178,7 +238,7 @@ def read_secret(text: str, at: int, *, is_clear: bool, is_spoken: bool = False) 
         return None
     word = value.rstrip("?!")
     if word.replace("-", "").isalpha() and (word.islower() or word.istitle()):
-        is_prose = fold(word) in ORDINARY or (is_spoken and _DESCRIBES.fullmatch(word))
+        is_prose = fold(word) in WORDS["ordinary"] or (is_spoken and _DESCRIBES.fullmatch(word))
         if is_prose or not (is_in_url or _SENTENCE_END.match(text, end)):
             return None
     return Detection(at, end, ValueKind.SECRET)

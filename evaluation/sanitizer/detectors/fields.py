@@ -8,22 +8,20 @@ import re2
 
 from understudy.evaluation.sanitizer.detectors import addresses, detect
 from understudy.evaluation.sanitizer.detectors.credentials import is_secret
-from understudy.evaluation.sanitizer.detectors.forms import cue_of_role, is_address
+from understudy.evaluation.sanitizer.detectors.forms import is_address
 from understudy.evaluation.sanitizer.detectors.labels import (
     Label,
+    cue_of,
     is_role,
     meaning_of,
     words_of_label,
 )
-from understudy.evaluation.sanitizer.detectors.names import Cue, is_famous, read_name
+from understudy.evaluation.sanitizer.detectors.names import Cue, is_famous, looks, read_name
 from understudy.evaluation.sanitizer.pieces import Members, Place
 from understudy.evaluation.sanitizer.text import (
-    GIVEN_NAMES,
     LETTER,
-    NAMES_THAT_ARE_WORDS,
-    ORDINARY,
-    THINGS,
     UNSPACED,
+    WORDS,
     Cues,
     Detection,
     ValueKind,
@@ -46,17 +44,7 @@ _PARTS = re.compile(r"value|number|text|raw|formatted|full|first|middle|last|giv
 _NAMING_KEYS = ("name", "key", "field", "label")
 _NAME_KEYS = ("first_name", "firstName", "last_name", "lastName")
 _PUBLIC_ROLES = ("author", "character")
-_PERSONAL_KEYS = (
-    "email",
-    "phone",
-    "age",
-    "birthday",
-    "dob",
-    "date_of_birth",
-    "dateOfBirth",
-    "gender",
-    "ssn",
-)
+_PERSONAL_KEYS = ("email", "phone", "age", "birthday", "dob", "date_of_birth", "gender", "ssn")
 _THING_KEYS = ("author", "isbn", "genre", "director", "sku", "price", "population")
 _ALSO_THINGS = ("to", "from", "parent", "child", "agent", "worker", "driver", "shipping")
 _SCHEMA_KEYS = frozenset({"type", "format", "description", "title"})
@@ -117,7 +105,7 @@ class Fields:
             return None
         start = text.index(value)
         if label.kind is ValueKind.NAME and not (label.is_clear and _ONLY_A_NAME.fullmatch(value)):
-            return read_name(text, start, Cue.CLEAR if label.is_clear else _name_cue(place))
+            return read_name(text, start, _name_cue(label, place))
         return Detection(start, start + len(value), label.kind) if _fits(label, value) else None
 
     def _is_redacted(self, place: Place) -> bool:
@@ -141,7 +129,7 @@ def read_declared(text: str, *, any_case: bool = False) -> Detection | None:
     is_name = (
         _ONLY_A_NAME.fullmatch(value)
         and (any_case or value.istitle())
-        and not any(fold(word) in ORDINARY for word in value.split())
+        and not any(fold(word) in WORDS["ordinary"] for word in value.split())
     )
     return Detection(
         start, start + len(value), next(kinds, ValueKind.NAME if is_name else ValueKind.OTHER)
@@ -178,12 +166,12 @@ def _label(place: Place) -> Label | None:
     return meaning_of(place.key)
 
 
-def _name_cue(place: Place) -> Cue:
+def _name_cue(label: Label, place: Place) -> Cue:
     """For `name`, which products have too, and for `customer`, which may hold an id."""
     outer = place.record.place
-    if is_role(words := words_of_label(place.key)):
-        return cue_of_role(words)
-    if outer and not THINGS.isdisjoint(words_of_label(outer.key)):
+    if label.is_clear or is_role(words_of_label(place.key)):
+        return cue_of(label, place.key)
+    if outer and not WORDS["things"].isdisjoint(words_of_label(outer.key)):
         return Cue.NONE
     if any(key in place.record.members for key in _PERSONAL_KEYS):
         return Cue.LIKELY
@@ -195,8 +183,9 @@ def _fits(label: Label, value: str) -> bool:
     match label.kind:
         case ValueKind.NAME:
             words = re.split("[ _]", fold(value))
-            is_known = words[0] in GIVEN_NAMES or words[0] in NAMES_THAT_ARE_WORDS
-            return is_known or not all(word in ORDINARY for word in words)
+            return looks(value.split()[0]) >= (-2 if value.istitle() else 1) or not all(
+                word in WORDS["ordinary"] for word in words
+            )
         case ValueKind.SECRET:
             return is_secret(value, is_clear=label.is_clear)
         case ValueKind.ADDRESS:

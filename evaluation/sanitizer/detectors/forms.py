@@ -3,14 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from understudy.evaluation.sanitizer.detectors import addresses, contacts, identifiers
+from understudy.evaluation.sanitizer.detectors import addresses, numbers
 from understudy.evaluation.sanitizer.detectors.credentials import read_secret
-from understudy.evaluation.sanitizer.detectors.labels import (
-    Label,
-    is_role,
-    meaning_of,
-    words_of_label,
-)
+from understudy.evaluation.sanitizer.detectors.labels import Label, cue_of, meaning_of
 from understudy.evaluation.sanitizer.detectors.names import Cue, read_name
 from understudy.evaluation.sanitizer.text import Detection, ValueKind
 
@@ -21,27 +16,6 @@ _SEPARATOR = re.compile(
 _LABEL = re.compile(r"""[ *"'.#\]]{0,4}(?:\)[^()\n]{1,20}\( ?)?([\w '-]{1,48})""")
 # A table's row pairs a label with a value only if it has two cells and is not the head.
 _LAST_CELL = re.compile(r"\|[^|\n]{1,120}+\| *+(?:\Z|\r?\n(?!\|? ?:?--))")
-# Flights and parcels have these too, and a user's turn often starts with capitals.
-_AMBIGUOUS_ROLES = (
-    "to",
-    "from",
-    "user",
-    "billing",
-    "shipping",
-    "profile",
-    "lead",
-    "parent",
-    "child",
-)
-# In a transcript these are followed by speech, and in a record often by a company or a program.
-_SPEAKERS = (
-    "customer", "agent", "caller", "client", "student", "teacher", "patient", "doctor", "driver",
-    "owner", "manager", "seller", "buyer", "sender", "receiver", "contact", "partner", "worker",
-    "courier", "attention", "signature", "member", "candidate", "reporter", "subscriber",
-)  # fmt: skip
-_LABEL_OF_A_THING = re.compile(
-    r"[^\0]{1,80}?\b(?:sku|isbn|author|version|brand|genre):", re.IGNORECASE
-)
 _QUOTE = re.compile(r"""\[?["']?""")
 _NEXT_NAME = re.compile(r", ?|/| (?:and|&) ")
 _LINE = re.compile(
@@ -68,13 +42,6 @@ def find(text: str) -> Iterator[Detection]:
                 yield found
 
 
-def cue_of_role(words: list[str]) -> Cue:
-    """For a label that is a word for a person, with no "name" in it."""
-    if words[-1] in _AMBIGUOUS_ROLES and words[-2:-1] not in (["bill"], ["assigned"]):
-        return Cue.FAINT
-    return Cue.WEAK if words[-1] in _SPEAKERS else Cue.LIKELY
-
-
 def is_address(value: str) -> bool:
     """For a labelled value that `addresses` does not recognize by itself."""
     return bool(_STREET_AND_NUMBER.match(value[:200])) and not any(addresses.find(value))
@@ -91,44 +58,31 @@ def _values(text: str, at: int, label: Label, written: str) -> Iterator[Detectio
     else:
         pattern, is_plausible = _READERS[label.kind]
         value = pattern.match(text, start)
-        if value and is_plausible(value[0]):
+        is_named = label == Label(ValueKind.ADDRESS) and value and value[0].istitle()
+        if value and (is_plausible(value[0]) or (is_named and not any(addresses.find(value[0])))):
             yield Detection(*value.span(), label.kind)
 
 
 def _names(text: str, at: int, label: Label, written: str) -> Iterator[Detection]:
-    words = words_of_label(written)
-    if label.is_clear:
-        # `first_name = models.CharField` and `last_name=last` are code.
-        is_bare = text[at - 1] not in "\"'" and text[at : at + 1].islower()
-        is_code = is_bare and ("_" in written or " = " in text[max(0, at - 3) : at])
-        cue = Cue.FAINT if is_code else Cue.CLEAR
-    elif is_role(words):
-        cue = cue_of_role(words)
-    elif len(words) > 1:
-        cue = Cue.WEAK
-    elif _LABEL_OF_A_THING.match(text, at):
-        cue = Cue.FAINT
-    else:
-        cue = Cue.LIKELY if written.strip()[0].isupper() else Cue.FAINT
-    found = read_name(text, at, cue)
+    # `first_name = models.CharField` and `last_name=last` are code.
+    is_bare = text[at - 1] not in "\"'" and text[at : at + 1].islower()
+    is_code = is_bare and ("_" in written or " = " in text[max(0, at - 3) : at])
+    found = read_name(text, at, Cue.FAINT if is_code else cue_of(label, written))
     for _ in range(8):
         if not found:
             return
         yield found
         # "OKAFOR, Ada", or a list of people.
-        is_surname = " " not in text[found.start : found.end]
+        is_more_likely = " " not in text[found.start : found.end] or written.endswith("s")
         gap = _NEXT_NAME.match(text, found.end)
-        is_plural = words[-1].endswith("s")
-        cue = Cue.LIKELY if is_surname or is_plural else Cue.FAINT
-        if gap and gap[0] == "/" and is_surname:
-            cue = Cue.CLEAR  # As on a boarding pass.
-        found = gap and read_name(text, gap.end(), cue)
+        found = gap and read_name(text, gap.end(), Cue.LIKELY if is_more_likely else Cue.FAINT)
 
 
 _READERS = {
-    ValueKind.PHONE: (contacts.NUMBER, contacts.is_dialable),
-    ValueKind.CARD: (identifiers.ID, identifiers.is_id_like),
-    ValueKind.ID: (identifiers.ID, identifiers.is_id_like),
+    ValueKind.PHONE: (numbers.NUMBER, numbers.is_dialable),
+    ValueKind.CARD: (numbers.ID, numbers.is_id_like),
+    ValueKind.ID: (numbers.ID, numbers.is_id_like),
+    ValueKind.BIRTHDAY: (numbers.DATE, bool),
     ValueKind.ADDRESS: (_LINE, is_address),
     ValueKind.POSTCODE: (_POSTCODE, lambda value: len(value) >= 4),
 }

@@ -4,7 +4,8 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from understudy.evaluation.sanitizer.text import ROLES, TECHNICAL, THINGS, ValueKind, fold
+from understudy.evaluation.sanitizer.detectors.names import Cue
+from understudy.evaluation.sanitizer.text import WORDS, ValueKind, fold
 
 
 class Label(NamedTuple):
@@ -28,7 +29,8 @@ _CLEAR = {
     " licencenumber nino passport taxid taxpayerid driverslicense driverlicense drivinglicence"
     " driverslicence idnumber idcard governmentid aadhaar cpf dni nie curp pesel bsn personnummer"
     " nric codicefiscale nhsnumber iban taxnumber medicare medicalrecordnumber mrn documentnumber"
-    " identitynumber bsb clabe bankaccount accountnumber routingnumber sortcode",
+    " plate vin policynumber membernumber memberid identitynumber bsb clabe bankaccount"
+    " accountnumber routingnumber sortcode",
     ValueKind.SECRET: "password passwd passphrase passcode pwd apikey apisecret secretkey"
     " clientsecret"
     " accesskey privatekey accesstoken refreshtoken authtoken apitoken idtoken bearertoken"
@@ -42,6 +44,7 @@ _CLEAR = {
     ValueKind.ADDRESS: "street streetaddress addressline streetname homeaddress shippingaddress"
     " billingaddress deliveryaddress mailingaddress postaladdress strasse anschrift lieferadresse"
     " rechnungsadresse domicilio alamat",
+    ValueKind.BIRTHDAY: "dob dateofbirth birthdate birthday geburtsdatum nacimiento naissance",
     ValueKind.POSTCODE: "postcode postalcode zipcode zip plz",
 }
 _UNCLEAR = {
@@ -69,7 +72,18 @@ def words_of_label(label: str) -> list[str]:
 
 
 def is_role(words: list[str]) -> bool:
-    return any(ending in ROLES or ending.removesuffix("s") in ROLES for ending in _endings(words))
+    return any(
+        ending in WORDS["roles"] or ending.removesuffix("s") in WORDS["roles"]
+        for ending in _endings(words)
+    )
+
+
+def cue_of(label: Label, written: str) -> Cue:
+    """Products have a `name` too, flights a `to`, and speech follows "Customer:"."""
+    last = words_of_label(written)[-1]
+    if label.is_clear or (last not in WORDS["vague_roles"] and written.strip()[0].isupper()):
+        return Cue.CLEAR if label.is_clear else Cue.LIKELY
+    return Cue.FAINT if last in ("to", "from", "user", "name") else Cue.WEAK
 
 
 def meaning_of(label: str) -> Label | None:
@@ -89,13 +103,15 @@ def _meaning_of(label: str) -> Label | None:
             return None
         return Label(ValueKind.NAME, is_clear="name" in words[-4:] and "of" in words[-3:])
     if known.kind is ValueKind.NAME:
-        if qualifier in THINGS or (len(words) > 2 and words[-3] in THINGS and known.is_clear):
+        if qualifier in WORDS["things"] or (
+            len(words) > 2 and words[-3] in WORDS["things"] and known.is_clear
+        ):
             return None
         # A user name is a handle, which only sometimes is a person's name.
         return Label(
             ValueKind.NAME, known.is_clear or (is_role(words[:-1]) and qualifier != "user")
         )
-    return None if not known.is_clear and qualifier in TECHNICAL else known
+    return None if not known.is_clear and qualifier in WORDS["technical"] else known
 
 
 def _look_up(words: list[str]) -> Label | None:

@@ -2,28 +2,31 @@
 
 import pytest
 
-from tests.support.sanitizer_set import read_texts, score
+from tests.support.sanitizer_set import (
+    FOLDER,
+    HARMLESS,
+    NAMES,
+    PUBLIC,
+    STRUCTURED,
+    score,
+    score_file,
+)
 from understudy.evaluation.sanitizer import Sanitizer
 
-TARGETS = {
-    "structured values": 0.99,
-    "phones": 0.90,
-    "introduced or labelled names": 0.95,
-    "street addresses": 0.85,
-    "harmless texts": 0.99,
-}
 
+@pytest.mark.parametrize(
+    ("names", "file", "targets"),
+    [
+        ("remove", "everyday", {NAMES: 0.92, STRUCTURED: 0.99, PUBLIC: 0.8, HARMLESS: 0.96}),
+        ("remove", "hard", {NAMES: 0.92, STRUCTURED: 0.95, PUBLIC: 0.75, HARMLESS: 0.94}),
+        ("introduced", "tuning", {NAMES: 0.98, STRUCTURED: 0.99, HARMLESS: 0.99}),
+    ],
+)
+def test_targets(names, file, targets):
+    result = score_file(Sanitizer(names=names), FOLDER / f"{file}.txt")
 
-@pytest.fixture(scope="module")
-def result():
-    texts = read_texts("tuning") + read_texts("free_text")
-    assert len(set(texts)) >= 300
-    return score(Sanitizer(), texts)
-
-
-@pytest.mark.parametrize("group", TARGETS)
-def test_target(result, group):
-    assert result.rate(group) >= TARGETS[group], [each for each in result.wrong if each[0] == group]
+    missed = [group for group, least in targets.items() if result.rate(group) < least]
+    assert not missed, [each for each in result.wrong if each[0] in missed]
 
 
 def test_a_value_that_is_only_partly_removed_counts_as_missed():
@@ -33,4 +36,4 @@ def test_a_value_that_is_only_partly_removed_counts_as_missed():
 
     result = score(FirstNamesOnly(), ["I'm ⟦name:Ada Okafor⟧", "Ada Lovelace"])
 
-    assert result.rate("introduced or labelled names") == result.rate("harmless texts") == 0
+    assert result.rate(NAMES) == result.rate(HARMLESS) == 0

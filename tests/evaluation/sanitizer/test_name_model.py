@@ -28,8 +28,8 @@ def test_the_model_finds_a_name_without_a_cue_far_into_a_text():
     filler = "The boiler is still cold. " * 100
     texts = [filler + "Yesterday Marta Kowalczyk came by.", "kowalczyk again"]
 
-    assert Sanitizer().sanitize(texts) == texts
-    assert Sanitizer(name_model="dslim/bert-base-NER").sanitize(texts) == [
+    assert Sanitizer(names="introduced").sanitize(texts) == texts
+    assert Sanitizer(names="introduced", name_model="dslim/bert-base-NER").sanitize(texts) == [
         filler + "Yesterday Avery Ellison came by.",
         "ellison again",
     ]

@@ -58,7 +58,7 @@ def test_stand_ins_do_not_depend_on_the_values():
 
 
 def test_a_stand_in_is_never_a_name_already_in_the_sample():
-    assert sanitize("My name is Avery. Is Ellison in?") == "My name is Rowan. Is Ellison in?"
+    assert sanitize("My name is Avery, of Ellison Ltd") == "My name is Rowan, of Ellison Ltd"
 
 
 def test_stand_ins_pass_the_checks_that_the_originals_pass():
@@ -95,7 +95,7 @@ def test_many_values_each_get_a_stand_in_of_their_own():
         ("+447700900461", "ref 07700 900461", "ref +12025550100"),
         ("acct_8f3k2", "xacct_8f3k2y", "xexample-value-1y"),
         ("Harry Potter", "Harry Potter", "Avery Ellison"),
-        ("12345678", "0012345678", "0090000001"),
+        ("12345678", "ref 0012345678", "ref 0090000001"),
         (" ", "nothing here", "nothing here"),
     ],
 )

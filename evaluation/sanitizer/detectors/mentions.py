@@ -1,0 +1,258 @@
+"""Names in running text. What looks like a person's name is one, unless its surroundings show it
+to be a thing, or what the task is about: without its author, "books by Ann Leckie" asks nothing."""
+
+import re
+from collections.abc import Iterator
+from itertools import accumulate, pairwise
+
+from understudy.evaluation.sanitizer import lexicon as lex
+from understudy.evaluation.sanitizer.detectors import names
+from understudy.evaluation.sanitizer.detectors.names import ENOUGH, Cue, Mention, Name, looks
+from understudy.evaluation.sanitizer.text import ANSWERED, WORDS, Detection, ValueKind, fold
+
+_INTRODUCTIONS = {
+    Cue.CLEAR: WORDS["introduces"],
+    Cue.LIKELY: WORDS["may_introduce"],
+    Cue.FAINT: WORDS["faintly_introduces"] | WORDS["relatives"],
+}
+_CUES = ("introduces", "may_introduce", "closes", "before_a_person", "relatives")
+_CUE_ENDS = {phrase.rpartition(" ")[2] for key in _CUES for phrase in WORDS[key]}
+_FALSE_FRIENDS = {"im": "in", "a": "to", "an": "to", "met": "with"}
+
+# A long line is read in parts, each in its own language and on its own topic.
+_PASSAGE = re.compile(r"[^\n\0]{1,400}(?:\Z|(?=[\n\0])|[.?!] )|[^\n\0]{1,400}+\w{0,30}")
+_TOKEN = re.compile(r"[^\s\0.,;:!?\"*_()\[\]@&]+")
+_GAP = " \t\r\n\0.,;:!?\"'*_()[]@—•#>~-"
+_ENDS_LINE = re.compile(r"(?: [A-Z])? *+(?:[,|(<]|[.!]? *+(?:[\r\n]|\Z)|- |xx?\b|\+?\d)")
+_ENDS_TEXT = re.compile(r"\s{0,4}(?:\0|\Z|Sent from)")
+_SELF = re.compile(r' (?:here|speaking)\b|"? <[\w.+-]{1,64}+@')
+_ACTS = re.compile(r"'s|'ll|[,:]| - | [a-z]{2,}(?:ed|s|n't)\b")
+_ASKED = re.compile(rf"(?i)\b(?:name|nombre|nome?|namen|naam|speaking (?:to|with))\b{ANSWERED}\Z")
+_JOINED = re.compile(r",? (?:and|&|or|und|et|y|e|en|i|и|och|dan|ve) |, ")
+_NUMBERED = re.compile(r" \d+:\d+(?<!:[03]0)|/\d| v?\d+\.\d|, [A-Z]{2}\b| \d{4}\b| \d\d?[snrt]\w\b")
+_CODE = re.compile(r"""[{};]\s*$|\w ?[=:]= ?\w|\w ?= ?["'\w]|=>|\w\(\S|</\w|^\s*(?:import|def) """)
+_CAPITAL, _SMALL = r"[A-Z0-9][\w'-]{0,24}+", "of|the|and|in|a|an|to|for|on|at|with|from|is|&"
+_TITLE = rf"(?=[A-Z]){_CAPITAL}(?:[:,]?(?: (?:{_SMALL})){{0,2}} {_CAPITAL}){{0,8}}+"
+# A title is set off by marks, or capitalized where a sentence would not be.
+_WORK = re.compile(
+    rf"(?:[\"*_]{_TITLE}[\"*_]{{1,2}}|(?:(?<=[a-z] |\d\.|- )|(?=The )|(?<![^\n])(?=\w+ [A-Z]))"
+    rf"{_TITLE})(?<![a-z]ed|ent|aid|ten|een)"
+    rf"(?: \(\d{{4}}\))?,? by (?:{_CAPITAL}\.? ?){{1,4}}"
+    rf"|{_CAPITAL}(?: {_CAPITAL})? and the {_CAPITAL} (?:of )?{_CAPITAL}"
+    r'|(?<=[a-z] |.["*])(?<!Hi |lo |ey )(?:My Name [Ii]s|I Am|Dear'
+    rf"|The(?=(?: {_CAPITAL}){{1,4}} (?:{_SMALL}) )) {_TITLE}"
+)
+_ARTICLES = (" the ", " a ", " my ", " our ", " this ")
+_FIELD = re.compile(
+    r"(?i)\b(?:(?P<maker>authors?|title|director|artist|name)|city|town|state|country|location"
+    r"|origin|destination|movie|film|book|product|brand|model|starring|narrator|translator|voice"
+    r"|first_?name)"
+    r"[\"']?(?:[:=] ?[\"']?|\n\0\n)\Z"
+)
+_CATALOG = re.compile(
+    r"(?i)\b(?:isbn|books?|novel|genre|publisher|films|movies|album|population)\b"
+)
+
+
+class _Passage:
+    def __init__(self, text: str, start: int, end: int, language: str) -> None:
+        self.text, self.start, self.end, self.line = text, start, end, text[start:end]
+        self.words = list(names.WORD.finditer(text, start, end))
+        self.keys = [fold(word[0]) for word in self.words]
+        plain = [word[0] for word in self.words if word[0].islower() or word is self.words[0]]
+        self.language = lex.language_of(plain) or language
+        self.stems = {*self.keys, *(key.removesuffix("s") for key in self.keys)}
+        # Above 0 if it is about the writer's own life, and below if about the world.
+        self.topic = sum(len(self.stems & WORDS[key]) for key in ("own_life", "relatives"))
+        self.topic -= sum(len(self.stems & WORDS[key]) for key in ("public_life", "famous"))
+        may_name_a_work = re.search(" by | and the |The |My N|I Am|Dear ", self.line)
+        works = _WORK.finditer(text, start, end) if may_name_a_work else ()
+        # A title brings its own article, unlike "the Sales Report by".
+        self.works = [
+            range(*it.span()) for it in works if not text.endswith(_ARTICLES, 0, it.start())
+        ]
+        parts = self.line.split() if _CODE.search(self.line) else []
+        self.is_code = sum(not part.isalpha() for part in parts) > len(parts) / 3
+
+    def candidates(self) -> Iterator["_Candidate"]:
+        done, lead = 0, self.text[max(0, self.start - 20) : self.start]
+        keys = ["".join(_TOKEN.findall(fold(lead))[-1:]), *self.keys, ""]
+        for word, previous, key, following in zip(
+            self.words, keys, keys[1:], keys[2:], strict=False
+        ):
+            is_cued = previous in _CUE_ENDS
+            least = (
+                -2 if is_cued else not (word[0].istitle() or following in WORDS["after_a_person"])
+            )
+            is_prefix = key in WORDS["titles"] or (len(key) == 1 and word[0].isupper())
+            if word.start() >= done and (is_prefix or looks(word[0], self.language) >= least):
+                cue = Cue.LIKELY if is_cued else Cue.FAINT
+                if name := names.read(self.text, word.start(), self.language, cue):
+                    done = name.end if name.points > 1 else 0
+                    yield _Candidate(self, word.start(), name)
+
+
+class _Candidate:
+    """A possible name, with the phrases of up to four words that stand before and after it."""
+
+    def __init__(self, passage: _Passage, at: int, name: Name) -> None:
+        self.passage, self.text, self.name = passage, passage.text, name
+        self.bits = lex.traits(name.words[-1], passage.language)
+        self.lead = self.text[max(0, at - 48) : at]
+        self.gap = self.lead[len(self.lead.rstrip(_GAP)) :]
+        self.opens = self.gap == self.lead or self.gap.strip(" ,@(") != ""
+        earlier = _TOKEN.findall(fold(self.lead.rstrip(_GAP)))[:-5:-1]
+        self.owners = set(earlier[1:3])
+        self.any_before = set(accumulate(earlier, lambda phrase, word: f"{word} {phrase}"))
+        if passage.language != "en":
+            self.any_before = {_FALSE_FRIENDS.get(each, each) for each in self.any_before}
+        self.before = set() if re.search(r"[.?!;\n]", self.gap) else self.any_before
+        trail = re.split(r"[.,;:!?\n]", self.text[name.end : name.end + 40], maxsplit=1)[0]
+        self.later = _TOKEN.findall(fold(trail).removeprefix("'"))[:4]
+        self.after = set(accumulate(self.later, lambda phrase, word: f"{phrase} {word}"))
+        self.is_titled = at < name.start
+        self.is_personal = self.is_titled or bool(
+            self.before & WORDS["before_a_person"]
+            or self.after & WORDS["after_a_person"]
+            or (self.before & WORDS["relatives"] and self.owners & WORDS["possessives"])
+        )
+        self.cue = self._cue()
+
+    def _cue(self) -> Cue:
+        """How clearly the text introduces it."""
+        ends_line = _ENDS_LINE.match(self.text, self.name.end)
+        if ends_line and self.any_before & WORDS["closes"] and "\0" not in self.gap:
+            if "\n" in self.gap and len(self.name.words) > 1:
+                return Cue.CLEAR
+            return Cue.LIKELY if re.search("[,\n—-]", self.gap) else Cue.FAINT
+        if _SELF.match(self.text, self.name.end) and (self.gap != " " or self.is_personal):
+            return Cue.WEAK
+        for cue, phrases in _INTRODUCTIONS.items():
+            if self.before & phrases and not (
+                "name is" in self.before and self.owners & WORDS["things"]
+            ):
+                return Cue.LIKELY if cue is Cue.FAINT and self.after & {"from", "with"} else cue
+        is_set_off = re.search(r"[,\n]\s*\n|[\n.!?] ?[—~-]", self.gap)
+        return Cue.FAINT if is_set_off and _ENDS_TEXT.match(self.text, self.name.end) else Cue.NONE
+
+    def is_subject(self) -> bool:
+        """Also with the words beside it: "Mr Darcy", "Anne of Green Gables", "Santa Clara"."""
+        start, end, words, _ = self.name
+        earlier = _TOKEN.findall(self.text, max(self.passage.start, start - 30), start)[-2:]
+        phrases = (
+            [*earlier[left:], *_TOKEN.findall(self.text, start, end), *self.later[:right]]
+            for left in range(len(earlier) + 1)
+            for right in range(len(self.later) + 1)
+        )
+        kinds = lex.PUBLIC | (0 if self.is_personal or self.cue > Cue.NONE else lex.PLACE)
+        if any(len(each) > 1 and lex.traits(" ".join(each)) & kinds for each in phrases):
+            return True
+        is_in_a_title = any(start in work for work in self.passage.works)
+        if is_in_a_title or self.cue >= Cue.WEAK:
+            return is_in_a_title or (
+                self.cue < Cue.CLEAR and names.is_famous(" ".join(words), by_surname=False)
+            )
+        if field := _FIELD.search(self.lead[-20:]):
+            return not field["maker"] or bool(
+                _CATALOG.search(self.text, max(0, start - 300), end + 200)
+            )
+        is_announced = bool(self.before & WORDS["before_a_subject"]) and "s" not in self.after
+        return is_announced or (not self.is_personal and names.is_famous(words[-1]))
+
+    def points(self) -> int:
+        passage, bits, (start, end, words, points) = self.passage, self.bits, self.name
+        is_alone = len(words) == 1
+        if words[0].islower():
+            points -= not passage.line.islower()  # This writer would have given a name a capital.
+        elif (self.opens or passage.language == "de") and (is_alone or points < 2):
+            points -= bits & (lex.GIVEN | lex.WORD) != lex.GIVEN  # This capital says nothing.
+        is_asked_for = _ENDS_LINE.match(self.text, end) and _ASKED.search(
+            self.text, max(0, start - 80), start
+        )
+        if self.is_personal or is_asked_for or self._speaks():
+            is_in_no_dictionary = not bits and passage.language in lex.FULL_DICTIONARIES
+            return (
+                points
+                + 3 * (not self.is_titled)
+                + is_in_no_dictionary
+                - 2 * (passage.topic < 0)
+                - 3 * self._is_thing()
+            )
+        is_near = self.before & WORDS["near_a_person"] or WORDS["verbs"].intersection(
+            self.later[:1]
+        )
+        points += bool(is_near or _ACTS.match(self.text, end) or self.cue is Cue.FAINT)
+        if is_alone and passage.stems & WORDS["about_things"]:
+            points -= 3 if bits & lex.PLACE else not bits & lex.GIVEN
+        if passage.topic < 0:
+            points -= 3 if is_alone else 4
+        elif passage.stems & WORDS["pronouns"] or (
+            passage.topic and (bits & lex.NAME or not is_alone)
+        ):
+            points += 1
+        elif passage.line.endswith("?") and bits & lex.KNOWN and not bits & lex.USUAL_GIVEN:
+            points -= 2 if bits & lex.USUAL_FAMILY else 4  # A dictionary has only famous surnames.
+        return points - (4 if is_alone else 3) * self._is_thing()
+
+    def _speaks(self) -> bool:
+        """As in "[09:14] Keoni: done", or is spoken to, as in "@keoni"."""
+        is_first = self.passage.words[0].start() == self.name.start and self.gap[-1:] != ":"
+        is_marked = self.gap.endswith("@") or (
+            is_first and self.text.startswith(": ", self.name.end)
+        )
+        return is_marked and self.bits & (lex.GIVEN | lex.WORD) == lex.GIVEN
+
+    def _is_thing(self) -> bool:
+        """Used as no person's name is: "the Henderson", "in Austin", "IKEA Billy", "Nova 2.1"."""
+        if self.passage.is_code and (len(self.name.words) == 1 or self.name.words[0].islower()):
+            return not (self.any_before & WORDS["roles"] and self.name.words[0].istitle())
+        if self.after & WORDS["after_a_thing"] or self.after & WORDS["things"]:
+            return not self.is_personal or self.text[self.name.end + 1].isupper()
+        if "s" in self.after or self.is_personal:
+            return False
+        may_be_a_place = not self.bits & lex.NAME or self.bits & (lex.PLACE | lex.PUBLIC)
+        leads = self.before if self.gap == " " else set()
+        is_branded = re.search(r"[a-z,] [A-Z]\w+ \Z", self.lead) and not leads & WORDS["roles"]
+        return bool(
+            leads & WORDS["before_a_thing"]
+            or (leads & WORDS["before_a_place"] and may_be_a_place)
+            or (is_branded and self.passage.language != "de")
+            or _NUMBERED.match(self.text, self.name.end)
+        )
+
+
+def find(text: str, *, only_introduced: bool) -> Iterator[Detection]:
+    """A name that is the task's subject in one place stays in the others."""
+    private: list[_Candidate] = []
+    public = set(WORDS["examples"] if "Alice" in text and "Bob" in text else ())
+    language = "en"
+    for part in _PASSAGE.finditer(text):
+        passage, weighed = _Passage(text, *part.span(), language), []
+        language = passage.language
+        for it in passage.candidates():
+            start, end, words, points = it.name
+            if points + max(it.cue, ENOUGH) < ENOUGH or (only_introduced and it.cue is Cue.NONE):
+                continue
+            if it.is_subject():
+                public |= {fold(words[-1]), fold(text[start:end])}
+                weighed.append((it, int(Cue.NONE)))
+            elif points + it.cue >= ENOUGH:
+                yield Detection(start, end, ValueKind.NAME)
+                weighed.append((it, 2 * ENOUGH))
+            elif not only_introduced:
+                weighed.append((it, it.points()))
+        private += () if only_introduced else _in_company(text, weighed)
+    for it in private:
+        is_own = it.is_personal and it.passage.topic > 0
+        if is_own or fold(text[it.name.start : it.name.end]) not in public:
+            yield Mention(it.name.start, it.name.end, ValueKind.NAME)
+
+
+def _in_company(text: str, weighed: list[tuple[_Candidate, int]]) -> list[_Candidate]:
+    """One person's name makes another likelier, and what is listed together is of one kind."""
+    more = [int(any(points > ENOUGH for _, points in weighed))] * len(weighed)
+    for at, ((one, first), (other, second)) in enumerate(pairwise(weighed)):
+        if _JOINED.fullmatch(text, one.name.end, other.name.start):
+            for index, beside in ((at, second), (at + 1, first + more[at])):
+                more[index] = 3 if beside > ENOUGH else -4 if beside < -9 else more[index]
+    return [it for (it, own), added in zip(weighed, more, strict=True) if own + added >= ENOUGH]

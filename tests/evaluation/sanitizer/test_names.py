@@ -1,0 +1,121 @@
+"""What is personal goes with no option set, and what the task is about stays."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.sanitizer_set import score
+from understudy.evaluation.sanitizer import Sanitizer, lexicon
+
+sanitize = Sanitizer().sanitize
+
+
+@pytest.mark.parametrize(
+    "marked",
+    [
+        "Write an email to ⟦mention:Marisol Etxeberria⟧ about the delay",
+        "I spoke with Mr. ⟦mention:Hargrove⟧ on Monday",
+        "Agent: May I have your name?\nCustomer: ⟦mention:Zorvath⟧",
+        "pls forward it to ⟦mention:mark henderson⟧",
+        "Please review the Sales Report by ⟦mention:Anita Desrosiers⟧",
+        "I bought the novel for ⟦mention:Helen Tsai⟧",
+        "Am Montag schrieb ⟦mention:Katrin Oberhauser⟧:",
+        "请告诉⟦mention:王建国⟧明天开会",
+        "my credit card number is ⟦card:501812345678⟧",
+        "my credit card number is ⟦card:180012345678901⟧",
+        "⟦phone:(415) 867-2231⟧-Fax",
+        "Acme Corp\n⟦address:Suite 680⟧\nDenver",
+        "passport ID ⟦id:QX2019843⟧",
+    ],
+)
+def test_it_goes(marked):
+    assert not score(Sanitizer(), [marked]).wrong
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "its roman numeral equivalent",
+        "I'm visiting Martinez",
+        "Dear Participants,\nWe start at nine.",
+        "Analyst, 08/2023 \u2013 03/2024",
+        "A/C ATR72-600",
+        "password: form?.password",
+        "Recommend books by Ann Leckie and Becky Chambers. Is Leckie funny?",
+        "Summarize The Seven Husbands of Evelyn Hugo",
+        '{"books": [{"title": "Eleanor Oliphant", "author": "Gail Honeyman"}]}',
+        "Will it rain in Charlotte? Mark the date.",
+        "sam = load(anna, Maria)",
+    ],
+)
+def test_it_stays(text):
+    assert sanitize(text) == text
+
+
+def test_an_answer_in_the_next_message_goes():
+    asked = ["May I have your name?", "Zorvath", "And your passport number?", "It's 548201937"]
+
+    assert sanitize(asked)[1::2] == ["Avery", "It's 900000001"]
+
+
+def test_introduced_removes_only_what_is_announced():
+    text = "My name is Ada Okafor. Is Marta Kowalczyk any good?"
+
+    assert Sanitizer(names="introduced").sanitize(text) == text.replace(
+        "Ada Okafor", "Avery Ellison"
+    )
+
+
+def test_a_name_that_most_of_a_routes_users_send_stays():
+    sanitizer, prompt = Sanitizer(), "Marta Kowalczyk founded the shop. My name is Ada."
+
+    def sent(user, route="shop", text=prompt):
+        return sanitizer.sanitize(text, sender=(route, str(user)))
+
+    assert not any("Marta" in sent("one") for _ in range(30))
+    *_, last = map(sent, range(20))
+    assert last == prompt.replace("Ada", "Avery")
+    assert "Marta" not in sent(1, route="other")
+    for user in range(100, 130):
+        sent(user, text="Hello")
+    assert "Marta" not in sent(1)
+
+
+@pytest.mark.parametrize(
+    ("word", "language", "trait"),
+    [
+        ("Thandeka", "en", lexicon.GIVEN),  # Faker
+        ("Lisbon", "en", lexicon.PLACE),
+        ("Tagalog", "en", lexicon.KNOWN),  # pyspellchecker
+        ("Kühlschrank", "de", lexicon.KNOWN),
+        ("Zendejas", "en", lexicon.FAMILY),  # zxcvbn
+        ("Spanish", "en", lexicon.PUBLIC),  # Mimesis
+        ("için", "tr", lexicon.EVERYDAY),  # stopwordsiso
+    ],
+)
+def test_each_packages_lists_are_still_read(word, language, trait):
+    assert lexicon.traits(word, language) & trait
+
+
+def test_no_list_is_read_until_a_text_is_sanitized():
+    script = (
+        "import understudy.gateway.cli.main\n"
+        "from understudy.evaluation.sanitizer import Sanitizer, lexicon\n"
+        "Sanitizer()\n"
+        "assert not lexicon._proper_nouns.cache_info().currsize"
+    )
+
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_shared_name_in_a_remembered_system_prompt_stays_too():
+    sanitizer = Sanitizer()
+    system = {"role": "system", "content": "Marta Kowalczyk runs the shop. " + "Be brief. " * 100}
+
+    first, *_, last = (
+        sanitizer.sanitize({"request": {"messages": [system]}}, sender=("shop", str(user)))
+        for user in range(20)
+    )
+
+    assert "Marta" not in str(first) and "Marta" in str(last)
