@@ -10,6 +10,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
+from understudy.evaluation.gate.damage import sanitizer_damage
 from understudy.evaluation.gate.evidence import Columns, Evidence, Finding, Mask
 from understudy.evaluation.gate.report import Check, Interval, SiteReport
 from understudy.evaluation.samples.sample import KEPT, SkipReason
@@ -63,9 +64,11 @@ def check_coverage(evidence: Evidence) -> Finding:
     shares = unscored_shares(evidence)
     share = sum(shares.values())
     is_short = share > MOST_UNSCORED + 1e-9
+    damage = sanitizer_damage(evidence)
+    is_blocked = is_short or damage is not None
     check = Check(
         name="coverage",
-        verdict=Verdict.PASS if evidence.pairs and not is_short else Verdict.INCONCLUSIVE,
+        verdict=Verdict.PASS if evidence.pairs and not is_blocked else Verdict.INCONCLUSIVE,
         about="requests of a kind that was never scored",
         interval=Interval("percent", MOST_UNSCORED, share if shares or evidence.pairs else None),
         pairs=len(evidence.pairs),
@@ -75,7 +78,8 @@ def check_coverage(evidence: Evidence) -> Finding:
         + _KINDS[kind][1].format(route=evidence.route_name)
         for kind, part in sorted(shares.items(), key=lambda each: -each[1])
     )
-    return Finding(check, notes=tuple(notes) if is_short else (), is_blocked=is_short)
+    said = (*(notes if is_short else ()), *([damage] if damage else ()))
+    return Finding(check, notes=said, is_blocked=is_blocked)
 
 
 def unscored_shares(evidence: Evidence) -> dict[SkipReason, float]:

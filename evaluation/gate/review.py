@@ -4,6 +4,7 @@ import threading
 
 from understudy.evaluation.gate.checks import run_pair_checks
 from understudy.evaluation.gate.coverage import unscored_shares
+from understudy.evaluation.gate.damage import was_remedied
 from understudy.evaluation.gate.evidence import Evidence, Finding
 from understudy.evaluation.gate.verdict import Conclusion, conclude, is_outdated
 from understudy.evaluation.ledger.storage import history, read_standing
@@ -60,6 +61,7 @@ def review(store: Store, policy: Policy, trial: Trial, now: float) -> Needs:
         or (open_findings and _outgrew_its_limit(evidence, trial))
         or _spans_two_models(evidence)
         or _now_keeps_media(evidence)
+        or was_remedied(evidence)
     ):
         _end(store, trial, now)
         return Needs()

@@ -22,6 +22,7 @@ from understudy.evaluation.samples.sample import (
 from understudy.evaluation.samples.sites import signature
 from understudy.evaluation.sanitizer import Sanitizer
 from understudy.policies import jsonio
+from understudy.policies.answers import Outcome
 from understudy.policies.jsonio import JsonObject, objects
 from understudy.policies.wire import FORMATS
 from understudy.policies.wire.base import WireFormat, text_of
@@ -82,8 +83,12 @@ def _clean(
     # As one document, so that a value has the same stand-in in the request and in the answer.
     # The metadata goes along because the values that it labels may recur in the text.
     whole = {"request": body, "answer": said, "first_choice": said_first, "model": raw.pinned_model}
+    stand_ins: dict[str, str] = {}
     safe = sanitizer.sanitize(
-        whole | {"metadata": sent.get("metadata")}, [*raw.redact, *_telling(ids)]
+        whole | {"metadata": sent.get("metadata")},
+        [*raw.redact, *_telling(ids)],
+        sender=(record.route, record.user) if record.user else None,
+        issued=stand_ins,
     )
     for part in wire.media(safe["request"]):
         part.update(media[part.pop(_MEDIA_KEY)])
@@ -100,6 +105,8 @@ def _clean(
         lost_signed_reasoning=body != anonymous,
         headers=safe_headers(raw.headers),
         first_choice=first,
+        assigned=_assigned(record, first.variant if first else record.served_by),
+        stand_ins=stand_ins,
     )
     asked = {key: body[key] for key in body.keys() - {"stream", "stream_options"}}
     return CleanSample(
@@ -115,6 +122,11 @@ def _clean(
         signature=signature(wire, exchange.request),
         first_choice_outcome=first.outcome if first else None,
     )
+
+
+def _assigned(record: RequestRecord, variant: str | None) -> tuple[str, Outcome] | None:
+    own = [attempt for attempt in record.attempts if attempt.variant == variant]
+    return (own[-1].fingerprint, own[-1].outcome) if own else None
 
 
 def _take_media(wire: WireFormat, body: JsonObject) -> list[JsonObject]:

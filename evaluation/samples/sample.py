@@ -62,6 +62,10 @@ class Exchange(Struct, frozen=True):
     lost_signed_reasoning: bool = False
     headers: dict[str, str] = {}
     first_choice: FirstChoice | None = None
+    # The fingerprint of the variant that was asked first, and its own outcome.
+    assigned: tuple[str, Outcome] | None = None
+    # The kind of value that each stands for.
+    stand_ins: dict[str, str] = {}
 
     @property
     def streamed(self) -> bool:

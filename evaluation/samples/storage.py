@@ -254,6 +254,7 @@ class Sample(Struct, frozen=True):
     answer: Answer | None
     headers: dict[str, str]
     first_choice: FirstChoice | None
+    stand_ins: dict[str, str]
 
 
 class SampleTotals(Struct, frozen=True):
@@ -363,4 +364,5 @@ def _sample(row: sa.Row[Any]) -> Sample:
         exchange.answer,
         exchange.headers,
         exchange.first_choice,
+        exchange.stand_ins,
     )

@@ -30,7 +30,7 @@ from understudy.evaluation.store.tables import SCORED, WAITING
 from understudy.evaluation.trials.caller import RouteCaller
 from understudy.evaluation.trials.faults import Obstacle, Ruling, rule_on, rule_on_network
 from understudy.evaluation.trials.pairs import LeasedSample, Settlement
-from understudy.evaluation.trials.trial import Pair, Side, Stop, Trial
+from understudy.evaluation.trials.trial import Pair, Side, Stop, Trial, sanitizer_rule
 from understudy.policies.answers import Answer, Outcome, Usage, answer_json, classify
 from understudy.policies.config.route import Route
 from understudy.policies.costs import serving_cost_usd
@@ -66,8 +66,9 @@ class Replayer(RouteCaller):
         playing = [trial for trial in job.trials if trial.id not in unplayed]
         if playing:
             incumbent, *candidates = await self._play(calls, exchange, replays)
+            rule = sanitizer_rule(self.route)
             for trial, candidate in zip(playing, candidates, strict=True):
-                settlements.append(_settlement(job, trial, exchange, incumbent, candidate))
+                settlements.append(_settlement(job, trial, exchange, rule, incumbent, candidate))
         return settlements
 
     async def _plan(
@@ -145,7 +146,12 @@ class Replayer(RouteCaller):
 
 
 def _settlement(
-    job: LeasedSample, trial: Trial, exchange: Exchange, incumbent: _Result, candidate: _Result
+    job: LeasedSample,
+    trial: Trial,
+    exchange: Exchange,
+    rule: int,
+    incumbent: _Result,
+    candidate: _Result,
 ) -> Settlement:
     ruling = rule_on_network(trial, incumbent.was_unreached, candidate.was_unreached)
     ruling = ruling or rule_on(trial, exchange, incumbent.answer.failure, candidate.answer.failure)
@@ -157,9 +163,23 @@ def _settlement(
         sides = [replace(side, agrees_on_tool=None, agrees_on_path=None) for side in sides]
     is_same = are_the_same(incumbent.answer, candidate.answer)
     pair = Pair(
-        job.sample_id, job.sampled_at, time.time(), exchange.streamed, sides[0], sides[1], is_same
+        job.sample_id,
+        job.sampled_at,
+        time.time(),
+        exchange.streamed,
+        sides[0],
+        sides[1],
+        is_same,
+        _live_outcome(trial, exchange),
+        rule,
     )
     return Settlement(trial.id, job.sample_id, ruling, pair, (incumbent.answer, candidate.answer))
+
+
+def _live_outcome(trial: Trial, exchange: Exchange) -> Outcome | None:
+    """Before any rescue, or the incumbent would seem never to have failed."""
+    fingerprint, outcome = exchange.assigned or (None, None)
+    return outcome if fingerprint == trial.incumbent.fingerprint else None
 
 
 def _over_cap(pair_usd: float, cap_usd: float) -> Ruling:

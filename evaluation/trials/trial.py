@@ -5,6 +5,7 @@ position before it is replayed, and is shown only once nothing before it is stil
 """
 
 import hashlib
+import zlib
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
@@ -99,6 +100,10 @@ class Pair(Struct, frozen=True, array_like=True, gc=False):
     candidate: Side
     # Whether the two answers are the same. None in a pair that release 0.1.0 scored.
     is_same: bool | None = None
+    # Of the incumbent on the raw request, where that was assigned to it.
+    live_outcome: Outcome | None = None
+    # The route's `sanitizer_rule` when it was scored.
+    sanitizer_rule: int = 0
 
 
 class Placed(Struct, frozen=True, gc=False):
@@ -157,6 +162,13 @@ def answer_rule(route: Route) -> str:
     # With no patterns it is what it was before there were any, so that stored trials go on.
     rule = [route.answer.requires, route.gate.agree_on, *sorted(route.answer.empty_if)]
     return hashlib.sha256(jsonio.canonical(rule)).hexdigest()[:16]
+
+
+def sanitizer_rule(route: Route) -> int:
+    """The fingerprint of the settings that say what is replaced in a sample."""
+    sample = route.sample
+    rule = [sample.names, sample.name_model, sample.redact_keys, sample.redact_patterns]
+    return zlib.crc32(jsonio.canonical([*rule, sample.keep_patterns]))
 
 
 def find_trial(

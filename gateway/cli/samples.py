@@ -82,7 +82,7 @@ def show(
     as_json: JsonOption = False,
     policy: PolicyOption = None,
 ) -> None:
-    """Show one sample's request and answer."""
+    """Show one sample's request and answer, with what was replaced marked by its kind."""
     with open_store(load_project(policy)) as store:
         found = find_sample(store, sample, time.time())
     if not found:
@@ -103,7 +103,7 @@ def show(
         parts[printable(f"First choice: {first.variant}, {first.outcome}")] = first.answer
     for title, value in parts.items():
         text = json.dumps(msgspec.to_builtins(value), indent=2, ensure_ascii=False)
-        print(f"\n{title}\n{printable(text)}")
+        print(f"\n{title}\n{printable(_marked(text, found.stand_ins))}")
 
 
 @samples.command
@@ -161,6 +161,13 @@ def purge(
             f"Another program has a transaction open on {store}, or its disk is full, so the "
             "erased text is still in its files. Mend that, and run this command again."
         )
+
+
+def _marked(text: str, stand_ins: dict[str, str]) -> str:
+    """`Avery` becomes `⟦name:Avery⟧`."""
+    longest_first = "|".join(map(re.escape, sorted(stand_ins, key=len, reverse=True)))
+    whole = re.compile(rf"(?:(?<![0-9])|(?![0-9]))(?:{longest_first})(?![0-9a-z])")
+    return whole.sub(lambda it: f"⟦{stand_ins[it[0]]}:{it[0]}⟧", text) if stand_ins else text
 
 
 def _check_route(project: Project, store: Store, route: str | None) -> None:

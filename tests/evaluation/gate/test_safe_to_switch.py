@@ -7,7 +7,7 @@ import pytest
 from tests.support.shadow import NEW, OLD, Lab, chat, record, until
 from tests.support.simulator import simulate
 from understudy.evaluation.gate.verdict import assess
-from understudy.policies.answers import Answer, ToolCall
+from understudy.policies.answers import Answer, Outcome, ToolCall
 
 pytestmark = pytest.mark.anyio
 
@@ -224,3 +224,28 @@ async def test_one_user_for_every_request_is_named_as_the_obstacle(trial):
     await lab.score([record(body, user="backend") for body in asks(120)])
 
     assert "If `user` names a service" in " ".join(lab.report().notes)
+
+
+async def test_a_task_that_sanitizing_spoils_blocks_a_pass_until_it_is_spared(trial):
+    needs_the_name = RIGHT | {"rules": [{"when_anywhere": "Avery", "fault": "blank"}]}
+
+    lab = trial(needs_the_name, needs_the_name)
+    await lab.score([record(f"Is Marta Kowalczyk on shelf {n}?") for n in range(30)])
+    report = lab.report()
+
+    assert report.verdict == verdict_of(report, "coverage") == "inconclusive"
+    assert any("to only 0% of the same requests live" in note for note in report.notes)
+
+    lab = trial(needs_the_name, needs_the_name, sample={"names": "introduced"})
+    async with lab.evaluator():
+        await until(lambda: lab.trial() and lab.trial().id != report.trial_id)
+
+
+async def test_what_was_as_empty_live_is_no_damage(trial):
+    blank = {"fault": "blank"}
+    live = [record(body, answer=Answer(), outcome=Outcome.EMPTY) for body in asks(30)]
+    lab = trial(blank, blank)
+
+    await lab.score(live)
+
+    assert verdict_of(lab.report(), "coverage") == "pass"

@@ -6,7 +6,7 @@ import pytest
 from tests.support.shadow import chat, keep_records, policy_document, record, stored_bytes
 from understudy.policies.answers import Answer, Outcome
 
-STEERING = "Dune \x1b[2J[bold]or[/bold] \u202eEmma?"
+STEERING = "Dune \x1b[2J[bold]or[/bold] \u202eBeloved?"
 
 
 @pytest.fixture
@@ -15,7 +15,7 @@ def kept(sqlite_store, tmp_path):
     records = [
         record("marmalade", user="cust-88231", at=time.time() - 3 * 86_400),
         record(STEERING, answer=Answer(), outcome=Outcome.EMPTY),
-        record({"input": "Kim?"}, format="responses", answer=None, outcome=Outcome.CANCELLED),
+        record({"input": "Why?"}, format="responses", answer=None, outcome=Outcome.CANCELLED),
         record(chat("News?", plugins=[{"id": "web"}])),
     ]
     keep_records(sqlite_store, records)
@@ -25,7 +25,7 @@ def kept(sqlite_store, tmp_path):
 def test_list_shows_the_newest_first_and_what_was_skipped(understudy, kept):
     listed = understudy("samples", "list").out
 
-    assert listed.index("Kim?") < listed.index("Dune") < listed.index("marmalade")
+    assert listed.index("Why?") < listed.index("Dune") < listed.index("marmalade")
     assert "books: 3 stored; skipped: 1 server_tools" in listed
     newest = json.loads(understudy("samples", "list", "books", "--limit", 1, "--json").out)
     assert [sample["id"] for sample in newest["samples"]] == [3]
@@ -56,7 +56,7 @@ def test_export_prints_a_line_with_request_and_answer_for_each(understudy, kept)
         lines = understudy("samples", "export", "books", *filters).out.splitlines()
         return [(each["request"], each["answer"]) for each in map(json.loads, lines)]
 
-    assert exported()[2] == ({"input": "Kim?"}, None)
+    assert exported()[2] == ({"input": "Why?"}, None)
     assert exported("--outcome", "empty") == [(chat(STEERING), {})]
     assert exported("--user", "cust-88231") == exported()[:1]
 
@@ -89,3 +89,11 @@ def test_a_mistake_erases_nothing_and_says_what_to_do(understudy, kept, argument
 
     assert (ran.code, advice in ran.err) == (3, True)
     assert "3 stored" in understudy("samples", "list").out
+
+
+def test_show_marks_each_stand_in_with_its_kind(understudy, sqlite_store, kept):
+    keep_records(sqlite_store, [said := record("Ask Marta Nowak\nmarta@wp.pl")])
+
+    shown = understudy("samples", "show", said.id).out
+
+    assert r"Ask ⟦name:Avery⟧ ⟦name:Ellison⟧\n⟦email:person1@example.com⟧" in shown
