@@ -15,6 +15,8 @@ from understudy.evaluation.sanitizer.detectors import (
 )
 from understudy.evaluation.sanitizer.text import Detection
 
+__all__ = ["detect", "fields", "labels", "mentions", "names", "numbers", "unspaced_names"]
+
 
 def detect(text: str) -> Iterator[Detection]:
     """Where two detectors claim the same stretch, the one that comes first is right."""

@@ -35,9 +35,9 @@ _CAPITAL, _SMALL = r"[A-Z0-9][\w'-]{0,24}+", "of|the|and|in|a|an|to|for|on|at|wi
 _TITLE = rf"(?=[A-Z]){_CAPITAL}(?:[:,]?(?: (?:{_SMALL})){{0,2}} {_CAPITAL}){{0,8}}+"
 # A title is set off by marks, or capitalized where a sentence would not be.
 _WORK = re.compile(
-    rf"(?:[\"*_]{_TITLE}[\"*_]{{1,2}}|(?:(?<=[a-z] |\d\.|- )|(?=The )|(?<![^\n])(?=\w+ [A-Z]))"
+    rf"(?:[\"*_]{_TITLE}[\"*_]{{1,2}}|(?:(?<=[a-z.-] )|(?=The )|(?<![^\n])(?=\w+ [A-Z]))"
     rf"{_TITLE})(?<![a-z]ed|ent|aid|ten|een)"
-    rf"(?: \(\d{{4}}\))?,? by (?:{_CAPITAL}\.? ?){{1,4}}"
+    rf"(?: \(\d{{4}}\))?,? by (?!\w+day\b|[A-Z0-9]{{2}}|\d|\w+ \d\d?\b)(?:{_CAPITAL}\.? ?){{1,4}}"
     rf"|{_CAPITAL}(?: {_CAPITAL})? and the {_CAPITAL} (?:of )?{_CAPITAL}"
     r'|(?<=[a-z] |.["*])(?<!Hi |lo |ey )(?:My Name [Ii]s|I Am|Dear'
     rf"|The(?=(?: {_CAPITAL}){{1,4}} (?:{_SMALL}) )) {_TITLE}"
@@ -51,6 +51,7 @@ _FIELD = re.compile(
 )
 _CATALOG = re.compile(
     r"(?i)\b(?:isbn|books?|novel|genre|publisher|films|movies|album|population)\b"
+    r"|\btitle\W{1,6}(?-i:" + _TITLE + r')[\n"]'
 )
 
 
@@ -147,7 +148,10 @@ class _Candidate:
         kinds = lex.PUBLIC | (0 if self.is_personal or self.cue > Cue.NONE else lex.PLACE)
         if any(len(each) > 1 and lex.traits(" ".join(each)) & kinds for each in phrases):
             return True
-        is_in_a_title = any(start in work for work in self.passage.works)
+        is_own = self.passage.topic > 0 and self.before & {"to", "for", "with"}
+        is_in_a_title = any(
+            start in it and not (is_own and start == it.start) for it in self.passage.works
+        )
         if is_in_a_title or self.cue >= Cue.WEAK:
             return is_in_a_title or (
                 self.cue < Cue.CLEAR and names.is_famous(" ".join(words), by_surname=False)
@@ -185,7 +189,7 @@ class _Candidate:
         if is_alone and passage.stems & WORDS["about_things"]:
             points -= 3 if bits & lex.PLACE else not bits & lex.GIVEN
         if passage.topic < 0:
-            points -= 3 if is_alone else 4
+            points -= 3
         elif passage.stems & WORDS["pronouns"] or (
             passage.topic and (bits & lex.NAME or not is_alone)
         ):
@@ -218,6 +222,10 @@ class _Candidate:
             or (leads & WORDS["before_a_place"] and may_be_a_place)
             or (is_branded and self.passage.language != "de")
             or _NUMBERED.match(self.text, self.name.end)
+            or (
+                self.bits & lex.PUBLIC
+                and re.search(r"\d", self.lead[-3:] + "".join(self.later[:1]))
+            )
         )
 
 

@@ -17,6 +17,7 @@ ENOUGH = 4
 # Not a part of an identifier, a path, a host or a contraction.
 WORD = re.compile(
     rf"(?<![^\W{UNSPACED}])(?<![$#<\\])(?<!\w\w')(?<![a-z]\.)(?:(?<!/)|(?<=/home/)|(?=[A-Z]))"
+    r"(?<!America/)(?<!Europe/)(?<!Australia/)"
     rf"(?:[ODNod]'(?={LETTER}{{3}}))?{LETTER}{{1,30}}+(?:-{LETTER}{{1,30}}+){{0,3}}+(?:'h)?"
     rf"(?![^\W{UNSPACED}]|[@(=]|\.[a-z]|'t\b)"
 )

@@ -19,6 +19,9 @@ sanitize = Sanitizer().sanitize
         "Agent: May I have your name?\nCustomer: ⟦mention:Zorvath⟧",
         "pls forward it to ⟦mention:mark henderson⟧",
         "Please review the Sales Report by ⟦mention:Anita Desrosiers⟧",
+        '{"title": "Fix the login", "author": "⟦mention:Anita Desrosiers⟧"}',
+        "- Brief ⟦mention:Dana Reyes⟧ by Friday",
+        "The order was sold to ⟦mention:Dana Reyes⟧ by Acme",
         "I bought the novel for ⟦mention:Helen Tsai⟧",
         "Am Montag schrieb ⟦mention:Katrin Oberhauser⟧:",
         "请告诉⟦mention:王建国⟧明天开会",
@@ -47,6 +50,9 @@ def test_it_goes(marked):
         '{"books": [{"title": "Eleanor Oliphant", "author": "Gail Honeyman"}]}',
         "Will it rain in Charlotte? Mark the date.",
         "sam = load(anna, Maria)",
+        "1. Dune by Frank Herbert\n2. Piranesi by Susanna Clarke",
+        '{"title": "Piranesi", "author": "Susanna Clarke"}',
+        "Today is Monday, June 3, in America/Denver",
     ],
 )
 def test_it_stays(text):
