@@ -146,6 +146,7 @@ def _local_lists() -> Iterator[tuple[int, list[str]]]:
                 yield bit, list(_strings(value))
 
 
+@cache
 def _kind_of(list_name: str) -> int:
     kinds = {
         "format|fmt|code|prefix|suffix|abbr": 0,

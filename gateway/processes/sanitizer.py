@@ -19,6 +19,8 @@ _sanitizer = lru_cache(maxsize=32)(Sanitizer)
 
 
 async def main() -> None:
+    # On a busy machine, reading the word lists at low priority would hold up the first sample.
+    Sanitizer().sanitize("Ada")
     os.nice(15)
     channel = await Channel.to_parent()
     while message := await channel.receive():
