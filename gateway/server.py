@@ -31,6 +31,10 @@ class Server(uvicorn.Server):
         )
         super().__init__(config)
 
+    def cut_connections(self) -> None:
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield

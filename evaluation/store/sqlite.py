@@ -9,6 +9,7 @@ import shutil
 import sqlite3
 import tempfile
 import threading
+import weakref
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
@@ -42,6 +43,8 @@ class SqliteBackend:
         # A connection costs little, and one that is waited for can hold up a transaction.
         self.engine = sa.create_engine(url, connect_args=connecting, max_overflow=-1, **options)
         sa.event.listen(self.engine, "connect", _configure)
+        # The last connection to close folds the log into the file, which can then be copied alone.
+        weakref.finalize(self, self.engine.dispose)
 
     def create(self) -> None:
         """The file appears whole and already in WAL mode, which racing processes could not set."""
@@ -49,6 +52,12 @@ class SqliteBackend:
         try:
             if path.exists():
                 return self._make_room_to_open()
+            # A new file would take the log for its own, and spoil it for the one that is away.
+            if self._beside("-wal").exists() and not path.exists():
+                raise ConfigError(
+                    f"{path} is missing, but its log is still there. Put the file back, or stop "
+                    f"Understudy and remove {path.name}-wal and {path.name}-shm to start afresh."
+                )
             path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
             with tempfile.NamedTemporaryFile(dir=path.parent) as new, suppress(FileExistsError):
                 with closing(sqlite3.connect(new.name)) as connection:
@@ -146,7 +155,7 @@ class SqliteBackend:
             file = stat.st_dev, stat.st_ino
         self._file = self._file or file
         if file != self._file:
-            raise _unusable(f"{self._path} was removed or replaced. Put it back, or restart")
+            raise _unusable(f"{self._path} was removed or replaced. Put it back")
 
     def _make_room_to_open(self) -> None:
         """Even a reader needs the log's index, which the last process to close it has removed."""

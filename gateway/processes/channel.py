@@ -1,6 +1,7 @@
 """Messages between `serve` and a process that it started, over a socket that only they hold."""
 
 import asyncio
+import signal
 import socket
 import sys
 from contextlib import suppress
@@ -14,6 +15,8 @@ from understudy.policies.hedge import Timing
 
 # What `serve` sends before a scrape. Its other messages are pickles.
 REPORT_NOW = b"?"
+# Ends a drain: a worker cuts the requests that are still open, and reports them.
+CUT_SHORT = signal.SIGUSR1
 _BEAT_EVERY_S = 0.5
 
 

@@ -2,6 +2,7 @@
 none outlives a `serve` that was killed. One whose event loop has stopped turning is killed."""
 
 import asyncio
+import signal
 import socket
 import sys
 from collections.abc import Awaitable, Callable, Sequence
@@ -61,11 +62,11 @@ class Child:
                 await self._stop.wait()
         self.stopped.set()
 
-    def stop(self) -> None:
+    def stop(self, how: signal.Signals = signal.SIGTERM) -> None:
         self._stop.set()
         if self._process:
             with suppress(ProcessLookupError):
-                self._process.terminate()
+                self._process.send_signal(how)
 
     async def _run_once(self) -> int | None:
         ours, theirs = socket.socketpair()

@@ -16,7 +16,7 @@ from understudy.evaluation.store.database import Store, StoreError
 from understudy.evaluation.store.loop import StoreLoop, in_thread
 from understudy.gateway.console.handlers import Console
 from understudy.gateway.processes.admin import admin_app
-from understudy.gateway.processes.channel import Channel
+from understudy.gateway.processes.channel import CUT_SHORT, Channel
 from understudy.gateway.processes.child import Child
 from understudy.gateway.processes.follower import POLL_EVERY_S, Follower
 from understudy.gateway.processes.links import Links
@@ -35,7 +35,7 @@ log = structlog.get_logger()
 # After this, workers start without the ledger, so that they can at least say they are not ready.
 _FIRST_READ_S = 3
 # After the drain. The deployment files allow for all three.
-_LAST_SAMPLES_S, _LAST_WRITES_S, _LAST_EVENTS_S = 10, 10, 5
+_LAST_REPORTS_S, _LAST_SAMPLES_S, _LAST_WRITES_S, _LAST_EVENTS_S = 3, 8, 10, 4
 # Callers wait this long for a worker that is starting.
 _WORKER_WAIT_S = 10
 
@@ -164,13 +164,14 @@ class Supervisor:
 
     async def _drain(self, group: TaskGroup) -> None:
         log.info("draining", for_at_most_s=self._options.drain_s)
-        for child in self._children:
-            child.stop()
         # While we held it, connections would queue with nobody to take them.
         self._options.listener.close()
-        with anyio.move_on_after(self._options.drain_s):
+        for how, wait_s in ((signal.SIGTERM, self._options.drain_s), (CUT_SHORT, _LAST_REPORTS_S)):
             for child in self._children:
-                await child.stopped.wait()
+                child.stop(how)
+            with anyio.move_on_after(wait_s):
+                for child in self._children:
+                    await child.stopped.wait()
         with anyio.move_on_after(_LAST_SAMPLES_S):
             while not self._recorder.samples.is_empty:
                 await anyio.sleep(0.02)

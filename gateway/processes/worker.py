@@ -13,6 +13,7 @@ from understudy.evaluation.samples.sample import MAX_BODY_BYTES
 from understudy.evaluation.samples.sampler import Allowances
 from understudy.evaluation.samples.throttle import QueueSpace
 from understudy.gateway.processes.channel import (
+    CUT_SHORT,
     REPORT_NOW,
     Batch,
     Channel,
@@ -122,6 +123,7 @@ async def main() -> None:
                 report()
 
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, drain)
+        asyncio.get_running_loop().add_signal_handler(CUT_SHORT, server.cut_connections)
         group.start_soon(follow)
         group.start_soon(report_often)
         # The first report tells `serve` that this worker is up.

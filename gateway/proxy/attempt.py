@@ -2,7 +2,9 @@
 sees the start of an answer that another model has to finish."""
 
 import asyncio
-from collections.abc import Callable
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterator
 
 from understudy.evaluation.calls.models import StreamLimits
 from understudy.gateway.proxy.call import UpstreamCall
@@ -14,6 +16,33 @@ from understudy.policies.routing import Variant
 
 _BYTES_PER_TOKEN = 4
 _CACHE_HIT = (b"x-openrouter-cache-status", b"HIT")
+
+
+class HeldBytes:
+    """A stream's events, packed: as they come, a long thought takes eighty times its text."""
+
+    _BLOCK_BYTES = 2**15
+
+    def __init__(self) -> None:
+        self.length = 0
+        self._blocks: deque[bytes] = deque()
+        self._rest = bytearray()
+
+    def add(self, piece: bytes) -> int:
+        """Returns the size of the block that this filled, if any."""
+        self.length += len(piece)
+        self._rest += piece
+        if len(self._rest) < self._BLOCK_BYTES:
+            return 0
+        self._blocks.append(zlib.compress(self._rest, 1))
+        self._rest.clear()
+        return len(self._blocks[-1])
+
+    def take(self) -> Iterator[bytes]:
+        while self._blocks:
+            yield zlib.decompress(self._blocks.popleft())
+        rest, self._rest = self._rest, bytearray()
+        yield bytes(rest)
 
 
 class Attempt:
@@ -33,7 +62,9 @@ class Attempt:
         self.role = role
         self.call = call
         self.in_first_lane = in_first_lane
-        self._held = bytearray()
+        self._held = HeldBytes()
+        # A plain reply's.
+        self.body = b""
         self.outcome: Outcome | None = None
         self.retry: Retry | None = None
         self.answer = Answer()
@@ -84,8 +115,12 @@ class Attempt:
         partial = PartialCheck(requires) if requires else None
         while True:
             silent_since_ms = call.elapsed_ms() - call.silent_ms()
-            self._held += await call.read()
-            if len(self._held) > max_bytes:
+            piece = await call.read()
+            if not call.is_stream:
+                self.body = piece
+            elif (grown := self._held.add(piece)) and (failure := call.hold(grown)):
+                call.has_ended, call.draft.failure = True, failure
+            elif self._held.length > max_bytes:
                 call.overflow()
             if call.has_ended or not call.is_silent:
                 silence_ms = call.elapsed_ms() - silent_since_ms
@@ -115,9 +150,8 @@ class Attempt:
         settings = self._route.settings
         await self.call.read_to_end(StreamLimits(settings.stream_idle_ms, settings.stream_max_ms))
 
-    def take_held(self) -> bytes:
-        held, self._held = self._held, bytearray()
-        return bytes(held)
+    def take_held(self) -> Iterator[bytes]:
+        return self._held.take()
 
     def so_far(self) -> tuple[Outcome | None, Answer]:
         """No outcome while it is still open."""

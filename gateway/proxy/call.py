@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from time import time
@@ -30,6 +30,7 @@ from understudy.policies.wire.draft import Draft
 from understudy.policies.wire.reader import EventReader, read_whole, too_large
 
 _LAST_CHUNK_S = 0.1
+_HOLD_STEP_BYTES = 2**14
 
 
 class Sender(Protocol):
@@ -72,7 +73,7 @@ class UpstreamCall:
         self.without_usage_option: tuple[tuple[str, str], httpx.Request] | None = None
         # Asked before more of the reply is held than ever before.
         self.hold: Callable[[int], Failure | None] = lambda _more_bytes: None
-        self._unpassed_bytes = self._most_held_bytes = 0
+        self._held_bytes = 0
         # Only a stream has one.
         self.first_output_ms: float | None = None
         self._loop = asyncio.get_running_loop()
@@ -115,7 +116,7 @@ class UpstreamCall:
                     self._silent_since = None
                 # SDKs hang up at [DONE], before the HTTP body has ended.
                 self.has_ended = self._events.saw_done
-                if not self._may_hold(chunk):
+                if not self._may_hold(self.draft.size_bytes + self._events.pending_bytes):
                     return b""
             else:
                 piece, self.has_ended = self._events.end(), True
@@ -135,7 +136,7 @@ class UpstreamCall:
         self,
         limits: StreamLimits,
         write: Callable[[bytes], Awaitable[None]] | None = None,
-        held: bytes = b"",
+        held: Iterable[bytes] = (),
     ) -> None:
         """Passes `held` and the rest of a stream to `write`, or fails it at a limit. It reads only
         as fast as that writes, so a slow reader slows its upstream and fills no memory."""
@@ -154,17 +155,16 @@ class UpstreamCall:
                 scope.cancel()
 
         # One timer that looks back costs less than a new deadline for each event.
-        timer, piece = loop.call_later(idle_s, check_idle), held
+        timer = loop.call_later(idle_s, check_idle)
         try:
             with anyio.move_on_after(limits.max_ms / 1000) as scope:
-                while True:
+                for piece in held:
                     if piece and write:
                         await write(piece)
-                    if piece:
-                        self._unpassed_bytes = 0
-                    if self.has_ended:
-                        return
-                    piece = await self.read()
+                while not self.has_ended:
+                    if (piece := await self.read()) and write:
+                        await write(piece)
+                return
         finally:
             timer.cancel()
         if not self.has_ended:
@@ -227,25 +227,24 @@ class UpstreamCall:
         return response
 
     async def _read_whole(self) -> bytes:
-        chunks = []
+        chunks, size = [], 0
         async for chunk in self._chunks:
             chunks.append(chunk)
-            if self._unpassed_bytes + len(chunk) > self._upstreams.max_reply_bytes:
+            if (size := size + len(chunk)) > self._upstreams.max_reply_bytes:
                 self.overflow()
-            if self.has_ended or not self._may_hold(chunk):
-                self.hold(-self._most_held_bytes)
+            if self.has_ended or not self._may_hold(size):
+                self.hold(-self._held_bytes)
                 return b""
         self.has_ended = True
         return read_whole(self._wire, self.status, b"".join(chunks), self.draft)
 
-    def _may_hold(self, chunk: bytes) -> bool:
-        self._unpassed_bytes += len(chunk)
-        more_bytes = max(self._unpassed_bytes, self.draft.size_bytes) - self._most_held_bytes
-        if more_bytes > 0:
-            if failure := self.hold(more_bytes):
+    def _may_hold(self, size_bytes: int) -> bool:
+        # By steps, so that most of a stream's events need not ask.
+        if size_bytes > self._held_bytes + _HOLD_STEP_BYTES:
+            if failure := self.hold(size_bytes - self._held_bytes):
                 self.has_ended, self.draft.failure = True, failure
                 return False
-            self._most_held_bytes += more_bytes
+            self._held_bytes = size_bytes
         return True
 
     def _explain(self, failure: Failure) -> None:

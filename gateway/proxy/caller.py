@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, MutableMapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from enum import StrEnum
 from typing import Any
 from urllib.parse import unquote
@@ -36,6 +36,8 @@ _EVENTS = (b"content-type", b"text/event-stream")
 # Sooner than a model answers, yet late enough that an instant reply needs no extra task.
 _WATCH_AFTER_MS = 100
 _PIECE_BYTES = 2**18
+# A caller that takes longer over one piece has stopped reading, and holds space that others need.
+_PIECE_S = 60
 
 
 class RejectReason(StrEnum):
@@ -148,8 +150,12 @@ class Caller:
         # The server takes a piece of any size, and would keep it for a slow reader uncounted.
         last = (len(body) - 1) // _PIECE_BYTES * _PIECE_BYTES if body else 0
         for start in range(0, last, _PIECE_BYTES):
-            await self.write(body[start : start + _PIECE_BYTES])
-        await self.finish(body[last:])
+            with anyio.move_on_after(_PIECE_S) as reading:
+                await self.write(body[start : start + _PIECE_BYTES])
+            if reading.cancelled_caught:
+                return
+        with anyio.move_on_after(_PIECE_S) if last else nullcontext():
+            await self.finish(body[last:])
 
     async def fail(
         self, failure: Failure, upstream_headers: Headers = (), *, may_retry: bool = False

@@ -188,10 +188,9 @@ class RoutedRequest:
     async def _end_reply(self, result: Attempt) -> None:
         caller, headers = self._caller, result.call.headers
         if not (result.failure or result.call.is_stream):
-            # A caller that has stopped reading would hold either of these open for ever.
-            with anyio.move_on_after(self._route.settings.stream_max_ms / 1000):
-                await caller.answer(200, headers, result.take_held())
+            await caller.answer(200, headers, result.body)
             return
+        # A caller that has stopped reading would hold this open for ever.
         with anyio.move_on_after(_LAST_WORD_S):
             if ending := result.call.own_ending:
                 await caller.finish(ending)

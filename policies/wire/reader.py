@@ -59,6 +59,10 @@ class EventReader:
         self.own_ending = b""
         self._ended_on_usage = False
 
+    @property
+    def pending_bytes(self) -> int:
+        return len(self._pending)
+
     def feed(self, chunk: bytes) -> bytes:
         pending, draft = self._pending, self._draft
         if pending:

@@ -160,6 +160,23 @@ def test_sigterm_drains_and_keeps_the_last_samples(tmp_path, upstream):
         assert len(gateway.run("samples", "export", "r").stdout.splitlines()) == 2
 
 
+def test_what_outlasts_the_drain_is_recorded_and_the_store_is_left_as_one_file(tmp_path, upstream):
+    upstream.set_model("a/first", {"fault": "stall", "midway": True})
+    body = {"model": "r", "stream": True, "messages": [{"role": "user", "content": "Hi"}]}
+    flags = "--no-evaluator", "--drain-seconds=0.2"
+
+    with serve(tmp_path, upstream, {"r": ROUTE}, flags=flags) as gateway:
+        with gateway.http.stream("POST", "/chat/completions", json=body) as reply:
+            gateway.process.terminate()
+            with pytest.raises(httpx.TransportError):
+                reply.read()
+        assert gateway.process.wait(30) == 0
+
+    assert not (tmp_path / "understudy.db-wal").exists()
+    with closing(sqlite3.connect(tmp_path / "understudy.db")) as db:
+        assert db.execute("SELECT sum(size) FROM traffic_backlog").fetchone() == (1,)
+
+
 def test_no_process_outlives_a_killed_serve(tmp_path, upstream):
     with serve(
         tmp_path, upstream, {"r": ROUTE | {"sample": {"percent": 100}}}, flags=()

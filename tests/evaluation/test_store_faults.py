@@ -205,6 +205,9 @@ def test_records_wait_while_the_sqlite_file_is_gone(sqlite_store, tmp_path, is_r
 
     with pytest.raises(StoreError, match="was removed or replaced"):
         buffer.write()
+    if not path.exists():
+        with pytest.raises(ConfigError, match="its log is still there"):
+            Store(f"sqlite:///{path}").prepare()
 
     aside.replace(path)
     buffer.write()

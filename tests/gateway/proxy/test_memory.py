@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+from random import Random
 
 import pytest
 
@@ -48,7 +49,7 @@ def test_json_of_many_small_values_counts_for_more_than_its_length():
 
 
 def test_held_replies_share_a_limit_that_spares_small_ones(gateway):
-    long = {"text": ("x" * 999 + " ") * 300, "piece_chars": 10_000, "piece_ms": 1}
+    long = {"text": Random(0).randbytes(150_000).hex(), "piece_chars": 10_000, "piece_ms": 1}
     small = {"when": "Brief", "text": "Yes"}
     limits = {"in_flight_mb": 2, "response_mb": 1}
     served = gateway(
@@ -66,3 +67,16 @@ def test_held_replies_share_a_limit_that_spares_small_ones(gateway):
     assert all(it.headers["x-should-retry"] == "true" for it in large if it.status == 503)
     assert served.serving.load.reply_bytes == 0
     assert served.ask().status == 200
+
+
+def test_long_thoughts_take_little_of_that_limit_and_arrive_whole(gateway):
+    thinker = {"reasoning": "hmm " * 1000, "text": "Yes", "piece_chars": 4, "piece_ms": 1}
+    served = gateway(thinker, fallback=[], limits={"in_flight_mb": 1, "response_mb": 0.5})
+
+    async def at_once():
+        return await asyncio.gather(*[served.asking(stream=True) for _ in range(6)])
+
+    asked = served.run(at_once())
+
+    assert sum(len(got.body) for got in asked) > 2**20
+    assert {(got.status, got.body.count(b'"reasoning":"hmm "')) for got in asked} == {(200, 1000)}
