@@ -35,6 +35,16 @@ def duration_text(seconds: float) -> str:
     return f"{max(seconds, 0):.0f} s"
 
 
+def logged_text(first_at: float | None, last_at: float | None, now: float) -> str:
+    """When imported requests were sent, as a phrase that follows them."""
+    if first_at is None or last_at is None:
+        return "of unknown age"
+    days = dict.fromkeys(
+        f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d}" for at in (first_at, last_at)
+    )
+    return f"logged {' to '.join(days)} (the newest {duration_text(now - last_at)} ago)"
+
+
 def ms_text(ms: float) -> str:
     return f"{ms:.0f} ms" if ms < 1000 else f"{ms / 1000:,.1f} s"
 

@@ -42,6 +42,10 @@ _KINDS = {
     SkipReason.MEDIA_OUTPUT: ("ask for an image or audio, which no judge can be shown", _NO_REMEDY),
     SkipReason.TOO_LARGE: ("are too large to keep", _NO_REMEDY),
     SkipReason.SERVER_TOOLS: ("run tools on the server, whose cost has no limit", _NO_REMEDY),
+    SkipReason.CUT_IN_LOG: (
+        "were cut short in the log that they came from",
+        "Import a log that has whole requests, or sample live ones.",
+    ),
     SkipReason.SANITIZER_FAILED: ("could not be sanitized", "The gateway's log has the cause."),
     SkipReason.CANNOT_SERVE: (
         "cannot go to one of the two variants' upstreams",

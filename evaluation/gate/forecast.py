@@ -31,7 +31,9 @@ def still_needed(
         return None
     is_failing = any(comparison.leaning is Verdict.FAIL for comparison in comparisons)
     days = None
-    if shadow := evidence.route.shadow:
+    # A log says nothing of when more requests will come.
+    awaits_traffic = pairs > waiting and evidence.pairs[-1].logged_at is not None
+    if (shadow := evidence.route.shadow) and not awaits_traffic:
         recent = evidence.pairs[-_RECENT_PAIRS:]
         days_per_pair = max(now - recent[0].sampled_at, 0) / DAY_S / (len(recent) + waiting)
         all_usd = pairs * ((pair_usd or 0) + _rivals_usd(evidence, standing))

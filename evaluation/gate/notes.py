@@ -10,13 +10,13 @@ from understudy.evaluation.gate.checks import TOOLS
 from understudy.evaluation.gate.evidence import Evidence, Finding
 from understudy.evaluation.gate.report import Offender, ShownAnswer, SiteReport
 from understudy.evaluation.ledger.storage import history
-from understudy.evaluation.samples.sample import SkipReason
+from understudy.evaluation.samples.sample import UNDATED, SkipReason
 from understudy.evaluation.samples.sites import described_features
-from understudy.evaluation.samples.storage import find_exchanges
+from understudy.evaluation.samples.storage import FromLogs, find_exchanges
 from understudy.evaluation.statistics.verdict import Verdict
 from understudy.evaluation.trials.marks import load_reasoning
 from understudy.evaluation.trials.trial import PairText, SampleCounts, Side, load_texts
-from understudy.evaluation.units import shortened
+from understudy.evaluation.units import logged_text, shortened
 from understudy.policies import jsonio
 from understudy.policies.answers import Answer
 from understudy.policies.jsonio import JsonObject
@@ -76,6 +76,23 @@ def cut_pairs(evidence: Evidence) -> Iterator[str]:
             f"towards a fail. Raise routes.{evidence.route_name}.shadow.max_output_tokens{value}. "
             "A trial that is still undecided then begins anew."
         )
+
+
+def imported_pairs(evidence: Evidence) -> FromLogs | None:
+    times = [pair.logged_at for pair in evidence.pairs if pair.logged_at is not None]
+    dated = [at for at in times if at != UNDATED]
+    return (
+        FromLogs(len(times), min(dated, default=None), max(dated, default=None)) if times else None
+    )
+
+
+def from_logs(evidence: Evidence, imported: FromLogs | None, now: float) -> Iterator[str]:
+    if imported:
+        some = (
+            "The" if imported.count == len(evidence.pairs) else f"In {imported.count:,} pairs, the"
+        )
+        age = logged_text(imported.first_logged_at, imported.last_logged_at, now)
+        yield f"{some} evidence is imported, from requests {age}. Today's may differ."
 
 
 def moved_goalposts(evidence: Evidence, unrecorded: list[Change]) -> Iterator[str]:

@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from understudy.evaluation.samples.storage import FromLogs
 from understudy.evaluation.statistics.verdict import Count, Verdict
 from understudy.evaluation.trials.trial import SampleCounts, Stop
 from understudy.policies.answers import Outcome
@@ -151,6 +152,8 @@ class GateReport(Struct, frozen=True, kw_only=True):
     # The largest first. Empty where there is only one.
     sites: list[SiteReport] = []
     providers: Providers = Providers()
+    # The pairs whose requests came from a log.
+    imported: FromLogs | None = None
 
     @property
     def awaits_pairs(self) -> bool:

@@ -107,6 +107,7 @@ def assess(
     )
     serving_usd = _mean_costs_usd(evidence, "serving_cost_usd")
     offenders, offending_pairs = worst_pairs(evidence, findings, most_offenders, now)
+    imported = notes.imported_pairs(evidence)
     providers = providers_of(evidence)
     is_shadowed = evidence.candidate_variant.fingerprint in shadowed_variants(standing, route)
     is_open = verdict is Verdict.INCONCLUSIVE and not stop
@@ -126,6 +127,7 @@ def assess(
         offending_pairs=offending_pairs,
         not_measured=notes.not_measured(evidence, findings, buckets),
         notes=[
+            *notes.from_logs(evidence, imported, now),
             *notes.moved_goalposts(evidence, planned.changes),
             *(_obstacles(evidence, standing, is_shadowed, at_cap) if is_open else ()),
             *notes.cut_pairs(evidence),
@@ -147,6 +149,7 @@ def assess(
         ),
         sites=described_sites(evidence, findings, now, with_text=most_offenders > 0),
         providers=providers,
+        imported=imported,
     )
 
 

@@ -1,5 +1,6 @@
 """The status report's figures in words, the same in the terminal and in the console."""
 
+import time
 from collections.abc import Callable, Iterator
 
 from understudy.evaluation.reports.blocks import Block, Heading, Line, Table
@@ -16,7 +17,14 @@ from understudy.evaluation.status.report import (
     Status,
     VariantStatus,
 )
-from understudy.evaluation.units import NO_FIGURE, count_text, duration_text, size_text, usd_text
+from understudy.evaluation.units import (
+    NO_FIGURE,
+    count_text,
+    duration_text,
+    logged_text,
+    size_text,
+    usd_text,
+)
 
 _EVIDENCE = {
     FallbackEvidence.ADMITTED: "admitted before",
@@ -151,6 +159,9 @@ def sample_lines(route: RouteStatus) -> Iterator[str]:
         skipped = _skipped_text(samples.skipped)
         stored = f"{samples.stored:,} stored of {samples.ever_kept:,} ever kept"
         yield f"Samples: {stored}{skipped}. They take {size_text(route.sample_bytes)}."
+    if logs := samples.imported:
+        age = logged_text(logs.first_logged_at, logs.last_logged_at, time.time())
+        yield f"{logs.count:,} of them are imported, from requests {age}."
     for candidate in route.candidates:
         yield " ".join(_candidate_sentences(route.name, candidate))
     if route.unwatched:

@@ -1,3 +1,3 @@
-"""Live requests that are safe to keep: cleaned, stored and read."""
+"""Requests that are safe to keep, live or from a log: cleaned, stored and read."""
 
-__all__ = ["cleaner", "sample", "sampler", "sites", "storage", "throttle"]
+__all__ = ["cleaner", "importing", "sample", "sampler", "sites", "storage", "throttle"]

@@ -117,7 +117,7 @@ def _clean(
         record.user,
         request_digest=_digest([asked, media] if media else asked),
         session_digest=_digest([record.route, record.user, session]) if session else None,
-        turn_digests=_turn_digests(record, wire, body),
+        turn_digests=turn_digests(record.route, record.user, wire, body),
         exchange=jsonio.encode(exchange),
         signature=signature(wire, exchange.request),
         first_choice_outcome=first.outcome if first else None,
@@ -147,13 +147,13 @@ def _digest(value: Any) -> str:
     return hashlib.sha256(jsonio.canonical(value)).hexdigest()
 
 
-def _turn_digests(record: RequestRecord, wire: WireFormat, body: JsonObject) -> list[str]:
+def turn_digests(route: str, user: str | None, wire: WireFormat, body: JsonObject) -> list[str]:
     """A request continues a conversation if it begins with the whole of an earlier request.
 
     Sharing an opening is not enough: so do all the requests of an app with few-shot examples.
     """
     system = [text_of(body.get("system")), body.get("instructions")]
-    running = hashlib.sha256(jsonio.canonical([record.route, record.user, system]))
+    running = hashlib.sha256(jsonio.canonical([route, user, system]))
     digests, follows_caller = [], False
     for turn in wire.turns(body):
         is_callers = turn.get("role") in ("user", "tool") or "output" in turn

@@ -20,6 +20,8 @@ MAX_SAMPLE_BYTES = 2 * 2**20
 MAX_BODY_BYTES = MAX_SAMPLE_BYTES + 20 * 2**20
 # A sample's hashes and its entries in the indexes.
 ROW_BYTES = 700
+# The `logged_at` of a request whose log gave no time.
+UNDATED = 0.0
 
 
 class SkipReason(StrEnum):
@@ -32,6 +34,7 @@ class SkipReason(StrEnum):
     MEDIA = "media"
     MEDIA_OUTPUT = "media_output"
     SERVER_TOOLS = "server_tools"
+    CUT_IN_LOG = "cut_in_log"
     ROUTE_REMOVED = "route_removed"
     # In one trial, before any replay.
     REPEAT = "repeat"
@@ -81,7 +84,8 @@ class CleanSample(Struct, frozen=True, tag=True):
     request_id: str
     route: str
     at: float
-    outcome: Outcome
+    # None where a log has no answer.
+    outcome: Outcome | None
     user: str | None
     request_digest: str
     session_digest: str | None
@@ -92,6 +96,8 @@ class CleanSample(Struct, frozen=True, tag=True):
     signature: bytes = b""
     first_choice_outcome: Outcome | None = None
     choice: Choice = Choice()
+    # Set for one that was imported, whose `at` is the time of the import.
+    logged_at: float | None = None
 
 
 class Skipped(Struct, frozen=True, tag=True):

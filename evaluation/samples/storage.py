@@ -12,6 +12,7 @@ from understudy.evaluation.records import FirstChoice
 from understudy.evaluation.samples.sample import (
     KEPT,
     ROW_BYTES,
+    UNDATED,
     CleanSample,
     Exchange,
     Skipped,
@@ -156,13 +157,14 @@ def _new_rows(
                 "request_hash": store.keyed_hash(sample.request_digest),
                 "turns_hash": current,
                 "conversation_hash": conversation,
-                "outcome": sample.outcome.value,
+                "outcome": str(sample.outcome or ""),
                 "exchange": sample.exchange,
                 "signature": sample.signature,
                 "draw": int(own[:12], 16) / 16**12,
                 "first_choice_outcome": (first := sample.first_choice_outcome) and first.value,
                 "stands_for": sample.choice.stands_for,
                 "site_rank": sample.choice.site_rank,
+                "logged_at": sample.logged_at,
             }
         )
     return rows
@@ -247,7 +249,7 @@ class Sample(Struct, frozen=True):
     expires_at: float
     user_hash: str | None
     # What the caller got, and from whom.
-    outcome: Outcome
+    outcome: Outcome | None
     served_by: str | None
     format: str
     request: JsonObject
@@ -255,6 +257,16 @@ class Sample(Struct, frozen=True):
     headers: dict[str, str]
     first_choice: FirstChoice | None
     stand_ins: dict[str, str]
+    # Of an imported one: when it was sent, or 0 where its log does not say.
+    logged_at: float | None = None
+
+
+class FromLogs(Struct, frozen=True):
+    """How many samples or pairs were imported, and when the dated ones among them were sent."""
+
+    count: int
+    first_logged_at: float | None
+    last_logged_at: float | None
 
 
 class SampleTotals(Struct, frozen=True):
@@ -262,6 +274,14 @@ class SampleTotals(Struct, frozen=True):
     # Over the route's life, as is `skipped`, which is by reason.
     ever_kept: int
     skipped: dict[str, int]
+    # Of those stored.
+    imported: FromLogs | None = None
+
+
+def stored_ids(store: Store, request_ids: Iterable[str]) -> set[str]:
+    query = sa.select(samples.c.request_id).where(samples.c.request_id.in_(list(request_ids)))
+    with store.read() as db:
+        return set(db.scalars(query))
 
 
 def find_sample(store: Store, reference: str, now: float) -> Sample | None:
@@ -287,7 +307,7 @@ def iter_samples(
 
 def iter_exchanges(
     store: Store, route: str, now: float, *, outcome: Outcome | None, user: str | None
-) -> Iterator[tuple[str, Exchange, Outcome]]:
+) -> Iterator[tuple[str, Exchange, Outcome | None]]:
     """Oldest first, each after the id of its request."""
     for row in _rows(store, route, now, outcome, user, newest_first=False):
         yield _exchange(row)
@@ -295,7 +315,7 @@ def iter_exchanges(
 
 def find_exchanges(
     store: Store, sample_ids: Iterable[int], now: float
-) -> Iterator[tuple[str, Exchange, Outcome]]:
+) -> Iterator[tuple[str, Exchange, Outcome | None]]:
     """The same in the order given, one at a time, without those that are no longer kept."""
     kept = sa.select(samples).where(samples.c.id == sa.bindparam("id"), samples.c.expires_at > now)
     for sample_id in sample_ids:
@@ -305,8 +325,12 @@ def find_exchanges(
             yield _exchange(row)
 
 
-def _exchange(row: sa.Row[Any]) -> tuple[str, Exchange, Outcome]:
-    return row.request_id, decode_exchange(row.exchange), Outcome(row.outcome)
+def _outcome(row: sa.Row[Any]) -> Outcome | None:
+    return Outcome(row.outcome) if row.outcome else None
+
+
+def _exchange(row: sa.Row[Any]) -> tuple[str, Exchange, Outcome | None]:
+    return row.request_id, decode_exchange(row.exchange), _outcome(row)
 
 
 def _rows(
@@ -342,10 +366,14 @@ def _rows(
 
 def sample_totals(store: Store, route: str) -> SampleTotals:
     results = sa.select(sample_counts.c.result, sample_counts.c.requests).filter_by(route=route)
+    dated = sa.func.nullif(samples.c.logged_at, UNDATED)
+    figures = sa.func.count(samples.c.logged_at), sa.func.min(dated), sa.func.max(dated)
     with store.read() as db:
         stored = db.scalar(sa.select(sa.func.count()).where(samples.c.route == route)) or 0
+        imported = sa.select(*figures).where(samples.c.route == route, samples.c.logged_at >= 0)
+        logs = FromLogs(*db.execute(imported).one())
         counts = {row.result: row.requests for row in db.execute(results)}
-    return SampleTotals(stored, counts.pop(KEPT, 0), counts)
+    return SampleTotals(stored, counts.pop(KEPT, 0), counts, logs if logs.count else None)
 
 
 def _sample(row: sa.Row[Any]) -> Sample:
@@ -357,7 +385,7 @@ def _sample(row: sa.Row[Any]) -> Sample:
         row.at,
         row.expires_at,
         row.user_hash,
-        Outcome(row.outcome),
+        _outcome(row),
         exchange.served_by,
         exchange.format,
         exchange.request,
@@ -365,4 +393,5 @@ def _sample(row: sa.Row[Any]) -> Sample:
         exchange.headers,
         exchange.first_choice,
         exchange.stand_ins,
+        row.logged_at,
     )

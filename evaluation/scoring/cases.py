@@ -9,6 +9,7 @@ from enum import Enum
 from functools import lru_cache
 from typing import Any, Final
 
+from understudy.evaluation.inputs.rows import plain_name
 from understudy.policies import jsonio
 from understudy.policies.errors import ConfigError
 from understudy.policies.jsonio import JsonObject
@@ -127,12 +128,6 @@ def as_text(value: Any) -> str:
 def plain_tag(tag: Any) -> str:
     """`Billing` in one row and `billing.` in another are one tag."""
     return unicodedata.normalize("NFKC", as_text(tag)).casefold().strip().rstrip(".")
-
-
-@lru_cache(maxsize=4096)
-def plain_name(name: str) -> str:
-    """`Order ID`, `orderId` and `order_id` are one field."""
-    return re.sub(r"[\s_-]", "", name).casefold()
 
 
 @lru_cache(maxsize=1024)

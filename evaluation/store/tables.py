@@ -100,7 +100,10 @@ samples = sa.Table(
     # These two are from its `Choice`.
     sa.Column("stands_for", sa.Integer, nullable=False, server_default="1"),
     sa.Column("site_rank", sa.Integer),
+    # Of an imported one: when it was sent, or 0 where its log does not say.
+    sa.Column("logged_at", sa.Float),
     sa.Index(None, "route", "site_rank"),
+    sa.Index(None, "route", "logged_at"),
     sa.Index(None, "conversation_hash", "draw"),
     sa.Index(None, "route", "id"),
     sa.Index(None, "route", "at"),

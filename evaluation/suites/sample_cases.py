@@ -14,22 +14,22 @@ from understudy.policies.wire.rendering import Request
 _HEADERS = "request_headers"
 
 
-def case_from_sample(sample_id: str, exchange: Exchange, outcome: Outcome) -> JsonObject:
+def case_from_sample(sample_id: str, exchange: Exchange, outcome: Outcome | None) -> JsonObject:
     """One line of a cases file. `exchange` must be a stored one, and so sanitized."""
     # The route's name is no model, and a provider pin is for the model that it was written for.
     request = exchange.request | ({"model": exchange.pinned_model} if exchange.pinned_model else {})
     if "@preset/" in str(exchange.request.get("model")):
         request["preset"] = exchange.request["model"].partition("@preset/")[2]
-    observed = _observed(outcome, exchange.answer) | {"served_by": exchange.served_by}
+    observed = observed_fields(outcome, exchange.answer) | {"served_by": exchange.served_by}
     outcomes = [outcome]
     if first := exchange.first_choice:
-        observed["first_choice"] = {"variant": first.variant} | _observed(
+        observed["first_choice"] = {"variant": first.variant} | observed_fields(
             first.outcome, first.answer
         )
         outcomes.append(first.outcome)
     return {
         "id": sample_id,
-        "tags": ["live", *dict.fromkeys(each.value for each in outcomes)],
+        "tags": ["live", *dict.fromkeys(each.value for each in outcomes if each)],
         "input": ["", *FORMATS[exchange.format].user_messages(request)][-1],
         "answerable": True,
         "expected": {},
@@ -39,9 +39,9 @@ def case_from_sample(sample_id: str, exchange: Exchange, outcome: Outcome) -> Js
     } | ({_HEADERS: exchange.headers} if exchange.headers else {})
 
 
-def _observed(outcome: Outcome, answer: Answer | None) -> JsonObject:
+def observed_fields(outcome: Outcome | None, answer: Answer | None) -> JsonObject:
     return {
-        "outcome": outcome.value,
+        "outcome": outcome and outcome.value,
         "text": (answer.text or answer.refusal) if answer else None,
         "tool_calls": [
             {"name": call.name, "arguments": arguments_of(call)}

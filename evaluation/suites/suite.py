@@ -1,18 +1,20 @@
 """The suite file, and a suite once its cases have been read and their labels checked."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from understudy.evaluation.inputs.rows import plain_name
 from understudy.evaluation.scoring.case_files import load_cases
-from understudy.evaluation.scoring.cases import Case, as_text, fields_in, plain_name
+from understudy.evaluation.scoring.cases import Case, as_text, fields_in
 from understudy.evaluation.scoring.files import digest, settings_digest
 from understudy.evaluation.scoring.scorers.registry import AnyScorer
 from understudy.evaluation.scoring.scorers.values import Ranking
 from understudy.evaluation.suites.conversation import ConversationSettings
+from understudy.evaluation.suites.logged_cases import with_logs_read
 from understudy.evaluation.suites.requests import RequestSettings
 from understudy.evaluation.suites.resolver import ResolverSettings
 from understudy.policies.config.documents import (
@@ -142,7 +144,8 @@ class Suite:
 def load_suite(path: Path, route_answer: AnswerSettings | None = None) -> Suite:
     """Runs no hook and calls no model. Raises ConfigError."""
     settings = load_document(path, SuiteSettings)
-    cases = load_cases(settings.cases, settings.case_fields())
+    fields = settings.case_fields()
+    cases = load_cases(settings.cases, fields, partial(with_logs_read, settings.request, fields))
     suite = Suite(path, settings, cases, settings.answer.over(route_answer or AnswerSettings()))
     for case in () if settings.conversation else cases:
         for field in ("user_turns", "tool_results"):

@@ -169,7 +169,7 @@ def _unseen(db: sa.Connection, trial: sa.Row[Any], until: float, limit: int) -> 
     )
     rows: Sequence[Any] = db.execute(
         sa.select(
-            *samples.c["id", "at", "signature", "stands_for", *_HASHES],
+            *samples.c["id", "at", "logged_at", "signature", "stands_for", *_HASHES],
             is_outdrawn.label("is_outdrawn"),
         )
         .where(samples.c.route == trial.route, samples.c.id > trial.last_sample_id)
@@ -222,7 +222,8 @@ def _times_taken(
 def _reason_to_skip(
     sample: sa.Row[Any], since: float, taken: dict[str, Counter[str | None]]
 ) -> SkipReason | None:
-    if sample.at <= since:
+    # Importing a log again must not make its requests new.
+    if (sample.logged_at or sample.at) <= since:
         return SkipReason.OLDER_THAN_TRIAL
     if taken["request_hash"][sample.request_hash]:
         return SkipReason.REPEAT

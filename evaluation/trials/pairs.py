@@ -49,6 +49,7 @@ class LeasedSample(Struct, frozen=True):
     # An `Exchange` as JSON.
     exchange: bytes
     trials: list[Trial]
+    logged_at: float | None = None
 
 
 class Settlement(Struct, frozen=True):
@@ -98,7 +99,7 @@ class PairQueue:
             ids = db.scalars(
                 sa.select(samples.c.id)
                 .where(samples.c.id.in_(due), samples.c.expires_at > now)
-                .order_by(samples.c.id.not_in(first), samples.c.at)
+                .order_by(samples.c.id.not_in(first), samples.c.at, samples.c.id)
                 .limit(count)
                 .with_for_update(skip_locked=True, key_share=True)
             ).all()
@@ -109,9 +110,12 @@ class PairQueue:
                     pairs.c.sample_id, pairs.c.trial_id
                 )
             ).all()
-            texts = sa.select(*samples.c["id", "at", "exchange"]).where(samples.c.id.in_(ids))
+            texts = sa.select(*samples.c["id", "at", "exchange", "logged_at"]).where(
+                samples.c.id.in_(ids)
+            )
             jobs = {
-                row.id: LeasedSample(row.id, row.at, row.exchange, []) for row in db.execute(texts)
+                row.id: LeasedSample(row.id, row.at, row.exchange, [], row.logged_at)
+                for row in db.execute(texts)
             }
         for sample_id, trial_id in sorted(leased):
             jobs[sample_id].trials.append(by_id[trial_id])

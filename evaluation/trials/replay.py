@@ -173,6 +173,7 @@ def _settlement(
         _live_outcome(trial, exchange),
         rule,
     )
+    pair = replace(pair, logged_at=job.logged_at)
     return Settlement(trial.id, job.sample_id, ruling, pair, (incumbent.answer, candidate.answer))
 
 

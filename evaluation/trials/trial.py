@@ -104,6 +104,8 @@ class Pair(Struct, frozen=True, array_like=True, gc=False):
     live_outcome: Outcome | None = None
     # The route's `sanitizer_rule` when it was scored.
     sanitizer_rule: int = 0
+    # Its sample's, which is None unless it was imported.
+    logged_at: float | None = None
 
 
 class Placed(Struct, frozen=True, gc=False):

@@ -23,7 +23,7 @@ COMMANDS = {
     "gate": ("gate", "Give the verdict on a candidate, with its evidence."),
     "promote": ("ledger", "Start the rollout of a candidate that has passed."),
     "rollback": ("ledger", "Return a route to its previous primary."),
-    "samples": ("samples", "List, show, export or purge samples."),
+    "samples": ("samples", "Import, list, show, export or purge samples."),
     "eval": ("suites", "Run an offline suite."),
     "calibrate": ("calibrate", "Score judge models against labelled examples."),
     "evaluator": ("serve", "Run the evaluator alone."),

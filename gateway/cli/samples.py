@@ -1,4 +1,4 @@
-"""`understudy samples`: look at the sanitized requests that are kept, export them, erase them."""
+"""`understudy samples`: look at the sanitized requests that are kept, export and erase them."""
 
 import json
 import re
@@ -20,7 +20,7 @@ from understudy.evaluation.samples.storage import (
     sample_totals,
 )
 from understudy.evaluation.store.database import Store
-from understudy.evaluation.units import NO_FIGURE, printable, shortened
+from understudy.evaluation.units import NO_FIGURE, logged_text, printable, shortened
 from understudy.gateway.cli.common import JsonOption, PolicyOption, open_store, print_json
 from understudy.gateway.cli.terminal import print_blocks
 from understudy.gateway.settings import Project, load_project
@@ -28,9 +28,16 @@ from understudy.policies.answers import Outcome
 from understudy.policies.errors import ConfigError
 from understudy.policies.wire import FORMATS
 
-samples = App(name="samples", help="List, show, export or purge samples.")
+samples = App(name="samples", help="Import, list, show, export or purge samples.")
+
+samples.command(
+    "understudy.gateway.cli.importing:import_samples",
+    name="import",
+    help="Read logged requests into a route's samples, through the sanitizer.",
+)
 
 EXPORT_VERSION = 1
+_NOT_LOGGED = "not logged"
 _UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 OutcomeOption = Annotated[
@@ -69,10 +76,16 @@ def list_samples(
     elif any(total.stored for total in totals.values()):
         print("No sample matches.")
     else:
-        print("No samples. Set `sample.percent` or `shadow` on a route, and send requests.")
+        print(
+            "No samples. Set `sample.percent` or `shadow` on a route and send requests, or import "
+            "a log with `understudy samples import`."
+        )
     for name, total in totals.items():
         skipped = ", ".join(f"{count:,} {why}" for why, count in sorted(total.skipped.items()))
         print(f"{name}: {total.stored:,} stored; skipped: {skipped or 'none'}")
+        if logs := total.imported:
+            age = logged_text(logs.first_logged_at, logs.last_logged_at, time.time())
+            print(f"{name}: {logs.count:,} are imported, from requests {age}")
 
 
 @samples.command
@@ -94,8 +107,11 @@ def show(
         _print_sample(found, indent=2)
         return
     print(f"Sample {found.id} of {found.route}, in the {found.format} format")
-    print(f"Sampled {_when(found.at)} UTC, kept until {_when(found.expires_at)} UTC")
-    print(printable(f"Outcome {found.outcome}, served by {found.served_by or 'no variant'}"))
+    how = "Sampled" if found.logged_at is None else "Imported"
+    sent = f", sent {_when(found.logged_at)} UTC" if found.logged_at else ""
+    print(f"{how} {_when(found.at)} UTC{sent}, kept until {_when(found.expires_at)} UTC")
+    outcome = found.outcome or _NOT_LOGGED
+    print(printable(f"Outcome {outcome}, served by {found.served_by or 'no variant'}"))
     parts: dict[str, object] = {"Request": found.request, "Answer": found.answer}
     if found.headers:
         parts = {"Headers": found.headers} | parts
@@ -195,9 +211,9 @@ def _table(found: list[Sample]) -> Table:
     rows = []
     for sample in found:
         *_, asked = "", *FORMATS[sample.format].user_messages(sample.request)
-        where = [str(sample.id), _when(sample.at), sample.route]
+        where = [str(sample.id), _when(sample.logged_at or sample.at), sample.route]
         asked = shortened(" ".join(asked[:1000].split()), 48)
-        outcome = str(sample.outcome)
+        outcome = str(sample.outcome or _NOT_LOGGED)
         if sample.first_choice:
             outcome = f"{sample.first_choice.outcome}, then {outcome}"
         rows.append([*where, outcome, sample.served_by or NO_FIGURE, asked])

@@ -1,6 +1,8 @@
 """`understudy init` and `check`."""
 
+import time
 from importlib.resources import files
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from understudy.evaluation.units import printable
@@ -20,6 +22,7 @@ def init(*, policy: PolicyOption = None, simulated: bool = False) -> None:
     ----------
     simulated
         Point it at `understudy simulate`, with a candidate in shadow, to try it with no key.
+        Also write a made-up log to import, example-log.jsonl.
     """
     from understudy.gateway.settings import policy_path
 
@@ -41,9 +44,22 @@ def init(*, policy: PolicyOption = None, simulated: bool = False) -> None:
         raise ConfigError(f"{path}: cannot be written: {error.strerror}.") from None
     if simulated:
         print(f"Wrote {path}. Start `understudy simulate`, and set OPENROUTER_API_KEY to anything.")
+        _write_example_log(path.with_name("example-log.jsonl"))
     else:
         print(f"Wrote {path}. Put your own models in it, and set OPENROUTER_API_KEY.")
     print("Then run `understudy serve`.")
+
+
+def _write_example_log(path: Path) -> None:
+    from understudy.gateway.simulator.demo.example_log import write_example_log
+
+    try:
+        write_example_log(path, "google/gemini-3.7-flash", time.time())
+    except FileExistsError:
+        return
+    except OSError as error:
+        raise ConfigError(f"{path}: cannot be written: {error.strerror}.") from None
+    print(f"Wrote {path}, a made-up log for `understudy samples import default {path}`.")
 
 
 def check(

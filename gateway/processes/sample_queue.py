@@ -23,7 +23,6 @@ from understudy.gateway.telemetry import metrics
 from understudy.gateway.telemetry.boundary import contained
 from understudy.gateway.telemetry.buffer import WriteBuffer
 from understudy.policies.config.policy import Policy
-from understudy.policies.config.trials import SampleSettings
 
 Cleaned = CleanSample | Skipped
 
@@ -157,7 +156,7 @@ class SampleQueue:
             batch_bytes += _raw_bytes(record)
             if route := routes.get(record.route):
                 self._in_helper.append(record)
-                jobs.append((record, _rules(route.sample), route.sample.media == "keep"))
+                jobs.append((record, route.sample.sanitizer_rules, route.sample.media == "keep"))
             else:
                 self._skip([record], SkipReason.ROUTE_REMOVED)
         return jobs
@@ -204,16 +203,6 @@ class SampleQueue:
         self._added_to.update(route for route, result in results if result == KEPT)
         for each, (route, result) in zip(cleaned, results, strict=True):
             metrics.samples.of(route, result).inc(each.requests if isinstance(each, Skipped) else 1)
-
-
-def _rules(settings: SampleSettings) -> dict[str, Any]:
-    return {
-        "redact_keys": settings.redact_keys,
-        "redact_patterns": settings.redact_patterns,
-        "keep_patterns": settings.keep_patterns,
-        "names": settings.names,
-        "name_model": settings.name_model,
-    }
 
 
 def _raw_bytes(record: RequestRecord) -> int:

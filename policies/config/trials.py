@@ -47,6 +47,16 @@ class SampleSettings(Section):
     def max_bytes(self) -> float:
         return self.max_mb * 2**20
 
+    @property
+    def sanitizer_rules(self) -> dict[str, Any]:
+        return {
+            "redact_keys": self.redact_keys,
+            "redact_patterns": self.redact_patterns,
+            "keep_patterns": self.keep_patterns,
+            "names": self.names,
+            "name_model": self.name_model,
+        }
+
 
 class ShadowSettings(Section):
     candidates: Names = Field((), description="Variants to score. Held variants are scored too")

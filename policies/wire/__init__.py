@@ -14,6 +14,7 @@ __all__ = [
     "draft",
     "headers",
     "limits",
+    "logged",
     "reader",
     "rendering",
     "strict_schema",

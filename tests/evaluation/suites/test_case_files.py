@@ -101,7 +101,7 @@ def test_files_as_people_save_them_read_the_same(load, name, text):
         ("c.jsonl", '{"a":' + "[" * 99_999, "c.jsonl:1: is not valid JSON"),
         ("c.json", '[\n{"id": 1},\n"text"]', "c.json:3: is 'text'"),
         ("c.json", '[{"id": 1},\n', "c.json:2: should end here with ]"),
-        ("c.json", '[{"id": 1}]\n[{"id": 2}]', "should end here"),
+        ("c.json", '{"cases": [{"id": 1}], "more": []}', "should end here"),
         ("c.json", "[]", "holds no rows"),
         ("c.yaml", "- id: 1\n- id: 2\n  critical: maybe", "c.yaml:2: critical is 'maybe'"),
         ("c.yaml", "id: 1", "should be a list"),

@@ -1,0 +1,378 @@
+"""Turns logged requests into a route's samples, by way of the cleaner.
+
+A log is in some order: by time, by call site, by label. A trial stops as soon as it can, and
+`sample.max_mb` may take only a part, so both would judge by the log's beginning. So conversations
+are shuffled, and go in whole until the route is full.
+
+That takes two readings. The first notes only hashes and sizes. The second sanitizes what will fit.
+Both wait in a temporary database, which never holds unsanitized text.
+"""
+
+import hashlib
+import pickle
+import re
+import sqlite3
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import groupby
+from pathlib import Path
+from random import Random
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from understudy.evaluation.inputs.logs import read_logs, time_of
+from understudy.evaluation.inputs.shapes import Logged, Unfit, UnfitRow
+from understudy.evaluation.records import AttemptRecord, Choice, RawSample, RequestRecord
+from understudy.evaluation.samples.cleaner import clean, turn_digests
+from understudy.evaluation.samples.sample import (
+    KEPT,
+    ROW_BYTES,
+    UNDATED,
+    CleanSample,
+    Skipped,
+    SkipReason,
+)
+from understudy.evaluation.samples.sampler import Sampler
+from understudy.evaluation.samples.storage import is_full, keep, read_sizes, stored_ids
+from understudy.evaluation.sanitizer import Sanitizer
+from understudy.evaluation.store.database import Store
+from understudy.policies import jsonio
+from understudy.policies.answers import Outcome, Role, classify
+from understudy.policies.config.policy import Policy
+from understudy.policies.errors import ConfigError
+from understudy.policies.routing import Variant
+
+ALREADY_IMPORTED, DUPLICATE, OTHER_ROUTE = "already_imported", "duplicate", "other_route"
+
+# Of `sample.max_mb`. Above it the evaluator erases samples, to leave room for replays' answers.
+_FILL_TO = 0.85
+# Sizes are estimates until a request has been sanitized, and a further reading is slow.
+_SPARE = 1.2
+_BATCH_SAMPLES, _BATCH_BYTES = 500, 4 * 2**20
+_MODEL_NAME = re.compile(r"[\w.:/@~+-]{1,160}", re.ASCII)
+_MODELS_TOLD_APART = 100
+
+# Is given what is being done, and the share of it that is done.
+OnProgress = Callable[[str, float], object]
+
+
+class SkippedRows(Struct):
+    rows: int
+    # `file:line` of one of them, and what is wrong there if the cause alone does not say.
+    place: str
+    problem: str = ""
+
+
+@dataclass
+class Imported:
+    route: str
+    rows: int = 0
+    kept: int = 0
+    # The rest are of those kept.
+    conversations: int = 0
+    with_answer: int = 0
+    first_logged_at: float | None = None
+    last_logged_at: float | None = None
+    # Of all the requests read.
+    shapes: Counter[str] = field(default_factory=Counter)
+    models: Counter[str] = field(default_factory=Counter)
+    # By cause.
+    skipped: dict[str, SkippedRows] = field(default_factory=dict)
+
+    def skip(self, cause: str, place: str, problem: str = "") -> None:
+        self.skipped.setdefault(str(cause), SkippedRows(0, place, problem)).rows += 1
+
+
+def import_logs(
+    store: Store,
+    policy: Policy,
+    route_name: str,
+    paths: Sequence[Path],
+    now: float,
+    on_progress: OnProgress = lambda _doing, _share: None,
+) -> Imported:
+    """A fault in a file stops it before anything is stored. An interrupted one can be run again."""
+    # With no name, SQLite keeps it in a file that it has already unlinked.
+    with closing(sqlite3.connect("")) as spool:
+        try:
+            return _Import(store, policy, route_name, paths, now, on_progress, spool).run()
+        except sqlite3.OperationalError as error:
+            raise ConfigError(
+                f"The import's temporary file cannot be written: {error}. Set TMPDIR to a folder "
+                "with room for `sample.max_mb`."
+            ) from None
+
+
+_TABLES = """
+PRAGMA journal_mode = OFF;
+CREATE TABLE rows (
+    number INTEGER PRIMARY KEY, id TEXT UNIQUE, place TEXT, at REAL, size INTEGER,
+    site_rank INTEGER, depth INTEGER, turns TEXT, earlier TEXT, conversation TEXT,
+    state TEXT CHECK (state IN ('new', 'chosen', 'clean', 'done'))
+);
+CREATE INDEX by_turns ON rows (turns, at, number);
+CREATE TABLE cleaned (number INTEGER PRIMARY KEY, sample BLOB);
+"""
+_BEFORE = """SELECT conversation FROM rows WHERE turns = ? AND (at, number) <= (?, ?)
+    ORDER BY at DESC, number DESC LIMIT 1"""
+_ANY = "SELECT conversation FROM rows WHERE turns = ? ORDER BY at, number LIMIT 1"
+# A conversation's name is a hash, so this is the shuffle.
+_SHUFFLED = "ORDER BY conversation, depth, at, rows.number"
+
+
+@dataclass
+class _Import:
+    store: Store
+    policy: Policy
+    name: str
+    paths: Sequence[Path]
+    now: float
+    on_progress: OnProgress
+    spool: sqlite3.Connection
+
+    def __post_init__(self) -> None:
+        self.route = self.policy.routes[self.name]
+        self.sanitizer = Sanitizer(**self.route.sample.sanitizer_rules)
+        self.result = Imported(self.name)
+        self.unkept: Counter[SkipReason] = Counter()
+        self.last_conversation = ""
+
+    def run(self) -> Imported:
+        self.spool.executescript(_TABLES)
+        self._note_rows()
+        self._link_conversations()
+        self._leave_out_stored()
+        while (room_bytes := self._room_bytes()) > 0 and self._choose(room_bytes * _SPARE):
+            self._clean_chosen()
+            self._keep_shuffled(room_bytes)
+        self._keep_small_sites()
+        for (place,) in self.spool.execute("SELECT place FROM rows WHERE state != 'done'"):
+            self.result.skip(SkipReason.OVER_MAX_MB, place)
+        self._count_unkept()
+        return self.result
+
+    def _read(self, doing: str) -> Iterator[tuple[int, str, Logged | UnfitRow]]:
+        found = read_logs(self.paths, lambda share: self.on_progress(doing, share))
+        return ((number, row.place, it) for number, (row, it) in enumerate(found))
+
+    def _note_rows(self) -> None:
+        result, sampler = self.result, Sampler(Random(0))
+        for number, place, logged in self._read("Reading"):
+            result.rows += 1
+            if isinstance(logged, UnfitRow):
+                result.skip(logged.cause, place, logged.problem)
+                continue
+            if (at := time_of(place, logged.when) if logged.when else UNDATED) is None:
+                problem = f"its time is {logged.when!r:.60}. Write it as 2026-12-03 14:30."
+                result.skip(Unfit.UNREADABLE, place, problem)
+                continue
+            result.shapes[logged.shape] += 1
+            model = _model_name(logged)
+            if model and (model in result.models or len(result.models) < _MODELS_TOLD_APART):
+                result.models[model] += 1
+            choice = sampler.choose(self.name, logged.wire, logged.body, self.now)
+            if not self._note(number, place, logged, at, choice.site_rank if choice else None):
+                result.skip(DUPLICATE, place)
+
+    def _note(self, number: int, place: str, logged: Logged, at: float, rank: int | None) -> bool:
+        own_id = self._id_of(logged, at)
+        *earlier, turns = turn_digests(self.name, logged.user, logged.wire, logged.body)
+        session = logged.session and _digest([logged.user, logged.session])
+        is_left_out = logged.wire.has_media(logged.body) and self.route.sample.media == "skip"
+        size = 0 if is_left_out else ROW_BYTES + len(jsonio.encode([logged.body, logged.answer]))
+        added = self.spool.execute(
+            "INSERT OR IGNORE INTO rows VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'new')",
+            (
+                *(number, own_id, place, at, size, rank, len(logged.wire.turns(logged.body))),
+                *(turns, "" if session else " ".join(earlier), session or own_id),
+            ),
+        )
+        return added.rowcount > 0
+
+    def _id_of(self, logged: Logged, at: float) -> str:
+        """The same in any export. A log's ids alone repeat: `request-1` is in every batch."""
+        return _digest([logged.id or [at, logged.user], logged.body])
+
+    def _request_id(self, own_id: str) -> str:
+        return f"imported{self.store.keyed_hash(f'{self.name} {own_id}')}"
+
+    def _link_conversations(self) -> None:
+        """As the store will, but whatever the log's order: many exports have the newest first."""
+        later = "SELECT number, at, earlier FROM rows WHERE earlier != '' ORDER BY depth"
+        for number, at, earlier in self.spool.execute(later):
+            for turns in reversed(earlier.split()):
+                found = self.spool.execute(_BEFORE, (turns, at, number)).fetchone()
+                if found := found or self.spool.execute(_ANY, (turns,)).fetchone():
+                    linking = "UPDATE rows SET conversation = ? WHERE number = ?"
+                    self.spool.execute(linking, (found[0], number))
+                    break
+
+    def _leave_out_stored(self) -> None:
+        noted = self.spool.execute("SELECT number, id, place FROM rows ORDER BY number")
+        while page := noted.fetchmany(_BATCH_SAMPLES):
+            by_id = {self._request_id(own_id): (number, place) for number, own_id, place in page}
+            stored = stored_ids(self.store, by_id)
+            for number, place in (each for key, each in by_id.items() if key in stored):
+                self._mark(number, "done")
+                self.result.skip(ALREADY_IMPORTED, place)
+
+    def _mark(self, number: int, state: str) -> None:
+        self.spool.execute("UPDATE rows SET state = ? WHERE number = ?", (state, number))
+
+    def _room_bytes(self) -> float:
+        return _FILL_TO * self.route.sample.max_bytes - self._size_bytes()
+
+    def _size_bytes(self) -> int:
+        with self.store.read() as db:
+            return read_sizes(db, self.name)[self.name]
+
+    def _choose(self, size_bytes: float) -> bool:
+        """The next conversations in the shuffle, and the first few requests of each call site."""
+        last = None
+        for conversation, size in self.spool.execute(
+            f"SELECT conversation, size FROM rows WHERE state != 'done' {_SHUFFLED}"
+        ):
+            last, size_bytes = conversation, size_bytes - size
+            if size_bytes < -_BATCH_BYTES / 16:
+                break
+        self.spool.execute(
+            """UPDATE rows SET state = 'chosen'
+            WHERE state = 'new' AND (conversation <= ? OR site_rank IS NOT NULL)""",
+            (last,),
+        )
+        self.last_conversation = last or ""
+        return last is not None
+
+    def _clean_chosen(self) -> None:
+        chosen = "SELECT id, at, site_rank FROM rows WHERE number = ? AND state = 'chosen'"
+        for number, place, logged in self._read("Sanitizing"):
+            if row := self.spool.execute(chosen, (number,)).fetchone():
+                own_id, at, rank = row
+                if isinstance(logged, UnfitRow) or self._id_of(logged, at) != own_id:
+                    raise _changed(place)
+                sample = self._clean(logged, self._request_id(own_id), at, Choice(site_rank=rank))
+                self.spool.execute(
+                    "INSERT INTO cleaned VALUES (?, ?)", (number, pickle.dumps(sample))
+                )
+                self._mark(number, "clean")
+        if lost := self.spool.execute("SELECT place FROM rows WHERE state = 'chosen'").fetchone():
+            raise _changed(lost[0])
+
+    def _clean(
+        self, logged: Logged, request_id: str, logged_at: float, choice: Choice
+    ) -> CleanSample | Skipped:
+        if logged.was_cut:
+            return Skipped(self.name, SkipReason.CUT_IN_LOG)
+        model, answer = _model_name(logged), logged.answer
+        outcome = answer and classify(
+            answer,
+            wants_json=logged.wire.wants_json(logged.body),
+            requires=self.route.answer.requirement(),
+        )
+        body = jsonio.encode(logged.body)
+        answer = answer and replace(answer, model=model, provider="")
+        raw = RawSample(body, answer, [], logged.session, model or None, choice=choice)
+        # The cleaner reads no outcome.
+        told, author = outcome or Outcome.OK, Variant(model, model).fingerprint
+        attempt = AttemptRecord(
+            model, author, model, Role.FIRST, told, None, 0, None, 0, 0, 0, True
+        )
+        record = RequestRecord(
+            *(request_id, self.now, self.name, logged.wire.name, False, model, author),
+            *(model or None, told, 0, logged.user, 0, [attempt], raw),
+        )
+        sample = clean(record, self.sanitizer, keeps_media=self.route.sample.media == "keep")
+        if isinstance(sample, Skipped):
+            return sample
+        return replace(sample, outcome=outcome, logged_at=min(logged_at, self.now))
+
+    def _cleaned(self, which: str, *values: str) -> Iterator["_Cleaned"]:
+        rows = self.spool.execute(
+            f"SELECT conversation, number, place FROM rows WHERE state = 'clean' AND {which}",
+            values,
+        )
+        for conversation, number, place in rows:
+            blob = self.spool.execute("SELECT sample FROM cleaned WHERE number = ?", (number,))
+            yield _Cleaned(conversation, number, place, pickle.loads(blob.fetchone()[0]))
+
+    def _keep_shuffled(self, room_bytes: float) -> None:
+        """Until it is full a route takes conversations of any size, or short ones would win."""
+        (waiting,) = self.spool.execute(
+            "SELECT count(*) FROM rows WHERE state = 'clean'"
+        ).fetchone()
+        batch, batch_bytes, done = list[_Cleaned](), 0, 0
+        cleaned = self._cleaned(f"conversation <= ? {_SHUFFLED}", self.last_conversation)
+        for _, group in groupby(cleaned, lambda it: it.conversation):
+            if batch_bytes >= room_bytes:
+                break
+            kept_any = False
+            for each in group:
+                batch.append(each)
+                batch_bytes += each.size_bytes
+                kept_any |= each.size_bytes > 0
+                if len(batch) >= _BATCH_SAMPLES or batch_bytes >= _BATCH_BYTES:
+                    self._keep(batch)
+                    self.on_progress("Storing", (done := done + len(batch)) / waiting)
+                    batch, batch_bytes, room_bytes = [], 0, room_bytes - batch_bytes
+            self.result.conversations += kept_any
+        self._keep(batch)
+
+    def _keep_small_sites(self) -> None:
+        """They count in no rate, since chance did not choose them."""
+        for each in self._cleaned("site_rank IS NOT NULL ORDER BY site_rank, number"):
+            if isinstance(each.sample, CleanSample) and not is_full(self._size_bytes(), self.route):
+                choice = replace(each.sample.choice, stands_for=0)
+                self._keep([replace(each, sample=replace(each.sample, choice=choice))])
+
+    def _keep(self, batch: list["_Cleaned"]) -> None:
+        result = self.result
+        samples = [it.sample for it in batch if isinstance(it.sample, CleanSample)]
+        fates = iter(keep(self.store, self.policy, samples, self.now))
+        for each in batch:
+            self._mark(each.number, "done")
+            if isinstance(sample := each.sample, Skipped):
+                self.unkept[sample.reason] += 1
+                result.skip(sample.reason, each.place)
+            elif (fate := next(fates)[1]) != KEPT:
+                result.skip(fate, each.place)
+            else:
+                result.kept += 1
+                result.with_answer += sample.outcome is not None
+                if at := sample.logged_at:
+                    result.first_logged_at = min(result.first_logged_at or at, at)
+                    result.last_logged_at = max(result.last_logged_at or at, at)
+
+    def _count_unkept(self) -> None:
+        """For the gate's `coverage`. An earlier import has counted its own share of them."""
+        known = self.result.skipped.get(ALREADY_IMPORTED)
+        new_share = self.result.kept / (self.result.kept + known.rows) if known else 1
+        counts = {reason: round(rows * new_share) for reason, rows in self.unkept.items()}
+        unkept = [Skipped(self.name, reason, rows) for reason, rows in counts.items() if rows]
+        keep(self.store, self.policy, unkept, self.now)
+
+
+class _Cleaned(Struct, frozen=True):
+    conversation: str
+    number: int
+    place: str
+    sample: CleanSample | Skipped
+
+    @property
+    def size_bytes(self) -> int:
+        return ROW_BYTES + len(self.sample.exchange) if isinstance(self.sample, CleanSample) else 0
+
+
+def _changed(place: str) -> ConfigError:
+    return ConfigError(f"{place}: changed while it was being read. Import a copy of the file.")
+
+
+def _model_name(logged: Logged) -> str:
+    """It is stored as it is, so it must not be free text."""
+    return logged.model if _MODEL_NAME.fullmatch(logged.model) else ""
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(jsonio.canonical(value)).hexdigest()[:32]

@@ -1,0 +1,154 @@
+"""Requests and answers as logs keep them: in no stated format, with an answer that may be a whole
+reply, one message or bare text, and that may still stand at the end of the request."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from understudy.policies import jsonio
+from understudy.policies.answers import Answer
+from understudy.policies.jsonio import JsonObject, mapping, objects
+from understudy.policies.wire import CHAT, FORMATS, MESSAGES, RESPONSES
+from understudy.policies.wire.base import WireFormat
+from understudy.policies.wire.draft import Draft
+from understudy.policies.wire.reader import read_whole
+
+REQUEST_FIELDS = frozenset(
+    {
+        *(field for wire in FORMATS.values() for field in wire.standard_fields),
+        *("provider", "preset", "plugins", "transforms", "min_p", "top_a", "repetition_penalty"),
+        *("web_search_options", "mcp_servers", "previous_response_id", "inference_geo"),
+    }
+)
+_MODELS_ITEMS = ("function_call", "custom_tool_call", "reasoning")
+_RESPONSES_TYPES = {
+    *_MODELS_ITEMS,
+    *("function_call_output", "input_text", "input_image", "input_file", "output_text"),
+}
+_MESSAGES_TYPES = {"tool_use", "tool_result", "thinking", "redacted_thinking", "image", "document"}
+
+
+def format_of(body: JsonObject, path: str = "") -> WireFormat | None:
+    """None where it holds no conversation. `path` is its URL, or its format's name."""
+    for wire in FORMATS.values():
+        if (path == wire.name or wire.path in path) and _has_turns(wire, body):
+            return wire
+    if _has_turns(CHAT, body):
+        has_own_tools = any("input_schema" in tool for tool in objects(body.get("tools")))
+        is_own = has_own_tools or body.get("system") or _types(body["messages"]) & _MESSAGES_TYPES
+        return MESSAGES if is_own else CHAT
+    return RESPONSES if _has_turns(RESPONSES, body) else None
+
+
+def _has_turns(wire: WireFormat, body: JsonObject) -> bool:
+    turns = body.get(wire.turns_key)
+    if isinstance(turns, str):
+        return wire is RESPONSES and bool(turns.strip())
+    said = [it for it in objects(turns) if "role" in it or (wire is RESPONSES and "type" in it)]
+    return bool(said) and said == turns
+
+
+def _types(turns: Any) -> set[str]:
+    holders = objects(turns)
+    holders += [part for turn in holders for part in objects(turn.get("content"))]
+    return {str(each.get("type")) for each in holders}
+
+
+def with_turns(params: JsonObject, turns: Any) -> JsonObject:
+    """A request from a log that keeps the conversation apart from its parameters."""
+    if isinstance(turns, str):
+        turns = [{"role": "user", "content": turns}]
+    is_responses = _types(turns) & _RESPONSES_TYPES or params.keys() & {"max_output_tokens", "text"}
+    wire = RESPONSES if is_responses or "instructions" in params else CHAT
+    rest = {key: value for key, value in params.items() if key not in ("messages", "input")}
+    return rest | {wire.turns_key: turns}
+
+
+def answer_in(reply: Any, status: int = 200) -> Answer | None:
+    if reply is None and status == 200:
+        return None
+    wire, body = _as_reply(reply) if status == 200 else (CHAT, reply)
+    draft = Draft()
+    read_whole(wire, status, jsonio.encode(body), draft)
+    return draft.answer()
+
+
+def _as_reply(reply: Any) -> tuple[WireFormat, Any]:
+    fields, turns = mapping(reply), objects(reply if isinstance(reply, list) else [reply])
+    if _is_list_with(fields.get("choices"), "message") or _is_error(fields):
+        return CHAT, reply
+    if fields.get("object") == "response" or _types(fields.get("output")) & _RESPONSES_TYPES:
+        return RESPONSES, reply
+    if _types(turns) & _RESPONSES_TYPES:
+        return RESPONSES, {"output": [{"type": "message"} | turn for turn in turns]}
+    if turns and all(turn.get("role") == "assistant" for turn in turns):
+        if "stop_reason" in turns[-1] or _types(turns[-1:]) & _MESSAGES_TYPES:
+            return MESSAGES, turns[-1]
+        return CHAT, {"choices": [{"message": turns[-1]}]}
+    if turns and _types(turns) <= {"text", *_MESSAGES_TYPES} and isinstance(reply, list):
+        return MESSAGES, {"content": turns}
+    if "tool_calls" in fields or fields.keys() == {"role", "content"}:
+        return CHAT, {"choices": [{"message": fields}]}
+    # What is left is the answer itself, whose JSON the log has parsed.
+    text = reply if isinstance(reply, str) else jsonio.encode(reply).decode()
+    return CHAT, {"choices": [{"message": {"content": text}}]}
+
+
+def _is_list_with(value: Any, key: str) -> bool:
+    return any(key in each for each in objects(value))
+
+
+def _is_error(fields: JsonObject) -> bool:
+    return "message" in mapping(fields.get("error"))
+
+
+def split_answer(
+    wire: WireFormat, body: JsonObject, answer: Answer | None
+) -> tuple[JsonObject, Answer | None]:
+    """The request as it was sent, and its answer: the one given, or else its own last turns.
+
+    Applications append to the list that they sent, often before their logger has read it.
+    """
+    if not isinstance(body.get(wire.turns_key), list):
+        return body, answer
+    # `weight` is for training, and no model accepts it.
+    turns = [{k: v for k, v in turn.items() if k != "weight"} for turn in wire.turns(body)]
+    end = _start_of_reply(turns, len(turns))
+    if answer is None:
+        answer = answer_in(turns[end:]) if turns[end:] else None
+    elif (call_at := _turn_with_calls(turns, answer)) is not None:
+        end = _start_of_reply(turns, call_at)
+    elif not (turns[end:] and _says(answer_in(turns[end:]), answer)):
+        # It began the answer for the model.
+        end = len(turns)
+    if answer and wire.follows_tool_result(body | {wire.turns_key: turns[:end]}):
+        answer = replace(answer, is_silent_turn=answer.is_blank and not answer.failure)
+    return body | {wire.turns_key: turns[:end]}, answer
+
+
+def _is_models(turn: JsonObject) -> bool:
+    return turn.get("role") == "assistant" or turn.get("type") in _MODELS_ITEMS
+
+
+def _start_of_reply(turns: list[JsonObject], end: int) -> int:
+    while end and _is_models(turns[end - 1]):
+        end -= 1
+    return end
+
+
+def _turn_with_calls(turns: list[JsonObject], answer: Answer) -> int | None:
+    """Only an id that is unique shows that a call is this answer's, and not an earlier one."""
+    calls = [call for call in answer.tool_calls if len(call.id) > len("call_000")]
+    for at, turn in enumerate(turns if calls else ()):
+        said = answer_in(turn) if _is_models(turn) else None
+        if said and calls[0].id in (it.id for it in said.tool_calls if it.name == calls[0].name):
+            return at
+    return None
+
+
+def _says(one: Answer | None, other: Answer) -> bool:
+    def gist(answer: Answer) -> object:
+        # Without spaces, since a log may have parsed the JSON in it.
+        return "".join(answer.text.split()), [call.name for call in answer.tool_calls]
+
+    return one is not None and gist(one) == gist(other)

@@ -1,0 +1,184 @@
+import gzip
+import json
+from unittest import mock
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support import logs
+from tests.support.logs import ANSWER, AT, write_csv, write_jsonl
+from understudy.evaluation.inputs.logs import read_logs, time_of
+from understudy.evaluation.inputs.rows import FileRow, read_rows
+from understudy.evaluation.inputs.shapes import Logged, read_logged
+from understudy.policies.errors import ConfigError
+
+
+def read(*paths):
+    return [logged for _, logged in read_logs(paths)]
+
+
+def one(row):
+    return read_logged(FileRow("log:1", row))
+
+
+def write_gzipped_list(path, rows):
+    path.write_bytes(gzip.compress(b"\xef\xbb\xbf" + json.dumps(rows, indent=2).encode()))
+    return path
+
+
+@pytest.mark.parametrize("shape", logs.SHAPES)
+def test_each_log_gives_the_request_as_sent_and_its_answer_in_any_kind_of_file(tmp_path, shape):
+    rows = shape(1) + shape(2)
+    for path in (
+        write_jsonl(tmp_path / "export", rows),
+        write_csv(tmp_path / "log.CSV", rows),
+        write_gzipped_list(tmp_path / "log.json.gz", rows),
+    ):
+        first, second = read(path)
+
+        assert {key: it for key, it in first.body.items() if key != "user"} == logs.body(1)
+        assert second.body["messages"] == logs.messages(2)
+        assert first.answer.text == ANSWER["content"]
+        if shape not in (logs.fine_tuning, logs.preference):
+            assert (first.user, time_of("", first.when), first.session) == ("reader-1", AT, None)
+        if shape in logs.EXPORTS:
+            assert first.answer.usage.cost_usd == 0.002
+
+
+def test_pages_of_an_api_are_read_and_its_spans_and_embeddings_told_apart(tmp_path):
+    [call] = logs.langfuse(1)
+    others = [call | {"type": "SPAN"}, call | {"model": "text-embedding-3-small", "input": "a"}]
+    pages = [{"data": [call, *others], "meta": {"page": 1}}, {"data": logs.langfuse(2)}]
+
+    found = read(write_jsonl(tmp_path / "pages.json", pages))
+
+    assert [getattr(it, "cause", "read") for it in found] == ["read", *["not_chat"] * 2, "read"]
+
+
+CALL = {"id": "call_a81Kx0", "type": "function", "function": {"name": "f", "arguments": "{}"}}
+CALLING = {"role": "assistant", "content": None, "tool_calls": [CALL]}
+RESULT = {"role": "tool", "tool_call_id": CALL["id"], "content": "found"}
+ASK = {"role": "user", "content": "Which?"}
+PREFILL = {"role": "assistant", "content": "It is"}
+PARSED = {"role": "assistant", "content": '{"a": 1}'}
+
+
+@pytest.mark.parametrize(
+    ("turns", "output", "sent"),
+    [
+        ([ASK, CALLING, RESULT, ANSWER], CALLING, [ASK]),
+        ([ASK, CALLING, RESULT, ANSWER], ANSWER, [ASK, CALLING, RESULT]),
+        ([ASK, CALLING, RESULT, ANSWER], None, [ASK, CALLING, RESULT]),
+        ([ASK, ANSWER, ASK], ANSWER, [ASK, ANSWER, ASK]),
+        ([ASK, PREFILL], " the whale.", [ASK, PREFILL]),
+        ([ASK, PREFILL, ANSWER], ANSWER, [ASK]),
+        ([ASK, PARSED], {"a": 1}, [ASK]),
+    ],
+)
+def test_the_logged_answer_leaves_the_prompt_and_earlier_ones_stay(turns, output, sent):
+    assert one(logs.langfuse(1)[0] | {"input": turns, "output": output}).body["messages"] == sent
+
+
+def test_the_other_two_formats_are_recognised_with_their_answers():
+    used = {"type": "tool_use", "id": "toolu_1", "name": "f", "input": {"q": 1}}
+    anthropic = one(
+        {
+            "request": {"system": "Be brief.", "messages": [ASK], "max_tokens": 9},
+            "response": {"role": "assistant", "content": [used], "stop_reason": "tool_use"},
+        }
+    )
+    item = {"type": "function_call", "call_id": "c", "name": "f", "arguments": '{"q":1}'}
+    responses = one({"model": "m", "instructions": "Be brief.", "input": [ASK, item]})
+
+    assert (anthropic.wire.name, responses.wire.name) == ("messages", "responses")
+    assert responses.body["input"] == [ASK]
+    for logged in (anthropic, responses):
+        assert [(it.name, it.arguments) for it in logged.answer.tool_calls] == [("f", '{"q":1}')]
+
+
+def test_a_failed_call_is_read_as_a_failure():
+    failed = {"status": "failure", "error_str": "Too many", "response": {}}
+    logged = one(logs.litellm(1)[0] | failed | {"error_information": {"error_code": "429"}})
+
+    assert (logged.answer.failure.status, logged.answer.failure.message) == (429, "Too many")
+
+
+def test_a_batch_is_joined_in_parts_and_two_batches_are_never_mixed(tmp_path):
+    lines = [logs.batch(n) for n in range(20)]
+    for n, (output, _) in enumerate(lines):
+        output["response"]["body"] = {"choices": [{"message": {"content": f"answer {n}"}}]}
+    outputs = write_jsonl(tmp_path / "out.jsonl", [output for output, _ in reversed(lines)])
+    inputs = write_jsonl(tmp_path / "in.jsonl", [request for _, request in lines])
+
+    with mock.patch("understudy.evaluation.inputs.logs._HELD_BYTES", 1000):
+        found = {it.id: it.answer.text for it in read(inputs, outputs)}
+
+    assert found == {f"r-{n}": f"answer {n}" for n in range(20)}
+    with pytest.raises(ConfigError, match=r"other\.jsonl:1: the custom_id 'r-3' is also at"):
+        read(inputs, outputs, write_jsonl(tmp_path / "other.jsonl", logs.batch(3)[1:]))
+
+
+@pytest.mark.parametrize(
+    "when",
+    [AT * 1000, str(AT), "2026/05/28 20:26:40", "28.05.2026 20:26:40", "May 28, 2026 8:26:40 PM"],
+)
+def test_a_time_is_read_however_it_is_spelled(when):
+    assert time_of("log:1", when) == AT
+
+
+def test_a_date_that_could_be_two_is_refused_and_what_is_no_date_is_not_guessed():
+    assert [time_of("log:1", it) for it in ("soon", 12, "10:30", 46170.5)] == [None] * 4
+    with pytest.raises(ConfigError, match="log:2: the date '03/12/2026' could have its day"):
+        time_of("log:2", "03/12/2026")
+
+
+def test_a_broken_line_costs_only_itself(tmp_path):
+    path = tmp_path / "app.log"
+    path.write_text('Export of May\n{"a": 1}\n{"a": [\n{"a": 3}\n[INFO] 2 done\n\n{"a": 4}\n{"a')
+
+    found = [(row.place.rpartition(":")[2], row.fields) for row in read_rows(path, ())]
+
+    assert [each for each in found if each[1]] == [
+        ("2", {"a": 1}),
+        ("4", {"a": 3}),
+        ("7", {"a": 4}),
+    ]
+    assert [line for line, fields in found if not fields] == ["1", "3", "5", "8"]
+
+
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers(-9, 2**40) | st.text(max_size=9),
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.dictionaries(
+            st.sampled_from(
+                ["role", "content", "type", "choices", "message", "tool_calls", "output"]
+            ),
+            inner | st.sampled_from(["assistant", "function_call", "tool_use"]),
+            max_size=3,
+        )
+    ),
+    max_leaves=8,
+)
+
+
+@settings(max_examples=40, derandomize=True, database=None, deadline=None)
+@given(
+    st.lists(st.fixed_dictionaries({"v": VALUES}), max_size=5), st.integers(4, 40), st.booleans()
+)
+def test_rows_are_the_same_wherever_a_read_ends(tmp_path_factory, rows, chunk, as_list):
+    path = tmp_path_factory.getbasetemp() / "rows.json"
+    path.write_text(json.dumps(rows) if as_list else "\n".join(map(json.dumps, rows)))
+
+    with mock.patch("understudy.evaluation.inputs.rows._CHUNK", chunk):
+        assert [row.fields for row in read_rows(path, ())] == rows
+
+
+@settings(max_examples=120, derandomize=True, database=None, deadline=None)
+@given(st.sampled_from(logs.SHAPES), st.integers(0, 99), VALUES)
+def test_any_value_in_any_field_gives_a_request_or_a_reason(shape, position, value):
+    row = shape(1)[-1]
+    found = one(row | {list(row)[position % len(row)]: value})
+
+    assert found.wire.turns(found.body) if isinstance(found, Logged) else found.problem
