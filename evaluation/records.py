@@ -93,6 +93,23 @@ class RequestRecord(Struct, array_like=True):
     sample_was_dropped: bool = False
 
 
+class Sighting(Struct, array_like=True):
+    """A request, routed or passed through, that was drawn to show which call sites there are. Of
+    its text it has only hashes."""
+
+    at: float
+    route: str
+    # The one that it asked for, where `match` could name it.
+    model: str
+    stands_for: float
+    signature: bytes
+    # How many of its features are of the system prompt. They come first.
+    sentences: int
+    tools: list[str]
+    schema: str
+    cost_usd: float | None = None
+
+
 class Feedback(Struct, frozen=True):
     request_id: str
     name: str

@@ -12,6 +12,7 @@ __all__ = [
     "learning",
     "ledger",
     "live_route",
+    "matching",
     "race",
     "rescue",
     "routing",

@@ -34,9 +34,13 @@ _NUMBERS = {
     *("temperature", "top_p", "top_k", "n", "seed", "frequency_penalty", "presence_penalty"),
     *(key for wire in FORMATS.values() for key in wire.output_limit_keys),
 }
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _REQUEST = ("request", "request_body", "body")
 _ANSWER = ("response", "response_body", "output", "completion", "answer", "preferred_output")
-_TIME = ("timestamp", "created_at", "created", "time", "date", "at")
+_STRUCTURED = (*_REQUEST, "messages", "input", "model_parameters", "proxy_server_request")
+_OPENS_JSON = re.compile(r'\s*(\[\s*)?\{\s*"')
+_OPENS_REPLY = re.compile(r'\s*\{\s*"(role|choices|object|status_code)"|.{0,20}"chatcmpl-')
+_TIME = ("timestamp", "created_at", "created", "date", "logged_at", "at")
 # Langfuse's OpenAI client writes these down where the application sent nothing.
 _FILLED_IN = {"temperature": 1, "top_p": 1, "frequency_penalty": 0, "presence_penalty": 0}
 _CUT = re.compile(rb"litellm_truncated|truncated by litellm|@@@langfuseMedia:")
@@ -112,11 +116,13 @@ class LogFields:
 
     def text(self, *names: str) -> str | None:
         value = self.get(*names)
-        return str(value) if isinstance(value, str | int) else None
+        return str(value).strip() if isinstance(value, str | int) else None
 
     def number(self, *names: str) -> float | None:
-        with suppress(TypeError, ValueError, OverflowError):
-            return number if 0 <= (number := float(self.get(*names))) < 2**31 else None
+        # A comma after a lone 0 can only be a decimal point.
+        text = re.sub("^0,", "0.", str(self.get(*names)).strip("$ ").removesuffix(" USD"))
+        with suppress(ValueError):
+            return number if 0 <= (number := float(text)) < 2**31 else None
         return None
 
     def request(self) -> JsonObject:
@@ -171,6 +177,9 @@ def read_logged(row: FileRow, batch_reply: Any = None) -> Logged | UnfitRow:
     if row.problem or not isinstance(row.fields, dict):
         return UnfitRow(Unfit.UNREADABLE, row.problem or "is not an object with named fields.")
     fields = LogFields(row.fields, is_untyped=row.is_untyped)
+    if name := _broken_field(fields):
+        cut = " A spreadsheet cuts a cell at 32,767 characters." * row.is_untyped
+        return UnfitRow(Unfit.UNREADABLE, f"{name} is not valid JSON.{cut}")
     shape = shape_of(fields)
     parts = (
         _batch(fields, LogFields(batch_reply)) if shape is Shape.BATCH else _READERS[shape](fields)
@@ -181,28 +190,41 @@ def read_logged(row: FileRow, batch_reply: Any = None) -> Logged | UnfitRow:
         return UnfitRow(Unfit.NOT_CHAT, "is not a call to a chat model.")
     if not (wire := format_of(body, parts.path or "")) or b"redacted-by-litellm" in _said(body):
         return UnfitRow(Unfit.NO_REQUEST, f"holds no request. {parts.fix}")
-    if problem := _problem(body, parts.reply):
+    if problem := _problem(wire, body, parts.reply):
         return UnfitRow(Unfit.UNREADABLE, problem)
     body, answer = split_answer(wire, body, answer_in(parts.reply, int(parts.status or 200)))
     if not wire.turns(body):
         return UnfitRow(Unfit.NO_REQUEST, f"holds only an answer. {parts.fix}")
     if answer and parts.usage:
-        usage = answer.usage or parts.usage
+        usage = answer.usage if answer.usage and answer.usage.input_tokens else parts.usage
         cost_usd = parts.usage.cost_usd if usage.cost_usd is None else usage.cost_usd
         answer = replace(answer, usage=replace(usage, cost_usd=cost_usd))
-    when = parts.when or LogFields(parts.reply).number("created", "created_at")
+    when = parts.when or LogFields(parts.reply).get("created", "created_at")
     return Logged(
         shape, wire, body, answer, parts.id, parts.user or wire.user(body), parts.session, when
     )
+
+
+def _broken_field(row: LogFields) -> str | None:
+    """It would be taken for a user's text or a model's. A model may write bad JSON itself."""
+    for names, opening in ((_STRUCTURED, _OPENS_JSON), (_ANSWER, _OPENS_REPLY)):
+        for name in names:
+            text = row.all.get(plain_name(name))
+            if isinstance(text, str) and opening.match(text) and isinstance(_decoded(text), str):
+                return name
+    return None
 
 
 def _said(body: JsonObject) -> bytes:
     return jsonio.encode([body.get("messages"), body.get("input")])
 
 
-def _problem(body: JsonObject, reply: Any) -> str | None:
+def _problem(wire: WireFormat, body: JsonObject, reply: Any) -> str | None:
     if jsonio.is_deeper_than([body, reply], _MAX_DEPTH):
         return f"is nested over {_MAX_DEPTH} deep."
+    for role in (turn["role"] for turn in wire.turns(body) if "role" in turn):
+        if str(role).strip().lower() not in _ROLES:
+            return f"has a message whose role is {role!r:.40}. Use one of {', '.join(_ROLES)}."
     for name in sorted(_NUMBERS & body.keys()):
         if not isinstance(body[name], int | float | None):
             return f"{name} is {body[name]!r:.40}. Write a number, such as 1200 or 0.5."
@@ -214,11 +236,12 @@ def _problem(body: JsonObject, reply: Any) -> str | None:
 
 def _plain(row: LogFields) -> _Parts:
     """A line of a fine-tuning file is a body that ends in its answer."""
+    is_duration = (number := row.number("time")) is not None and number < 1e9
     return _Parts(
         row.request(),
         row.get(*_ANSWER),
         row.text("request_id", "id"),
-        row.get(*_TIME),
+        row.get(*_TIME, *([] if is_duration else ["time"])),
         row.text("user", "user_id"),
         row.text("session_id", "conversation_id"),
         usage=_usage(row, "cost", "cost_usd"),
@@ -227,7 +250,13 @@ def _plain(row: LogFields) -> _Parts:
 
 def _pair(row: LogFields) -> _Parts:
     body = next(filter(format_of, (mapping(row.get(name)) for name in (*_REQUEST, "input"))))
-    return _plain(row)._replace(body=body, path=row.text("url", "path", "format"))
+    parts = _plain(row)._replace(body=body, path=row.text("url", "path", "format"))
+    if not (row.has("expires_at") and (answer := mapping(parts.reply))):
+        return parts
+    # `samples export` wrote it.
+    calls = [{"id": it.get("id"), "function": it} for it in objects(answer.get("tool_calls"))]
+    message = {"content": answer.get("text"), "refusal": answer.get("refusal"), "tool_calls": calls}
+    return parts._replace(reply=None if answer.get("failure") else {"role": "assistant"} | message)
 
 
 def _batch(row: LogFields, output: LogFields) -> _Parts:
@@ -305,7 +334,8 @@ def _helicone(row: LogFields) -> _Parts:
     return _Parts(
         _named(row.text("request_model", "model"), mapping(row.get("request_body"))),
         row.get("response_body"),
-        row.text("request_id"),
+        # Its CSV has no `request_id`.
+        row.text("response_id", "request_id"),
         row.get("request_created_at"),
         row.text("request_user_id"),
         row.inner("request_properties", "properties").text("Helicone-Session-Id"),

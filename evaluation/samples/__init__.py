@@ -1,3 +1,15 @@
 """Requests that are safe to keep, live or from a log: cleaned, stored and read."""
 
-__all__ = ["cleaner", "importing", "sample", "sampler", "sites", "storage", "throttle"]
+__all__ = [
+    "cleaner",
+    "importing",
+    "sample",
+    "sampler",
+    "sightings",
+    "sites",
+    "splitting",
+    "spotter",
+    "storage",
+    "survey",
+    "throttle",
+]

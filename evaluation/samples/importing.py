@@ -16,6 +16,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from random import Random
@@ -36,6 +37,7 @@ from understudy.evaluation.samples.sample import (
     SkipReason,
 )
 from understudy.evaluation.samples.sampler import Sampler
+from understudy.evaluation.samples.sites import sentence_hashes
 from understudy.evaluation.samples.storage import is_full, keep, read_sizes, stored_ids
 from understudy.evaluation.sanitizer import Sanitizer
 from understudy.evaluation.store.database import Store
@@ -43,6 +45,7 @@ from understudy.policies import jsonio
 from understudy.policies.answers import Outcome, Role, classify
 from understudy.policies.config.policy import Policy
 from understudy.policies.errors import ConfigError
+from understudy.policies.matching import RouteTable
 from understudy.policies.routing import Variant
 
 ALREADY_IMPORTED, DUPLICATE, OTHER_ROUTE = "already_imported", "duplicate", "other_route"
@@ -136,6 +139,7 @@ class _Import:
     def __post_init__(self) -> None:
         self.route = self.policy.routes[self.name]
         self.sanitizer = Sanitizer(**self.route.sample.sanitizer_rules)
+        self.table = RouteTable(self.policy, sentence_hashes)
         self.result = Imported(self.name)
         self.unkept: Counter[SkipReason] = Counter()
         self.last_conversation = ""
@@ -173,9 +177,22 @@ class _Import:
             model = _model_name(logged)
             if model and (model in result.models or len(result.models) < _MODELS_TOLD_APART):
                 result.models[model] += 1
+            if not self._is_for_route(logged):
+                result.skip(OTHER_ROUTE, place)
+                continue
             choice = sampler.choose(self.name, logged.wire, logged.body, self.now)
             if not self._note(number, place, logged, at, choice.site_rank if choice else None):
                 result.skip(DUPLICATE, place)
+
+    def _is_for_route(self, logged: Logged) -> bool:
+        """As if it asked for this route's model, unless its own is another route's. Logs often
+        leave out a model's lab."""
+        own = {each.model for each in self.route.selectors}
+        alike = {it for it in self.table.models if f"/{it}".endswith(f"/{logged.model}")}
+        find = partial(self.table.find, wire=logged.wire, body=logged.body)
+        if own and not alike & {*own, self.name} and any(map(find, alike)):
+            return False
+        return self.name in map(find, alike & {*own, self.name} or own or [self.name])
 
     def _note(self, number: int, place: str, logged: Logged, at: float, rank: int | None) -> bool:
         own_id = self._id_of(logged, at)

@@ -105,16 +105,13 @@ def traits_of(signature: bytes) -> list[Trait]:
     return [Trait(each) for each in array("I", signature[: 4 * len(Trait)]) if each <= len(Trait)]
 
 
-def _features(signature: bytes) -> "array[int]":
+def features_of(signature: bytes) -> "array[int]":
     return array("I", signature)[len(traits_of(signature)) :]
 
 
 def described_features(wire: WireFormat, body: JsonObject) -> dict[int, str]:
     """Each hash, with the text that it stands for."""
-    prompt = wire.system_prompt(body)
-    if len(prompt) > 2 * _END_CHARACTERS:
-        prompt = f"{prompt[:_END_CHARACTERS]}\n{prompt[-_END_CHARACTERS:]}"
-    texts = dict(_prompt_features(prompt))
+    texts = dict(sentence_hashes(wire.system_prompt(body)))
     texts |= {_hash(f"tool {name}"): f"tool {name}" for name in wire.tool_schemas(body)}
     if schema := _schema(wire, body):
         name, keys = schema
@@ -128,6 +125,17 @@ def _schema(wire: WireFormat, body: JsonObject) -> tuple[str, str] | None:
         return None
     keys = sorted(mapping(mapping(output.get("schema")).get("properties")))
     return str(output.get("name")), str(keys)
+
+
+def sentence_hashes(prompt: str) -> Mapping[int, str]:
+    """Policies name these as `system_hash`, so a sentence's hash must never change."""
+    return _prompt_features(ends_of(prompt))
+
+
+def ends_of(prompt: str) -> str:
+    if len(prompt) <= 2 * _END_CHARACTERS:
+        return prompt
+    return f"{prompt[:_END_CHARACTERS]}\n{prompt[-_END_CHARACTERS:]}"
 
 
 @lru_cache(maxsize=256)
@@ -181,10 +189,10 @@ class Site:
         return next((it.of(features) for key, it in self.inside.items() if key in features), self)
 
 
-def find_sites(signatures: Iterable[bytes]) -> dict[bytes, Site]:
-    """The site of each signature."""
+def find_sites(signatures: Iterable[bytes], others: Iterable[bytes] = ()) -> dict[bytes, Site]:
+    """The site of each signature, and of `others`, which have no say in what sites there are."""
     counts = Counter(signatures)
-    features = {each: frozenset(_features(each)) for each in counts}
+    features = {each: frozenset(features_of(each)) for each in counts}
     by_features: Counter[Features] = Counter()
     for each, count in counts.items():
         by_features[features[each]] += count
@@ -197,13 +205,14 @@ def find_sites(signatures: Iterable[bytes]) -> dict[bytes, Site]:
         for key, group in _divide(requests, common, steady)[: MOST_SITES - len(waiting)]:
             site.inside[key] = Site()
             waiting.append((site.inside[key], group, common))
-    return {each: root.of(features[each]) for each in counts}
+    features |= {each: frozenset(features_of(each)) for each in others}
+    return {each: root.of(its) for each, its in features.items()}
 
 
 def _steady(signatures: Iterable[bytes]) -> Features:
     """Those that nearly always stand as far from the start, or from the end, as fixed text does."""
     seen, at = Counter[int](), Counter[tuple[int, int]]()
-    for each in map(_features, signatures):
+    for each in map(features_of, signatures):
         seen.update(each)
         at.update(zip(each, range(len(each)), strict=True))
         at.update(zip(each, range(-len(each), 0), strict=True))

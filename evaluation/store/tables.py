@@ -110,6 +110,17 @@ samples = sa.Table(
     sqlite_autoincrement=True,
 )
 
+# A `Sighting` in each row.
+sightings = sa.Table(
+    "sightings",
+    metadata,
+    sa.Column("id", RowId, primary_key=True),
+    sa.Column("route", sa.Text, nullable=False),
+    sa.Column("at", sa.Float, nullable=False, index=True),
+    sa.Column("sighting", sa.LargeBinary, nullable=False),
+    sa.Index(None, "route", "id"),
+)
+
 # What each route's samples take, which would be slow to add up.
 sample_sizes = sa.Table(
     "sample_sizes",

@@ -24,6 +24,7 @@ COMMANDS = {
     "promote": ("ledger", "Start the rollout of a candidate that has passed."),
     "rollback": ("ledger", "Return a route to its previous primary."),
     "samples": ("samples", "Import, list, show, export or purge samples."),
+    "sites": ("sites", "List the call sites seen, with a route for each."),
     "eval": ("suites", "Run an offline suite."),
     "calibrate": ("calibrate", "Score judge models against labelled examples."),
     "evaluator": ("serve", "Run the evaluator alone."),

@@ -9,7 +9,7 @@ from typing import Self
 
 import msgspec
 
-from understudy.evaluation.records import Feedback, RequestRecord
+from understudy.evaluation.records import Feedback, RequestRecord, Sighting
 from understudy.gateway.telemetry.series import SeriesReading, take_changes
 from understudy.policies.hedge import Timing
 
@@ -25,6 +25,7 @@ class Batch(msgspec.Struct):
 
     requests: list[RequestRecord] = []
     feedback: list[Feedback] = []
+    sightings: list[Sighting] = []
     timings: list[Timing] = []
     # By route and variant name: the percent that its PostHog flag intends.
     flag_shares: dict[str, dict[str, float]] = {}

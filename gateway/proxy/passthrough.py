@@ -8,6 +8,7 @@ import anyio
 import structlog
 from anyio.lowlevel import checkpoint_if_cancelled
 
+from understudy.evaluation.records import Sighting
 from understudy.gateway.proxy.caller import Caller, Rejection, RejectReason
 from understudy.gateway.proxy.connections import (
     NETWORK_ERRORS,
@@ -25,11 +26,15 @@ from understudy.policies.config.policy import OTHER
 from understudy.policies.config.services import Upstream
 from understudy.policies.failures import Owner, read_failure, timed_out
 from understudy.policies.jsonio import mapping
+from understudy.policies.wire.base import WireFormat
+from understudy.policies.wire.draft import Draft
+from understudy.policies.wire.reader import EventReader, read_whole
 
 log = structlog.get_logger()
 
 _MAX_S = 1800
 _MAX_ERROR_BYTES = 2**20
+_MAX_END_BYTES, _LAST_EVENTS = 256 * 2**10, 6
 _PLAIN_PATH = re.compile(r"(/[A-Za-z0-9_.~:@%+,=-]+)+/?")
 _PLAIN_QUERY = re.compile(r"[!-\"$-~]{0,8192}")
 # The body goes as it came, so what describes it must too.
@@ -46,8 +51,33 @@ _OPEN_TO_CLIENTS = re.compile(
 )
 
 
+class _ReplyEnd:
+    """Enough of a reply to read its cost: a short body, or the last events of a stream."""
+
+    def __init__(self) -> None:
+        self._end = bytearray()
+
+    def add(self, chunk: bytes) -> None:
+        self._end += chunk
+        del self._end[:-_MAX_END_BYTES]
+
+    def cost_usd(self, wire: WireFormat) -> float | None:
+        draft, end = Draft(), bytes(self._end)
+        read_whole(wire, 200, end, draft)
+        for event in () if draft.usage else end.replace(b"\r", b"").split(b"\n\n")[-_LAST_EVENTS:]:
+            if b'"usage"' in event:
+                EventReader(wire, draft := Draft(), _MAX_END_BYTES).feed(event + b"\n\n")
+        return draft.usage.cost_usd if draft.usage else None
+
+
 async def pass_through(
-    serving: WorkerState, caller: Caller, method: str, path: str, query: str, body: bytes
+    serving: WorkerState,
+    caller: Caller,
+    method: str,
+    path: str,
+    query: str,
+    body: bytes,
+    sighting: Sighting | None = None,
 ) -> None:
     target = _safe_target(path, query)
     if (openrouter := serving.openrouter) is None:
@@ -63,13 +93,13 @@ async def pass_through(
             "A client key reaches only inference and the catalog. Send the OpenRouter key itself.",
         )
     jobs, outcome = Jobs(), Outcome.CANCELLED
-    started = jobs.now()
+    started, reply = jobs.now(), _ReplyEnd() if sighting else None
     try:
         async with jobs:
             caller.cancel_on_leaving(jobs)
             try:
                 with anyio.fail_after(_MAX_S):
-                    await _relay(serving.upstreams, openrouter, caller, method, target, body)
+                    await _relay(serving.upstreams, openrouter, caller, method, target, body, reply)
                 outcome = Outcome.OK if caller.status < 400 else Outcome.ERROR
             except NETWORK_ERRORS as error:
                 outcome = Outcome.ERROR
@@ -81,6 +111,9 @@ async def pass_through(
                     await caller.fail(failure, may_retry=True)
     finally:
         metrics.requests.of(OTHER, outcome).inc()
+        if sighting and reply:
+            sighting.cost_usd = 0 if caller.status >= 400 else reply.cost_usd(caller.wire)
+            serving.reports.add(sighting)
         latency_ms = round((jobs.now() - started) * 1000)
         log.info(
             "request",
@@ -121,6 +154,7 @@ async def _relay(
     method: str,
     target: str,
     body: bytes,
+    reply: _ReplyEnd | None,
 ) -> None:
     describing = [pair for pair in caller.raw_headers if pair[0] in _BODY_HEADERS]
     headers = [*caller.forwarded_headers(), *describing]
@@ -140,6 +174,8 @@ async def _relay(
         await caller.begin(response.status_code, returned, streamed=True)
         async for chunk in chunks:
             await checkpoint_if_cancelled()
+            if reply:
+                reply.add(chunk)
             await caller.write(chunk)
         await caller.finish()
     finally:

@@ -24,10 +24,11 @@ from understudy.gateway.proxy.caller import Caller, Rejection, RejectReason, val
 from understudy.gateway.proxy.jobs import Jobs
 from understudy.gateway.proxy.keep_alive import keep_alive_ms, stated_timeout_ms
 from understudy.gateway.proxy.race import Race
-from understudy.gateway.proxy.state import ROUTE_PREFIX, WorkerState
+from understudy.gateway.proxy.state import WorkerState
 from understudy.gateway.telemetry import metrics
 from understudy.gateway.telemetry.boundary import contained
 from understudy.policies.answers import COMPLETED, FAILED, Answer, Outcome, Usage
+from understudy.policies.config.matches import ROUTE_PREFIX
 from understudy.policies.config.services import FlagAssignment
 from understudy.policies.costs import billed_usd, usage_by_size
 from understudy.policies.entrants import RaceRequest
@@ -226,6 +227,10 @@ class RoutedRequest:
         metrics.count_request(record)
         if outcome is Outcome.CANCELLED and not caller.status:
             self._serving.timeouts.note_leaving(route.name, caller, latency_ms)
+        body = self._request.body
+        if sighting := self._serving.spot(route.name, asked_model(body), self._caller.wire, body):
+            sighting.cost_usd = sum(attempt.cost_usd for attempt in record.attempts)
+            self._serving.reports.add(sighting)
         if result and outcome in FAILED:
             owner = result.failure.owner if result.failure else Owner.MODEL
             metrics.failures.of(route.name, owner).inc()

@@ -1,10 +1,13 @@
 """All that a worker needs to serve. It is handed over whole, so serving never reads the store."""
 
+import time
 from random import Random
 from typing import Protocol
 
-from understudy.evaluation.records import Feedback, RequestRecord
+from understudy.evaluation.records import Feedback, RequestRecord, Sighting
 from understudy.evaluation.samples.sampler import Sampler
+from understudy.evaluation.samples.sites import sentence_hashes
+from understudy.evaluation.samples.spotter import Spotter, sighting_of
 from understudy.gateway.proxy.admission import ClientKeys, Load
 from understudy.gateway.proxy.caller import Rejection, RejectReason
 from understudy.gateway.proxy.keep_alive import SeenTimeouts
@@ -13,18 +16,21 @@ from understudy.gateway.proxy.upstream import Upstreams
 from understudy.gateway.settings import client_keys, operator_key
 from understudy.gateway.snapshot import Snapshot
 from understudy.gateway.telemetry import metrics
+from understudy.gateway.telemetry.boundary import contained
 from understudy.gateway.telemetry.flags import Flags
 from understudy.policies.config.documents import suggestion
+from understudy.policies.config.matches import ROUTE_PREFIX
 from understudy.policies.config.policy import OTHER
 from understudy.policies.config.route import MODEL_ID
 from understudy.policies.hedge import Timing
 from understudy.policies.jsonio import JsonObject
 from understudy.policies.live_route import LiveRoute
+from understudy.policies.matching import RouteTable
 from understudy.policies.routing import OPENROUTER, CacheKeys, Variant
+from understudy.policies.wire import CHAT
+from understudy.policies.wire.base import WireFormat
 from understudy.policies.wire.rendering import named_models
 
-# Some clients refuse a model id that has no slash.
-ROUTE_PREFIX = "understudy/"
 _CALLERS_FALLBACKS = 8
 _CALLERS_MODELS_TOLD_APART = 32
 
@@ -36,7 +42,7 @@ class _OtherModel(Variant, frozen=True):
 
 
 class Reports(Protocol):
-    def add(self, report: RequestRecord | Feedback | Timing) -> None:
+    def add(self, report: RequestRecord | Feedback | Timing | Sighting) -> None:
         """Never waits."""
 
 
@@ -51,6 +57,7 @@ class WorkerState:
         self.cache_keys = CacheKeys()
         self._random = Random()
         self.sampler = Sampler(self._random)
+        self.spotter = Spotter(Random())
         self._routes: dict[str, LiveRoute] = {}
         self._shown_breakers: set[tuple[str, str]] = set()
         self._callers_models: dict[str, Variant] = {}
@@ -64,9 +71,7 @@ class WorkerState:
         self.openrouter = policy.upstreams_in_use().get(OPENROUTER)
         self.upstreams.configure(policy)
         self.flags.configure(policy)
-        self._route_of_model = {ROUTE_PREFIX + name: name for name in policy.routes} | {
-            model: name for name, route in policy.routes.items() for model in (name, *route.match)
-        }
+        self._table = RouteTable(policy, sentence_hashes)
         earlier, self._routes = self._routes, {}
         for name, lineup in (snapshot.lineups or {}).items():
             settings = policy.routes[name]
@@ -76,6 +81,15 @@ class WorkerState:
             route.update(settings, lineup, snapshot.hedge_times.get(name, {}))
             self._routes[name] = route
             metrics.start_series(name, lineup)
+
+    def spot(self, route: str, model: str, wire: WireFormat, body: JsonObject) -> Sighting | None:
+        """For a few of a route's requests, or of those that pass through."""
+        with contained("sightings"):
+            if stands_for := self.spotter.draw(route, now := time.time()):
+                # Anything else that a caller writes there could be any text.
+                is_id = MODEL_ID.fullmatch(model) if route == OTHER else model in self._table.models
+                return sighting_of(wire, body, now, route, model if is_id else "", stands_for)
+        return None
 
     def show_breakers(self) -> None:
         """Called now and then, since a breaker also closes with time alone."""
@@ -108,15 +122,17 @@ class WorkerState:
             known[model] = Variant(model, model)
         return known.get(model) or _OtherModel(OTHER, model)
 
-    def find_route(self, named: str | None, model: str) -> LiveRoute | None:
+    def find_route(
+        self, named: str | None, model: str, wire: WireFormat = CHAT, body: JsonObject | None = None
+    ) -> LiveRoute | None:
         """None for a request that passes through."""
         if named is not None and named not in self.policy.routes:
             hint = suggestion(named[:200], self.policy.routes)
             raise Rejection(RejectReason.BAD_REQUEST, f"x-understudy-route names no route. {hint}")
-        if (name := named or self._route_of_model.get(model)) is None:
+        if (name := named or self._table.find(model, wire, body or {})) is None:
             if self.openrouter and not model.startswith(ROUTE_PREFIX):
                 return None
-            hint = suggestion(model[:200], self._route_of_model)
+            hint = suggestion(model[:200], self._table.bare)
             raise Rejection(RejectReason.NOT_FOUND, f"No route takes that model. {hint}")
         if name not in self._routes:
             message = "The gateway has not yet read from its store who may serve this route."

@@ -2,7 +2,8 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
@@ -40,7 +41,7 @@ class Section(BaseModel):
         fields = {field.alias or name: field for name, field in cls.model_fields.items()}
         clean: dict[str, Any] = {}
         for key, value in typed.items():
-            name = _plain_key(key)
+            name = plain_key(key)
             if name not in fields:
                 raise mistake([key], f"is not a known key. {suggestion(name, fields)}")
             if name in clean:
@@ -52,6 +53,11 @@ class Section(BaseModel):
             if value is not None or type(None) in get_args(field.annotation):
                 clean[name] = value
         return clean
+
+    @classmethod
+    def where_written(cls, keys: KeyPath, typed: Any) -> KeyPath:
+        """For a document that copies values from one of its places to another."""
+        return keys
 
 
 SectionT = TypeVar("SectionT", bound=BaseModel)
@@ -95,11 +101,15 @@ def read_text(path: Path) -> str:
 def load_document(path: Path, model: type[SectionT]) -> SectionT:
     """Validators find the file's folder under `folder` in their context."""
     text = read_text(path)
+    typed = parse_yaml(path, text)
     try:
-        return model.model_validate(parse_yaml(path, text), context={"folder": path.parent})
+        return model.model_validate(typed, context={"folder": path.parent})
     except ValidationError as invalid:
         root = YAML(typ="safe", pure=True).compose(text)
-        lines = dict.fromkeys(_explain(path, root, error) for error in invalid.errors())
+        locate = partial(
+            (model if issubclass(model, Section) else Section).where_written, typed=typed
+        )
+        lines = dict.fromkeys(_explain(path, root, error, locate) for error in invalid.errors())
         raise ConfigError("\n".join(lines)) from None
 
 
@@ -141,13 +151,15 @@ def _values(value: Any) -> Iterator[Any]:
             yield from _values(child)
 
 
-def _plain_key(key: object) -> str:
+def plain_key(key: object) -> str:
     return re.sub(r"[- ]", "_", str(key).strip().lower())
 
 
-def _explain(path: Path, root: Any, error: ErrorDetails) -> str:
+def _explain(
+    path: Path, root: Any, error: ErrorDetails, locate: Callable[[KeyPath], KeyPath]
+) -> str:
     context = error.get("ctx", {})
-    keys = [key for key in (*error["loc"], *context.get("keys", ())) if key != "[key]"]
+    keys = locate([key for key in (*error["loc"], *context.get("keys", ())) if key != "[key]"])
     place = f"{path}:{_line_of(root, keys)}: {'.'.join(map(str, keys)) or 'the file'}"
     if error["type"] == "mistake":
         return f"{place} {context['problem']}"
@@ -170,7 +182,7 @@ def _line_of(node: Any, keys: KeyPath) -> int:
             node = node.value[key]
             line = node.start_mark.line
         elif isinstance(node, MappingNode):
-            alike = [pair for pair in node.value if _plain_key(pair[0].value) == _plain_key(key)]
+            alike = [pair for pair in node.value if plain_key(pair[0].value) == plain_key(key)]
             if alike:
                 name, node = alike[-1]
                 line = name.start_mark.line

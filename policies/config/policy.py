@@ -7,7 +7,14 @@ from typing import Any, Self
 from pydantic import Field, field_validator, model_validator
 from pydantic_core import PydanticCustomError
 
-from understudy.policies.config.documents import Section, load_document, mistake, suggestion
+from understudy.policies.config.defaults import in_defaults, with_defaults
+from understudy.policies.config.documents import (
+    KeyPath,
+    Section,
+    load_document,
+    mistake,
+    suggestion,
+)
 from understudy.policies.config.fields import Label
 from understudy.policies.config.route import Route
 from understudy.policies.config.services import (
@@ -37,6 +44,9 @@ class Limits(Section):
 
 class Policy(Section):
     routes: dict[Label, Route] = Field(description="Routes by name")
+    defaults: dict[str, Any] = Field(
+        {}, description="Route keys for every route. A route's own value wins, key by key"
+    )
     upstreams: dict[Label, Upstream] = Field(
         {}, validate_default=True, description="Servers by name. `openrouter` needs no entry"
     )
@@ -61,6 +71,15 @@ class Policy(Section):
             for name, upstream in self.upstreams.items()
             if name in used or not isinstance(upstream, ImpliedUpstream)
         }
+
+    @classmethod
+    def with_plain_keys(cls, typed: Any) -> Any:
+        typed = super().with_plain_keys(typed)
+        return with_defaults(typed) if isinstance(typed, dict) and "defaults" in typed else typed
+
+    @classmethod
+    def where_written(cls, keys: KeyPath, typed: Any) -> KeyPath:
+        return in_defaults(keys, typed) or keys
 
     @field_validator("upstreams", mode="before")
     @classmethod
@@ -95,11 +114,12 @@ class Policy(Section):
             raise mistake(["routes", OTHER], "is the label of unrouted requests. Rename the route.")
         owners = {name: name for name in self.routes}
         for name, route in self.routes.items():
-            for index, model in enumerate(route.match):
-                if (owner := owners.setdefault(model, name)) != name:
+            for index, selector in enumerate(route.selectors):
+                if (owner := owners.setdefault(selector.key, name)) != name:
                     raise mistake(
                         ["routes", name, "match", index],
-                        f"is {model!r}, which already chooses route {owner}. Keep it in one.",
+                        f"is {str(selector)!r}, which already chooses route {owner}. "
+                        "Keep it in one.",
                     )
         return self
 

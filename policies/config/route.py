@@ -28,6 +28,7 @@ from understudy.policies.config.fields import (
     Label,
     Milliseconds,
 )
+from understudy.policies.config.matches import Matches, Selector
 from understudy.policies.config.rollouts import AlertSettings, RolloutSettings
 from understudy.policies.config.services import FlagAssignment, VariantSettings
 from understudy.policies.config.trials import GateSettings, SampleSettings, ShadowSettings
@@ -86,7 +87,9 @@ class BreakerSettings(Section):
 
 class Route(Section):
     primary: str = Field(description="The variant or model id that should serve")
-    match: Names = Field((), description="Model ids that also choose this route")
+    match: Matches = Field(
+        (), description="Model ids that also choose this route, alone or with conditions"
+    )
     variants: dict[Label, VariantSettings] = Field({}, description="Named variants")
     split: dict[str, WholePercent] = Field(
         {}, description="Percent of requests per arm. The primary takes the rest"
@@ -119,6 +122,10 @@ class Route(Section):
     gate: GateSettings = Field(default_factory=GateSettings)
     rollout: RolloutSettings = Field(default_factory=RolloutSettings)
     alerts: AlertSettings = Field(default_factory=AlertSettings)
+
+    @property
+    def selectors(self) -> list[Selector]:
+        return [Selector(it) if isinstance(it, str) else it.selector for it in self.match]
 
     @property
     def sample_percent(self) -> float:

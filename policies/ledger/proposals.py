@@ -1,25 +1,26 @@
 """What a policy file does to the ledgers.
 
 Each thing that it asks for counts once, so that neither an unrelated edit nor a stale replica
-undoes a promotion or a rollback. A ledger follows the traffic, so that renaming a route or moving
-its `match` does not get a primary adopted afresh.
+undoes a promotion or a rollback. A ledger follows the traffic, so that renaming a route, splitting
+it or moving its `match` does not get a primary adopted afresh.
 """
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from understudy.policies.config.matches import Selector
 from understudy.policies.config.policy import Policy
 from understudy.policies.config.route import Route
 from understudy.policies.errors import ConfigError
 from understudy.policies.ledger.settings import record_settings
 from understudy.policies.ledger.standing import held_variants, standing_of
 from understudy.policies.ledger.state import ChangeKind, Event, Ledger, Transition, UsedOverride
+from understudy.policies.ledger.takeovers import Takeover, find_takeovers
 from understudy.policies.ledger.transitions import admit, adopt, take_over
 
 
 def selectors_of(route_name: str, route: Route) -> frozenset[str]:
-    """The values of `model` that choose the route."""
-    return frozenset({route_name, *route.match})
+    return frozenset({route_name, *(each.key for each in route.selectors)})
 
 
 def apply_policy(ledger: Ledger | None, policy: Policy, route_name: str, now: float) -> Transition:
@@ -104,51 +105,79 @@ def apply_to_ledgers(
     before: Ledgers, policy: Policy, now: float, only: str | None = None
 ) -> tuple[Ledgers, dict[str, list[Event]]]:
     after = Ledgers(dict(before.by_id), dict(before.by_route), dict(before.owners))
+    claims = {key: name for name, it in policy.routes.items() for key in selectors_of(name, it)}
+    for key, name in claims.items():
+        # A stale replica, whose file lacks a call site's route, has handed its requests on.
+        if Selector.of_key(key).conditions and key in _selectors_had(before, name):
+            after.owners[key] = name
     events = {
-        name: _apply_to_route(before, after, policy, name, now)
+        name: _apply_to_route(before, after, policy, claims, name, now)
         for name in policy.routes
         if only in (None, name)
     }
     return after, events
 
 
+def _selectors_had(ledgers: Ledgers, name: str) -> frozenset[str]:
+    own_id = ledgers.by_route.get(name)
+    return ledgers.by_id[own_id].selectors if own_id else frozenset()
+
+
 def _apply_to_route(
-    before: Ledgers, after: Ledgers, policy: Policy, name: str, now: float
+    before: Ledgers, after: Ledgers, policy: Policy, claims: dict[str, str], name: str, now: float
 ) -> list[Event]:
     route, own_id = policy.routes[name], before.by_route.get(name)
-    had = before.by_id[own_id].selectors if own_id else frozenset()
-    gained = sorted(selectors_of(name, route) - had)
-    taken = {each: before.owners[each] for each in gained if each in before.owners}
-    sources = {owner: before.by_route[owner] for owner in taken.values()}
-    ledger_id = own_id or next(iter(sources.values()), None)
+    gained = sorted(selectors_of(name, route) - _selectors_had(before, name))
+    takeovers = find_takeovers(before.owners, claims, name, gained)
+    sources = (before.by_route[each.owner] for each in takeovers if each.is_certain)
+    ledger_id = own_id or next(sources, None)
 
     inherited = before.by_id[ledger_id] if ledger_id else None
     ledger, events = apply_policy(inherited, policy, name, now)
-    for selector, owner in taken.items():
-        source = before.by_id[sources[owner]]
-        if sources[owner] != ledger_id and not ledger.is_primary(source.primary):
-            _require_override(ledger, policy, name, selector, owner, source)
-        why = f"Takes over {selector} from route {owner}."
-        events.insert(0, Event(ChangeKind.INHERITED, ledger.primary, why, {"from": owner}))
+    for takeover in takeovers:
+        source_id = before.by_route[takeover.owner]
+        if source_id != ledger_id:
+            _require_verdict(ledger, policy, name, takeover, before.by_id[source_id])
+        if takeover.is_certain:
+            why = f"Takes over {takeover.what} from route {takeover.owner}."
+            evidence = {"from": takeover.owner}
+            events.insert(0, Event(ChangeKind.INHERITED, ledger.primary, why, evidence))
 
     siblings = {after.by_route.get(other) for other in policy.routes if other != name}
     if ledger_id is None or ledger_id in siblings:
         ledger_id = max(after.by_id, default=0) + 1
+    if not own_id:
+        # With the other routes' selectors on its record, it could later take them unchecked.
+        theirs = {key for key, claimant in claims.items() if claimant != name}
+        ledger = replace(ledger, selectors=ledger.selectors - theirs)
     after.by_id[ledger_id] = ledger
     after.by_route[name] = ledger_id
-    after.owners.update(dict.fromkeys(gained, name))
+    after.owners.update(dict.fromkeys([*gained, *filter(None, (it.key for it in takeovers))], name))
     return events
 
 
-def _require_override(
-    ledger: Ledger, policy: Policy, name: str, selector: str, owner: str, source: Ledger
+def _require_verdict(
+    ledger: Ledger, policy: Policy, name: str, takeover: Takeover, source: Ledger
 ) -> None:
     """Whichever of two ledgers won, the other's callers would get a variant with no verdict."""
     route = policy.routes[name]
-    if not (route.primary in route.override and ledger.is_primary(route.variant(route.primary))):
-        raise ConfigError(
-            f"routes.{name} takes over {selector} from route {owner}, which would move those "
-            f"requests from {source.primary.name} to {ledger.primary.name} without a verdict. "
-            f"Promote the same variant on both routes first, or give {route.primary} an "
-            f"`override` on {name}."
-        )
+    if route.primary in route.override and ledger.is_primary(route.variant(route.primary)):
+        return
+    # A call site that goes back to an earlier primary is only rolled back.
+    known = [source.primary, *(source.former if takeover.is_of_a_site else ())]
+    serving = [ledger.primary]
+    if (
+        ledger.rollout
+        and takeover.is_of_a_site
+        and not source.is_rolling_out(ledger.rollout.variant)
+    ):
+        serving.append(ledger.rollout.variant)
+    for variant in serving:
+        if variant.fingerprint not in {each.fingerprint for each in known}:
+            raise ConfigError(
+                f"routes.{name} {'takes' if takeover.is_certain else 'may take'} over "
+                f"{takeover.what} from route {takeover.owner}, which would move those "
+                f"requests from {source.primary.name} to {variant.name} without a verdict. "
+                f"Promote the same variant on both routes first, or give {route.primary} an "
+                f"`override` on {name}."
+            )

@@ -75,6 +75,7 @@ def answer_in(reply: Any, status: int = 200) -> Answer | None:
 
 def _as_reply(reply: Any) -> tuple[WireFormat, Any]:
     fields, turns = mapping(reply), objects(reply if isinstance(reply, list) else [reply])
+    turns = list(map(_as_sent, turns))
     if _is_list_with(fields.get("choices"), "message") or _is_error(fields):
         return CHAT, reply
     if fields.get("object") == "response" or _types(fields.get("output")) & _RESPONSES_TYPES:
@@ -111,8 +112,7 @@ def split_answer(
     """
     if not isinstance(body.get(wire.turns_key), list):
         return body, answer
-    # `weight` is for training, and no model accepts it.
-    turns = [{k: v for k, v in turn.items() if k != "weight"} for turn in wire.turns(body)]
+    turns = list(map(_as_sent, wire.turns(body)))
     end = _start_of_reply(turns, len(turns))
     if answer is None:
         answer = answer_in(turns[end:]) if turns[end:] else None
@@ -124,6 +124,12 @@ def split_answer(
     if answer and wire.follows_tool_result(body | {wire.turns_key: turns[:end]}):
         answer = replace(answer, is_silent_turn=answer.is_blank and not answer.failure)
     return body | {wire.turns_key: turns[:end]}, answer
+
+
+def _as_sent(turn: JsonObject) -> JsonObject:
+    """`weight` is for training, and no model accepts it."""
+    role = {"role": str(turn["role"]).strip().lower()} if "role" in turn else {}
+    return {key: value for key, value in turn.items() if key != "weight"} | role
 
 
 def _is_models(turn: JsonObject) -> bool:

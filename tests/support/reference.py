@@ -52,7 +52,9 @@ def policy_sections(model, path):
         default = (
             f"`{json.dumps(field.default, default=str)}`".replace('"', "") if has_default else ""
         )
-        rows.append([f"`{name}`", "required" if field.is_required() else default, meaning])
+        rows.append(
+            [f"`{field.alias or name}`", "required" if field.is_required() else default, meaning]
+        )
     title = f"`{'.'.join(path)}`" if path else "Top level"
     return [f"## {title}\n\n{table(['Key', 'Default', 'Meaning'], rows)}", *below]
 
@@ -126,6 +128,9 @@ def pages():
     schema = {
         "$schema": "https://json-schema.org/draft/2020-12/schema"
     } | Policy.model_json_schema()
+    # A route's `primary` may come from `defaults`, which takes a route's keys.
+    del schema["$defs"]["Route"]["required"]
+    schema["properties"]["defaults"]["$ref"] = "#/$defs/Route"
     return {
         "policy.md": policy_page(),
         "commands.md": commands_page(),

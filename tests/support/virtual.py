@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import httpx
 
+from understudy.evaluation.records import Sighting
 from understudy.gateway.processes.recorder import HedgeLearner
 from understudy.gateway.proxy.app import serving_app
 from understudy.gateway.proxy.state import WorkerState
@@ -164,6 +165,8 @@ class VirtualGateway:
         self.serving.find_route("r", "").update(policy.routes["r"], lineups["r"], times)
 
     def add(self, record):
+        if isinstance(record, Sighting):
+            return
         if isinstance(record, Timing):
             self.timings.append(record)
             self._learner.observe([record])

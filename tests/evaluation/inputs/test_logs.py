@@ -73,6 +73,7 @@ PARSED = {"role": "assistant", "content": '{"a": 1}'}
         ([ASK, ANSWER, ASK], ANSWER, [ASK, ANSWER, ASK]),
         ([ASK, PREFILL], " the whale.", [ASK, PREFILL]),
         ([ASK, PREFILL, ANSWER], ANSWER, [ASK]),
+        ([ASK, ANSWER | {"role": "Assistant"}], None, [ASK]),
         ([ASK, PARSED], {"a": 1}, [ASK]),
     ],
 )
@@ -95,6 +96,14 @@ def test_the_other_two_formats_are_recognised_with_their_answers():
     assert responses.body["input"] == [ASK]
     for logged in (anthropic, responses):
         assert [(it.name, it.arguments) for it in logged.answer.tool_calls] == [("f", '{"q":1}')]
+
+
+def test_json_that_a_spreadsheet_cut_short_is_not_taken_for_text():
+    [row] = logs.langfuse_blob(1)
+
+    for name in ("input", "output", "model_parameters"):
+        assert f"{name} is not valid JSON" in one(row | {name: row[name][:-3]}).problem
+    assert one(row | {"output": '{"books": ['}).answer.text == '{"books": ['
 
 
 def test_a_failed_call_is_read_as_a_failure():

@@ -59,6 +59,17 @@ def test_an_old_log_becomes_sanitized_samples_once_whatever_file_it_comes_in(run
     assert not any(raw in stored_bytes(tmp_path) for raw in (b"ada@mail.org", b"reader-1"))
 
 
+def test_exported_samples_can_be_imported_elsewhere_with_their_answers(run, tmp_path):
+    run("import", "books", write_jsonl(tmp_path / "log.jsonl", [logs.plain(1)[0] | {"time": 0.4}]))
+    (tmp_path / "export.jsonl").write_text(run("export", "books").out)
+    run("purge", "--all")
+
+    run("import", "books", "export.jsonl")
+
+    [sample] = json.loads(run("list", "--json").out)["samples"]
+    assert (sample["answer"]["text"], sample["logged_at"]) == (ANSWER["content"], AT)
+
+
 def test_skipped_rows_are_counted_by_cause_with_a_line_and_never_twice(run, tmp_path, sqlite_store):
     cut = chat("A long ... (litellm_truncated skipped 900 chars) ... story")
     image = {"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {}}]}]}

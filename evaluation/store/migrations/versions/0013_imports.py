@@ -1,4 +1,4 @@
-"""A sample may come from a log."""
+"""A sample may come from a log, and call sites are seen in requests that are not sampled."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -10,3 +10,11 @@ down_revision = "0010"
 def upgrade() -> None:
     op.add_column("samples", sa.Column("logged_at", sa.Float))
     op.create_index("ix_samples_route_logged_at", "samples", ["route", "logged_at"])
+    op.create_table(
+        "sightings",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+        sa.Column("route", sa.Text, nullable=False),
+        sa.Column("at", sa.Float, nullable=False, index=True),
+        sa.Column("sighting", sa.LargeBinary, nullable=False),
+    )
+    op.create_index("ix_sightings_route_id", "sightings", ["route", "id"])
