@@ -292,14 +292,13 @@ class _Import:
         body = jsonio.encode(logged.body)
         answer = answer and replace(answer, model=model, provider="")
         raw = RawSample(body, answer, [], logged.session, model or None, choice=choice)
-        # The cleaner reads no outcome.
         told, author = outcome or Outcome.OK, Variant(model, model).fingerprint
         attempt = AttemptRecord(
             model, author, model, Role.FIRST, told, None, 0, None, 0, 0, 0, True
         )
         record = RequestRecord(
             *(request_id, self.now, self.name, logged.wire.name, False, model, author),
-            *(model or None, told, 0, logged.user, 0, [attempt], raw),
+            *(model or None, told, 0, logged.user, 0, [attempt] if answer else [], raw),
         )
         sample = clean(record, self.sanitizer, keeps_media=self.route.sample.media == "keep")
         if isinstance(sample, Skipped):

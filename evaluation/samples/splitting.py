@@ -37,6 +37,8 @@ class Seen:
 
     sighting: Sighting
     prompt: str | None = None
+    # Those in the prompt. No live request has them.
+    stand_ins: Sequence[str] = ()
 
     @cached_property
     def sentences(self) -> Sequence[int]:
@@ -87,12 +89,18 @@ class Splitter:
         yield from ((SCHEMA, it) for it in common(s.sighting.schema for s in site) if it)
         yield from ((TOOL, it) for it in common(t for s in site for t in s.sighting.tools))
         hashes = common(it for seen in site for it in seen.sentences)
+        stand_ins = sorted({it for seen in site for it in seen.stand_ins}, key=len, reverse=True)
+        is_live = any(seen.prompt is None for seen in site)
         for feature in sorted(hashes, key=self._requests_with.__getitem__)[:_MOST_CANDIDATES]:
-            if phrase := _phrase(self._sentences.get(feature, ""), with_names=feature % 2 == 1):
+            sentence = own_words = self._sentences.get(feature, "")
+            for stand_in in stand_ins:
+                own_words = own_words.replace(stand_in, "|")
+            if phrase := _phrase(own_words, with_names=feature % 2 == 1):
                 self._sentence_of.setdefault(phrase, feature)
                 if _is_nearly_all(site, self._fits((SYSTEM_CONTAINS, phrase))):
                     yield SYSTEM_CONTAINS, phrase
-            yield SYSTEM_HASH, f"{feature:08x}"
+            if is_live or own_words == sentence:
+                yield SYSTEM_HASH, f"{feature:08x}"
 
     def _fewest(self, site: Sequence[Seen], shared: list[Condition]) -> frozenset[Condition]:
         others, chosen = set(self._all).difference(site), set[Condition]()
@@ -135,8 +143,7 @@ def _is_writable(conditions: frozenset[Condition]) -> bool:
 
 
 def _phrase(sentence: str, *, with_names: bool) -> str:
-    """Its longest run of plain words. Numbers, addresses and names may be the sanitizer's
-    stand-ins, which no live request has."""
+    """Its longest run of plain words. Numbers and names differ from one request to the next."""
     if not with_names:
         sentence = re.sub(
             r"(?<=\S )[^\W\d_]+", lambda it: it[0] if it[0].islower() else "|", sentence

@@ -106,7 +106,8 @@ def _read_samples(store: Store, route: str, now: float, *, imported: bool) -> li
             if exchange.answer and exchange.answer.usage:
                 sighting.cost_usd = exchange.answer.usage.cost_usd
             prompt = ends_of(wire.system_prompt(body))
-            found.append(Seen(sighting, prompts.setdefault(prompt, prompt)))
+            stand_ins = [each for each in exchange.stand_ins if each in prompt]
+            found.append(Seen(sighting, prompts.setdefault(prompt, prompt), stand_ins))
     return found
 
 

@@ -172,8 +172,8 @@ def _settlement(
         is_same,
         _live_outcome(trial, exchange),
         rule,
+        job.logged_at,
     )
-    pair = replace(pair, logged_at=job.logged_at)
     return Settlement(trial.id, job.sample_id, ruling, pair, (incumbent.answer, candidate.answer))
 
 

@@ -83,6 +83,20 @@ def test_a_live_routes_samples_lend_their_words_and_add_no_call_site(understudy,
     assert all(any(it in system.lower() for system in said) for it in phrases)
 
 
+def test_no_match_holds_a_name_that_the_sanitizer_made_up(understudy):
+    understudy("init")
+    said = ["Maria Garcia wants you to suggest a gift.", "Write a blurb for it."]
+    bodies = [request(n, system, {}) for n in range(4) for system in said]
+    understudy("samples", "import", "default", logs.write_jsonl(Path("log.jsonl"), bodies))
+
+    routes = json.loads(understudy("sites", "--json").out)["routes"]
+
+    assert {route["match"][0]["system_contains"] for route in routes.values()} == {
+        "wants you to suggest a gift",
+        "write a blurb for it",
+    }
+
+
 def test_few_of_a_busy_routes_requests_are_sighted_and_they_stand_for_all():
     spotter = Spotter(Random(1))
 
