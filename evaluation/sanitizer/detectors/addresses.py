@@ -37,7 +37,12 @@ _POSTCODE = re.compile(
     r"|[0-9]{4,5}-[0-9]{3,4}|[0-9]{2}-[0-9]{3}|[0-9]{3} [0-9]{2}|(?<=[A-Z]{2} )[0-9]{4}"
     r"|(?!19|20[0-3])[0-9]{4}"
     r"|[0-9]{5,6})(?![\w-])"
+)  # What is left of an address: parts of a few words each, up to a sentence's next word or a label.
+_REST = re.compile(
+    r"(?:(?:\.?,\s{0,2}| - |\n| )(?:[^\W_a-z][\w'/ºª°-]{0,30}+\.?(?=,| \d)|[^\W_a-z][\w'/-]{0,30}+"
+    r"|(?:[a-z]{2,20}\.? ){1,3}\d[\w-]{0,9}+)(?![:%]|[.,:]\d)){1,14}"
 )
+_NUMBER_IN_REST = re.compile(r"(?<![A-Za-z\d])[A-Za-z]{0,2}\d[\dA-Za-z/-]*")
 
 # These say "street" even in lower case. The others are everyday words unless capitalized.
 _PLAIN_TYPES = "street|st|avenue|ave|road|rd|boulevard|blvd|lane|ln|crescent|terrace|parkway|pkwy"
@@ -106,8 +111,8 @@ _BRITISH = (
 )
 # With no word for a street, the postcode that follows shows that it is one.
 _BY_ITS_POSTCODE = re.compile(
-    rf"(?<![\w.,/-])(?:((?:[A-Z]-)?{_HOUSE},? {_CAPITALS}(?:, {_CAPITALS}){{0,2}}?)(?:,\s"
-    rf"|\n){_CAPITALS}"
+    rf"(?<![\w.,/-])(?:((?:[A-Z]-)?{_HOUSE},? {_CAPITALS}"
+    rf"(?:, (?:\d\d?[a-z]{{2}} )?{_CAPITALS}){{0,3}}?)(?:,\s|\n){_CAPITALS}"
     rf"(?:,? [A-Z]{{2,3}},? [0-9]{{4,5}}|[,\s]{{1,2}}(?:{_BRITISH})|(?: -)? [0-9]{{6}})\b"
     rf"|({_CAPITAL}(?: (?:de[nrml]?|d[aio]|la|{_CAPITAL})){{0,3}},? {_HOUSE})(?:,\s|\n)"
     rf"(?:(?!19|20[0-3])[0-9]{{4}}|[0-9]{{5}}|[0-9]{{2,4}}[ -][0-9]{{2,3}}"
@@ -155,6 +160,19 @@ def find(text: str) -> Iterator[Detection]:
         yield Detection(before.start() if before else start, end, ValueKind.ADDRESS)
         if postcode := _POSTCODE.match(text, end):
             yield Detection(*postcode.span(1), ValueKind.POSTCODE)
+        yield from _numbers_in_rest(text, end)
+
+
+def _numbers_in_rest(text: str, start: int) -> Iterator[Detection]:
+    """Countries lay out flats and postcodes in too many ways to list."""
+    rest = _REST.match(text, start)
+    end = rest.end() if rest else start
+    for word in re.finditer(r"[^\W\d]{2,}", text[start:end]):
+        if not word[0].isupper() and fold(word[0]) in WORDS["ordinary"] - {"new", "west", "east"}:
+            end = start + word.start()
+            break
+    for number in _NUMBER_IN_REST.finditer(text, start, end):
+        yield Detection(*number.span(), ValueKind.POSTCODE)
 
 
 def _streets(text: str) -> Iterator[tuple[int, int]]:
@@ -217,7 +235,7 @@ def _type_first(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
             or "," in name[0]
             or text[start - 3 : start] == "in "
         ):
-            yield start, name.end()
+            yield house.start() if house else start, name.end()
     elif (typed := _IN_LOWER_CASE.match(text, start)) and (
         word in _NEVER_ENGLISH or (word == "via" and text.startswith(", ", typed.end()))
     ):

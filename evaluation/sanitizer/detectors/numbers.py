@@ -93,24 +93,27 @@ _BIRTH_CUES = Cues(
     "|생년월일",
 )
 _GAP = re.compile(rf"[^\0\n0-9$€£]{{0,32}}\n?|{ANSWERED}")
-_THINGS = (
+_NUMBERED_THINGS = (
     "order|invoice|isbn(?:-1[03])?|issn|ean|upc|gtin|sku|asin|tracking|parcel|package|shipment"
-    "|usps|ups"
-    "|fedex|dhl|ref|reference|lottery|ticket|case|serial|part|model|item|product|po|booking"
-    "|reservation"
-    "|confirmation|transaction|receipt|version|build|run|job|issue|error|flight|room|line|page"
-    "|port|doi"
-    "|patent|claim|rma|pmid|[gu]uid|where|usd|eur|gbp|inr|jpy|idr|gdp|salary|budget|income|balance"
-    "|score|info|warn|debug|commit|meeting|request|session|trace|process|project|barcode|batch|lot"
-    "|bestell\\w*|rechnung\\w*|pedido|commande|ordine|factura"
-    "|订单号?|注文番号|заказа?"
+    "|usps|ups|fedex|dhl|ref|reference|lottery|ticket|case|serial|part|item|product|po|doi"
+    "|confirmation|transaction|receipt|version|build|patent|claim|rma|pmid|[gu]uid|meeting|barcode"
+    "|usd|eur|gbp|inr|jpy|idr|gdp|salary|budget|income|balance|batch|lot"
+    "|bestell\\w*|rechnung\\w*|pedido|commande|ordine|factura|订单号?|注文番号|заказа?"
 )
-_NOT_PERSONAL = re.compile(
-    rf"(?:(?:\b|_)(?:{_THINGS})[\W_]{{0,3}}(?:(?:numbers?|no|nr|num|id|code|is|was"
-    rf"|n°)\W{{1,3}}){{0,3}}"
-    r"|[$€£¥₹] ?|(?-i:[A-Z]{2}-))\Z",
-    re.IGNORECASE,
+# The rest stand before phones too, so they explain no number that is laid out as one.
+_THINGS = _NUMBERED_THINGS + (
+    "|model|booking|reservation|run|job|issue|error|flight|room|line|page|port|where|score|info"
+    "|warn|debug|commit|request|session|trace|process|project"
 )
+_NOT_PERSONAL, _NOT_A_PHONE = (
+    re.compile(
+        rf"(?:(?:\b|_)(?:{things})[\W_]{{0,3}}(?:(?:numbers?|no|nr|num|id|code|is|was|n°)"
+        r"\W{1,3}){0,3}|[$€£¥₹] ?|(?-i:[A-Z]{2}-))\Z",
+        re.IGNORECASE,
+    )
+    for things in (_THINGS, _NUMBERED_THINGS)
+)
+_AS_A_PHONE = re.compile(r"(?:1[ .-])?\(?\d{3}\)?[ .-]?\d{3}[ .-]\d{4}|\(?0[1-9][\d ().-]{7,}\d")
 # Near these, a bare run of digits is arithmetic, code or a thing's id.
 _IMPERSONAL = re.compile(
     rf"(?i)(?:\b|_)(?:{_THINGS}|(?-i:id|ids)|solve|gcd|lcm|function|grew|scores|prime|factor\w*"
@@ -196,9 +199,8 @@ def _ids(text: str) -> Iterator[tuple[int, int]]:
 
 
 def _is_explained(text: str, start: int, end: int) -> bool:
-    return bool(
-        _NOT_PERSONAL.search(text, max(0, start - _REACH), start) or _QUANTITY.match(text, end)
-    )
+    thing = _NOT_A_PHONE if _AS_A_PHONE.fullmatch(text, start, end) else _NOT_PERSONAL
+    return bool(thing.search(text, max(0, start - _REACH), start) or _QUANTITY.match(text, end))
 
 
 def is_id_like(value: str) -> bool:
