@@ -19,5 +19,6 @@ __all__ = [
     "store",
     "suites",
     "trials",
+    "tuning",
     "units",
 ]

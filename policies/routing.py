@@ -47,6 +47,14 @@ class Variant(Struct, frozen=True, dict=True):
         model = re.sub("^[^:@]*", lambda _: target.partition(":")[0], self.model, count=1)
         return replace(self, name=model, model=model)
 
+    def on_model(self, name: str, model: str) -> "Variant":
+        """Its settings on another of OpenRouter's models."""
+        params = dict(self.params)
+        if provider := jsonio.mapping(params.get("provider")):
+            # It was chosen among one model's endpoints, and limits nobody's sight of the text.
+            params["provider"] = {k: v for k, v in provider.items() if k != "quantizations"}
+        return replace(self, name=name, model=model, upstream=OPENROUTER, params=params)
+
     @cached_property
     def lab(self) -> str:
         author, slash, _ = self.model.removeprefix("~").partition("/")

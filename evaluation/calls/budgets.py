@@ -52,6 +52,9 @@ class MemoryBudget:
     def __init__(self, cap_usd: float) -> None:
         self.cap_usd = cap_usd
         self._settled = self._reserved = 0
+        self._refusal: CapReached | None = None
+        # Set once a call has been given up, for a run whose calls do not all raise it.
+        self.reached: CapReached | None = None
 
     @property
     def settled_usd(self) -> float:
@@ -64,7 +67,10 @@ class MemoryBudget:
     async def reserve(self, amounts_usd: list[float]) -> list[Reservation]:
         needed = sum(map(nanousd, amounts_usd))
         if self._settled + self._reserved + needed > self.cap_usd * 1e9:
-            raise CapReached(sum(amounts_usd), self.cap_usd)
+            self._refusal = CapReached(sum(amounts_usd), self.cap_usd)
+            if sum(amounts_usd) > self.cap_usd:
+                self.reached = self._refusal
+            raise self._refusal
         self._reserved += needed
         return [Reservation(usd) for usd in amounts_usd]
 
@@ -73,7 +79,7 @@ class MemoryBudget:
         self._settled += nanousd(cost_usd)
 
     async def note_reached(self) -> None:
-        """The run learns of it from CapReached."""
+        self.reached = self._refusal
 
 
 def nanousd(usd: float) -> int:

@@ -115,6 +115,13 @@ def _tariffs(listing: JsonObject) -> Iterator[Tariff]:
             yield Tariff(provider, slug, rates)
 
 
+def listed_rates(entry: JsonObject) -> Rates | None:
+    """Reads an entry of `/models`, which has its top provider's prices."""
+    pricing = mapping(entry.get("pricing"))
+    quote = _quote({"data": {"endpoints": [{"pricing": pricing}]}})
+    return quote.tariffs[0].rates if quote else None
+
+
 def dearest_rates(listing: JsonObject) -> Rates | None:
     """Reads a model's `/endpoints`. One endpoint with no price leaves the whole model unknown."""
     endpoints = objects(mapping(listing.get("data")).get("endpoints"))

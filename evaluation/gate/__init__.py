@@ -1,3 +1,3 @@
 """The verdict on a candidate, its evidence, and the promotion that depends on it."""
 
-__all__ = ["promotion", "report", "review", "verdict"]
+__all__ = ["promotion", "ranking", "report", "review", "scout", "search", "shortlist", "verdict"]

@@ -70,7 +70,9 @@ def check_empty(evidence: Evidence) -> Iterator[Finding]:
     yield replace(finding, notes=tuple(_guessing(finding.comparison)))
 
     if gate.max_empty_percent is not None:
-        limited = compare_to_limit(candidate, gate.max_empty_percent / 100, gate.confidence)
+        limited = compare_to_limit(
+            candidate, gate.max_empty_percent / 100, gate.confidence, evidence.risk_share
+        )
         about = "empty answers and refusals, whatever the incumbent's"
         check = check_of(evidence, "max_empty", about, limited, "percent")
         yield Finding(check, limited, worst_first(evidence, candidate == 1))
@@ -111,6 +113,7 @@ def check_latency(evidence: Evidence) -> Iterator[Finding]:
         gate.slow_margin_points / 100,
         gate.confidence,
         gate.slow_after_ms,
+        evidence.risk_share,
     )
     check = check_of(evidence, "latency", _latency_about(evidence, compared), compared.comparison)
     slowest_first = sorted(compared.offenders, key=candidate_ms.__getitem__, reverse=True)
@@ -177,7 +180,8 @@ def check_cost(evidence: Evidence) -> Iterator[Finding]:
     excess = np.divide(spent - allowed, dearest, out=np.full(len(spent), -1.0), where=dearest > 0)
     cut = evidence.was_cut[priced]
     excess[cut] = np.nan
-    comparison = over_all_pairs(compare_differences(excess, 0, gate.confidence), priced)
+    comparison = compare_differences(excess, 0, gate.confidence, evidence.risk_share)
+    comparison = over_all_pairs(comparison, priced)
 
     total_spent, total_allowed = float(spent[~cut].sum()), float(allowed[~cut].sum())
     if comparison.verdict is Verdict.PASS and total_spent > total_allowed:

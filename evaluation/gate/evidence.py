@@ -86,6 +86,10 @@ class Evidence:
     def route(self) -> Route:
         return self.policy.routes[self.route_name]
 
+    @property
+    def risk_share(self) -> float:
+        return self.trial.risk_share if self.trial else 1
+
     @cached_property
     def incumbent(self) -> Columns:
         return Columns([pair.incumbent for pair in self.pairs])
@@ -163,6 +167,7 @@ def paired_rate(
         incumbent_bad[applies],
         margin_points / 100,
         evidence.route.gate.confidence,
+        evidence.risk_share,
     )
     comparison = over_all_pairs(comparison, applies)
     offenders = worst_first(evidence, applies & (candidate_bad > incumbent_bad))

@@ -1,5 +1,6 @@
 """`quality` and `gate.judges`: how much worse a judge finds the candidate's answers."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
@@ -22,7 +23,11 @@ from understudy.evaluation.scoring.judges.calibration import distrust
 from understudy.evaluation.scoring.judges.judge import Judge, load_judge
 from understudy.evaluation.scoring.judges.quality import QUALITY, Control, quality_judge
 from understudy.evaluation.statistics.betting import Bet, Floats
-from understudy.evaluation.statistics.paired import compare_differences, compare_to_limit
+from understudy.evaluation.statistics.paired import (
+    compare_differences,
+    compare_to_limit,
+    pass_confidence,
+)
 from understudy.evaluation.statistics.verdict import Comparison, Count, Verdict
 from understudy.evaluation.trials.marks import (
     Mark,
@@ -73,14 +78,14 @@ def check_quality(evidence: Evidence) -> Iterator[Finding]:
     taken = _taken(evidence, judge)
     marks = _in_turn(evidence, taken, knows_ties=True)
     scores = [(mark.control, mark.caught or 0) for mark in taken.values() if mark.control]
-    trust, controls = trust_in(scores, gate.confidence)
+    trust, controls = trust_in(scores, pass_confidence(gate.confidence, evidence.risk_share))
     applies = ~(_in(marks, MarkState.FORFEIT) | _in(marks, MarkState.UNANSWERED))
     # An erased pair of release 0.1.0 may have been a tie, and says nothing either way.
     is_old = np.array([pair.is_same is None for pair in evidence.pairs[: len(marks)]], np.bool_)
     applies &= ~(_in(marks, MarkState.ERASED) & is_old)
     differences = np.array([mark.difference for mark in marks], np.float64)
-    comparison = _compare(differences, applies, gate)
-    unread = _compare(np.where(_in(marks, MarkState.SAME), 0, np.nan), applies, gate)
+    comparison = _compare(differences, applies, evidence)
+    unread = _compare(np.where(_in(marks, MarkState.SAME), 0, np.nan), applies, evidence)
     dismissal = _dismissal(evidence, judge, marks, trust, _caught(scores))
     if dismissal or (trust is not Verdict.PASS and comparison.verdict is Verdict.PASS):
         comparison = replace(unread, candidate=comparison.candidate, incumbent=comparison.incumbent)
@@ -120,7 +125,8 @@ def trust_in(
     if sees_all and is_proven(1, pooled, confidence):
         return Verdict.PASS, tuple(it for it in kinds if len(by_kind[it]) < _CONTROLS_OF_A_KIND)
     is_blind = any(is_proven(-1, each, _SURE) for each in (pooled, *by_kind.values()))
-    if is_blind or len(scores) >= _MOST_CONTROLS:
+    # A proof at a higher confidence takes longer, in proportion to its logarithm.
+    if is_blind or len(scores) >= round(_MOST_CONTROLS * max(math.log(1 - confidence, 0.05), 1)):
         return Verdict.FAIL, ()
     return Verdict.INCONCLUSIVE, kinds
 
@@ -168,7 +174,7 @@ def _find(evidence: Evidence, judge: Judge, name: str, about: str) -> Finding:
         return undecidable(name, about, f"{_errors_note(name, marks, errors, gate)} {fix}")
     answered = erred | judged | _in(marks, MarkState.CUT)
     both_ways = [answered, answered | _in(marks, MarkState.FORFEIT)]
-    comparison = max((_compare(differences, each, gate) for each in both_ways), key=_badness)
+    comparison = max((_compare(differences, each, evidence) for each in both_ways), key=_badness)
     if errors.sum() > gate.max_judge_errors_percent / 100 * len(errors):
         unknown = dict.fromkeys(("decided_at", "leaning", "pairs_needed"))
         comparison = replace(comparison, verdict=Verdict.INCONCLUSIVE, **unknown)
@@ -237,9 +243,11 @@ def _in(marks: list[Mark], state: MarkState) -> Mask:
     return np.array([mark.state is state for mark in marks], np.bool_)
 
 
-def _compare(differences: Floats, applies: Mask, gate: GateSettings) -> Comparison:
-    counted = differences[applies]
-    comparison = compare_differences(counted, gate.judge_margin_points / 100, gate.confidence)
+def _compare(differences: Floats, applies: Mask, evidence: Evidence) -> Comparison:
+    counted, gate = differences[applies], evidence.route.gate
+    comparison = compare_differences(
+        counted, gate.judge_margin_points / 100, gate.confidence, evidence.risk_share
+    )
     known = len(counted) - comparison.unknown
     return replace(
         over_all_pairs(comparison, applies),

@@ -95,6 +95,15 @@ def from_logs(evidence: Evidence, imported: FromLogs | None, now: float) -> Iter
         yield f"{some} evidence is imported, from requests {age}. Today's may differ."
 
 
+def shared_risk(evidence: Evidence) -> Iterator[str]:
+    if evidence.risk_share < 1:
+        risk = (1 - evidence.route.gate.confidence) * evidence.risk_share
+        yield (
+            "The models that `scout` tries share one chance of a false pass. This one's part is "
+            f"1 in {1 / risk:,.0f}, and its upper bounds are widened to match."
+        )
+
+
 def moved_goalposts(evidence: Evidence, unrecorded: list[Change]) -> Iterator[str]:
     """The stated confidence holds only for margins that were chosen before the pairs were seen."""
     if not (evidence.trial and evidence.pairs):

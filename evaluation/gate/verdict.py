@@ -130,6 +130,7 @@ def assess(
             *notes.from_logs(evidence, imported, now),
             *notes.moved_goalposts(evidence, planned.changes),
             *(_obstacles(evidence, standing, is_shadowed, at_cap) if is_open else ()),
+            *notes.shared_risk(evidence),
             *notes.cut_pairs(evidence),
             *(notes.few_senders(buckets) if is_open else ()),
             *(note for finding in findings for note in finding.notes),

@@ -1,3 +1,3 @@
 """Reports in words, as blocks that the terminal, Markdown and the console lay out."""
 
-__all__ = ["blocks", "gate", "status", "suites"]
+__all__ = ["blocks", "gate", "ranking", "scout", "status", "suites", "tuning"]

@@ -41,6 +41,7 @@ class SkipReason(StrEnum):
     SAME_CONVERSATION = "same_conversation"
     USER_LIMIT = "user_limit"
     OLDER_THAN_TRIAL = "older_than_trial"
+    USED_FOR_TUNING = "used_for_tuning"
     ERASED = "erased"
     CANNOT_SERVE = "cannot_serve"
     UNKNOWN_PRICE = "unknown_price"

@@ -4,6 +4,9 @@ Give every pair of the trial, in the order sampled: a window, or the order of fi
 the guarantee. None stands for an outcome that is not known, such as an answer cut by our own
 output limit. It is taken at its worst when proving a pass and at its best when proving a fail.
 In an array it is NaN. Margins and limits are fractions: 0.05 is 5 points.
+
+`risk_share` is a trial's part of the chance of a false pass, where several trials divide one. It
+raises the proof that a pass needs, and leaves that of a fail as it is.
 """
 
 import math
@@ -24,8 +27,16 @@ Flags = Sequence[bool | None] | NDArray[np.bool_] | Floats
 TIMED_OUT = math.inf
 
 
+def pass_confidence(confidence: float, risk_share: float) -> float:
+    return confidence + (1 - confidence) * (1 - risk_share)
+
+
 def compare_rates(
-    candidate_bad: Flags, incumbent_bad: Flags, margin: float, confidence: float
+    candidate_bad: Flags,
+    incumbent_bad: Flags,
+    margin: float,
+    confidence: float,
+    risk_share: float = 1,
 ) -> Comparison:
     """Is the candidate's rate of bad outcomes less than `margin` above the incumbent's?"""
     if len(candidate_bad) != len(incumbent_bad):
@@ -37,23 +48,30 @@ def compare_rates(
     incumbent_best, incumbent_worst = _extremes(incumbent_bad, 0)
     best, worst = candidate_best - incumbent_worst, candidate_worst - incumbent_best
     return replace(
-        _compare(best, worst, -1, margin, confidence),
+        _compare(best, worst, -1, margin, confidence, risk_share),
         candidate=_count(candidate_best, candidate_worst),
         incumbent=_count(incumbent_best, incumbent_worst),
     )
 
 
-def compare_to_limit(candidate_bad: Flags, limit: float, confidence: float) -> Comparison:
+def compare_to_limit(
+    candidate_bad: Flags, limit: float, confidence: float, risk_share: float = 1
+) -> Comparison:
     """Is the candidate's rate of bad outcomes below `limit`? A limit of 0 can only fail."""
     best, worst = _extremes(candidate_bad, 0)
-    return replace(_compare(best, worst, 0, limit, confidence), candidate=_count(best, worst))
+    return replace(
+        _compare(best, worst, 0, limit, confidence, risk_share), candidate=_count(best, worst)
+    )
 
 
 def compare_differences(
-    differences: Sequence[float | None] | Floats, margin: float, confidence: float
+    differences: Sequence[float | None] | Floats,
+    margin: float,
+    confidence: float,
+    risk_share: float = 1,
 ) -> Comparison:
     """Is the mean difference below `margin`? Each is in [-1, 1], and above 0 is worse."""
-    return _compare(*_extremes(differences, -1), -1, margin, confidence)
+    return _compare(*_extremes(differences, -1), -1, margin, confidence, risk_share)
 
 
 def _extremes(values: Flags | Sequence[float | None], floor: int) -> tuple[Floats, Floats]:
@@ -73,7 +91,7 @@ def _count(best: Floats, worst: Floats) -> Count:
 
 
 def _compare(
-    best: Floats, worst: Floats, floor: int, margin: float, confidence: float
+    best: Floats, worst: Floats, floor: int, margin: float, confidence: float, risk_share: float
 ) -> Comparison:
     if not (floor <= margin <= 1 and 0 < confidence < 1):
         raise ValueError(
@@ -83,7 +101,11 @@ def _compare(
 
     def bets(pairs: int) -> tuple[Bet, Bet]:
         return (
-            Bet((1 - worst[:pairs]) / span, (1 - margin) / span, confidence),
+            Bet(
+                (1 - worst[:pairs]) / span,
+                (1 - margin) / span,
+                pass_confidence(confidence, risk_share),
+            ),
             Bet((best[:pairs] - floor) / span, (margin - floor) / span, confidence),
         )
 
@@ -138,6 +160,7 @@ def compare_latency(
     margin: float,
     confidence: float,
     slow_after_ms: float | None = None,
+    risk_share: float = 1,
 ) -> LatencyComparison:
     """Is the candidate slow less than `margin` more often than the incumbent?
 
@@ -160,7 +183,7 @@ def compare_latency(
 
     scored = np.flatnonzero(~np.isnan(candidate + incumbent + limits))
     candidate_slow, incumbent_slow = (candidate > limits)[scored], (incumbent > limits)[scored]
-    comparison = compare_rates(candidate_slow, incumbent_slow, margin, confidence)
+    comparison = compare_rates(candidate_slow, incumbent_slow, margin, confidence, risk_share)
 
     def in_trial(pair: int | None) -> int | None:
         return pair and int(scored[pair - 1]) + 1

@@ -192,6 +192,9 @@ trials = sa.Table(
     sa.Column("stop_fix", sa.Text),
     # A `StoredNeeds` as JSON.
     sa.Column("needs", sa.LargeBinary),
+    # The trials of one search have one time, and divide one chance of a false pass.
+    sa.Column("scouted_at", sa.Double),
+    sa.Column("risk_share", sa.Double, nullable=False, server_default="1"),
 )
 
 # A candidate's next trial takes only samples that are newer than this.
@@ -201,6 +204,14 @@ trial_cutoffs = sa.Table(
     sa.Column("route", sa.Text, primary_key=True),
     sa.Column("candidate_fingerprint", sa.Text, primary_key=True),
     sa.Column("at", sa.Float, nullable=False),
+)
+
+# The request and conversation hashes of the samples that a prompt was tuned on.
+tuned_requests = sa.Table(
+    "tuned_requests",
+    metadata,
+    sa.Column("hash", sa.Text, primary_key=True),
+    sa.Column("at", sa.Double, nullable=False),
 )
 
 # Holds no text, and outlives the samples.

@@ -156,7 +156,8 @@ def _route(policy: Policy, name: str) -> Route:
 
 def _variant(policy: Policy, route: Route | None, name: str) -> Variant:
     routes = [route] if route else list(policy.routes.values())
-    named = {each.variant(name).fingerprint: each for each in routes if name in each.variants}
+    owners = (each for each in routes if name in each.variants or each.variant(name).model != name)
+    named = {each.variant(name).fingerprint: each for each in owners}
     if len(named) > 1:
         raise ConfigError(f"Several routes have a variant {name!r}. Choose one with --route.")
     if named:

@@ -47,11 +47,13 @@ class Run(Struct, frozen=True):
     held_usd: float
 
 
-async def run(plan: RunPlan, models: Models | None, progress: Progress) -> Run:
+async def run(
+    plan: RunPlan, models: Models | None, progress: Progress, budget: MemoryBudget | None = None
+) -> Run:
     """`models` is needed only where the plan allows live calls. Raises ConfigError."""
     suite, settings = plan.suite, plan.suite.settings
     requests = await checked_requests(suite, plan.cases, plan.variants, plan.upstreams)
-    budget = MemoryBudget(plan.max_cost_usd or 0)
+    budget = budget or MemoryBudget(plan.max_cost_usd or 0)
     limit = settings.max_output_tokens
 
     def keep(call: Call) -> None:

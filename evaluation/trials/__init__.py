@@ -1,4 +1,15 @@
 """Replays of samples on the incumbent and its candidates, which no user sees, and the judging of
 those pairs."""
 
-__all__ = ["enrolment", "loops", "marks", "replay_loop", "supply", "trial"]
+__all__ = [
+    "enrolment",
+    "judging",
+    "loops",
+    "marks",
+    "pairs",
+    "replay",
+    "replay_loop",
+    "rounds",
+    "supply",
+    "trial",
+]

@@ -2,7 +2,7 @@
 
 import re
 
-from understudy.evaluation.calls.budgets import DailyBudget
+from understudy.evaluation.calls.budgets import Budget, DailyBudget
 from understudy.evaluation.calls.meter import Meter
 from understudy.evaluation.calls.models import Models
 from understudy.evaluation.calls.retries import Intervals
@@ -21,13 +21,20 @@ class RouteCaller:
     """For one route, under one version of the policy."""
 
     def __init__(
-        self, store: Store, models: Models, policy: Policy, route_name: str, intervals: Intervals
+        self,
+        store: Store,
+        models: Models,
+        policy: Policy,
+        route_name: str,
+        intervals: Intervals,
+        budget: Budget | None = None,
     ) -> None:
+        """`budget` takes the place of the route's daily cap."""
         self.policy = policy
         self.route = route = policy.routes[route_name]
         assert route.shadow
         self.shadow = route.shadow
-        budget = DailyBudget(store, route_name, self.shadow.max_usd_per_day)
+        budget = budget or DailyBudget(store, route_name, self.shadow.max_usd_per_day)
         self._meter = Meter(
             models,
             policy.upstreams,

@@ -16,7 +16,7 @@ import sqlalchemy as sa
 from understudy.evaluation.samples.sample import KEPT, SkipReason, decode_exchange
 from understudy.evaluation.samples.sites import signature
 from understudy.evaluation.statistics.summaries import percentile
-from understudy.evaluation.store.database import Store
+from understudy.evaluation.store.database import Store, upsert
 from understudy.evaluation.store.tables import (
     PAIRS_LOCK,
     SCORED,
@@ -26,6 +26,7 @@ from understudy.evaluation.store.tables import (
     samples,
     trial_cutoffs,
     trials,
+    tuned_requests,
 )
 from understudy.evaluation.trials.trial import Trial, select_trial, trial_of
 from understudy.policies import jsonio
@@ -38,6 +39,7 @@ _SAMPLES_AT_A_TIME = 500
 # The latest samples show how long this route's conversations go on.
 _SAMPLES_TIMED = 200
 _LONGEST_WAIT_S = 1800
+_TUNED_KEPT_S = 366 * 86_400
 _other = samples.alias("other")
 _IS_ANOTHER_TURN = _other.c.conversation_hash == samples.c.conversation_hash
 
@@ -63,6 +65,8 @@ def open_trial(
             db.execute(trials.update().filter_by(id=stale.id).values(ended_at=now))
         if not db.execute(current).first():
             _begin(db, route, incumbent, candidate, rule, now)
+            if stale and stale.scouted_at is not None:
+                _set_share(db, [db.execute(current).one().id], stale.risk_share, stale.scouted_at)
         return trial_of(db.execute(current).one())
 
 
@@ -94,6 +98,53 @@ def _begin(
             next_position=0,
         )
     )
+
+
+def count_searches(store: Store, route: str, incumbent: Variant, since: float) -> int:
+    query = sa.select(sa.func.count(trials.c.scouted_at.distinct())).where(
+        trials.c.route == route,
+        trials.c.incumbent_fingerprint == incumbent.fingerprint,
+        trials.c.scouted_at > since,
+    )
+    with store.read() as db:
+        return db.scalar(query) or 0
+
+
+def join_search(store: Store, trial_ids: Collection[int], risk_share: float, now: float) -> None:
+    with store.write(lock=PAIRS_LOCK) as db:
+        _set_share(db, trial_ids, risk_share, now)
+
+
+def _set_share(db: sa.Connection, trial_ids: Collection[int], share: float, at: float) -> None:
+    theirs = trials.update().where(trials.c.id.in_(trial_ids), trials.c.scouted_at.is_(None))
+    db.execute(theirs.values(risk_share=share, scouted_at=at))
+
+
+def count_usable(store: Store, route: str, now: float) -> int:
+    """The most pairs that a trial could get from the route's samples."""
+    kept = samples.c.route == route, samples.c.expires_at > now
+    counts = [sa.func.count(samples.c[name].distinct()) for name in _HASHES[:2]]
+    by_user = sa.select(samples.c.user_hash, *counts).where(*kept).group_by(samples.c.user_hash)
+    with store.read() as db:
+        from_users = sum(
+            min(*own, MAX_PAIRS_PER_USER) if user else min(own)
+            for user, *own in db.execute(by_user)
+        )
+        return int(min(from_users, *db.execute(sa.select(*counts).where(*kept)).one()))
+
+
+def set_aside(store: Store, request_ids: Collection[str], now: float) -> None:
+    """Keeps these samples, their repeats and their conversations from every trial of a new prompt.
+
+    It is not tied to the tuned variant, which the smallest edit would turn into another.
+    """
+    theirs = sa.select(*samples.c["request_hash", "conversation_hash"])
+    with store.write(lock=PAIRS_LOCK) as db:
+        db.execute(tuned_requests.delete().where(tuned_requests.c.at < now - _TUNED_KEPT_S))
+        rows = db.execute(theirs.where(samples.c.request_id.in_(request_ids)))
+        if hashes := {each for row in rows for each in row}:
+            adding = upsert(db, tuned_requests).values(at=now).on_conflict_do_nothing()
+            db.execute(adding, [{"hash": each} for each in hashes])
 
 
 def enrol(store: Store, trial_ids: Collection[int], now: float, *, further: bool = False) -> bool:
@@ -167,10 +218,18 @@ def _unseen(db: sa.Connection, trial: sa.Row[Any], until: float, limit: int) -> 
     is_outdrawn = sa.exists().where(
         _IS_ANOTHER_TURN, _other.c.draw < samples.c.draw, _other.c.at > trial.samples_since
     )
+    variants = trial_of(trial)
+    is_tuned_on = sa.exists().where(
+        tuned_requests.c.hash.in_([samples.c.request_hash, samples.c.conversation_hash]),
+        sa.literal(
+            variants.candidate.system_prompt not in (None, variants.incumbent.system_prompt)
+        ),
+    )
     rows: Sequence[Any] = db.execute(
         sa.select(
             *samples.c["id", "at", "logged_at", "signature", "stands_for", *_HASHES],
             is_outdrawn.label("is_outdrawn"),
+            is_tuned_on.label("is_tuned_on"),
         )
         .where(samples.c.route == trial.route, samples.c.id > trial.last_sample_id)
         .order_by(samples.c.id)
@@ -225,6 +284,8 @@ def _reason_to_skip(
     # Importing a log again must not make its requests new.
     if (sample.logged_at or sample.at) <= since:
         return SkipReason.OLDER_THAN_TRIAL
+    if sample.is_tuned_on:
+        return SkipReason.USED_FOR_TUNING
     if taken["request_hash"][sample.request_hash]:
         return SkipReason.REPEAT
     if sample.is_outdrawn or taken["conversation_hash"][sample.conversation_hash]:

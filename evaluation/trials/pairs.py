@@ -25,7 +25,7 @@ from understudy.evaluation.store.tables import (
     trials,
 )
 from understudy.evaluation.trials.faults import Obstacle, Ruling
-from understudy.evaluation.trials.trial import Pair, Trial
+from understudy.evaluation.trials.trial import Pair, Side, Trial
 from understudy.policies import jsonio
 from understudy.policies.answers import Answer
 
@@ -50,6 +50,8 @@ class LeasedSample(Struct, frozen=True):
     exchange: bytes
     trials: list[Trial]
     logged_at: float | None = None
+    # A replay of it that has been paid for already.
+    incumbent: tuple[Side, Answer] | None = None
 
 
 class Settlement(Struct, frozen=True):

@@ -65,7 +65,7 @@ class Replayer(RouteCaller):
         settlements = [Settlement(trial, job.sample_id, why) for trial, why in unplayed.items()]
         playing = [trial for trial in job.trials if trial.id not in unplayed]
         if playing:
-            incumbent, *candidates = await self._play(calls, exchange, replays)
+            incumbent, *candidates = await self._play(calls, exchange, replays, job.incumbent)
             rule = sanitizer_rule(self.route)
             for trial, candidate in zip(playing, candidates, strict=True):
                 settlements.append(_settlement(job, trial, exchange, rule, incumbent, candidate))
@@ -110,11 +110,17 @@ class Replayer(RouteCaller):
             return Ruling(SkipReason.UNKNOWN_PRICE, Obstacle(stop, pairs_to_stop=1))
 
     async def _play(
-        self, calls: list[tuple[Variant, PricedCall]], exchange: Exchange, replays: list[Replay]
+        self,
+        calls: list[tuple[Variant, PricedCall]],
+        exchange: Exchange,
+        replays: list[Replay],
+        known: tuple[Side, Answer] | None,
     ) -> list[_Result]:
-        sides: dict[int, Side] = {}
+        sides: dict[int, Side] = {0: known[0]} if known else {}
+        first = len(sides)
 
-        def score(index: int, metered: Metered) -> None:
+        def score(sent: int, metered: Metered) -> None:
+            index = first + sent
             variant, call = calls[index]
             answer = metered.reply.answer
             sides[index] = replace(
@@ -128,16 +134,17 @@ class Replayer(RouteCaller):
                 replays.append(Replay(variant.name, sides[index]))
 
         made = await self._meter.send_all(
-            [call for _, call in calls],
+            [call for _, call in calls[first:]],
             timeout_ms=win_limit_ms(self.route),
             stream=StreamLimits(self.route.stream_idle_ms, self.route.stream_max_ms),
             retries=_RETRIES,
             on_try=score,
         )
-        answers = [each.reply.answer for each in made]
+        answers = [*(known[1:] if known else ()), *(each.reply.answer for each in made)]
+        unreached = [False] * first + [each.was_unreached for each in made]
         self.pace.note([answer.failure for answer in answers], time.monotonic())
         safe = self._safe(answers, exchange)
-        return [_Result(sides[at], safe[at], each.was_unreached) for at, each in enumerate(made)]
+        return [_Result(sides[at], safe[at], each) for at, each in enumerate(unreached)]
 
     def _safe(self, answers: list[Answer], exchange: Exchange) -> list[Answer]:
         """As one document, so that stand-ins are equal exactly where the values were."""

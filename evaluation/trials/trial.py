@@ -54,6 +54,9 @@ class Trial(Struct, frozen=True):
     stop: Stop | None = None
     # It takes only samples that are newer than this.
     samples_since: float = 0
+    # Its part of the chance of a false pass, where it is one of a search's many.
+    risk_share: float = 1
+    scouted_at: float | None = None
 
 
 class Side(Struct, frozen=True, array_like=True, gc=False):
@@ -191,6 +194,18 @@ def current_trials(
         (variant, find_trial(store, name, standing.incumbent, variant, rule))
         for variant in shadowed_variants(standing, route).values()
     ]
+
+
+def trials_against(store: Store, route: str, incumbent: Variant, rule: str) -> list[Trial]:
+    """The current ones that have a pair or have stopped, whoever began them."""
+    has_pairs = sa.exists().where(pairs.c.trial_id == trials.c.id, pairs.c.state == SCORED)
+    query = (
+        sa.select(trials)
+        .filter_by(route=route, incumbent_fingerprint=incumbent.fingerprint, rule=rule)
+        .where(trials.c.ended_at.is_(None), has_pairs | trials.c.stop_cause.is_not(None))
+    )
+    with store.read() as db:
+        return list(map(trial_of, db.execute(query.order_by(trials.c.id))))
 
 
 def count_trials(store: Store, route: str) -> int:
@@ -360,4 +375,6 @@ def trial_of(row: sa.Row[Any]) -> Trial:
         row.started_at,
         Stop(row.stop_cause, row.stop_fix) if row.stop_cause else None,
         row.samples_since,
+        row.risk_share,
+        row.scouted_at,
     )

@@ -20,7 +20,10 @@ from understudy.gateway.cli.common import (
 from understudy.policies.errors import ConfigError
 
 if TYPE_CHECKING:
+    from understudy.evaluation.gate.ranking import RouteRanking
     from understudy.evaluation.gate.report import GateReport
+    from understudy.evaluation.store.database import Store
+    from understudy.policies.config.policy import Policy
 
 RouteArgument = Annotated[str, Parameter(help="The route's name.")]
 CandidateArgument = Annotated[str, Parameter(help="A variant's name, or a model id.")]
@@ -30,7 +33,9 @@ _POLL_S = 1.0
 
 def gate(
     route: RouteArgument,
-    candidate: CandidateArgument,
+    candidate: Annotated[
+        str | None, Parameter(help="A variant's name, or a model id. By default all, ranked.")
+    ] = None,
     /,
     *,
     json: JsonOption = False,
@@ -54,6 +59,13 @@ def gate(
     project.route(route)
     waits = wait or timeout is not None
     with open_store(project) as store:
+        if candidate is None:
+            ranking = _ranked(store, project.policy, route, timeout if waits else 0)
+            print_ranking(ranking, json, markdown)
+            is_held_up = waits and any(row.at_spend_cap for row in ranking.candidates)
+            if report_only or ranking.verdict == "pass":
+                return Exit.PASSED
+            return Exit.SPEND_CAP if is_held_up else EXITS[ranking.verdict]
 
         def look() -> "GateReport":
             return assess(
@@ -90,6 +102,37 @@ def _awaited(look: Callable[[], "GateReport"], timeout_s: float | None) -> "Gate
             print(printable(line), file=sys.stderr)
         shown_pairs, shown_notes = report.pairs, set(report.notes)
         time.sleep(min(_POLL_S, left_s))
+
+
+def _ranked(
+    store: "Store", policy: "Policy", route: str, timeout_s: float | None
+) -> "RouteRanking":
+    """Waits until no candidate is left that an evaluator could decide."""
+    from understudy.evaluation.gate.ranking import rank
+
+    deadline = time.monotonic() + (float("inf") if timeout_s is None else timeout_s)
+    shown = ""
+    while True:
+        ranking = rank(store, policy, route, time.time())
+        awaited = [f"{it.name} ({it.pairs:,} pairs)" for it in ranking.candidates if it.is_awaited]
+        if not awaited or (left_s := deadline - time.monotonic()) <= 0:
+            return ranking
+        if (line := f"Undecided: {', '.join(awaited)}.") != shown:
+            print(printable(shown := line), file=sys.stderr)
+        time.sleep(min(_POLL_S, left_s))
+
+
+def print_ranking(ranking: "RouteRanking", json: bool, markdown: bool) -> None:
+    from understudy.evaluation.reports.ranking import ranking_blocks
+    from understudy.gateway.cli.markdown import as_markdown
+    from understudy.gateway.cli.terminal import print_blocks
+
+    if json:
+        print_json(ranking)
+    elif markdown:
+        print(as_markdown(ranking_blocks(ranking)))
+    else:
+        print_blocks(ranking_blocks(ranking))
 
 
 def print_report(report: "GateReport", json: bool = False, markdown: bool = False) -> None:

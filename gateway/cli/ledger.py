@@ -43,7 +43,7 @@ def promote(
     project.route(route)
     with open_store(project) as store:
         promotion = make_promotion(
-            store, project.policy, route, candidate, terms, who=_operator(), now=time.time()
+            store, project.policy, route, candidate, terms, who=operator(), now=time.time()
         )
     refused = promotion.report if promotion.result is PromotionResult.REFUSED else None
     if json:
@@ -75,7 +75,7 @@ def rollback(
     project.route(route)
     with open_store(project) as store:
         changes = roll_back(
-            store, project.policy, route, variant, who=_operator(), reason=reason, now=time.time()
+            store, project.policy, route, variant, who=operator(), reason=reason, now=time.time()
         )
     if json:
         print_json(changes)
@@ -120,7 +120,7 @@ def _print_changes(changes: list["Change"]) -> None:
         print("\n    ".join(" ".join(printable(line).split("\n")) for line in change_lines(change)))
 
 
-def _operator() -> str:
+def operator() -> str:
     try:
         user = getpass.getuser()
     except (KeyError, OSError):

@@ -16,13 +16,13 @@ from understudy.evaluation.units import printable
 _STYLES = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
 
 
-def terminal() -> Console:
-    width = None if sys.stdout.isatty() else 120
-    return Console(markup=False, highlight=False, emoji=False, width=width)
+def terminal(*, to_stderr: bool = False) -> Console:
+    width = None if (sys.stderr if to_stderr else sys.stdout).isatty() else 120
+    return Console(stderr=to_stderr, markup=False, highlight=False, emoji=False, width=width)
 
 
-def print_blocks(blocks: Iterable[Block]) -> None:
-    console, previous = terminal(), None
+def print_blocks(blocks: Iterable[Block], *, to_stderr: bool = False) -> None:
+    console, previous = terminal(to_stderr=to_stderr), None
     for block in blocks:
         begins_table = isinstance(block, Table) and not isinstance(previous, Heading)
         if previous and (begins_table or isinstance(block, Heading) or isinstance(previous, Table)):
@@ -50,7 +50,7 @@ def _table(table: Table) -> RichTable:
         drawn.box, drawn.expand, drawn.show_lines = box.HORIZONTALS, True, True
     for position, column in enumerate(table.columns):
         drawn.add_column(column, overflow="fold", ratio=1 if table.quotes and position else None)
-    shown = _quoted if table.quotes else _one_line
+    shown = quoted if table.quotes else _one_line
     for row in table.rows:
         drawn.add_row(*(Text(shown(cell), _STYLES.get(cell, "")) for cell in row))
     return drawn
@@ -61,11 +61,11 @@ def _parts(parts: list[tuple[str, str]]) -> RenderableType:
     grid.add_column(style="dim")
     grid.add_column(overflow="fold")
     for label, text in parts:
-        grid.add_row(Text(label), Text(_quoted(text)))
+        grid.add_row(Text(label), Text(quoted(text)))
     return Padding(grid, (0, 0, 0, 2), expand=False)
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     # A CI runner reads a line that starts with :: as a command, however it is indented.
     return printable(text).replace("::", ":\u2060:")
 

@@ -77,6 +77,8 @@ def _listing(model_id: str, model: Model) -> JsonObject:
     endpoints = (model, *model.other_endpoints)
     return {
         **_identity(model_id),
+        "architecture": _ARCHITECTURE | {"input_modalities": model.input_modalities},
+        "expiration_date": model.expiration_date and model.expiration_date.isoformat(),
         "alias_target": model.alias_of and {"slug": model.alias_of, "name": model.alias_of},
         "canonical_slug": model.reported_as or model_id,
         "context_length": model.context_length,

@@ -2,6 +2,7 @@
 scenario and its seed give the same run every time."""
 
 from collections.abc import Iterator, Sequence
+from datetime import date
 from random import Random
 from typing import Annotated, Any, Self
 
@@ -102,6 +103,8 @@ class Model(Mix, Endpoint):
     judge_error_percent: Percent = 0
     alias_of: str | None = None
     cached_percent: WholePercent = 0
+    input_modalities: Names = ("text",)
+    expiration_date: date | None = None
 
 
 def _any_model() -> dict[str, Any]:

@@ -32,9 +32,12 @@ from understudy.policies.config.matches import Matches, Selector
 from understudy.policies.config.rollouts import AlertSettings, RolloutSettings
 from understudy.policies.config.services import FlagAssignment, VariantSettings
 from understudy.policies.config.trials import GateSettings, SampleSettings, ShadowSettings
+from understudy.policies.errors import ConfigError
 from understudy.policies.routing import Variant
 
 MODEL_ID = re.compile(r"[~@]?[\w.-]+/[\w.:/@+-]{1,160}", re.ASCII)
+# `strict+openai/gpt-5.4-mini` is the variant `strict`, on that model.
+SWAP = "+"
 
 
 def _hedge_setting(typed: Any) -> int | str:
@@ -139,12 +142,31 @@ class Route(Section):
         return int(setting[1:]) if setting.startswith("p") else None
 
     def knows(self, name: str) -> bool:
-        return name in self.variants or bool(MODEL_ID.fullmatch(name))
+        return name in self.variants or bool(self._swapped(name) or MODEL_ID.fullmatch(name))
 
     def variant(self, name: str) -> Variant:
         """A bare model id works wherever a name does."""
         settings = self.variants.get(name)
-        return settings.named(name) if settings else Variant(name, name)
+        return settings.named(name) if settings else self._swapped(name) or Variant(name, name)
+
+    def in_place_of(self, incumbent: Variant, candidate: Variant) -> Variant:
+        """A bare model takes over the incumbent's prompt, schema, parameters and privacy limits."""
+        is_plain = not (incumbent.params or incumbent.system_prompt or incumbent.response_schema)
+        if is_plain or candidate.name != candidate.model or candidate.name in self.variants:
+            return candidate
+        swapped = self._swapped(f"{incumbent.name.partition(SWAP)[0]}{SWAP}{candidate.model}")
+        if swapped and swapped == incumbent.on_model(swapped.name, candidate.model):
+            return swapped
+        raise ConfigError(
+            f"The incumbent {incumbent.name} has settings that the policy no longer holds, so "
+            f"{candidate.name} cannot be given them. Restore that variant, or name one of your own."
+        )
+
+    def _swapped(self, name: str) -> Variant | None:
+        base, _, model = name.partition(SWAP)
+        if base not in self.variants or not MODEL_ID.fullmatch(model):
+            return None
+        return self.variants[base].named(base).on_model(name, model)
 
     def mentions(self) -> Iterator[tuple[KeyPath, str]]:
         """Each place where the route names a variant."""

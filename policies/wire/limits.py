@@ -69,6 +69,13 @@ def are_met(
     )
 
 
+def allows_provider(caller: JsonObject, slug: str) -> bool:
+    provider = mapping(caller.get("provider"))
+    allowed = _allowed(provider)
+    is_ignored = _is_among(slug, _slugs(provider.get("ignore")))
+    return (not allowed or _is_among(slug, allowed)) and not is_ignored
+
+
 def _privacy(provider: JsonObject) -> JsonObject:
     return {key: strict for key, strict in _PRIVACY.items() if provider.get(key) == strict}
 

@@ -13,6 +13,7 @@ from itertools import count
 import numpy as np
 
 from tests.bench import simulate_judges as judges
+from tests.bench import simulate_scout as scout
 from understudy.evaluation.statistics.cusum import GuardDetector
 from understudy.evaluation.statistics.paired import (
     compare_differences,
@@ -180,6 +181,9 @@ PROVEN_AFTER = ("median controls to prove", statistics.median, judges.pairs_to_p
 WORSE_FAILS_AFTER = ("median pairs to fail", statistics.median, judges.pairs_to_fail_quality)
 WORSE_PASSES = ("% of runs that ever pass", percent, judges.quality_ever_passes)
 SITES_FAIL = ("% of runs failed on sites", percent, judges.fails_on_sites)
+SCOUT_CALLS = ("median calls to name it", statistics.median, scout.calls_to_name_the_cheapest)
+SCOUT_OVERRUNS = ("% of runs past 1,000 calls", percent, scout.takes_over_1000_calls)
+SCOUT_PASSES = ("% of runs that pass any", percent, scout.passes_any_on_the_margin)
 ALERTS_AFTER = ("median requests to alert", statistics.median, requests_to_alert)
 FALSE_ALERTS = ("false alerts per 100,000", statistics.fmean, false_alerts_per_100_000)
 ROLLED_BACK = ("% of rollouts rolled back", percent, is_rolled_back)
@@ -220,7 +224,12 @@ ROWS = [
     ("Judge always picks the first", WORSE_PASSES, (judges.ALWAYS_FIRST, 1), 5),
     ("Judge picks at random", WORSE_PASSES, (judges.AT_RANDOM, 1), 5),
     ("Equal on 20 call sites", SITES_FAIL, (judges.GPT_4, 20), 5),
+    ("Scout: 4 equal among 12", SCOUT_CALLS, (), 1000),
+    ("Scout: 4 equal among 12", SCOUT_OVERRUNS, (), None),
+    ("Scout: 12 on the margin", SCOUT_PASSES, (), 5),
 ]
+# A search is many trials, so these rows make a fifth of the runs.
+SEARCHES = {SCOUT_CALLS, SCOUT_OVERRUNS, SCOUT_PASSES}
 
 
 def main():
@@ -237,7 +246,8 @@ def main():
         if only not in case.lower():
             continue
         run = partial(simulate, np.random.default_rng(seed), *rates)
-        figure = summarize([run() for _ in range(runs)])
+        is_search = (measure, summarize, simulate) in SEARCHES
+        figure = summarize([run() for _ in range(math.ceil(runs / 5) if is_search else runs)])
         line = f"{case:<33}{measure:<27}{round(figure, 2):>8g}"
         if target is not None:
             missed |= figure > target

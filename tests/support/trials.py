@@ -66,7 +66,9 @@ def stop_trial(store, cause, fix):
 
 
 def _begin(store, route, incumbent, candidate, rule, at):
-    counters = [c.name for c in tables.trials.c if not c.nullable and not c.primary_key]
+    counters = [
+        c.name for c in tables.trials.c if not (c.nullable or c.primary_key or c.server_default)
+    ]
     row = dict.fromkeys(counters, 0) | {
         "route": route,
         "incumbent_fingerprint": incumbent.fingerprint,

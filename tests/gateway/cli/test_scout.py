@@ -1,0 +1,174 @@
+"""`scout` against the simulator. Wide margins keep the trials short."""
+
+import io
+import json
+import re
+import shlex
+import time
+
+import pytest
+
+from tests.support.shadow import OLD, chat, keep_records, policy_document, questions, record
+from tests.support.simulator import simulate
+from tests.support.trials import add_trial, side, write_policy
+from understudy.evaluation.trials.enrolment import join_search
+
+WIDE = {f"{it}_margin_points": 25 for it in ("empty", "failure", "slow", "judge", "agreement")}
+WIDE |= {"quality": "on", "slow_after_ms": 20_000}
+
+
+def priced(usd, empty_percent=0, **spec):
+    blank = {"sometimes": [{"percent": empty_percent, "fault": "blank"}]} if empty_percent else {}
+    return {"price": {"prompt": usd, "completion": 4 * usd}, "text": "An answer", **blank, **spec}
+
+
+@pytest.fixture
+def project(sqlite_store, tmp_path):
+    def write(upstream, records=None, **route):
+        document = policy_document(upstream.base_url, gate=WIDE, **route)
+        del document["routes"]["books"]["shadow"]
+        (tmp_path / "understudy.yaml").write_text(json.dumps(document))
+        keep_records(sqlite_store, questions(60) if records is None else records)
+
+    return write
+
+
+@pytest.fixture
+def scout(understudy):
+    return lambda *more, usd=1: understudy("scout", "books", "--max-cost", usd, *more)
+
+
+def posts(upstream):
+    return [call for call in upstream.calls if call.method == "POST"]
+
+
+def test_it_names_the_cheapest_pass_and_its_command_promotes_it(project, scout, understudy):
+    models = {
+        OLD: priced(10),
+        "a/silent": priced(1, 100),
+        "b/best": priced(2),
+        "b/sibling": priced(3),
+        "c/spare": priced(4),
+    }
+    with simulate(models) as upstream:
+        project(upstream)
+        ran = scout("--yes")
+        made = {model: len(upstream.calls_to(model)) for model in models}
+        again = scout("--yes")
+
+    assert (ran.code, "b/best is the cheapest model that passed" in ran.out) == (0, True)
+    assert "fallback from another lab is c/spare" in ran.out
+    assert made["a/silent"] == made["b/sibling"] == 8
+    assert made[OLD] == max(made["b/best"], made["c/spare"])
+    assert (again.code, len(posts(upstream))) == (0, sum(made.values()))
+    assert {json.loads(it.raw_body)["provider"]["data_collection"] for it in posts(upstream)} == {
+        "deny"
+    }
+    assert "part is 1 in 100" in understudy("gate", "books", "b/best").out
+    promoted = understudy(*shlex.split(ran.out.splitlines()[-1])[1:])
+    assert (promoted.code, "b/best is rolling out" in promoted.out) == (0, True)
+
+
+def test_it_lists_only_what_can_serve_and_sends_nothing_unasked(project, scout, monkeypatch):
+    tools = [{"type": "function", "function": {"name": "find"}}]
+    models = {
+        OLD: priced(10),
+        "a/fit": priced(1),
+        "a/dear": priced(11),
+        "a/toolless": priced(1, supported_parameters=["max_tokens"]),
+        "a/short": priced(1, context_length=1000),
+        "a/leaving": priced(1, expiration_date="2020-01-01"),
+        "a/shunned": priced(1, tag="leaky/eu"),
+        "a/fit:free": priced(0),
+        "a/router": {"price": "unknown"},
+    }
+    asked = (chat(f"Find {it}", tools=tools, provider={"ignore": ["leaky"]}) for it in range(30))
+    with simulate(models) as upstream:
+        project(upstream, list(map(record, asked)))
+        for answer in ("", "n\n"):
+            monkeypatch.setattr("sys.stdin", io.StringIO(answer))
+            ran = scout()
+            assert (ran.code, posts(upstream)) == (3, [])
+        monkeypatch.setattr("sys.stdin", io.StringIO("y\n"))
+        assert scout().code == 0
+
+    assert re.findall(r"^a/\S+", ran.err, re.MULTILINE) == ["a/fit"]
+    for why in ("no cheaper", "lack of tools", "of context", "expiring", "privacy", "fixed price"):
+        assert why in ran.err
+    assert {call.model for call in posts(upstream)} == {OLD, "a/fit"}
+
+
+def test_it_stops_under_the_cap_and_a_second_run_pays_for_nothing_twice(project, scout):
+    records = [record(chat(f"Question {number}", max_tokens=20)) for number in range(60)]
+    with simulate({OLD: priced(10), "b/best": priced(2)}) as upstream:
+        project(upstream, records)
+        first = scout("--yes", usd=0.008)
+        assert first.code == 2
+        assert 0.004 < upstream.billed_usd <= 0.008
+        second = scout("--yes", "--json")
+
+    pairs = json.loads(second.out)["winner"]["pairs"]
+    assert (second.code, len(posts(upstream))) == (0, 2 * pairs)
+
+
+def test_the_incumbents_prompt_and_privacy_limits_go_to_every_model(
+    project, scout, understudy, tmp_path
+):
+    (tmp_path / "prompt.txt").write_text("Be brief.")
+    strict = {
+        "model": OLD,
+        "system_prompt_file": "prompt.txt",
+        "params": {"provider": {"zdr": True}},
+    }
+    with simulate({OLD: priced(10), "b/best": priced(2)}) as upstream:
+        project(upstream, primary="strict", variants={"strict": strict})
+        ran = scout("--yes")
+
+    for body in (json.loads(call.raw_body) for call in upstream.calls_to("b/best")):
+        assert (body["provider"]["zdr"], body["messages"][0]["content"]) == (True, "Be brief.")
+    assert ran.out.endswith("understudy promote books strict+b/best\n")
+    assert understudy("promote", "books", "strict+b/best").code == 0
+
+
+def test_a_fluent_wrong_model_and_a_refused_one_give_no_pass(project, scout):
+    refusal = {"status": 404, "message": "No endpoints found matching your data policy"}
+    models = {
+        OLD: priced(10),
+        "a/wrong": priced(1, text="Bananas", wrong=True),
+        "b/leaky": priced(2, error=refusal),
+    }
+    with simulate(models) as upstream:
+        project(upstream)
+        ran = scout("--yes")
+
+    assert ran.code == 1
+    assert re.search(r"a/wrong +dropped +\d+ +0% ", ran.out)
+    assert "No provider is within the privacy limits" in ran.out
+
+
+def test_a_refused_key_ends_the_run_and_counts_against_no_model(project, scout, understudy):
+    with simulate({OLD: priced(10), "b/best": priced(2)}, api_key="another") as upstream:
+        project(upstream)
+        ran = scout("--yes")
+
+    assert (ran.code, "Check the key" in ran.err) == (3, True)
+    assert json.loads(understudy("gate", "books", "b/best", "--json").out)["pairs"] == 0
+
+
+def test_with_too_few_samples_for_a_pass_it_sends_nothing(project, scout):
+    with simulate({OLD: priced(10), "b/best": priced(2)}) as upstream:
+        project(upstream, [record(f"Question {number}", user="one") for number in range(60)])
+        few = scout("--yes", *(f"--model=b/best{it}" for it in ("", ":floor", ":nitro", ":exacto")))
+        assert (few.code, posts(upstream), "can give 20." in few.err) == (4, [], True)
+
+
+def test_a_pass_among_many_takes_more_pairs_whoever_reads_it(understudy, sqlite_store, tmp_path):
+    policy = write_policy(tmp_path)
+    trial = add_trial(sqlite_store, policy, [side()] * 200, at=time.time(), name="b/new")
+    assert understudy("gate", "books", "b/new").code == 0
+
+    join_search(sqlite_store, [trial.id], 1 / 15, time.time())
+
+    assert understudy("gate", "books").code == understudy("promote", "books", "b/new").code == 4
+    add_trial(sqlite_store, policy, [side()] * 70, at=time.time(), name="b/new")
+    assert understudy("promote", "books", "b/new").code == 0
