@@ -5,6 +5,7 @@ import time
 from tests.real_model.application import PROMPT
 from tests.real_model.checks import RunError, expect
 from tests.real_model.stage import INCUMBENT, ROUTE, wait_for
+from tests.real_model.tuning import tune
 
 HOT = "temperature-5"
 CANDIDATE = "second-prompt"
@@ -27,6 +28,7 @@ def story(stage):
     yield promote(stage, CANDIDATE, SECOND_PROMPT)
     yield roll_back(stage, CANDIDATE)
     yield read_history(stage, ["adopted", "refused", "promoted", "stepped", "rolled_back"])
+    yield tune(stage)
 
 
 def ask_directly(stage):

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from tests.support.shadow import OLD, chat, keep_records, policy_document, questions, record
+from tests.support.shadow import OLD, QUICK, chat, keep_records, policy_document, questions, record
 from tests.support.simulator import simulate
 from tests.support.trials import add_trial, side, write_policy
 from understudy.evaluation.trials.enrolment import join_search
@@ -146,7 +146,10 @@ def test_a_fluent_wrong_model_and_a_refused_one_give_no_pass(project, scout):
     assert "No provider is within the privacy limits" in ran.out
 
 
-def test_a_refused_key_ends_the_run_and_counts_against_no_model(project, scout, understudy):
+def test_a_refused_key_ends_the_run_and_counts_against_no_model(
+    project, scout, understudy, monkeypatch
+):
+    monkeypatch.setattr("understudy.evaluation.trials.rounds.Intervals", lambda: QUICK)
     with simulate({OLD: priced(10), "b/best": priced(2)}, api_key="another") as upstream:
         project(upstream)
         ran = scout("--yes")
