@@ -137,7 +137,7 @@ def _score(report: GateReport) -> tuple[float | None, bool]:
     answered = max(1 - sum(bad.count / bad.of for _, bad in unanswered if bad and bad.of), 0)
     judged = [it[0] for name, it in known.items() if name.partition(":")[0] in (QUALITY, "judge")]
     worse = sum(estimate for estimate, _ in unanswered) + answered * max(judged, default=0)
-    return max(1 - worse, 0), bool(judged) or not answered
+    return max(1 - worse, 0), bool(judged)
 
 
 def _place(row: Ranked) -> tuple[int, float, float, str]:

@@ -36,7 +36,7 @@ def ranking_table(ranking: RouteRanking, dropped: Collection[str] = ()) -> Table
             row.name,
             "stopped" if row.stop else "dropped" if row.name in dropped else row.verdict,
             f"{row.pairs:,}",
-            score_text(row) if row.is_judged else NO_FIGURE,
+            score_text(row) if shows_quality(row) else NO_FIGURE,
             *_figures(row.empty, row.p95_ms, row.cost_per_request_usd),
             _saving_text(row),
         ]
@@ -65,8 +65,13 @@ def ranking_notes(ranking: RouteRanking) -> list[str]:
     ]
 
 
+def shows_quality(row: Ranked) -> bool:
+    """One that fails early is never judged, and its bad answers alone put a ceiling on it."""
+    return row.is_judged or (row.score is not None and row.score < 1)
+
+
 def score_text(row: Ranked) -> str:
-    return NO_FIGURE if row.score is None else f"{row.score:.0%}"
+    return NO_FIGURE if row.score is None else f"{'' if row.is_judged else '≤'}{row.score:.0%}"
 
 
 def _figures(empty: Count | None, p95_ms: float | None, cost_usd: float | None) -> list[str]:

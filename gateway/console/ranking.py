@@ -10,6 +10,7 @@ from understudy.evaluation.reports.ranking import (
     ranking_summary,
     ranking_table,
     score_text,
+    shows_quality,
 )
 from understudy.evaluation.units import shortened, usd_text
 from understudy.gateway.console.context import PageContext
@@ -56,7 +57,7 @@ def scatter(ranking: RouteRanking) -> Scatter | None:
         (row.name, str(row.verdict), 1000 * row.cost_per_request_usd, row.score, score_text(row))
         for row in ranking.candidates
         if row.cost_per_request_usd is not None and row.score is not None
-        if row.is_judged == is_judged
+        if shows_quality(row) or not is_judged
     ]
     if not (points and (usual_usd := ranking.incumbent_cost_per_request_usd)):
         return None

@@ -165,6 +165,25 @@ def test_with_too_few_samples_for_a_pass_it_sends_nothing(project, scout):
         assert (few.code, posts(upstream), "can give 20." in few.err) == (4, [], True)
 
 
+def test_it_reads_a_recorded_catalog(project, scout, shared_data, monkeypatch):
+    listing, endpoints = (
+        json.loads((shared_data / f"recorded/{name}_excerpt.json").read_text())
+        for name in ("models", "endpoints")
+    )
+    monkeypatch.setattr("understudy.gateway.simulator.catalog.models_body", lambda _: listing)
+    monkeypatch.setattr("understudy.gateway.simulator.catalog.endpoints_body", lambda *_: endpoints)
+    with simulate() as upstream:
+        project(upstream, primary="google/gemini-3.7-flash")
+        ran = scout()
+
+    assert re.findall(r"^(\S+/\S+) +\$", ran.err, re.MULTILINE) == [
+        "openai/gpt-oss-120b",
+        "openai/gpt-5.6-luna",
+        "openai/gpt-4o-mini",
+        "google/gemini-2.5-flash",
+    ]
+
+
 def test_a_pass_among_many_takes_more_pairs_whoever_reads_it(understudy, sqlite_store, tmp_path):
     policy = write_policy(tmp_path)
     trial = add_trial(sqlite_store, policy, [side()] * 200, at=time.time(), name="b/new")
