@@ -208,9 +208,10 @@ def trials_against(store: Store, route: str, incumbent: Variant, rule: str) -> l
         return list(map(trial_of, db.execute(query.order_by(trials.c.id))))
 
 
-def count_trials(store: Store, route: str) -> int:
+def count_trials(store: Store, route: str, *, only_scouted: bool = False) -> int:
+    counted = trials.c.scouted_at if only_scouted else trials.c.id
     with store.read() as db:
-        return db.scalar(sa.select(sa.func.count()).where(trials.c.route == route)) or 0
+        return db.scalar(sa.select(sa.func.count(counted)).where(trials.c.route == route)) or 0
 
 
 def end_trial(store: Store, route: str, candidate_fingerprint: str, now: float) -> None:

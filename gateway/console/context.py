@@ -13,6 +13,7 @@ from litestar.exceptions import NotFoundException
 
 from understudy.evaluation.gate.report import GateReport
 from understudy.evaluation.store.database import Store
+from understudy.evaluation.trials.trial import count_trials
 from understudy.gateway.console.access import AnyRequest
 from understudy.policies.config.documents import suggestion
 from understudy.policies.config.policy import Policy
@@ -80,6 +81,24 @@ class PageContext:
 
         route = self.known_route(route)
         return assess(self.store, self.policy, route, name, now=self.now, most_offenders=pairs)
+
+    def ranking_values(self, route: str) -> dict[str, object]:
+        """For ranking.html. A route with no trial does not load the gate."""
+        if not count_trials(self.store, route):
+            return {"ranking": None}
+        from understudy.evaluation.gate.ranking import rank
+        from understudy.gateway.console.ranking import section
+
+        return section(rank(self.store, self.policy, route, self.now))
+
+    def scouted_passes(self, route: str) -> list[str]:
+        """The policy does not name them."""
+        if not count_trials(self.store, route, only_scouted=True):
+            return []
+        from understudy.evaluation.gate.ranking import rank
+
+        ranked = rank(self.store, self.policy, route, self.now).candidates
+        return [row.name for row in ranked if row.verdict == "pass"]
 
 
 Context = NamedDependency[PageContext]

@@ -58,9 +58,6 @@ class RoutePages(Controller):
         period: FromQuery[str] = "",
         recorded: FromQuery[str] = "",
     ) -> Response[bytes]:
-        # It loads the gate, which most processes never need.
-        from understudy.gateway.console import ranking
-
         store, route, now = context.store, context.known_route(route), context.now
         series = {each: read_series(store, route, each, now) for each in (Period.DAY, Period.HOUR)}
         shown = _period(period, series[Period.HOUR], series[Period.DAY])
@@ -80,7 +77,7 @@ class RoutePages(Controller):
             changes=changes,
             recorded=[each for each in changes if str(each.id) == recorded],
             may_roll_back=bool(rollback_choices(context, route)),
-            **ranking.section(context, route),
+            **context.ranking_values(route),
         )
 
     @get("/history")

@@ -4,7 +4,7 @@ import math
 
 from msgspec import Struct
 
-from understudy.evaluation.gate.ranking import RouteRanking, rank
+from understudy.evaluation.gate.ranking import RouteRanking
 from understudy.evaluation.reports.ranking import (
     ranking_notes,
     ranking_summary,
@@ -13,7 +13,6 @@ from understudy.evaluation.reports.ranking import (
     shows_quality,
 )
 from understudy.evaluation.units import shortened, usd_text
-from understudy.gateway.console.context import PageContext
 
 # The area inside the axes, in the units of the template's viewBox.
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 900, 24, 270
@@ -43,9 +42,8 @@ class Scatter(Struct, frozen=True):
     bottom: float = _BOTTOM
 
 
-def section(context: PageContext, route: str) -> dict[str, object]:
+def section(ranking: RouteRanking) -> dict[str, object]:
     """The values for ranking.html."""
-    ranking = rank(context.store, context.policy, route, context.now)
     words = ranking_summary(ranking), ranking_table(ranking), ranking_notes(ranking)
     return {"ranking": ranking, "ranking_words": words, "ranking_plot": scatter(ranking)}
 

@@ -82,6 +82,7 @@ def summarize(
     context: PageContext, status: Status, route: RouteStatus, last_hour: Series
 ) -> RouteSummary:
     names = [it.name for it in route.candidates] + [it.name for it in route.held]
+    names += context.scouted_passes(route.name)
     candidates = [_candidate(context, route, name) for name in dict.fromkeys(names)]
     let_in = [change.fingerprint for change in history(context.store, route.name, kinds=_LETS_IN)]
     return RouteSummary(

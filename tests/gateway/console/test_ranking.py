@@ -2,6 +2,7 @@ import re
 import time
 
 from tests.support.trials import NEW, OLD, OTHER, add_trial, mixed, side
+from understudy.evaluation.trials.enrolment import join_search
 from understudy.policies.answers import Outcome
 
 
@@ -18,3 +19,11 @@ def test_the_route_page_ranks_and_plots_every_candidate(site):
     worst, level, incumbent = (float(y) for _, _, y in left_to_right)
     assert worst > level == incumbent
     assert f"{OTHER} Fail 40 50% 50.0% 500 ms $0.10 90%" in site.text("/route", route="books")
+
+
+def test_a_pass_that_scout_found_is_offered_though_the_policy_does_not_name_it(site):
+    site.deploy()
+    trial = add_trial(site.store, site.policy, at=time.time())
+    join_search(site.store, [trial.id], 0.8, time.time())
+
+    assert f"Yes, to {NEW}" in site.text("/")
