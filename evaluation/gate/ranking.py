@@ -2,15 +2,19 @@
 
 import math
 
+import sqlalchemy as sa
 from msgspec import Struct
 
 from understudy.evaluation.gate.report import GateReport
 from understudy.evaluation.gate.verdict import assess
 from understudy.evaluation.ledger.moves import plan
 from understudy.evaluation.live.rollups import Period, usual_rate
+from understudy.evaluation.samples.sample import UNDATED
+from understudy.evaluation.samples.storage import DAY_S, FromLogs
 from understudy.evaluation.scoring.judges.quality import QUALITY
 from understudy.evaluation.statistics.verdict import Count, Verdict
 from understudy.evaluation.store.database import Store
+from understudy.evaluation.store.tables import samples
 from understudy.evaluation.trials.trial import Stop, answer_rule, trials_against
 from understudy.policies.config.policy import Policy
 from understudy.policies.ledger.standing import shadowed_variants
@@ -44,6 +48,7 @@ class Ranked(Struct, frozen=True, kw_only=True):
 class RouteRanking(Struct, frozen=True, kw_only=True):
     version: int = 1
     route: str
+    at: float
     # A pass if any candidate has one, and a fail if they all have.
     verdict: Verdict
     incumbent: str
@@ -52,6 +57,8 @@ class RouteRanking(Struct, frozen=True, kw_only=True):
     incumbent_p95_ms: float | None
     incumbent_cost_per_request_usd: float | None
     requests_per_month: int | None
+    # Of the trial with the most pairs.
+    imported: FromLogs | None
     # Passes, the cheapest first. Then the undecided and then the failed, the highest score first.
     candidates: list[Ranked]
 
@@ -81,12 +88,14 @@ def rank(store: Store, policy: Policy, route_name: str, now: float) -> RouteRank
     timing = longest and longest.incumbent.latency
     return RouteRanking(
         route=route_name,
+        at=now,
         verdict=rows[0].verdict if rows else Verdict.INCONCLUSIVE,
         incumbent=standing.incumbent.name,
         incumbent_empty=longest.checks[0].incumbent if longest else None,
         incumbent_p95_ms=timing.p95_ms if timing else None,
         incumbent_cost_per_request_usd=usual_usd,
         requests_per_month=requests,
+        imported=longest.imported if longest else None,
         candidates=rows,
     )
 
@@ -147,6 +156,15 @@ def _place(row: Ranked) -> tuple[int, float, float, str]:
 
 
 def _requests_per_month(store: Store, route_name: str, now: float) -> int | None:
+    """At the rate of live traffic, or else of the imported samples."""
+    logged = samples.c.logged_at
+    dated = sa.select(sa.func.count(), sa.func.max(logged) - sa.func.min(logged))
     with store.read() as db:
         per_s, _ = usual_rate(db, route_name, now)
+        count, span_s = db.execute(
+            dated.where(samples.c.route == route_name, logged > UNDATED)
+        ).one()
+    # Less than a day could be all peak or all night.
+    if not per_s and count and span_s >= DAY_S:
+        per_s = count / span_s
     return round(per_s * Period.MONTH.length_s) or None

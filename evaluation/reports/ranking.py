@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from understudy.evaluation.gate.ranking import Ranked, RouteRanking
 from understudy.evaluation.reports.blocks import Block, Bullets, Heading, Line, Table
 from understudy.evaluation.statistics.verdict import Count, Verdict
-from understudy.evaluation.units import NO_FIGURE, ms_text, rate_text, usd_text
+from understudy.evaluation.units import NO_FIGURE, logged_text, ms_text, rate_text, usd_text
 
 
 def ranking_blocks(ranking: RouteRanking) -> Iterator[Block]:
@@ -58,6 +58,9 @@ def ranking_notes(ranking: RouteRanking) -> list[str]:
     ]
     if requests := ranking.requests_per_month:
         notes.append(f"A month is {requests:,} requests, at this route's rate so far.")
+    if logs := ranking.imported:
+        age = logged_text(logs.first_logged_at, logs.last_logged_at, ranking.at)
+        notes.append(f"The evidence has {logs.count:,} imported requests, {age}.")
     return notes + [
         f"{row.name} has stopped. {row.stop.cause} {row.stop.fix}"
         for row in ranking.candidates

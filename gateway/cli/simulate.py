@@ -27,10 +27,12 @@ def simulate(scenario: Path | None = None, *, host: str = "127.0.0.1", port: int
     import uvloop
 
     from understudy.gateway.simulator import Scenario, Simulator
+    from understudy.gateway.simulator.demo.searches import open_scenario
     from understudy.gateway.simulator.server import base_url_of, listen, serve
     from understudy.policies.config.documents import load_document
 
-    simulator = Simulator(load_document(scenario, Scenario) if scenario else None, keep_calls=0)
+    chosen = load_document(scenario, Scenario) if scenario else open_scenario()
+    simulator = Simulator(chosen, keep_calls=0)
     try:
         listener = listen(host, port)
     except (OSError, OverflowError) as error:

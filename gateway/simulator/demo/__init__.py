@@ -1,3 +1,3 @@
 """`understudy demo`: the book finder's story, with real traffic and simulated models."""
 
-__all__ = ["example_log", "stage", "story"]
+__all__ = ["example_log", "searches", "stage", "story"]

@@ -77,10 +77,25 @@ MODELS = {
     PRIMARY: _model(40, 3),
     FALLBACK: _model(60, 2),
     CHEAP: _model(20, 0.2, guesses=False),
-    FICKLE: _model(30, 0.8),
-    GOOD: _model(30, 1),
+    FICKLE: _model(30, 1),
+    GOOD: _model(30, 0.8),
     FLUENT: _model(20, 0.3) | {"rules": [], "json": _books("The Great Gatsby"), "wrong": True},
 }
+
+
+def open_scenario() -> Scenario:
+    """Any model id answers, and the catalog has a few cheaper ones for `scout` to find."""
+
+    def priced(usd_per_million: float) -> JsonObject:
+        return {"price": {"prompt": usd_per_million, "completion": 4 * usd_per_million}}
+
+    listed = {
+        CHEAP: priced(0.05) | {"sometimes": [{"percent": 60, "fault": "blank"}]},
+        FLUENT: priced(0.1) | {"text": "Bananas are yellow.", "wrong": True},
+        GOOD: priced(0.25),
+        FALLBACK: priced(0.5),
+    }
+    return Scenario.model_validate({"models": {"*": {}, **listed}})
 
 
 def scenario() -> Scenario:

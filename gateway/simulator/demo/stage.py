@@ -21,7 +21,8 @@ from understudy.gateway.simulator import RunningSimulator, running
 from understudy.gateway.simulator.demo import searches
 from understudy.gateway.simulator.demo.searches import Search
 
-ROUTE = "books"
+ROUTE, LOGGED_ROUTE = "books", "last-month"
+LOGGED_MARGIN_POINTS = 10
 HEDGE_AFTER_MS = 300
 
 _UNDERSTUDY = (sys.executable, "-P", "-m", "understudy.gateway")
@@ -37,6 +38,11 @@ _SETTINGS = {
     },
     # Shorter than the defaults, to fit in a minute.
     "rollout": {"steps_percent": [50, 100], "min_requests": 25, "watch_requests": 50},
+}
+_LOGGED_SETTINGS = {
+    "primary": searches.PRIMARY,
+    "answer": {"requires": "recommendations"},
+    "gate": {f"{it}_margin_points": LOGGED_MARGIN_POINTS for it in ("empty", "failure", "slow")},
 }
 
 
@@ -106,7 +112,8 @@ def open_stage() -> Iterator[Stage]:
     ):
         folder, key = Path(scratch), secrets.token_urlsafe()
         policy = {"upstreams": {"openrouter": {"base_url": upstream.base_url}}}
-        (folder / "understudy.yaml").write_text(json.dumps(policy | {"routes": {ROUTE: _SETTINGS}}))
+        routes = {ROUTE: _SETTINGS, LOGGED_ROUTE: _LOGGED_SETTINGS}
+        (folder / "understudy.yaml").write_text(json.dumps(policy | {"routes": routes}))
         # The user's own key and store must stay out of it.
         env = {name: value for name, value in os.environ.items() if "UNDERSTUDY_" not in name}
         env |= {"no_proxy": "127.0.0.1"}

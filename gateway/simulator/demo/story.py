@@ -9,6 +9,7 @@ from rich.console import Console
 
 from understudy.evaluation.ledger.storage import history
 from understudy.evaluation.store.database import Store
+from understudy.gateway.simulator.demo.example_log import write_example_log
 from understudy.gateway.simulator.demo.searches import (
     CHEAP,
     FICKLE,
@@ -18,7 +19,15 @@ from understudy.gateway.simulator.demo.searches import (
     NO_BOOKS,
     PRIMARY,
 )
-from understudy.gateway.simulator.demo.stage import HEDGE_AFTER_MS, ROUTE, DemoFailed, Found, Stage
+from understudy.gateway.simulator.demo.stage import (
+    HEDGE_AFTER_MS,
+    LOGGED_MARGIN_POINTS,
+    LOGGED_ROUTE,
+    ROUTE,
+    DemoFailed,
+    Found,
+    Stage,
+)
 from understudy.policies.ledger.state import Change, ChangeKind
 
 _VERDICTS = {CHEAP: "fail", FLUENT: "fail", FICKLE: "pass", GOOD: "pass"}
@@ -41,6 +50,7 @@ class Story:
         self._console.print(
             "The models are simulated. The gateway, its HTTP traffic and every figure are real."
         )
+        self._log()
         self._stall()
         self._offline_test()
         self._shadow()
@@ -57,6 +67,27 @@ class Story:
         rules = [rule | {"sometimes": now_and_then} for rule in MODELS[GOOD]["rules"]]
         self._stage.upstream.set_model(GOOD, MODELS[GOOD] | {"rules": rules})
         self._trickle(until=lambda: False, most=None)
+
+    def _log(self) -> None:
+        stage, log = self._stage, self._stage.folder / "last-month.jsonl"
+        self._scene("Last month's log is enough to find a cheaper model")
+        write_example_log(log, PRIMARY, time.time(), only_searches=True)
+        _, imported = stage.command("samples", "import", LOGGED_ROUTE, str(log))
+        self._say(f"`understudy samples import` sanitized {imported['kept']:,} logged searches.")
+        code, found = stage.command("scout", LOGGED_ROUTE, "--max-cost=5", "--yes")
+        _expect(code == 0, "scout found no model that passes")
+        best, out = found["ranking"]["candidates"][0], ("failed", "dropped")
+        dropped = [it for it in found["contenders"] if it["prospect"] in out]
+        self._say(
+            f"`understudy scout` took {len(found['contenders'])} cheaper models from the catalog, "
+            f"and gave up {' and '.join(_after_pairs(it) for it in dropped) or 'none'}."
+        )
+        self._say(
+            f"PASS  {best['name']} costs {1 - best['cost_ratio']:.0%} less, and is proven within "
+            f"{LOGGED_MARGIN_POINTS} points of {PRIMARY}. That took {found['calls']:,} calls, and "
+            "no live traffic.",
+            style="green",
+        )
 
     def _stall(self) -> None:
         stage = self._stage
@@ -161,6 +192,10 @@ class Story:
             line, width, initial_indent="   ", subsequent_indent="   ", break_on_hyphens=False
         )
         self._console.print(wrapped, style=style)
+
+
+def _after_pairs(contender: Any) -> str:
+    return f"{contender['name']} after {contender['pairs']} pairs"
 
 
 def _evidence(report: Any) -> str:
