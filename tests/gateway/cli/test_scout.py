@@ -12,6 +12,7 @@ from tests.support.shadow import OLD, QUICK, chat, keep_records, policy_document
 from tests.support.simulator import simulate
 from tests.support.trials import add_trial, side, write_policy
 from understudy.evaluation.trials.enrolment import join_search
+from understudy.gateway.simulator.demo.example_log import write_example_log
 
 WIDE = {f"{it}_margin_points": 25 for it in ("empty", "failure", "slow", "judge", "agreement")}
 WIDE |= {"quality": "on", "slow_after_ms": 20_000}
@@ -163,6 +164,22 @@ def test_with_too_few_samples_for_a_pass_it_sends_nothing(project, scout):
         project(upstream, [record(f"Question {number}", user="one") for number in range(60)])
         few = scout("--yes", *(f"--model=b/best{it}" for it in ("", ":floor", ":nitro", ":exacto")))
         assert (few.code, posts(upstream), "can give 20." in few.err) == (4, [], True)
+
+
+def test_a_log_is_enough_for_a_pass_and_a_saving_per_month(project, scout, understudy, tmp_path):
+    log = tmp_path / "log.jsonl"
+    write_example_log(log, OLD, time.time(), only_searches=True)
+    # Two days of its month of 1,000.
+    log.write_text("".join(log.read_text().splitlines(keepends=True)[-67:]))
+    with simulate({OLD: priced(10), "b/best": priced(2)}) as upstream:
+        project(upstream, [])
+        assert scout("--yes").code == 4
+        understudy("samples", "import", "books", log)
+        ran = scout("--yes")
+
+    assert (ran.code, "imported requests, logged" in ran.out) == (0, True)
+    assert re.search(r"A month is 1,0\d\d requests", ran.out)
+    assert re.search(r"b/best +pass .* \$[\d.]+ \(80%\)", ran.out)
 
 
 def test_it_reads_a_recorded_catalog(project, scout, shared_data, monkeypatch):
