@@ -5,6 +5,7 @@ reused: it had the raw text and a warm cache, and the hedge cut its worst cases 
 """
 
 import time
+from functools import cache
 from typing import Any
 
 import jmespath
@@ -24,6 +25,7 @@ from understudy.evaluation.samples.sample import (
     decode_exchange,
     with_texts,
 )
+from understudy.evaluation.sanitizer import Sanitizer
 from understudy.evaluation.scoring.judges.quality import are_the_same
 from understudy.evaluation.scoring.validity import schema_valid, tool_calls_valid
 from understudy.evaluation.store.tables import SCORED, WAITING
@@ -118,6 +120,7 @@ class Replayer(RouteCaller):
     ) -> list[_Result]:
         sides: dict[int, Side] = {0: known[0]} if known else {}
         first = len(sides)
+        _load_word_lists()
 
         def score(sent: int, metered: Metered) -> None:
             index = first + sent
@@ -279,3 +282,9 @@ def _found(path: str, answer: Answer) -> Any:
         return jmespath.search(path, answer_json(text))
     except (ValueError, TypeError, JMESPathError):
         return None
+
+
+@cache
+def _load_word_lists() -> None:
+    """Before any call is open, to whose latency it would add a second."""
+    Sanitizer().sanitize("Ada")

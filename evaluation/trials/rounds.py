@@ -21,7 +21,6 @@ from understudy.evaluation.calls.meter import Metered
 from understudy.evaluation.calls.models import Models
 from understudy.evaluation.calls.retries import Intervals
 from understudy.evaluation.samples.sample import SkipReason
-from understudy.evaluation.sanitizer import Sanitizer
 from understudy.evaluation.store.database import Store
 from understudy.evaluation.store.tables import (
     PAIRS_LOCK,
@@ -80,8 +79,6 @@ class Rounds:
         given = store, models, without_daily_cap(policy, route_name), route_name, intervals, budget
         self._replayer, self._judging = Replayer(*given), PairJudging(*given)
         self._queue = PairQueue(store, route_name, uuid.uuid4().hex, intervals.lease_s)
-        # Its word lists load on first use, which would add a second to the open calls' latency.
-        Sanitizer().sanitize("Ada")
         self.calls = 0
         # Why the latest work had to be put back, if any had to.
         self.problem = ""
