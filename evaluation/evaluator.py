@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING
 import anyio
 
 from understudy.evaluation.calls.models import Models
+from understudy.evaluation.live.avoiding import ProviderLists
 from understudy.evaluation.live.loop import Notify, run_watch
 from understudy.evaluation.retention import run_expiry
 from understudy.evaluation.store.database import Store
+from understudy.evaluation.store.loop import StoreLoop
 from understudy.policies.config.policy import Policy
 
 if TYPE_CHECKING:
@@ -35,7 +37,9 @@ async def run_evaluator(
         return policy
 
     async with anyio.create_task_group() as group:
-        group.start_soon(run_watch, store, current_policy, notify)
+        providers = ProviderLists(models, current_policy)
+        group.start_soon(run_watch, store, current_policy, notify, providers.of)
+        group.start_soon(StoreLoop("providers", providers.read_wanted).repeat, _POLL_S)
         group.start_soon(run_expiry, store, current_policy)
         while not any(route.shadow for route in current_policy().routes.values()):
             await anyio.sleep(_POLL_S)

@@ -26,6 +26,21 @@ class AttemptRecord(Struct, array_like=True, gc=False):
     # Who answered, in the upstream's words. Blank where it did not say.
     provider: str = ""
     answering_model: str = ""
+    generation_id: str = ""
+    finish_reason: str = ""
+    # Of its failure.
+    status: int = 0
+    # The caller or the variant chose its providers.
+    is_pinned: bool = False
+
+
+class RequestKind(Struct, array_like=True, frozen=True, gc=False):
+    """What a fault may be confined to, with none of a request's text."""
+
+    # Both are hashes.
+    site: str = ""
+    prompt: str = ""
+    size: str = ""
 
 
 class FirstChoice(Struct, frozen=True):
@@ -91,6 +106,11 @@ class RequestRecord(Struct, array_like=True):
     sample: RawSample | None = None
     # It was chosen as a sample, but the way to the sanitizer was full.
     sample_was_dropped: bool = False
+    kind: RequestKind = RequestKind()
+    # As the caller gave it. Only its keyed hash may be stored.
+    session: str | None = None
+    # Its caller left after an unusually long wait.
+    gave_up: bool = False
 
 
 class Sighting(Struct, array_like=True):
@@ -108,6 +128,8 @@ class Sighting(Struct, array_like=True):
     tools: list[str]
     schema: str
     cost_usd: float | None = None
+    # The `site` of its `RequestKind`.
+    live_name: str = ""
 
 
 class Feedback(Struct, frozen=True):

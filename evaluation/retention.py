@@ -277,6 +277,5 @@ def forget_user(store: Store, user_hash: str) -> None:
             state = lock_state(db, route)
             unlink_in_backlog(db, route, user_hash)
             requests.unlink_in_requests(db, route, user_hash)
-            for history in state.histories.values():
-                history.spike.empty_users.pop(user_hash, None)
+            state.forget_user(user_hash)
             save_state(db, route, state)

@@ -14,3 +14,4 @@ class Snapshot:
     # None until the ledger has been read once.
     lineups: dict[str, Lineup] | None = None
     hedge_times: dict[str, HedgeTimes] = field(default_factory=dict)
+    console_url: str | None = None

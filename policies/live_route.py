@@ -1,6 +1,6 @@
 """What one worker keeps about a route from one request to the next."""
 
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from random import Random
 
@@ -28,6 +28,10 @@ _MOST_LEARNED_HEDGES = 100
 
 _MOST_BREAKERS = 1000
 
+_WAITS_KEPT, _FEWEST_WAITS = 200, 10
+# No shorter wait is unusual, and no shorter than the second while the usual is unknown.
+_SHORT_WAIT_MS, _SHORT_UNKNOWN_WAIT_MS = 1000, 3000
+
 
 class LiveRoute:
     """A route as one worker serves it: its settings, who serves, and what it has learned."""
@@ -51,6 +55,8 @@ class LiveRoute:
         self._guesses: dict[LimitsKey, Counter[SilenceLimits]] = {}
         # By fingerprint and pins.
         self._breakers: dict[tuple[str, int], Breaker] = {}
+        # Until the latest answers began, by whether they were streamed.
+        self.waits_ms = {it: deque[float](maxlen=_WAITS_KEPT) for it in (False, True)}
         self.update(settings, lineup, {})
 
     def update(self, settings: Route, lineup: Lineup, hedge_times: HedgeTimes) -> None:
@@ -100,6 +106,14 @@ class LiveRoute:
 
     def end_guess(self, key: LimitsKey, guess: SilenceLimits) -> None:
         self._guesses[key] -= Counter([guess])
+
+    def is_unusual_wait(self, wait_ms: float, streamed: bool) -> bool:
+        """Longer than 19 in 20 answers took. A caller who leaves sooner has changed its mind."""
+        waits_ms = self.waits_ms[streamed]
+        if len(waits_ms) < _FEWEST_WAITS:
+            return wait_ms > max([_SHORT_UNKNOWN_WAIT_MS, *waits_ms])
+        longer = sum(each >= wait_ms for each in waits_ms)
+        return wait_ms > _SHORT_WAIT_MS and longer <= len(waits_ms) / 20
 
     def note_cost(self, variant: Variant, usage: Usage, cost_usd: float) -> None:
         self.prices[variant.fingerprint].add(usage, cost_usd)

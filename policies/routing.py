@@ -72,6 +72,21 @@ class Arm(Struct, frozen=True):
     variant: Variant
     # 0 where only a PostHog flag gives it traffic.
     percent: int
+    # The primary needs requests to be compared on, so it takes half of what a flag gives this arm.
+    is_compared: bool = False
+
+
+class Avoidance(Struct, frozen=True):
+    """One of a model's providers on OpenRouter, which a route keeps off for a while."""
+
+    model: str
+    # As answers name it.
+    provider: str
+    # As `provider.ignore` names it: one for each of its endpoints.
+    slugs: tuple[str, ...]
+    until: float
+    why: str
+    is_automatic: bool = False
 
 
 class Lineup(Struct, frozen=True):
@@ -81,6 +96,12 @@ class Lineup(Struct, frozen=True):
     fallbacks: tuple[Variant, ...] = ()
     # A promoted primary counts as an arm until its watch ends. The old one is `fallbacks[0]`.
     primary_is_watched: bool = False
+    avoided: tuple[Avoidance, ...] = ()
+
+    def slugs_to_ignore(self, model: str, now: float) -> list[str]:
+        """Goes by the clock, so that an avoidance ends even while no evaluator runs."""
+        current = (it for it in self.avoided if it.model == model and it.until > now)
+        return [slug for avoidance in current for slug in avoidance.slugs]
 
     def shares(self) -> list[Arm]:
         rest = 100 - sum(arm.percent for arm in self.arms)

@@ -69,7 +69,7 @@ groups:
         keep_firing_for: 15m
         labels: {severity: critical}
         annotations:
-          summary: Over 5% of requests on {{ $labels.route }} end in an error, even after fallbacks.
+          summary: Over 5% of requests on {{ $labels.route }} end in an error or are given up on, even after fallbacks.
           runbook: docs/runbook.md#understudyerrors
       - alert: UnderstudyBadRequests
         expr: understudy:signal:proven_share{signal="mistaken"} > 0.05
@@ -112,6 +112,20 @@ groups:
         annotations:
           summary: Empty answers from {{ $labels.variant }} on {{ $labels.route }} have left their normal.
           runbook: docs/runbook.md#understudyemptyspike
+      - alert: UnderstudyRequestsFailing
+        expr: max by (job, route) (understudy_alerts{kind="requests_failing"}) > 0
+        keep_firing_for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Callers on {{ $labels.route }} get errors, or give up waiting.
+          runbook: docs/runbook.md#understudyrequestsfailing
+      - alert: UnderstudyProviderAvoided
+        expr: max by (job, route) (understudy_alerts{kind="provider_avoided"}) > 0
+        keep_firing_for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: A provider on {{ $labels.route }} is much worse than the others, and is avoided.
+          runbook: docs/runbook.md#understudyprovideravoided
       - alert: UnderstudyFallbacksServing
         expr: max by (job, route) (understudy_alerts{kind="fallbacks_serving"}) > 0
         keep_firing_for: 5m

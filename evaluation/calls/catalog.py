@@ -34,6 +34,16 @@ class Catalog:
             model = str(mapping(entry.get("alias_target")).get("slug") or model)
         return await self._page(upstream, f"/models/{model}/endpoints")
 
+    async def providers(self, upstream: str, model: str) -> dict[str, tuple[str, ...]]:
+        """An answer gives its provider's display name, but a request must give the slugs."""
+        listed = mapping((await self.endpoints(upstream, model)).get("data")).get("endpoints")
+        slugs: dict[str, tuple[str, ...]] = {}
+        for endpoint in objects(listed):
+            name, tag = endpoint.get("provider_name"), endpoint.get("tag")
+            if name and tag and isinstance(name, str) and isinstance(tag, str):
+                slugs[name] = tuple(dict.fromkeys((*slugs.get(name, ()), tag)))
+        return slugs
+
     async def preset(self, upstream: str, slug: str) -> JsonObject | None:
         """Its request fields, or None if it is not found."""
         page = await self._page(upstream, f"/presets/{quote(slug, safe='')}")

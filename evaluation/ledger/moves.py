@@ -1,11 +1,11 @@
-"""The moves that need no verdict: those of a policy file, a rollback by hand, and an evaluator's.
+"""The moves that need no verdict: those of a policy file, those made by hand, and an evaluator's.
 
 An evaluator's move takes the rollout or guard that it saw, and returns None without a change if
 the ledger has moved on since, so that two evaluators never make one move twice.
 """
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 
 import msgspec
 from msgspec import Struct
@@ -15,6 +15,7 @@ from understudy.evaluation.ledger.storage import (
     as_change,
     load_all_ledgers,
     locked,
+    read_standing,
     record,
     save_ledgers,
 )
@@ -22,7 +23,8 @@ from understudy.evaluation.store.database import Store
 from understudy.policies.config.policy import Policy
 from understudy.policies.errors import ConfigError
 from understudy.policies.jsonio import JsonObject
-from understudy.policies.ledger import commands, transitions
+from understudy.policies.ledger import avoidance, commands, transitions
+from understudy.policies.ledger.avoidance import Providers
 from understudy.policies.ledger.proposals import Ledgers, apply_to_ledgers
 from understudy.policies.ledger.standing import Standing, standing_of
 from understudy.policies.ledger.state import (
@@ -34,11 +36,13 @@ from understudy.policies.ledger.state import (
     Rollout,
     Transition,
 )
-from understudy.policies.routing import Variant
+from understudy.policies.routing import Lineup, Variant
 
 EVALUATOR = "evaluator"
 
 Evidence = msgspec.Struct | JsonObject
+# By model, from the catalog.
+ReadProviders = Callable[[Policy, Lineup], Mapping[str, Providers]]
 
 
 class LedgerPlan(Struct, frozen=True):
@@ -100,11 +104,59 @@ def rollback(
         now=now,
     )
     if not changes:
-        raise ConfigError(
-            f"{store} has no record of route {route_name}. Check that this is the store that "
-            "the gateway uses."
-        )
+        raise _no_record(store, route_name)
     return changes
+
+
+def _no_record(store: Store, route_name: str) -> ConfigError:
+    return ConfigError(
+        f"{store} has no record of route {route_name}. Check that this is the store that the "
+        "gateway uses."
+    )
+
+
+class AvoidRequest(Struct, frozen=True):
+    route: str = ""
+    provider: str = ""
+    duration: str = "1h"
+    reason: str = ""
+
+
+def avoid_provider(
+    store: Store,
+    policy: Policy,
+    asked: AvoidRequest,
+    read_providers: ReadProviders,
+    *,
+    who: str,
+    now: float,
+) -> list[Change]:
+    """A change for each model that now avoids it. Raises ConfigError if none can."""
+    name, until = asked.route, now + avoidance.duration_s(asked.duration)
+    if (standing := read_standing(store, name, policy.routes[name])) is None:
+        raise _no_record(store, name)
+    by_model = read_providers(policy, standing.lineup)
+    why = asked.reason.strip() or "Avoided by hand."
+
+    def move(ledger: Ledger) -> Transition:
+        return avoidance.avoid_by_hand(ledger, asked.provider, by_model, why, until, now)
+
+    return amend(store, name, move, who=who, now=now)
+
+
+def restore_provider(
+    store: Store, route_name: str, provider: str, *, who: str, reason: str = "", now: float
+) -> list[Change]:
+    """No change if it was not avoided."""
+
+    def move(ledger: Ledger) -> Transition | None:
+        return avoidance.restore(
+            ledger,
+            lambda it: avoidance.is_called(provider, it.provider, it.slugs),
+            reason.strip() or "Restored by hand.",
+        )
+
+    return amend(store, route_name, move, who=who, now=now)
 
 
 def advance_rollout(
@@ -155,6 +207,24 @@ def end_guard(
     return _while_guarded(store, route_name, seen, move, now)
 
 
+def set_compared(
+    store: Store, route_name: str, seen: Guard, is_compared: bool, *, now: float
+) -> Change | None:
+    """Begins or ends a comparison of a guarded variant with the one that it is guarded against."""
+    new, old = seen.variant.name, seen.against.name
+    if is_compared:
+        kind = ChangeKind.COMPARISON_BEGAN
+        why = f"{new} looks worse than {old} has been, so the two share requests to be compared."
+    else:
+        kind, why = ChangeKind.COMPARISON_ENDED, f"{new} no longer looks worse than {old}."
+
+    def move(ledger: Ledger) -> Transition | None:
+        moved = transitions.compare(ledger, seen, is_compared)
+        return None if moved == ledger else (moved, [Event(kind, seen.variant, why)])
+
+    return _while_guarded(store, route_name, seen, move, now)
+
+
 def roll_back_guarded(
     store: Store,
     route_name: str,
@@ -172,7 +242,7 @@ def roll_back_guarded(
         if successor is None or successor.fingerprint in failing:
             return None
         ledger, events = transitions.roll_back(ledger, seen.variant, now)
-        facts = msgspec.to_builtins(evidence) | {"to": successor.name}
+        facts = msgspec.to_builtins(evidence) | {"to": successor.name, "model": seen.variant.model}
         return ledger, [*events, Event(ChangeKind.ROLLED_BACK, seen.variant, why, facts)]
 
     return _while_guarded(store, route_name, seen, move, now)

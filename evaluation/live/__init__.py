@@ -3,6 +3,7 @@ rolls back what does harm."""
 
 __all__ = [
     "alerts",
+    "avoiding",
     "gateways",
     "intake",
     "loop",

@@ -1,14 +1,15 @@
-"""Guards one new variant: turns each request into a yes or no for each check, and keeps the trip.
+"""Guards one new variant: turns each request into a yes or no for each check, and finds the blame.
 
-A trip that the incumbent shares, or one while it is failing, starts that check again and only
-alerts. Once the trouble is over, a variant that is still bad trips again within a few requests.
+That it is worse than the incumbent has been proves nothing: a provider may be down, or the
+questions harder. So that only begins a comparison, in which the two share the route. The variant
+is blamed when it is worse than the incumbent's past, and also than its present.
 """
 
 import math
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
-from understudy.evaluation.live.blame import Blame, Signal
 from understudy.evaluation.live.history import (
     EMPTY,
     FAILURE,
@@ -17,25 +18,21 @@ from understudy.evaluation.live.history import (
     History,
     Wait,
     feedback_signal,
-    wait_of,
 )
-from understudy.evaluation.live.observations import Observation, VariantResult
-from understudy.evaluation.live.requests import MatchedFeedback
+from understudy.evaluation.live.observations import Observation
+from understudy.evaluation.statistics.control import ControlTest, SideCounts
 from understudy.evaluation.statistics.cusum import GuardDetector
+from understudy.evaluation.statistics.repeats import Repeats
 from understudy.evaluation.statistics.summaries import percentile, slow_limit_ms
 from understudy.policies.config.route import Route
 from understudy.policies.ledger.state import Guard
 
-# With this much evidence against it, a variant waits at its step until the doubt is settled.
-_DOUBT_EVIDENCE = 30.0
-# A shared fault is over when both of these have passed without a trip.
-_CALM_REQUESTS = 50
-_CALM_S = 60
-# An error is retried first, so in a partial outage only some of the failures reach the incumbent.
-_FAILURES_PER_RESCUE = 15
+# By the detector's evidence: it waits at its step, a comparison begins, and one ends. They come
+# well before a trip, so that a real fault is proven both ways at about the same time.
+_DOUBT_EVIDENCE, _COMPARE_EVIDENCE, _CALM_EVIDENCE = 30.0, 150.0, 5.0
 _SKEW_S = 1
 # Nearly every request has been reported this long after it arrived.
-_STRAGGLING_S = 120
+_REPORTED_WITHIN_S = 120
 
 
 class Trip(Struct, frozen=True):
@@ -64,6 +61,61 @@ class Speed(Struct, frozen=True):
         return timing.ms > self.slow_after_ms
 
 
+class Signal(Struct):
+    """One check of one guard."""
+
+    detector: GuardDetector
+    control: ControlTest = field(default_factory=ControlTest)
+    # During a comparison: when the request that began it arrived. Only later ones count in it.
+    compared_after: float | None = None
+
+    @property
+    def needs_control(self) -> bool:
+        """No user is kept on an incumbent that has turned out to be the worse of the two."""
+        return self.compared_after is not None and not self.control.is_better
+
+    @property
+    def is_in_doubt(self) -> bool:
+        if self.compared_after is None:
+            return self.detector.evidence >= _DOUBT_EVIDENCE
+        return self.needs_control and not self.control.is_level(self.detector.margin)
+
+    @property
+    def is_blamed(self) -> bool:
+        return self.detector.tripped and self.control.is_worse(self.detector.margin)
+
+    @property
+    def is_shared(self) -> bool:
+        """The incumbent, too, is proven worse than it has been."""
+        return self.control.incumbent.bounds[0] > self.detector.usual_rate + self.detector.margin
+
+    def observe_incumbent(self, bad: bool, at: float) -> None:
+        if self.compared_after is None:
+            self.detector.observe_incumbent(bad)
+        elif self._is_fresh(at):
+            # Kept from the detector, which would go on tolerating an outage after it had ended.
+            self._compare(self.control.incumbent, bad)
+
+    def observe_candidate(self, bad: bool, at: float) -> None:
+        detector = self.detector
+        detector.observe_candidate(bad)
+        if self.compared_after is None:
+            if detector.evidence >= _COMPARE_EVIDENCE:
+                self.compared_after = at
+        elif self._is_fresh(at):
+            self._compare(self.control.candidate, bad)
+            if detector.evidence < _CALM_EVIDENCE:
+                self.compared_after, detector.tripped = None, False
+                self.control.rest()
+
+    def _compare(self, side: SideCounts, bad: bool) -> None:
+        self.control.observe(side, bad, self.detector.usual_rate, self.detector.margin)
+
+    def _is_fresh(self, at: float) -> bool:
+        """One that seems far older has a clock that was set back, or that runs behind."""
+        return not 0 <= (self.compared_after or 0) - at <= _REPORTED_WITHIN_S
+
+
 class Guarding(Struct):
     """The state of one of the ledger's guards."""
 
@@ -75,13 +127,9 @@ class Guarding(Struct):
     checks: dict[str, Signal] = field(default_factory=dict)
     plain_pace: Speed = Speed()
     stream_pace: Speed = Speed()
-    # What its open breaker counts as. None if it opened in an outage of every variant.
-    breaker_check: str | None = FAILURE
+    # The new variant's, and the incumbent's.
+    slow_repeats: tuple[Repeats, Repeats] = field(default_factory=lambda: (Repeats(), Repeats()))
     blamed: Trip | None = None
-    # The latest trip that the incumbent shared, until things are calm again.
-    excused: Trip | None = None
-    excused_at: float = 0
-    calm_requests: int = 0
     # No request from before the guard, or before its step, is still to come. A request that then
     # seems to be one has a clock that was set back, or that runs behind.
     is_past_start: bool = False
@@ -91,14 +139,32 @@ class Guarding(Struct):
 
     @property
     def may_advance(self) -> bool:
-        detectors = [check.detector for check in self.checks.values()]
-        in_doubt = any(max(it.slight, it.mild, it.steep) >= _DOUBT_EVIDENCE for it in detectors)
-        return not (self.blamed or self.excused or in_doubt)
+        return not (self.blamed or any(check.is_in_doubt for check in self.checks.values()))
+
+    @property
+    def needs_control(self) -> bool:
+        return any(check.needs_control for check in self.checks.values())
+
+    def should_share(self, is_sharing: bool, incumbent: History) -> bool:
+        """No traffic is sent back to a variant that is already known to be failing."""
+        return self.needs_control and (is_sharing or not incumbent.is_failing)
+
+    def blocked_trip(self, incumbent: History) -> Trip | None:
+        """A trip that rolls nothing back, since the incumbent is in trouble too."""
+        if self.blamed:
+            return self.blamed if incumbent.is_failing else None
+        for name, check in self.checks.items():
+            if (usual := check.detector).tripped and (check.is_shared or incumbent.is_failing):
+                suspect = SideCounts(usual.suspect_bad, usual.suspect_of)
+                return _trip(
+                    name, check, suspect, SideCounts(usual.incumbent_bad, usual.incumbent_of)
+                )
+        return None
 
     def note_caught_up(self, now: float) -> None:
         """The watch has seen every request that has been reported."""
-        self.is_past_start |= not -_SKEW_S <= now - self.since <= _STRAGGLING_S
-        self.is_past_step |= not -_SKEW_S <= now - self.counted_from <= _STRAGGLING_S
+        self.is_past_start |= not -_SKEW_S <= now - self.since <= _REPORTED_WITHIN_S
+        self.is_past_step |= not -_SKEW_S <= now - self.counted_from <= _REPORTED_WITHIN_S
 
     def covers(self, at: float) -> bool:
         return self.is_past_start or at >= self.since
@@ -130,89 +196,27 @@ class Guarding(Struct):
             rate = check.detector.tolerated_rate()
             check.detector.margin += 2 * rate / (1 + rate) - rate
 
-    def observe_incumbent(self, observation: Observation, incumbent: History) -> None:
-        in_outage = self.excused is not None or incumbent.is_down
-        for name, bad in self._faults(observation.own, observation.streamed).items():
-            if check := self.checks.get(name):
-                check.observe_incumbent(bad, is_usual=not in_outage)
-
-    def observe(self, observation: Observation, incumbent: History, is_repeat: bool) -> None:
-        """A request assigned to the guarded variant."""
-        own, self.first_at = observation.own, min(self.first_at, observation.at)
-        rescue = next((it for it in observation.rescuers if it.fingerprint == self.against), None)
-        theirs = self._faults(rescue, observation.streamed, is_rescue=True) if rescue else {}
-        if own.locked_out and not observation.served_by:
-            theirs[FAILURE] = True
-        faults = self._faults(own, observation.streamed)
-        if own.skipped:
-            faults = {self.breaker_check: True} if self.breaker_check else {}
-        if own.empty and is_repeat and theirs.get(EMPTY) is not False:
-            # Someone who asks again what no variant can answer adds no evidence.
+    def observe(self, name: str, bad: bool, at: float, *, is_incumbent: bool) -> None:
+        """One outcome, on one check, of a request that was assigned to either of the two."""
+        if self.blamed or (check := self.checks.get(name)) is None:
             return
-        for name, bad in faults.items():
-            self._weigh(name, bad, theirs.get(name), incumbent, observation.at)
-        if not own.skipped:
-            self._note_breaker(own, theirs, incumbent)
-        if faults:
-            self._count(observation.at)
+        (check.observe_incumbent if is_incumbent else check.observe_candidate)(bad, at)
+        if check.is_blamed:
+            self.blamed = _trip(name, check, check.control.candidate, check.control.incumbent)
 
-    def observe_feedback(
-        self, feedback: MatchedFeedback, is_complaint: bool, incumbent: History
-    ) -> None:
-        """Feedback on an answer of the guarded variant, or of the incumbent."""
-        name = feedback_signal(feedback.name)
-        if feedback.served_by != self.against:
-            self._weigh(name, is_complaint, None, incumbent, feedback.at)
-        elif name in self.checks:
-            self.checks[name].observe_incumbent(is_complaint, is_usual=True)
+    def count(self, observation: Observation, has_fault: bool, incumbent: History) -> None:
+        """Towards its step or its watch, which no outage may walk it through."""
+        self.first_at = min(self.first_at, observation.at)
+        if not (has_fault and (self.needs_control or incumbent.is_failing)):
+            self.requests += self.is_past_step or observation.at >= self.counted_from
 
-    def _faults(
-        self, result: VariantResult, streamed: bool, is_rescue: bool = False
-    ) -> dict[str, bool]:
-        timing = wait_of(result)
-        speed = self.speed(streamed)
-        slow = speed.is_slow(timing)
-        if timing and timing.lost and is_rescue:
-            # A hedge that loses started late, so only its time can show that it was slow.
-            slow = timing.ms > speed.slow_after_ms or None
-        faults = ((EMPTY, result.empty), (FAILURE, result.failed), (LATENCY, slow))
-        return {name: bad for name, bad in faults if bad is not None}
-
-    def _weigh(
-        self, name: str, bad: bool, rescue_bad: bool | None, incumbent: History, at: float
-    ) -> None:
-        check = self.checks.get(name)
-        if self.blamed or check is None:
-            return
-        blame = check.observe(bad, rescue_bad, at, in_outage=self.excused is not None)
-        if blame is Blame.WITHIN_MARGIN:
-            check.restart()
-        elif blame and (blame is Blame.SHARED or incumbent.is_failing):
-            self.excused, self.excused_at, self.calm_requests = _trip(name, check), at, 0
-            check.restart()
-        elif blame is Blame.UNCLEAR:
-            self.calm_requests = 0
-        # A request that nobody could answer may be the first of an outage.
-        elif blame is Blame.ITS_OWN and bad and not (name == FAILURE and rescue_bad):
-            self.blamed = _trip(name, check)
-
-    def _note_breaker(
-        self, own: VariantResult, theirs: dict[str, bool], incumbent: History
-    ) -> None:
-        """A breaker stays open after an outage has ended, for longer on some workers."""
-        if own.lost_after_ms is not None:
-            self.breaker_check = None if theirs.get(LATENCY) else LATENCY
-        elif own.failed:
-            is_outage = theirs.get(FAILURE) or incumbent.is_down or self.excused
-            self.breaker_check = None if is_outage else FAILURE
-
-    def _count(self, at: float) -> None:
-        if self.excused is None:
-            self.requests += self.is_past_step or at >= self.counted_from
-            return
-        self.calm_requests += 1
-        if self.calm_requests >= _CALM_REQUESTS and at >= self.excused_at + _CALM_S:
-            self.excused = None
+    def take_from(self, ahead: "Guarding") -> None:
+        """What a copy found in requests that are still to be counted here."""
+        for name, check in self.checks.items():
+            if check.compared_after is None:
+                check.compared_after = ahead.checks[name].compared_after
+        if not self.blamed and (trip := ahead.blamed):
+            self.blamed = replace(trip, margin_points=_margin_points(self.checks[trip.check]))
 
     def _new_check(self, name: str, route: Route, incumbent: History) -> Signal:
         usual = incumbent.rates.get(name, Frequency())
@@ -229,15 +233,15 @@ class Guarding(Struct):
                 # Most of the people who bother to reply may well complain.
                 detector.assumed_rate = 1
                 detector.incumbent_bad = usual.yes if settings.bad else usual.of - usual.yes
-        check = Signal(detector, _FAILURES_PER_RESCUE) if name == FAILURE else Signal(detector)
-        check.note_usual()
-        return check
+        return Signal(detector)
 
 
-def _trip(name: str, check: Signal) -> Trip:
-    usual = check.detector
-    margin_points = round(usual.margin * 100, 6)
-    return Trip(name, check.bad, check.of, usual.incumbent_bad, usual.incumbent_of, margin_points)
+def _trip(name: str, check: Signal, new: SideCounts, old: SideCounts) -> Trip:
+    return Trip(name, new.bad, new.of, old.bad, old.of, _margin_points(check))
+
+
+def _margin_points(check: Signal) -> float:
+    return round(check.detector.margin * 100, 6)
 
 
 def _speed(known: Speed, timings: list[Wait], slow_after_ms: float | None) -> Speed:

@@ -1,13 +1,14 @@
-"""What is usual for a variant, and whether it works now. A guard compares a new variant with
-this, since at 100% the old primary has no requests of its own left to compare with."""
+"""What is usual for a variant, and whether it works now."""
 
 import math
+from collections.abc import Mapping
 from typing import TypeVar
 
 from msgspec import Struct, field
 
 from understudy.evaluation.live.observations import Observation, VariantResult
 from understudy.evaluation.statistics.cusum import weigh
+from understudy.evaluation.statistics.repeats import RepeatKeys, Repeats
 from understudy.evaluation.statistics.spike import SpikeDetector
 
 T = TypeVar("T")
@@ -63,6 +64,8 @@ class History(Struct):
     # In any role.
     latest_failed: list[bool] = field(default_factory=list)
     latest_empty: list[bool] = field(default_factory=list)
+    # By signal. The spike detector keeps those of empty answers.
+    repeats: dict[str, Repeats] = field(default_factory=dict)
 
     @property
     def is_down(self) -> bool:
@@ -75,10 +78,19 @@ class History(Struct):
     def timings(self, streamed: bool) -> list[Wait]:
         return self.stream_timings if streamed else self.plain_timings
 
-    def is_repeat(self, observation: Observation) -> bool:
-        """Whether its last answer to this request, or to this person, was empty."""
-        spike = self.spike
-        return observation.body in spike.empty_requests or observation.person in spike.empty_users
+    def is_repeat(self, signal: str, bad: bool, keys: RepeatKeys) -> bool:
+        """Takes one outcome. If that user or request has been counted as bad, it adds nothing."""
+        if signal == EMPTY:
+            return bad and self.spike.repeats.includes(keys)
+        repeats = self.repeats.get(signal) or self.repeats.setdefault(signal, Repeats())
+        return repeats.observe(bad, keys)
+
+    def has_counted(self, keys: RepeatKeys) -> bool:
+        return any(it.includes(keys) for it in (self.spike.repeats, *self.repeats.values()))
+
+    def forget_user(self, user: str) -> None:
+        for repeats in (self.spike.repeats, *self.repeats.values()):
+            repeats.forget_user(user)
 
     def note_attempt(self, result: VariantResult, at: float) -> None:
         self.last_at = at
@@ -87,18 +99,23 @@ class History(Struct):
         if result.empty is not None:
             _keep_last(self.latest_empty, result.empty, _LATEST)
 
-    def note_request(self, observation: Observation, normal_empty_rate: float | None) -> None:
-        """A request assigned to it. A fault under way is kept out of what is usual."""
-        own = observation.own
-        self.note_attempt(own, observation.at)
+    def note_request(
+        self,
+        observation: Observation,
+        faults: Mapping[str, bool],
+        keys: RepeatKeys,
+        normal_empty_rate: float | None,
+    ) -> None:
+        """A request assigned to it, and its `faults` that are no repeats. A fault under way is
+        kept out of what is usual."""
+        own, at = observation.own, observation.at
+        self.note_attempt(own, at)
         if own.empty is not None:
-            self.spike.observe(
-                own.empty, observation.at, normal_empty_rate, observation.body, observation.person
-            )
-            if not self.spike.firing:
-                self.count(EMPTY, own.empty)
-        if own.failed is not None and not self.is_down:
-            self.count(FAILURE, own.failed)
+            self.spike.observe(own.empty, at, normal_empty_rate, keys)
+        if EMPTY in faults and not self.spike.firing:
+            self.count(EMPTY, faults[EMPTY])
+        if FAILURE in faults and not self.is_down:
+            self.count(FAILURE, faults[FAILURE])
         if timing := wait_of(own):
             _keep_last(self.timings(observation.streamed), timing, _TIMINGS)
 

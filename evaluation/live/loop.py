@@ -11,6 +11,7 @@ from anyio import to_thread
 
 from understudy.evaluation.live import alerts
 from understudy.evaluation.live.alerts import LeasedNotice, Notice, beat
+from understudy.evaluation.live.avoiding import ListProviders
 from understudy.evaluation.live.observations import waiting_routes
 from understudy.evaluation.live.requests import postpone_unmatched, routes_with_feedback
 from understudy.evaluation.live.watch import tidy_removed_routes, watch_route
@@ -34,7 +35,12 @@ _BEAT_S = 5
 log = structlog.get_logger()
 
 
-async def run_watch(store: Store, current_policy: Callable[[], Policy], notify: Notify) -> None:
+async def run_watch(
+    store: Store,
+    current_policy: Callable[[], Policy],
+    notify: Notify,
+    list_providers: ListProviders = lambda _: {},
+) -> None:
     """`notify` returns False to be given the same notice again later."""
     swept_at, sweeps = -math.inf, 0
     # Their own, so that neither a rollback nor its notice waits behind the trials.
@@ -45,7 +51,14 @@ async def run_watch(store: Store, current_policy: Callable[[], Policy], notify: 
         if sweep := time.monotonic() >= swept_at + _SWEEP_S:
             swept_at, sweeps = time.monotonic(), sweeps + 1
         return await to_thread.run_sync(
-            tick, store, current_policy(), time.time(), sweep, sweeps, limiter=thread
+            tick,
+            store,
+            current_policy(),
+            time.time(),
+            sweep,
+            sweeps,
+            list_providers,
+            limiter=thread,
         )
 
     async def deliver() -> None:
@@ -58,7 +71,14 @@ async def run_watch(store: Store, current_policy: Callable[[], Policy], notify: 
         await watching.repeat(_TICK_S, busy_s=_CATCH_UP_S, failing_s=_FAILING_S, rest=1)
 
 
-def tick(store: Store, policy: Policy, now: float, sweep: bool = True, sweeps: int = 0) -> bool:
+def tick(
+    store: Store,
+    policy: Policy,
+    now: float,
+    sweep: bool = True,
+    sweeps: int = 0,
+    list_providers: ListProviders = lambda _: {},
+) -> bool:
     """Returns whether there may be more to do at once."""
     with store.read() as db:
         waiting = waiting_routes(db)
@@ -72,8 +92,8 @@ def tick(store: Store, policy: Policy, now: float, sweep: bool = True, sweeps: i
             continue
         try:
             # A second pass announces a move without waiting for the next sweep.
-            if watch_route(store, name, route, now, name in with_feedback):
-                busy |= watch_route(store, name, route, now, has_feedback=False)
+            if watch_route(store, name, route, list_providers, now, name in with_feedback):
+                busy |= watch_route(store, name, route, list_providers, now, has_feedback=False)
         except Exception as error:
             if is_outage(error):
                 raise

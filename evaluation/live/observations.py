@@ -15,10 +15,10 @@ import sqlalchemy as sa
 from msgspec import Struct
 from msgspec.structs import replace
 
-from understudy.evaluation.records import AttemptRecord, RequestRecord
+from understudy.evaluation.records import AttemptRecord, RequestKind, RequestRecord
 from understudy.evaluation.store.tables import backlog
 from understudy.policies.answers import COMPLETED, FAILED, UNANSWERED, Outcome
-from understudy.policies.failures import Owner, owner_of
+from understudy.policies.failures import Cause, Owner, owner_of
 
 
 class VariantResult(Struct, array_like=True, gc=False):
@@ -39,6 +39,12 @@ class VariantResult(Struct, array_like=True, gc=False):
     locked_out: bool = False
     # The model that answered for an alias.
     alias_target: str = ""
+    # These are of its first attempt too. The last two are kept only if that went wrong.
+    provider: str = ""
+    answering_model: str = ""
+    is_pinned: bool = False
+    generation_id: str = ""
+    finish_reason: str = ""
 
 
 class Observation(Struct, array_like=True, gc=False):
@@ -54,6 +60,12 @@ class Observation(Struct, array_like=True, gc=False):
     served_by: str | None
     own: VariantResult
     rescuers: list[VariantResult]
+    session: str | None = None
+    kind: RequestKind = RequestKind()
+    # Why its caller got no reply that it could use, or blank. None if it erred, or left early.
+    failure: str | None = None
+    # Its caller got an answer that was not empty.
+    is_answered: bool = False
 
 
 def observe(record: RequestRecord, keyed_hash: Callable[[str], str]) -> Observation:
@@ -63,6 +75,11 @@ def observe(record: RequestRecord, keyed_hash: Callable[[str], str]) -> Observat
         result = results.get(attempt.fingerprint)
         if result is None:
             result = results[attempt.fingerprint] = _first_try(attempt, record)
+            result.provider, result.answering_model = attempt.provider, attempt.answering_model
+            result.is_pinned = attempt.is_pinned
+            if attempt.outcome is not Outcome.OK:
+                result.generation_id = attempt.generation_id
+                result.finish_reason = attempt.finish_reason
         if _is_its_answer(attempt):
             result.empty = attempt.outcome in UNANSWERED
             if attempt.model.startswith("~") and not attempt.answering_model.startswith("~"):
@@ -82,7 +99,40 @@ def observe(record: RequestRecord, keyed_hash: Callable[[str], str]) -> Observat
         served_by,
         own,
         list(results.values()),
+        keyed_hash(record.session) if record.session and not record.user else None,
+        record.kind,
+        _failure(record),
+        is_answered=record.outcome is Outcome.OK,
     )
+
+
+def _failure(record: RequestRecord) -> str | None:
+    """In words of our own, since the upstream's can quote the prompt."""
+    if record.outcome is Outcome.CANCELLED:
+        return "the caller gave up waiting" if record.gave_up else None
+    if record.outcome is Outcome.INVALID:
+        return "the answer was cut off or malformed"
+    if record.outcome not in FAILED:
+        return ""
+    failed = next((it for it in record.attempts if it.outcome is record.outcome), None)
+    if failed is None or failed.cause is None:
+        return "an error"
+    if owner_of(failed.cause) is Owner.CALLER:
+        return None
+    meaning = _MEANINGS.get((failed.cause, failed.status)) or _MEANINGS.get((failed.cause, 0))
+    return f"{failed.status}: {meaning or 'an error'}" if failed.status else meaning or "an error"
+
+
+# By cause and status. 0 stands for any other status.
+_MEANINGS = {
+    (Cause.ACCOUNT, 401): "the key was refused",
+    (Cause.ACCOUNT, 402): "no credit",
+    (Cause.ACCOUNT, 0): "the key's budget is spent",
+    (Cause.TRANSIENT, 429): "rate limited",
+    (Cause.TRANSIENT, 0): "the upstream is down or cannot be reached",
+    (Cause.TIMEOUT, 0): "timed out",
+    (Cause.MODEL_GONE, 0): "the model is unknown or retired",
+}
 
 
 def _is_its_answer(attempt: AttemptRecord) -> bool:
@@ -96,6 +146,8 @@ def _first_try(attempt: AttemptRecord, record: RequestRecord) -> VariantResult:
         return VariantResult(attempt.fingerprint, attempt.outcome in FAILED)
     if attempt.outcome is Outcome.LOST:
         return VariantResult(attempt.fingerprint, lost_after_ms=attempt.latency_ms)
+    if attempt.outcome is Outcome.CANCELLED and record.gave_up and attempt is record.attempts[0]:
+        return VariantResult(attempt.fingerprint, failed=True)
     if attempt.outcome is Outcome.CANCELLED or attempt.cause is None:
         return VariantResult(attempt.fingerprint)
     owner = owner_of(attempt.cause, another_answered=any(map(_is_its_answer, record.attempts)))

@@ -93,6 +93,7 @@ class MatchedFeedback(Struct, frozen=True):
     at: float
     served_by: str
     was_rescue: bool
+    person: str | None
 
 
 def routes_with_feedback(db: sa.Connection, now: float) -> set[str]:
@@ -129,7 +130,9 @@ def take_feedback(db: sa.Connection, route: str, now: float) -> list[MatchedFeed
             [{"request": key, "feedback_names": counted} for key, counted in names.items()],
         )
     return [
-        MatchedFeedback(row.name, row.value, row.at, row.served_by, row.served_by != row.assigned)
+        MatchedFeedback(
+            row.name, row.value, row.at, row.served_by, row.served_by != row.assigned, row.person
+        )
         # In the order of the requests, since people are quicker to complain than to approve.
         for row in sorted(fresh, key=lambda row: row.at)
     ]

@@ -15,11 +15,14 @@ from understudy.evaluation.live.observations import Observation
 from understudy.evaluation.records import AttemptRecord, RequestRecord
 from understudy.evaluation.store.database import upsert
 from understudy.evaluation.store.tables import rollups
-from understudy.policies.answers import COMPLETED, Outcome, Role
+from understudy.policies.answers import COMPLETED, FAILED, UNANSWERED, Outcome, Role
+from understudy.policies.failures import Owner, owner_of
 
 # Counts by the rounded logarithm of the time. A quantile is then within 2.5% of the true one.
 Histogram = dict[int, int]
 _BINS_PER_E = 20
+_MOST_SLICES = 16
+OTHERS = "others"
 
 
 def _count_time(histogram: Histogram, ms: float) -> None:
@@ -44,6 +47,9 @@ class Tally(Struct, omit_defaults=True):
     # Requests assigned to it: what their callers got, after any rescue, and how soon.
     seen: dict[Outcome, int] = field(default_factory=dict)
     seen_ms: Histogram = field(default_factory=dict)
+    # Among the cancelled, and among the errors.
+    gave_up: int = 0
+    mistaken: int = 0
     rescued: int = 0
     hedged: int = 0
     hedges_won: int = 0
@@ -88,6 +94,47 @@ class Tally(Struct, omit_defaults=True):
                 setattr(self, counter, getattr(self, counter) + more)
 
 
+class Slice(Struct, array_like=True):
+    """One provider's attempts, or what the callers at one call site got."""
+
+    # `failed` is out of `judged`, and `empty` out of `completed`.
+    judged: int = 0
+    failed: int = 0
+    completed: int = 0
+    empty: int = 0
+    answer_ms: Histogram = field(default_factory=dict)
+
+    def count(self, outcome: Outcome, latency_ms: float) -> None:
+        self.judged += 1
+        self.failed += outcome in FAILED or outcome not in COMPLETED
+        if outcome in COMPLETED:
+            self.completed += 1
+            self.empty += outcome in UNANSWERED
+            _count_time(self.answer_ms, latency_ms)
+
+    def add(self, other: "Slice") -> None:
+        self.judged += other.judged
+        self.failed += other.failed
+        self.completed += other.completed
+        self.empty += other.empty
+        for index, count in other.answer_ms.items():
+            self.answer_ms[index] = self.answer_ms.get(index, 0) + count
+
+
+def _slice(slices: dict[str, Slice], name: str) -> Slice:
+    return slices.get(name) or slices.setdefault(name, Slice())
+
+
+def _add_slices(slices: dict[str, Slice], more: Mapping[str, Slice]) -> None:
+    """Callers and upstreams choose the names, so only the busiest are kept apart."""
+    for name, each in more.items():
+        _slice(slices, name).add(each)
+    if len(slices) > _MOST_SLICES:
+        busiest = sorted(slices.keys() - {OTHERS}, key=lambda name: -slices[name].judged)
+        for name in busiest[_MOST_SLICES - 1 :]:
+            _slice(slices, OTHERS).add(slices.pop(name))
+
+
 class Rollup(Struct):
     """One route over some time."""
 
@@ -95,6 +142,9 @@ class Rollup(Struct):
     variants: dict[str, Tally] = field(default_factory=dict)
     # Requests dropped from the backlog before an evaluator came for them.
     unwatched: int = 0
+    # By fingerprint, and then by name. Blank where the upstream named none.
+    providers: dict[str, dict[str, Slice]] = field(default_factory=dict)
+    sites: dict[str, Slice] = field(default_factory=dict)
 
     def of(self, fingerprint: str, name: str = "") -> Tally:
         tally = self.variants.get(fingerprint)
@@ -106,6 +156,9 @@ class Rollup(Struct):
         self.unwatched += other.unwatched
         for fingerprint, tally in other.variants.items():
             self.of(fingerprint).add(tally)
+        for fingerprint, providers in other.providers.items():
+            _add_slices(self.providers.setdefault(fingerprint, {}), providers)
+        _add_slices(self.sites, other.sites)
 
     def total(self) -> Tally:
         total = Tally()
@@ -118,6 +171,11 @@ class Rollup(Struct):
         tally.seen[record.outcome] = tally.seen.get(record.outcome, 0) + 1
         if record.outcome is not Outcome.CANCELLED:
             _count_time(tally.seen_ms, record.latency_ms)
+        tally.gave_up += record.gave_up
+        if observation.failure is not None:
+            _slice(self.sites, record.kind.site).count(record.outcome, record.latency_ms)
+        elif record.outcome in FAILED:
+            tally.mistaken += 1
         own = observation.own
         if own.failed is not None:
             tally.judged += 1
@@ -132,6 +190,9 @@ class Rollup(Struct):
                 _count_time(tally.answer_ms, attempt.latency_ms)
                 if attempt.first_output_ms is not None:
                     _count_time(tally.first_output_ms, attempt.first_output_ms)
+            if _reflects_on_provider(attempt, record):
+                providers = self.providers.setdefault(attempt.fingerprint, {})
+                _slice(providers, attempt.provider).count(attempt.outcome, attempt.latency_ms)
             self._count_cost(attempt, served=attempt.fingerprint == observation.served_by)
         if observation.served_by:
             self.variants[observation.served_by].served += 1
@@ -156,6 +217,12 @@ class Rollup(Struct):
             tally.serving_estimated_usd += attempt.cost_usd
         else:
             tally.serving_billed_usd += attempt.cost_usd
+
+
+def _reflects_on_provider(attempt: AttemptRecord, record: RequestRecord) -> bool:
+    if attempt.cause is not None:
+        return owner_of(attempt.cause) not in (Owner.CALLER, Owner.ACCOUNT)
+    return attempt.outcome in COMPLETED or (record.gave_up and attempt is record.attempts[0])
 
 
 # Writers read, add and write back, so they hold this lock.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
+from itertools import product
 
 import msgspec
 import sqlalchemy as sa
@@ -9,10 +10,21 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from understudy.evaluation.live.aliases import AliasTarget
+from understudy.evaluation.live.causes import RequestSummary
 from understudy.evaluation.live.guard import Guarding
-from understudy.evaluation.live.history import FallbackLoad, History, feedback_signal
+from understudy.evaluation.live.history import (
+    EMPTY,
+    FAILURE,
+    LATENCY,
+    FallbackLoad,
+    History,
+    feedback_signal,
+    wait_of,
+)
 from understudy.evaluation.live.observations import Observation, VariantResult
+from understudy.evaluation.live.providers import RecentRequests
 from understudy.evaluation.live.requests import MatchedFeedback
+from understudy.evaluation.statistics.repeats import Majority, RepeatKeys
 from understudy.evaluation.statistics.spike import SpikeDetector
 from understudy.evaluation.statistics.summaries import percentile
 from understudy.evaluation.store.database import upsert
@@ -30,6 +42,9 @@ _LATENCIES = 200
 # A gateway reports about this long after a request ends.
 _REPORT_LAG_S = 0.25
 _MOST_SETTLE_S = 60
+# With this as the normal, a lasting rate over about 5% alerts.
+_NORMAL_FAILURE_RATE = 0.03
+_BY_FALLBACK = "by fallback"
 
 
 class RouteState(Struct):
@@ -48,6 +63,12 @@ class RouteState(Struct):
     requests_kept: int = 0
     # By fingerprint.
     aliases: dict[str, AliasTarget] = field(default_factory=dict)
+    usual_request: Majority = field(default_factory=Majority)
+    usual_user: Majority = field(default_factory=Majority)
+    # By fingerprint.
+    recent: dict[str, RecentRequests] = field(default_factory=dict)
+    # Its "empty" is a caller that got an error, or gave up.
+    failing: SpikeDetector = field(default_factory=SpikeDetector)
 
     @property
     def settle_s(self) -> float:
@@ -76,8 +97,8 @@ class RouteState(Struct):
                 guarding.counted_from, guarding.requests = rollout.step_began_at, 0
                 guarding.is_past_step = False
         lineup = standing.lineup
-        if self.fallback_load.primary != lineup.primary.fingerprint:
-            self.fallback_load = FallbackLoad(lineup.primary.fingerprint)
+        if self.fallback_load.primary != standing.incumbent.fingerprint:
+            self.fallback_load = FallbackLoad(standing.incumbent.fingerprint)
         in_use = {arm.variant.fingerprint for arm in lineup.shares()}
         in_use |= {variant.fingerprint for variant in lineup.fallbacks}
         self.histories = {
@@ -86,18 +107,27 @@ class RouteState(Struct):
             if fingerprint in in_use or history.last_at > now - _IDLE_S
         }
         self.aliases = {key: it for key, it in self.aliases.items() if key in self.histories}
+        serving = {arm.variant.fingerprint: arm.variant for arm in lineup.shares()}
+        self.recent = {key: it for key, it in self.recent.items() if key in serving}
+        for key, avoidance in product(self.recent, lineup.avoided):
+            if avoidance.model == serving[key].model:
+                self.recent[key].clear(avoidance.provider)
         for name in [name for name, at in self.feedback_names.items() if at < now - _IDLE_S]:
             del self.feedback_names[name]
             for history in self.histories.values():
                 history.rates.pop(feedback_signal(name), None)
+                history.repeats.pop(feedback_signal(name), None)
 
     def absorb(self, observations: Sequence[Observation], standing: Standing, route: Route) -> None:
         percent = route.alerts.normal_empty_percent
         normal_empty_rate = None if percent is None else percent / 100
         fallbacks = {variant.fingerprint for variant in standing.lineup.fallbacks}
         if standing.rollout:
-            # Its rescues are part of the watch, and the guard judges their number.
-            fallbacks.discard(standing.rollout.against.fingerprint)
+            # The two rescue each other as part of the watch, and the guard judges how often.
+            fallbacks -= {
+                standing.rollout.against.fingerprint,
+                standing.rollout.variant.fingerprint,
+            }
         for observation in observations:
             assigned = observation.own.fingerprint
             for rescue in observation.rescuers:
@@ -105,33 +135,39 @@ class RouteState(Struct):
             for result in (observation.own, *observation.rescuers):
                 if result.alias_target:
                     self._note_alias(result, observation.at, standing)
-            history = self.history(assigned)
-            self._guard(observation, history)
-            history.note_request(observation, normal_empty_rate)
+            history, at = self.history(assigned), observation.at
+            keys = self._repeat_keys(observation.body, observation.person or observation.session)
+            faults = _new_faults(observation, history, keys)
+            self._guard(observation, faults, keys)
+            history.note_request(observation, faults, keys, normal_empty_rate)
+            self._remember(observation, faults, keys)
             if served_by := observation.served_by:
                 by_fallback = served_by != assigned and served_by in fallbacks
-                self.fallback_load.observe(by_fallback, observation.at)
+                if not history.is_repeat(_BY_FALLBACK, by_fallback, keys):
+                    self.fallback_load.observe(by_fallback, at)
                 self.latencies_ms.append(observation.latency_ms)
             if observation.own.empty is False and not observation.own.failed:
                 self.answered_ms.append(observation.latency_ms)
+                # What only the incumbent can answer must not become usual by being repeated.
+                if not self._has_counted_against_a_new_variant(keys):
+                    self.usual_request.observe(observation.body)
+                    self.usual_user.observe(observation.person or observation.session)
         del self.latencies_ms[:-_LATENCIES], self.answered_ms[:-_LATENCIES]
         self.requests_kept += len(observations)
 
     def look_ahead(self, young: Sequence[Observation], standing: Standing, route: Route) -> None:
-        """Lets a gross fault trip on requests that are past `halfway_s` and not yet settled.
+        """Lets a gross fault show on requests that are past `halfway_s` and not yet settled.
 
         They are counted on a copy, and here only when their turn comes.
         """
         if not any(each.own.fingerprint in self.guardings for each in young):
             return
-        ahead = _decode(msgspec.msgpack.encode(self))
+        ahead = _decode(msgspec.msgpack.encode(replace(self, recent={})))
         for guarding in ahead.guardings.values():
             guarding.allow_for_open_requests()
         ahead.absorb(young, standing, route)
         for fingerprint, guarding in self.guardings.items():
-            if not guarding.blamed and (trip := ahead.guardings[fingerprint].blamed):
-                margin = guarding.checks[trip.check].detector.margin
-                guarding.blamed = replace(trip, margin_points=round(margin * 100, 6))
+            guarding.take_from(ahead.guardings[fingerprint])
 
     @property
     def last_at(self) -> float:
@@ -145,34 +181,90 @@ class RouteState(Struct):
         if not is_known and len(self.feedback_names) >= MAX_FEEDBACK_NAMES:
             return False
         self.feedback_names[feedback.name] = feedback.at
-        if feedback.was_rescue:
+        history, signal = self.history(feedback.served_by), feedback_signal(feedback.name)
+        is_complaint = settings is not None and feedback.value == settings.bad
+        keys = self._repeat_keys(None, feedback.person)
+        if feedback.was_rescue or history.is_repeat(signal, is_complaint, keys):
             return True
-        self.history(feedback.served_by).count(feedback_signal(feedback.name), feedback.value)
+        history.count(signal, feedback.value)
         for fingerprint, guarding in self.guardings.items():
             since = min(guarding.since, guarding.first_at)
             is_own = feedback.served_by == fingerprint and feedback.at >= since
-            if settings and (is_own or feedback.served_by == guarding.against):
-                guarding.observe_feedback(
-                    feedback, feedback.value == settings.bad, self.history(guarding.against)
-                )
+            if is_own or feedback.served_by == guarding.against:
+                guarding.observe(signal, is_complaint, feedback.at, is_incumbent=not is_own)
         return True
+
+    def forget_user(self, user: str) -> None:
+        for history in self.histories.values():
+            history.forget_user(user)
+        for guarding in self.guardings.values():
+            for repeats in guarding.slow_repeats:
+                repeats.forget_user(user)
+        self.failing.repeats.forget_user(user)
+        if self.usual_user.key == user:
+            self.usual_user = Majority()
+
+    def _has_counted_against_a_new_variant(self, keys: RepeatKeys) -> bool:
+        return any(
+            self.history(key).has_counted(keys) or guarding.slow_repeats[0].includes(keys)
+            for key, guarding in self.guardings.items()
+        )
+
+    def _repeat_keys(self, request: str | None, user: str | None) -> RepeatKeys:
+        return RepeatKeys(self.usual_request.without(request), self.usual_user.without(user))
 
     def _note_alias(self, result: VariantResult, at: float, standing: Standing) -> None:
         target = self.aliases.setdefault(result.fingerprint, AliasTarget(result.alias_target))
-        primary = standing.lineup.primary
+        primary = standing.incumbent
         if target.observe(result.alias_target, at) and primary.fingerprint == result.fingerprint:
             # What was usual is the old model's, which the new one is about to be held to.
             pinned = primary.pinned_to(target.before).fingerprint
             self.histories[pinned] = deepcopy(self.history(result.fingerprint))
 
-    def _guard(self, observation: Observation, history: History) -> None:
-        assigned = observation.own.fingerprint
+    def _guard(self, observation: Observation, faults: dict[str, bool], keys: RepeatKeys) -> None:
+        own, at = observation.own, observation.at
         for fingerprint, guarding in self.guardings.items():
-            if assigned == guarding.against:
-                guarding.observe_incumbent(observation, history)
-            elif assigned == fingerprint and guarding.covers(observation.at):
-                incumbent = self.history(guarding.against)
-                guarding.observe(observation, incumbent, history.is_repeat(observation))
+            is_incumbent = own.fingerprint == guarding.against
+            if not (is_incumbent or (own.fingerprint == fingerprint and guarding.covers(at))):
+                continue
+            judged = dict(faults)
+            # Each guard has its own idea of slow.
+            slow = guarding.speed(observation.streamed).is_slow(wait_of(own))
+            repeats = guarding.slow_repeats[is_incumbent]
+            if slow is not None and not repeats.observe(slow, keys):
+                judged[LATENCY] = slow
+            for name, bad in judged.items():
+                guarding.observe(name, bad, at, is_incumbent=is_incumbent)
+            if judged and not is_incumbent:
+                guarding.count(observation, any(judged.values()), self.history(guarding.against))
+
+    def _remember(
+        self, observation: Observation, faults: dict[str, bool], keys: RepeatKeys
+    ) -> None:
+        own, failure, at = observation.own, observation.failure, observation.at
+        if failure is not None:
+            # A key or a balance that is refused is refused for everyone.
+            keys = RepeatKeys() if own.locked_out else keys
+            is_repeat = failure and self.failing.repeats.includes(keys)
+            self.failing.observe(bool(failure), at, _NORMAL_FAILURE_RATE, keys)
+            failure = None if is_repeat else failure
+        seen = RequestSummary(
+            at,
+            observation.kind,
+            observation.streamed,
+            own.provider,
+            own.answering_model,
+            own.is_pinned,
+            own.generation_id,
+            own.finish_reason,
+            faults.get(EMPTY),
+            faults.get(FAILURE),
+            failure,
+            observation.is_answered,
+        )
+        key = own.fingerprint
+        recent = self.recent.get(key) or self.recent.setdefault(key, RecentRequests())
+        recent.add(seen, self.history(key).spike.caution)
 
     def _guarding(self, guard: Guard) -> Guarding:
         known = self.guardings.get(guard.variant.fingerprint)
@@ -183,6 +275,19 @@ class RouteState(Struct):
             # It has passed a trial since that spike.
             history.spike = SpikeDetector()
         return Guarding(guard.against.fingerprint, guard.since, counted_from=guard.since)
+
+
+def _new_faults(observation: Observation, history: History, keys: RepeatKeys) -> dict[str, bool]:
+    """Whether the assigned variant was empty, and whether it failed, where that is news of it."""
+    own = observation.own
+    # An open breaker only repeats the failures that opened it, and a refused key is no model's.
+    if own.skipped or (own.locked_out and not observation.served_by):
+        return {}
+    return {
+        signal: bad
+        for signal, bad in ((EMPTY, own.empty), (FAILURE, own.failed))
+        if bad is not None and not history.is_repeat(signal, bad, keys)
+    }
 
 
 def _reported_after_s(latencies_ms: list[float], percent: int) -> float:

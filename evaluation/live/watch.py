@@ -11,18 +11,13 @@ from understudy.evaluation.ledger.moves import (
     end_guard,
     follow_alias,
     roll_back_guarded,
+    set_compared,
 )
 from understudy.evaluation.ledger.storage import history, load_ledgers, names_of
 from understudy.evaluation.live import requests, rollups
-from understudy.evaluation.live.alerts import (
-    ROLLBACK_SHOWN_S,
-    AlertKind,
-    Notice,
-    describe,
-    due_alerts,
-    enqueue,
-    replace_alerts,
-)
+from understudy.evaluation.live.alert_rules import ROLLBACK_SHOWN_S, describe_blame, due_alerts
+from understudy.evaluation.live.alerts import AlertKind, Notice, enqueue, replace_alerts
+from understudy.evaluation.live.avoiding import ListProviders, mend_providers
 from understudy.evaluation.live.observations import (
     FULL_TAKE,
     peek_observations,
@@ -42,7 +37,14 @@ _ROLLBACKS_SHOWN = 10
 log = structlog.get_logger()
 
 
-def watch_route(store: Store, name: str, route: Route, now: float, has_feedback: bool) -> bool:
+def watch_route(
+    store: Store,
+    name: str,
+    route: Route,
+    list_providers: ListProviders,
+    now: float,
+    has_feedback: bool,
+) -> bool:
     """Returns whether there may be more to do at once."""
     with store.write(lock=rollups.TRAFFIC_LOCK if has_feedback else None) as db:
         state = lock_state(db, name)
@@ -79,6 +81,7 @@ def watch_route(store: Store, name: str, route: Route, now: float, has_feedback:
             log.info("alert_cleared", **fields)
     moved = _follow_aliases(store, name, standing, state, now)
     moved = moved or make_moves(store, name, route, standing, state, now)
+    moved |= mend_providers(store, name, route, standing, state, list_providers, now)
     return moved or len(observations) >= FULL_TAKE
 
 
@@ -118,7 +121,7 @@ def _update_alerts(
     if any(at > now - ROLLBACK_SHOWN_S for at in standing.rolled_back_at.values()):
         rollbacks = history(store, name, kinds=[ChangeKind.ROLLED_BACK], limit=_ROLLBACKS_SHOWN)
     due = list(due_alerts(name, route, standing, state, rollbacks, now))
-    raised, cleared = replace_alerts(db, name, due)
+    raised, cleared = replace_alerts(db, name, due, now)
     notices = [Notice(alert, firing=True, at=now) for alert in raised]
     # A rollback is an event. That it is no longer shown is no news.
     notices += [
@@ -177,10 +180,13 @@ def _move(
     guarding = state.guardings[guard.variant.fingerprint]
     if trip := guarding.blamed:
         failing = [key for key, history in state.histories.items() if history.is_failing]
-        why = describe(trip, guard)
+        why = describe_blame(trip, guard)
         return roll_back_guarded(
             store, name, guard, why=why, evidence=trip, failing=failing, now=now
         )
+    should_share = guarding.should_share(guard.is_compared, state.history(guarding.against))
+    if should_share != guard.is_compared:
+        return set_compared(store, name, guard, should_share, now=now)
     if guarding.requests < requests_needed(guard, standing, route) or not guarding.may_advance:
         return None
     evidence = {"requests": guarding.requests}

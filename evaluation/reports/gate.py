@@ -172,6 +172,8 @@ def change_lines(change: Change) -> list[str]:
     what = " ".join(filter(None, [change.kind.replace("_", " "), change.variant]))
     if change.fingerprint:
         what += f" ({change.fingerprint[:8]})"
+    if "provider" in change.evidence:
+        what += f" ({provider_text(change)})"
     if change.kind is ChangeKind.ROLLED_BACK:
         what += f" to {change.evidence['to']}"
     lines = [f"{utc_text(change.at)}  {change.route}: {what}, by {change.who}", change.why]
@@ -185,6 +187,12 @@ def change_lines(change: Change) -> list[str]:
         ]
         lines += record.notes if change.kind is not ChangeKind.REFUSED and record.pairs else []
     return lines
+
+
+def provider_text(change: Change) -> str:
+    facts = change.evidence
+    until = f", until {utc_text(facts['until'])}" if "for_s" in facts else ""
+    return f"{facts['provider']} for {facts['model']}{until}"
 
 
 def estimate_text(check: Check) -> str:

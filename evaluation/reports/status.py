@@ -3,7 +3,8 @@
 import time
 from collections.abc import Callable, Iterator
 
-from understudy.evaluation.reports.blocks import Block, Heading, Line, Table
+from understudy.evaluation.live.alerts import Alert, PastAlert
+from understudy.evaluation.reports.blocks import Block, Bullets, Heading, Line, Table
 from understudy.evaluation.statistics.verdict import Count, Verdict
 from understudy.evaluation.status.report import (
     CandidateStatus,
@@ -13,6 +14,7 @@ from understudy.evaluation.status.report import (
     Latency,
     RouteStatus,
     Share,
+    SliceStatus,
     Spend,
     Status,
     VariantStatus,
@@ -24,6 +26,7 @@ from understudy.evaluation.units import (
     logged_text,
     size_text,
     usd_text,
+    utc_text,
 )
 
 _EVIDENCE = {
@@ -47,6 +50,7 @@ def status_blocks(status: Status) -> Iterator[Block]:
         yield from (Line(line, Verdict.INCONCLUSIVE) for line in change_lines(route))
         if route.variants:
             yield variant_table(route)
+        yield from filter(None, [provider_table(route), site_table(route)])
         yield from map(Line, [*spend_lines(route), *sample_lines(route)])
         if route.next_step:
             yield Line(route.next_step)
@@ -110,6 +114,9 @@ def change_lines(route: RouteStatus) -> Iterator[str]:
             f"Guarded: {guard.variant}, against {guard.against}. "
             + _progress_text(guard, "its watch")
         )
+    # The automatic ones have their alert.
+    for it in (it for it in route.avoided if not it.is_automatic):
+        yield f"Avoided: provider {it.provider} of {it.model}, until {utc_text(it.until)}."
     for held in route.held:
         yield f"Held in `{held.asked_in}`: {held.missing}"
     if route.replaced_primary:
@@ -133,6 +140,40 @@ def variant_table(route: RouteStatus) -> Table:
         rows.append([f"{name}: yes", *(_rate(f.yes) if f else NO_FIGURE for f in found)])
         rows.append([f"{name}: replied", *(_rate(f.responses) if f else NO_FIGURE for f in found)])
     return Table(columns, [row for row in rows if set(row[1:]) != {NO_FIGURE}])
+
+
+def provider_table(route: RouteStatus) -> Table | None:
+    if not any(it.name for it in route.providers):
+        return None
+    rows = [[it.name or "not named", it.variant or "", *_slice_cells(it)] for it in route.providers]
+    return Table(["Provider", "Variant", "Empty", "Failed", "p50 / p95"], rows)
+
+
+def site_table(route: RouteStatus) -> Table | None:
+    """One call site would only repeat the route's own figures."""
+    if len(route.sites) < 2:
+        return None
+    rows = [[it.name, *_slice_cells(it)] for it in route.sites]
+    return Table(["Call site", "Empty, users saw", "Failed, users saw", "p50 / p95"], rows)
+
+
+def alert_blocks(live: list[Alert], past: list[PastAlert]) -> Iterator[Block]:
+    if not (live or past):
+        yield Line("No alert has been raised.")
+    for alert, until in [*((it, None) for it in live), *((it.alert, it.until) for it in past)]:
+        heading = (
+            f"{utc_text(alert.since)}  {alert.route}: {alert.kind}, {lasted_text(alert, until)}"
+        )
+        yield Line(heading, Verdict.FAIL if until is None else None)
+        yield Bullets([alert.message])
+
+
+def lasted_text(alert: Alert, until: float | None) -> str:
+    return "still live" if until is None else f"for {duration_text(until - alert.since)}"
+
+
+def _slice_cells(it: SliceStatus) -> list[str]:
+    return [_rate(it.empty), _rate(it.failed), _latency_text(it.latency)]
 
 
 def spend_lines(route: RouteStatus) -> Iterator[str]:
@@ -197,6 +238,8 @@ def _candidate_sentences(route: str, candidate: CandidateStatus) -> Iterator[str
 
 def _progress_text(guard: GuardStatus, stage: str) -> str:
     text = f"It has had {guard.requests.count:,} of {guard.requests.of:,} requests of {stage}."
+    if guard.is_compared:
+        text += f" For now it shares requests with {guard.against}, to be compared with it."
     if guard.in_doubt:
         text += " It waits there while it looks worse."
     if guard.waived:
@@ -255,6 +298,8 @@ _FIGURE_ROWS: dict[str, Callable[[Figures], str]] = {
     "Empty, users saw": lambda it: _rate(it.users_empty),
     "Failed, own": lambda it: _rate(it.failed),
     "Failed, users saw": lambda it: _rate(it.users_failed),
+    "Gave up waiting": lambda it: _if_any(Count(it.gave_up, it.requests)),
+    "Callers' mistakes": lambda it: _if_any(Count(it.mistaken, it.requests)),
     "Breaker open": lambda it: _if_any(Count(it.skipped, it.requests)),
     "Rescued": lambda it: _if_any(it.rescued),
     "Hedged": lambda it: _if_any(it.hedged),

@@ -10,12 +10,14 @@ import calendar
 import re
 import zlib
 from array import array
+from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Container, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import lru_cache
 
+from understudy.evaluation.records import RequestKind
 from understudy.policies.jsonio import JsonObject, mapping
 from understudy.policies.wire.base import WireFormat
 
@@ -35,6 +37,10 @@ _USUAL_GROUP, _FEW_GROUPS = 4, 3
 _USUAL_NAMED_GROUP = 15
 _UNEXPLAINED_SHARE = 0.1
 _TRIES = 4
+
+_OPENING_CHARACTERS, _OPENING_WORDS = 300, 12
+_SIZE_LIMITS = (4_000, 32_000, 256_000)
+_SIZES = ("under 4 kB", "4 to 32 kB", "32 to 256 kB", "over 256 kB")
 
 _LATE_AFTER = 4
 _CALENDAR = {*calendar.day_name, *calendar.day_abbr, *calendar.month_name, *calendar.month_abbr}
@@ -99,6 +105,29 @@ def _traits(wire: WireFormat, body: JsonObject) -> list[Trait]:
         turn.get("role") == "assistant" or "arguments" in turn for turn in wire.turns(body)
     )
     return [Trait.LATE_TURNS] * (replies >= _LATE_AFTER) + [Trait.MEDIA] * wire.has_media(body)
+
+
+def request_kind(wire: WireFormat, body: JsonObject, size_bytes: int) -> RequestKind:
+    """Cheap enough for every request, and needs no others. So its site goes by the prompt's first
+    sentence alone, and its hash of the prompt leaves out only the digits of dates and ids."""
+    prompt, output = wire.system_prompt(body), wire.output_format(body)
+    parts = [_opening(prompt[:_OPENING_CHARACTERS]), *sorted(wire.tool_schemas(body))]
+    if output.get("type") not in (None, "text"):
+        parts += [
+            str(output.get("name")),
+            *mapping(mapping(output.get("schema")).get("properties")),
+        ]
+    fixed = prompt[:_END_CHARACTERS].encode(errors="replace").translate(None, b"0123456789")
+    site = zlib.crc32("\n".join(parts).encode(errors="replace"))
+    size = _SIZES[bisect(_SIZE_LIMITS, size_bytes)]
+    return RequestKind(f"{site:08x}", f"{zlib.crc32(fixed):08x}", size)
+
+
+@lru_cache(maxsize=256)
+def _opening(start: str) -> str:
+    return " ".join(
+        _plain_words(_SENTENCE_END.split(start.lstrip(), maxsplit=1)[0])[:_OPENING_WORDS]
+    )
 
 
 def traits_of(signature: bytes) -> list[Trait]:

@@ -8,7 +8,7 @@ import re
 from random import Random
 
 from understudy.evaluation.records import Sighting
-from understudy.evaluation.samples.sites import sentence_hashes, signature
+from understudy.evaluation.samples.sites import request_kind, sentence_hashes, signature
 from understudy.policies.jsonio import JsonObject
 from understudy.policies.matching import schema_name
 from understudy.policies.wire.base import WireFormat
@@ -43,4 +43,5 @@ def sighting_of(
     schema = name if _NAME.fullmatch(name := schema_name(wire, body)) else ""
     hashes = signature(wire, body)[:_MOST_SIGNATURE_BYTES]
     sentences = len(sentence_hashes(wire.system_prompt(body)))
-    return Sighting(at, route, model, stands_for, hashes, sentences, tools, schema)
+    live_name = request_kind(wire, body, 0).site
+    return Sighting(at, route, model, stands_for, hashes, sentences, tools, schema, None, live_name)

@@ -47,6 +47,8 @@ class SeenSite(Struct, frozen=True):
     matched_share: float
     # Of the requests that they would take, those of other sites.
     stray_share: float
+    # What `status`, alerts and the log call most of its requests.
+    live_name: str
 
 
 class Survey(Struct, frozen=True):
@@ -149,6 +151,7 @@ def _survey(
                 sorted(conditions[at]),
                 matched / len(group),
                 1 - matched / arrivals[at] if arrivals[at] else 0,
+                Counter(it.sighting.live_name for it in group).most_common(1)[0][0],
             )
         )
     times = [each.sighting.at for each in seen if each.sighting.at and each.sighting.stands_for]

@@ -3,4 +3,4 @@
 Only `betting` and `paired` import NumPy, so the detectors suit a lean process.
 """
 
-__all__ = ["betting", "cusum", "paired", "spike", "summaries", "verdict"]
+__all__ = ["betting", "control", "cusum", "paired", "repeats", "spike", "summaries", "verdict"]

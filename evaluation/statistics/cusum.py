@@ -4,20 +4,14 @@ Evidence starts at 1 and never falls below it, so a long healthy past cannot hid
 While the true rate is at most `rate`, it takes on average at least N outcomes to reach N.
 """
 
-import math
-
 from msgspec import Struct
 
 from understudy.evaluation.statistics.summaries import wilson_interval
 
-_RECENT_S = 10
-# The very last to arrive may be in the tail too, and they look as if they came in their turn.
-_IN_TURN = 3
-
-
 _SLIGHT_ODDS = 1.6
 _MILD_ODDS = 4.0
 _STEEP_ODDS = 25.0
+ODDS = (_SLIGHT_ODDS, _MILD_ODDS, _STEEP_ODDS)
 _TRIP_EVIDENCE = 5_000.0
 # A longer watch has more chances to trip by luck, so past this it asks for more evidence.
 _USUAL_REQUESTS = 2_000
@@ -32,30 +26,9 @@ def weigh(evidence: float, bad: bool, rate: float, odds_ratio: float) -> float:
     return evidence if evidence > 1.0 else 1.0
 
 
-class Stragglers(Struct, array_like=True):
-    """Keeps the tail of a burst from looking like a fault.
-
-    Outcomes are taken in the order of arrival, except those that finish too late for their turn.
-    These are mostly the slow and the rescued. In steady traffic they are spread among the rest, but
-    after a burst they come in a run, and a CUSUM has forgotten the good outcomes among them.
-    """
-
-    # Counts that fade as later requests arrive, and so not while a burst's tail comes in.
-    bad: float = 0
-    of: float = 0
-    latest_at: float = 0
-    # How many have come in their turn since one came late.
-    in_turn: int = _IN_TURN
-
-    def observe(self, bad: bool, at: float) -> None:
-        fade = math.exp(min(self.latest_at - at, 0) / _RECENT_S)
-        self.bad, self.of = self.bad * fade + bad, self.of * fade + 1
-        self.in_turn = 0 if at < self.latest_at else self.in_turn + 1
-        self.latest_at = max(self.latest_at, at)
-
-    def explain(self, rate: float) -> bool:
-        """Whether the last outcomes came late, from a stretch that was no worse than `rate`."""
-        return self.in_turn < _IN_TURN and self.bad <= rate * self.of
+def with_odds(rate: float, odds_ratio: float) -> float:
+    """The rate whose odds are `odds_ratio` times those of `rate`."""
+    return rate * odds_ratio / (1 + rate * (odds_ratio - 1))
 
 
 class GuardDetector(Struct, kw_only=True):
@@ -66,7 +39,7 @@ class GuardDetector(Struct, kw_only=True):
     plus the margin, so a thin history makes it slower and not jumpier.
 
     Start it with the margin and the incumbent's history, if there is any:
-    `Guard(margin=0.05, incumbent_bad=6, incumbent_of=300)`.
+    `GuardDetector(margin=0.05, incumbent_bad=6, incumbent_of=300)`.
     """
 
     version: int = 1
@@ -86,6 +59,14 @@ class GuardDetector(Struct, kw_only=True):
     mild: float = 1.0
     steep: float = 1.0
     tripped: bool = False
+
+    @property
+    def evidence(self) -> float:
+        return max(self.slight, self.mild, self.steep)
+
+    @property
+    def usual_rate(self) -> float:
+        return self.incumbent_bad / self.incumbent_of if self.incumbent_of else 0
 
     def tolerated_rate(self) -> float:
         """The rate that the new variant must be shown to exceed."""
@@ -108,21 +89,21 @@ class GuardDetector(Struct, kw_only=True):
         self.incumbent_recent_rate += (bad - self.incumbent_recent_rate) / _RECENT_REQUESTS
 
     def observe_candidate(self, bad: bool) -> bool:
-        """Take one of the new variant's own outcomes, and return `tripped`, which is final."""
-        if self.tripped:
-            return True
+        """Take one of the new variant's own outcomes, and return `tripped`, which stays set."""
         self.candidate_bad += bad
         self.candidate_of += 1
         if not (bad or self.suspect_of):
-            return False
+            return self.tripped
         rate = self.tolerated_rate()
-        self.slight = weigh(self.slight, bad, rate, _SLIGHT_ODDS)
-        self.mild = weigh(self.mild, bad, rate, _MILD_ODDS)
-        self.steep = weigh(self.steep, bad, rate, _STEEP_ODDS)
-        evidence = max(self.slight, self.mild, self.steep)
+        # More than enough would only take longer to drain once the fault is over.
+        enough = _TRIP_EVIDENCE * max(1.0, self.candidate_of / _USUAL_REQUESTS)
+        self.slight = min(weigh(self.slight, bad, rate, _SLIGHT_ODDS), enough)
+        self.mild = min(weigh(self.mild, bad, rate, _MILD_ODDS), enough)
+        self.steep = min(weigh(self.steep, bad, rate, _STEEP_ODDS), enough)
+        evidence = self.evidence
         self.suspect_bad += bad
         self.suspect_of += 1
         if evidence == 1.0:
             self.suspect_bad = self.suspect_of = 0
-        self.tripped = evidence >= _TRIP_EVIDENCE * max(1.0, self.candidate_of / _USUAL_REQUESTS)
+        self.tripped |= evidence >= enough
         return self.tripped

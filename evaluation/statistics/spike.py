@@ -11,7 +11,8 @@ from enum import StrEnum
 
 from msgspec import Struct, field
 
-from understudy.evaluation.statistics.cusum import Stragglers, weigh
+from understudy.evaluation.statistics.cusum import weigh, with_odds
+from understudy.evaluation.statistics.repeats import RepeatKeys, Repeats
 from understudy.evaluation.statistics.summaries import wilson_interval
 
 _MILD_ODDS = 3.0
@@ -33,7 +34,10 @@ _LEAST_LEARNED = 200
 _MOST_LEARNED_RATE = 0.5
 # Against a normal of 0, a few stray empties years apart would add up to an alert.
 _LEAST_RATE = 0.005
-_REMEMBERED = 256
+_RECENT_S = 10
+# The very last to arrive may be in a burst's tail too, and they look as if they came in their turn.
+_IN_TURN = 3
+_ANYONE = RepeatKeys()
 
 
 class SpikeChange(StrEnum):
@@ -44,6 +48,32 @@ class SpikeChange(StrEnum):
 class Empties(Struct):
     empty: int = 0
     of: int = 0
+
+
+class RecentOutcomes(Struct, array_like=True):
+    """Keeps the tail of a burst from looking like a fault.
+
+    Outcomes are taken in the order of arrival, except those that finish too late for their turn.
+    These are mostly the slow and the rescued. In steady traffic they are spread among the rest, but
+    after a burst they come in a run, and a CUSUM has forgotten the good outcomes among them.
+    """
+
+    # Counts that fade as later requests arrive, and so not while a burst's tail comes in.
+    bad: float = 0
+    of: float = 0
+    latest_at: float = 0
+    # How many have come in their turn since one came late.
+    in_turn: int = _IN_TURN
+
+    def observe(self, bad: bool, at: float) -> None:
+        fade = math.exp(min(self.latest_at - at, 0) / _RECENT_S)
+        self.bad, self.of = self.bad * fade + bad, self.of * fade + 1
+        self.in_turn = 0 if at < self.latest_at else self.in_turn + 1
+        self.latest_at = max(self.latest_at, at)
+
+    def end_a_normal_burst(self, rate: float) -> bool:
+        """Whether the last outcomes came late, from a stretch that was no worse than `rate`."""
+        return self.in_turn < _IN_TURN and self.bad <= rate * self.of
 
 
 class SpikeDetector(Struct):
@@ -64,36 +94,41 @@ class SpikeDetector(Struct):
     recovery: float = 1.0
     requests_per_day: float = 0.0
     last_at: float = 0.0
-    stragglers: Stragglers = field(default_factory=Stragglers)
-    # The requests and users whose latest answer was empty, oldest first.
-    empty_requests: dict[str, None] = {}
+    recent: RecentOutcomes = field(default_factory=RecentOutcomes, name="stragglers")
+    empty_requests: dict[str, int | None] = {}
     empty_users: dict[str, None] = {}
+    empty_users_in_a_row: list[str] = []
+
+    @property
+    def repeats(self) -> Repeats:
+        return Repeats(self.empty_requests, self.empty_users, self.empty_users_in_a_row)
+
+    @property
+    def caution(self) -> float:
+        """How many times the usual evidence this volume of traffic calls for."""
+        return max(1.0, self.requests_per_day / _QUIET_REQUESTS_PER_DAY)
 
     def observe(
         self,
         empty: bool,
         at: float,
         normal_rate: float | None = None,
-        request: str | None = None,
-        user: str | None = None,
+        keys: RepeatKeys = _ANYONE,
     ) -> SpikeChange | None:
         """Take one completed answer, given at Unix time `at`, and say if the alert changed.
 
-        `normal_rate` is the configured normal, as a fraction. `request` and `user` are opaque
-        hashes of the request's content and of who sent it.
+        `normal_rate` is the configured normal, as a fraction.
         """
         if at > self.last_at:
             self.requests_per_day *= math.exp((self.last_at - at) / _DAY_S)
             self.last_at = at
         self.requests_per_day += 1
-        same_request = request is not None and _extends_run(self.empty_requests, request, empty)
-        same_user = user is not None and _extends_run(self.empty_users, user, empty)
         # A repeat cannot raise an alert, but it does show that the fault is not over.
-        if (same_request or same_user) and not self.firing:
+        if self.repeats.observe(empty, keys) and not self.firing:
             return None
         self.suspect.empty += empty
         self.suspect.of += 1
-        self.stragglers.observe(empty, at)
+        self.recent.observe(empty, at)
         rate = max(self.learned_rate if normal_rate is None else normal_rate, _LEAST_RATE)
         return self._seek_recovery(empty, rate) if self.firing else self._seek_spike(empty, rate)
 
@@ -101,7 +136,7 @@ class SpikeDetector(Struct):
         self.mild = weigh(self.mild, empty, rate, _MILD_ODDS)
         self.steep = weigh(self.steep, empty, rate, _STEEP_ODDS)
         is_proven = empty and self._suffices(max(self.mild, self.steep) / _FIRE_EVIDENCE)
-        if is_proven and self.stragglers.explain(_LEAST_RISE * rate):
+        if is_proven and self.recent.end_a_normal_burst(_LEAST_RISE * rate):
             self.mild = self.steep = 1.0
         if self.mild == self.steep == 1.0:
             self._learn()
@@ -117,7 +152,7 @@ class SpikeDetector(Struct):
         spike_odds = (self.suspect.empty + 1) / (self.suspect.of - self.suspect.empty + 1)
         odds_ratio = spike_odds * (1 - rate) / rate
         odds_ratio = min(max(odds_ratio, _MILD_ODDS), _MOST_RECOVERY_ODDS)
-        spike_rate = rate * odds_ratio / (1 + rate * (odds_ratio - 1))
+        spike_rate = with_odds(rate, odds_ratio)
         self.recovery = weigh(self.recovery, empty, spike_rate, 1 / odds_ratio)
         if not self._suffices(self.recovery / _CLEAR_EVIDENCE):
             return None
@@ -127,7 +162,7 @@ class SpikeDetector(Struct):
         return SpikeChange.CLEARED
 
     def _suffices(self, share_of_evidence: float) -> bool:
-        return share_of_evidence >= max(1.0, self.requests_per_day / _QUIET_REQUESTS_PER_DAY)
+        return share_of_evidence >= self.caution
 
     def _learn(self) -> None:
         tally = self.learned if self.learning else self.later
@@ -146,15 +181,3 @@ class SpikeDetector(Struct):
 
 def _upper_rate(tally: Empties) -> float:
     return min(wilson_interval(tally.empty, tally.of)[1], _MOST_LEARNED_RATE)
-
-
-def _extends_run(runs: dict[str, None], key: str, empty: bool) -> bool:
-    """Note the latest answer for `key`, and say whether it and the one before were both empty."""
-    was_empty = key in runs
-    if was_empty:
-        del runs[key]
-    if empty:
-        runs[key] = None
-        if len(runs) > _REMEMBERED:
-            del runs[next(iter(runs))]
-    return empty and was_empty

@@ -21,6 +21,24 @@ def wilson_interval(count: float, of: float, z: float = Z_95) -> tuple[float, fl
     return low, high
 
 
+def chance_of_as_many(tables: Iterable[tuple[int, int, int, int]]) -> float:
+    """The chance that a group has this many of the bad outcomes, if it is no worse than the rest.
+
+    A table is the group's bad and all, and then the rest's. Outcomes are compared only within
+    their table (Fisher's exact test, stratified).
+    """
+    chances, seen = [1.0], 0
+    for bad, of, other_bad, other_of in tables:
+        all_bad, ways = bad + other_bad, math.comb(of + other_of, bad + other_bad)
+        combined = [0.0] * (len(chances) + min(of, all_bad))
+        for count in range(min(of, all_bad) + 1):
+            chance = math.comb(of, count) * math.comb(other_of, all_bad - count) / ways
+            for earlier, earlier_chance in enumerate(chances):
+                combined[earlier + count] += chance * earlier_chance
+        chances, seen = combined, seen + bad
+    return sum(chances[seen:])
+
+
 def percentile(values: Iterable[float], percent: float) -> float | None:
     """The least value that `percent` of the values do not exceed (nearest rank)."""
     ordered = sorted(values)

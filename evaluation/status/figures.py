@@ -6,12 +6,13 @@ from understudy.evaluation.live.rollups import (
     Histogram,
     Period,
     Rollup,
+    Slice,
     Tally,
     quantile_ms,
     read_rollups,
 )
 from understudy.evaluation.statistics.verdict import Count
-from understudy.evaluation.status.report import FeedbackRate, Figures, Latency, Spend
+from understudy.evaluation.status.report import FeedbackRate, Figures, Latency, SliceStatus, Spend
 from understudy.evaluation.store.database import Store
 from understudy.policies.answers import COMPLETED, FAILED, UNANSWERED, Outcome
 
@@ -60,7 +61,7 @@ def figures_of(tally: Tally) -> Figures:
     def seen(outcomes: frozenset[Outcome]) -> int:
         return sum(tally.seen.get(outcome, 0) for outcome in outcomes)
 
-    requests = tally.assigned
+    requests, adjustment = tally.assigned, tally.gave_up - tally.mistaken
     return Figures(
         requests=requests,
         served=tally.served,
@@ -71,7 +72,9 @@ def figures_of(tally: Tally) -> Figures:
         latency=_latency(tally.answer_ms),
         first_output=_latency(tally.first_output_ms),
         users_empty=Count(seen(UNANSWERED), seen(COMPLETED)),
-        users_failed=Count(seen(FAILED), seen(COMPLETED | FAILED)),
+        users_failed=Count(seen(FAILED) + adjustment, seen(COMPLETED | FAILED) + adjustment),
+        gave_up=tally.gave_up,
+        mistaken=tally.mistaken,
         users_latency=_latency(tally.seen_ms),
         rescued=Count(tally.rescued, requests),
         hedged=Count(tally.hedged, requests),
@@ -86,6 +89,19 @@ def figures_of(tally: Tally) -> Figures:
             for name, given in sorted(tally.feedback_given.items())
         ],
     )
+
+
+def list_slices(slices: dict[str, Slice], variant: str | None = None) -> list[SliceStatus]:
+    return [
+        SliceStatus(
+            name,
+            variant,
+            Count(it.empty, it.completed),
+            Count(it.failed, it.judged),
+            _latency(it.answer_ms),
+        )
+        for name, it in sorted(slices.items(), key=lambda item: -item[1].judged)
+    ]
 
 
 def _point(tally: Tally | None) -> Figures | None:

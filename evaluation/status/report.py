@@ -10,6 +10,7 @@ from understudy.evaluation.samples.storage import SampleTotals
 from understudy.evaluation.statistics.verdict import Count
 from understudy.evaluation.trials.trial import SampleCounts, Stop
 from understudy.policies.ledger.standing import AskedIn
+from understudy.policies.routing import Avoidance
 
 
 class Position(StrEnum):
@@ -66,9 +67,12 @@ class Figures(Struct, frozen=True):
     lost: Count
     latency: Latency | None
     first_output: Latency | None
-    # What the callers got. Those who left first are not counted.
+    # What the callers got. One who gave up counts as failed. One who left early, or whose request
+    # was at fault, is not counted.
     users_empty: Count
     users_failed: Count
+    gave_up: int
+    mistaken: int
     users_latency: Latency | None
     rescued: Count
     hedged: Count
@@ -80,6 +84,17 @@ class Figures(Struct, frozen=True):
     # Attempts of unknown cost, which neither amount includes.
     unpriced: int
     feedback: list[FeedbackRate]
+
+
+class SliceStatus(Struct, frozen=True):
+    """One provider's attempts for a variant, or what the callers at one call site got."""
+
+    # Blank where it is not known.
+    name: str
+    variant: str | None
+    empty: Count
+    failed: Count
+    latency: Latency | None
 
 
 class Share(Struct, frozen=True):
@@ -113,6 +128,8 @@ class GuardStatus(Struct, frozen=True):
     waived: tuple[str, ...]
     # It looks worse than it may be, so it waits where it is.
     in_doubt: bool
+    # It shares the requests with `against`, whatever its step or `split` says.
+    is_compared: bool
 
 
 class RolloutStatus(Struct, frozen=True):
@@ -177,6 +194,10 @@ class RouteStatus(Struct, frozen=True):
     # Requests that no evaluator came for in time.
     unwatched: int
     sample_bytes: int = 0
+    # Both with the busiest first.
+    providers: list[SliceStatus] = []
+    sites: list[SliceStatus] = []
+    avoided: list[Avoidance] = []
 
 
 class Evaluator(Struct, frozen=True):

@@ -13,7 +13,7 @@ from understudy.evaluation.live.state import RouteState, read_state
 from understudy.evaluation.live.watch import requests_needed
 from understudy.evaluation.samples.storage import SampleTotals, read_sizes, sample_totals
 from understudy.evaluation.statistics.verdict import Count
-from understudy.evaluation.status.figures import figures_of
+from understudy.evaluation.status.figures import figures_of, list_slices
 from understudy.evaluation.status.progress import read_progress
 from understudy.evaluation.status.report import (
     CandidateStatus,
@@ -47,6 +47,8 @@ _MOVES_SHARES = (
     ChangeKind.PROMOTED,
     ChangeKind.FORCED,
     ChangeKind.STEPPED,
+    ChangeKind.COMPARISON_BEGAN,
+    ChangeKind.COMPARISON_ENDED,
     ChangeKind.ROLLED_BACK,
     ChangeKind.ALIAS_MOVED,
     ChangeKind.SETTINGS_CHANGED,
@@ -96,7 +98,7 @@ def _route_status(
     )
     return RouteStatus(
         name=name,
-        primary=standing.lineup.primary.name,
+        primary=standing.incumbent.name,
         next_step=None if traffic.variants else quiet,
         alerts=alerts,
         rollout=rollout,
@@ -110,6 +112,13 @@ def _route_status(
         shadow=shadow_spend(store, name, route, now),
         unwatched=traffic.unwatched,
         sample_bytes=sample_bytes,
+        providers=[
+            provider
+            for key, providers in traffic.providers.items()
+            for provider in list_slices(providers, traffic.variants[key].name)
+        ],
+        sites=list_slices(traffic.sites),
+        avoided=[it for it in standing.lineup.avoided if it.until > now],
     )
 
 
@@ -122,6 +131,7 @@ def _guard_status(guard: Guard, standing: Standing, route: Route, state: RouteSt
         Count(guarding.requests, requests_needed(guard, standing, route)),
         guard.waived,
         in_doubt=not guarding.may_advance,
+        is_compared=guard.is_compared,
     )
 
 

@@ -400,6 +400,17 @@ alerts = sa.Table(
     sa.Column("variant", sa.Text, nullable=False),
     sa.Column("message", sa.Text, nullable=False),
     sa.Column("since", sa.Double, nullable=False),
+    sa.Column("model", sa.Text, nullable=False, server_default=""),
+    sa.Column("causes", sa.JSON, nullable=False, server_default="[]"),
+)
+
+past_alerts = sa.Table(
+    "past_alerts",
+    metadata,
+    sa.Column("id", RowId, primary_key=True),
+    sa.Column("route", sa.Text, nullable=False, index=True),
+    sa.Column("alert", sa.JSON, nullable=False),
+    sa.Column("until", sa.Double, nullable=False),
 )
 
 outbox = sa.Table(

@@ -1,4 +1,4 @@
-"""`understudy promote`, `rollback` and `history`."""
+"""`understudy promote`, `rollback`, `avoid` and `history`."""
 
 import getpass
 import os
@@ -83,6 +83,37 @@ def rollback(
     _print_changes(changes)
     gone, successor = changes[-1].variant, changes[-1].evidence["to"]
     print(f"{successor} takes back the traffic of {gone}, which needs a new trial to serve again.")
+
+
+def avoid(
+    route: RouteArgument,
+    provider: Annotated[str, Parameter(help="Its name as `status` shows it, or its slug.")],
+    /,
+    *,
+    duration: Annotated[str, Parameter(name="--for", help="Such as 30m, 1h or 2d.")] = "1h",
+    clear: Annotated[bool, Parameter(help="Use the provider again now.")] = False,
+    reason: ReasonOption = "",
+    json: JsonOption = False,
+    policy: PolicyOption = None,
+) -> None:
+    from understudy.evaluation.ledger.moves import AvoidRequest, avoid_provider, restore_provider
+    from understudy.gateway.proxy.catalog import read_providers
+    from understudy.gateway.settings import load_project
+
+    project, who, now = load_project(policy), operator(), time.time()
+    project.route(route)
+    with open_store(project) as store:
+        if clear:
+            changes = restore_provider(store, route, provider, who=who, reason=reason, now=now)
+        else:
+            asked = AvoidRequest(route, provider, duration, reason)
+            changes = avoid_provider(store, project.policy, asked, read_providers, who=who, now=now)
+    if json:
+        print_json(changes)
+    elif changes:
+        _print_changes(changes)
+    else:
+        print(printable(f"{route} is not avoiding {provider}. Nothing was changed."))
 
 
 def history(

@@ -172,6 +172,9 @@ def _blocks(survey: Survey, proposal: _Proposal, now: float) -> Iterator[Block]:
         yield Heading(f"{whose}: about {survey.requests:,} live requests{since}")
     columns = ["Call site", "Requests", "Cost", "Per 1,000", "What sets it apart", "Route"]
     yield Table(columns, [_row(site, proposal) for site in survey.sites])
+    if survey.source == "live":
+        names = ", ".join(f"{site.name} is {site.live_name}" for site in survey.sites)
+        yield Line(f"In `status`, alerts and the log: {names}.")
     for site in survey.sites:
         if site.conditions and (site.matched_share < 0.98 or site.stray_share > 0.02):
             yield Line(

@@ -1,9 +1,10 @@
-"""`status`: is production healthy, who serves, and what does it cost?"""
+"""`status` and `alerts`: is production healthy, who serves, and what does it cost?"""
 
 import time
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
+from cyclopts.validators import Number
 
 from understudy.gateway.cli.common import JsonOption, PolicyOption, open_store, print_json
 
@@ -35,3 +36,30 @@ def status(
         print_json(report)
     else:
         print_blocks(status_blocks(report))
+
+
+def alerts(
+    route: Annotated[str | None, Parameter(help="One route. By default, all.")] = None,
+    /,
+    *,
+    limit: Annotated[
+        int, Parameter(help="How many past alerts to show.", validator=Number(gte=0, lte=10**9))
+    ] = 20,
+    policy: PolicyOption = None,
+    json: JsonOption = False,
+) -> None:
+    from understudy.evaluation.live.alerts import read_alerts, read_past_alerts
+    from understudy.evaluation.reports.status import alert_blocks
+    from understudy.gateway.cli.terminal import print_blocks
+    from understudy.gateway.settings import load_project
+
+    project = load_project(policy)
+    if route is not None:
+        project.route(route)
+    routes = [route] if route else list(project.policy.routes)
+    with open_store(project) as store, store.read() as db:
+        live, past = read_alerts(db, routes)[::-1], read_past_alerts(db, routes, limit)
+    if json:
+        print_json({"live": live, "past": past})
+    else:
+        print_blocks(alert_blocks(live, past))

@@ -12,6 +12,7 @@ from litestar.di import NamedDependency
 from litestar.exceptions import NotFoundException
 
 from understudy.evaluation.gate.report import GateReport
+from understudy.evaluation.ledger.moves import ReadProviders
 from understudy.evaluation.store.database import Store
 from understudy.evaluation.trials.trial import count_trials
 from understudy.gateway.console.access import AnyRequest
@@ -57,6 +58,7 @@ class PageContext:
     queue: WorkQueue
     store: Store
     current_policy: Callable[[], Policy]
+    read_providers: ReadProviders
 
     @cached_property
     def policy(self) -> Policy:

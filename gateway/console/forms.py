@@ -1,4 +1,4 @@
-"""Confirms a promotion or a rollback, and makes it as its command does."""
+"""Confirms a promotion, a rollback or an avoidance, and makes it as its command does."""
 
 from contextlib import suppress
 from http import HTTPStatus
@@ -8,7 +8,13 @@ from litestar.params import FromQuery, URLEncodedBody
 from litestar.response import Redirect
 from msgspec import Struct, field
 
-from understudy.evaluation.ledger.moves import plan, rollback
+from understudy.evaluation.ledger.moves import (
+    AvoidRequest,
+    avoid_provider,
+    plan,
+    restore_provider,
+    rollback,
+)
 from understudy.evaluation.ledger.storage import load_ledgers
 from understudy.gateway.console.context import Context, PageContext, queued
 from understudy.gateway.console.rendering import render, url
@@ -92,6 +98,33 @@ class RollbackPages(Controller):
         store, policy, reason = context.store, context.policy, data.reason
         changes = rollback(store, policy, route, data.fingerprint, who=who, reason=reason, now=now)
         return Redirect(url("route", route=route, recorded=changes[-1].id), status_code=303)
+
+
+class AvoidancePages(Controller):
+    @get("/avoid")
+    @queued
+    def confirm(
+        self, context: Context, route: FromQuery[str] = "", provider: FromQuery[str] = ""
+    ) -> Response[bytes]:
+        route = context.known_route(route)
+        return render(context.request, "avoid", route=route, provider=provider)
+
+    # It waits for OpenRouter's catalog, and no rollback may wait for that.
+    @post("/avoid", is_urgent=False)
+    @queued
+    def submit(self, context: Context, data: URLEncodedBody[AvoidRequest]) -> Redirect:
+        route, who, now = context.known_route(data.route), context.who, context.now
+        store, policy = context.store, context.policy
+        changes = avoid_provider(store, policy, data, context.read_providers, who=who, now=now)
+        return Redirect(url("route", route=route, recorded=changes[-1].id), status_code=303)
+
+    @post("/restore")
+    @queued
+    def restore(self, context: Context, data: URLEncodedBody[AvoidRequest]) -> Redirect:
+        route, who, now = context.known_route(data.route), context.who, context.now
+        changes = restore_provider(context.store, route, data.provider, who=who, now=now)
+        recorded = changes[-1].id if changes else None
+        return Redirect(url("route", route=route, recorded=recorded), status_code=303)
 
 
 def rollback_choices(context: PageContext, route: str) -> list[tuple[Variant, str]]:

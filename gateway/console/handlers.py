@@ -20,6 +20,7 @@ from litestar.response import Redirect
 from litestar.static_files import create_static_files_router
 from msgspec import Struct
 
+from understudy.evaluation.ledger.moves import ReadProviders
 from understudy.evaluation.store.database import Store, StoreError, store_problem
 from understudy.gateway.console import access, forms, pages
 from understudy.gateway.console.access import AnyRequest
@@ -37,6 +38,7 @@ CONTROLLERS = (
     pages.EvalPages,
     forms.PromotionPages,
     forms.RollbackPages,
+    forms.AvoidancePages,
 )
 PAGES = [min(it.paths) for each in CONTROLLERS for it in vars(each).values() if isinstance(it, get)]
 
@@ -59,8 +61,15 @@ class SignInForm(Struct, frozen=True):
 
 
 class Console:
-    def __init__(self, store: Store, current_policy: Callable[[], Policy], token: str) -> None:
+    def __init__(
+        self,
+        store: Store,
+        current_policy: Callable[[], Policy],
+        token: str,
+        read_providers: ReadProviders,
+    ) -> None:
         self._store = store
+        self._read_providers = read_providers
         self._current_policy = current_policy
         self._access = access.Access(token)
 
@@ -70,9 +79,11 @@ class Console:
 
         # Closures, because Litestar deep-copies a router, and with a method would copy the store.
         async def context(request: AnyRequest) -> PageContext:
-            is_urgent = request.method == "POST" or request.route_handler.opt.get("is_urgent")
+            is_urgent = request.route_handler.opt.get("is_urgent", request.method == "POST")
             queue = changes if is_urgent else reads
-            return PageContext(request, queue, self._store, self._current_policy)
+            return PageContext(
+                request, queue, self._store, self._current_policy, self._read_providers
+            )
 
         @post("/sign-in", is_public=True, request_max_body_size=_MOST_SIGN_IN_BYTES)
         async def sign_in(request: AnyRequest, data: URLEncodedBody[SignInForm]) -> Response[bytes]:

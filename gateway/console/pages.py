@@ -6,7 +6,8 @@ from litestar.params import FromQuery
 from msgspec import Struct
 
 from understudy.evaluation.ledger.storage import history, read_standing
-from understudy.evaluation.live.rollups import Period
+from understudy.evaluation.live.alerts import read_past_alerts
+from understudy.evaluation.live.rollups import OTHERS, Period
 from understudy.evaluation.reports.blocks import Block, Excerpt, Heading
 from understudy.evaluation.samples.storage import find_exchanges
 from understudy.evaluation.status.figures import Series, read_series
@@ -20,6 +21,7 @@ from understudy.gateway.console.summary import best_switch, overall_health, summ
 from understudy.policies import jsonio
 
 _LATEST_CHANGES, _FIRST_CHANGES, _MOST_CHANGES = 5, 50, 1250
+_PAST_ALERTS = 10
 _FIRST_PAIRS, _MOST_PAIRS = 10, 1000
 # A download is built in memory, in a process that is meant to stay small.
 _MOST_DOWNLOAD_BYTES = 32 * 2**20
@@ -67,9 +69,13 @@ class RoutePages(Controller):
         if (buckets := charts.buckets_per_point(drawn, shown)) > 1:
             drawn = read_series(store, route, shown, now, buckets)
         changes = history(store, route, limit=_LATEST_CHANGES)[::-1]
+        with store.read() as db:
+            past_alerts = read_past_alerts(db, [route], _PAST_ALERTS)
         return render(
             context.request,
             "route",
+            past_alerts=past_alerts,
+            others=OTHERS,
             status=status,
             summary=summary,
             periods=list(Period),

@@ -20,7 +20,7 @@ from understudy.gateway.console.context import PageContext
 from understudy.policies.errors import ConfigError
 from understudy.policies.ledger.state import ChangeKind
 
-# No alert watches for plain failure, or for a route that has always been empty. So the latest
+# Alerts need an evaluator, and none watches for a route that has always been empty. So the latest
 # minutes that hold this many requests must not prove either rate to be above its limit.
 _RECENT_REQUESTS = 20
 _RECENT_LIMITS: dict[str, tuple[Callable[[Figures], Count], float]] = {
@@ -30,6 +30,7 @@ _RECENT_LIMITS: dict[str, tuple[Callable[[Figures], Count], float]] = {
 _FEWEST_TO_BE_SURE = 3
 _ALERT_TITLES = {
     AlertKind.EMPTY_SPIKE: "Empty answers are spiking",
+    AlertKind.REQUESTS_FAILING: "Users are not getting answers",
     AlertKind.FALLBACKS_SERVING: "Fallbacks are carrying the traffic",
     AlertKind.ROLLBACK_BLOCKED: "A rollback is blocked",
 }
@@ -121,8 +122,8 @@ def health(status: Status, route: RouteStatus, last_hour: Series) -> Assessment:
                 return answer(Tone.BAD, "Users are not getting answers", detail)
             doubt = answer(Tone.WARN, "Too few requests to be sure", detail)
     for alert in route.alerts:
-        if alert.kind is not AlertKind.ROLLED_BACK:
-            return answer(Tone.BAD, _ALERT_TITLES.get(alert.kind, "An alert"), alert.message)
+        if alert.kind in _ALERT_TITLES:
+            return answer(Tone.BAD, _ALERT_TITLES[alert.kind], alert.message)
     if doubt:
         return doubt
     if route.next_step:
@@ -132,9 +133,14 @@ def health(status: Status, route: RouteStatus, last_hour: Series) -> Assessment:
     if not minutes:
         return answer(Tone.IDLE, "Quiet", "No alerts, and no requests in the last hour.")
     failed = _pooled(figures.users_failed for figures in minutes)
-    headline = "Healthy, after a rollback" if route.alerts else "Healthy"
     detail = f"In the last hour, {failed.count:,} of {failed.of:,} requests failed for users."
-    return answer(Tone.GOOD, headline, detail)
+    return answer(Tone.GOOD, _healthy_headline(route), detail)
+
+
+def _healthy_headline(route: RouteStatus) -> str:
+    if any(alert.kind is AlertKind.ROLLED_BACK for alert in route.alerts):
+        return "Healthy, after a rollback"
+    return "Healthy, avoiding a provider" if route.avoided else "Healthy"
 
 
 def _stall(status: Status) -> tuple[Tone, str] | None:

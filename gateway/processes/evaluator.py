@@ -26,14 +26,16 @@ if TYPE_CHECKING:
 _REPORT_EVERY_S = 0.25
 
 
-async def evaluate(store: Store, current_policy: Callable[[], Policy]) -> None:
+async def evaluate(
+    store: Store, current_policy: Callable[[], Policy], console_url: str | None = None
+) -> None:
     """Runs until cancelled."""
     # A thread waits for the interpreter after each call to the store, while it holds a lock.
     sys.setswitchinterval(0.001)
     store.on_error(metrics.chore_failures.of("evaluator").inc)
     async with (
         open_upstreams(current_policy()) as upstreams,
-        open_webhook(current_policy) as notify,
+        open_webhook(current_policy, console_url) as notify,
     ):
         await run_evaluator(store, upstreams, current_policy, notify, _count)
 
@@ -77,7 +79,9 @@ async def main() -> None:
                 continue
             if latest is None and snapshot.lineups is not None:
                 latest = snapshot
-                group.start_soon(evaluate, Store(snapshot.store_url), current_policy)
+                group.start_soon(
+                    evaluate, Store(snapshot.store_url), current_policy, snapshot.console_url
+                )
             elif latest and snapshot.policy != latest.policy:
                 latest = snapshot
         group.cancel_scope.cancel()

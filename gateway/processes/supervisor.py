@@ -3,8 +3,8 @@ and the store, runs the admin port, and keeps the other processes alive."""
 
 import signal
 import socket
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 
 import anyio
@@ -22,13 +22,16 @@ from understudy.gateway.processes.follower import POLL_EVERY_S, Follower
 from understudy.gateway.processes.links import Links
 from understudy.gateway.processes.recorder import Recorder
 from understudy.gateway.processes.unavailable import answer_unavailable
-from understudy.gateway.server import Server
+from understudy.gateway.server import Server, url_of
 from understudy.gateway.settings import Project
 from understudy.gateway.snapshot import Snapshot
 from understudy.gateway.telemetry import metrics
 from understudy.gateway.telemetry.boundary import contained
 from understudy.gateway.telemetry.gauges import StoreGauges
+from understudy.policies.config.policy import Policy
 from understudy.policies.errors import ConfigError
+from understudy.policies.ledger.avoidance import Providers
+from understudy.policies.routing import Lineup
 
 log = structlog.get_logger()
 
@@ -57,10 +60,14 @@ class Supervisor:
         address = f"{socket.gethostname()}:{options.listener.getsockname()[1]}"
         self._recorder = Recorder(store, lambda: self._follower.policy, address)
         self._gauges = StoreGauges(store, lambda: self._follower.policy)
-        console = Console(store, lambda: self._follower.policy, options.admin_token)
+        console = Console(
+            store, lambda: self._follower.policy, options.admin_token, _read_providers
+        )
         self._links = Links(self._recorder.take)
         self._admin = Server(admin_app(self._links, self._gauges, console.router()))
-        self._snapshot = Snapshot(project.policy, project.store_url)
+        self._snapshot = Snapshot(
+            project.policy, project.store_url, console_url=_console_url(options.admin_listener)
+        )
         self._links.tell(self._snapshot)
         self._had_worker_at = anyio.current_time()
         self._is_stopping = False
@@ -134,7 +141,7 @@ class Supervisor:
         # A rollback must reach the workers whatever becomes of this.
         with contained("hedge_times"):
             hedge_times = self._recorder.hedges.hedge_times(policy)
-        snapshot = Snapshot(policy, self._snapshot.store_url, lineups, hedge_times)
+        snapshot = replace(self._snapshot, policy=policy, lineups=lineups, hedge_times=hedge_times)
         if snapshot != self._snapshot:
             self._links.tell(snapshot)
             self._snapshot = snapshot
@@ -218,6 +225,19 @@ async def run_alone(project: Project, store: Store, admin_listener: socket.socke
                     break
                 follower.file.read_again()
             group.cancel_scope.cancel()
+
+
+def _read_providers(policy: Policy, lineup: Lineup) -> Mapping[str, Providers]:
+    # Not before: the main process has no other use for the upstream client.
+    from understudy.gateway.proxy.catalog import read_providers
+
+    return read_providers(policy, lineup)
+
+
+def _console_url(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    is_any_address = host in ("0.0.0.0", "::")
+    return f"http://{socket.gethostname()}:{port}" if is_any_address else url_of(listener)
 
 
 async def _serve_admin(server: Server, listener: socket.socket) -> None:

@@ -1,3 +1,3 @@
 """The serving port: from a caller's request, through the race and the upstreams, to its reply."""
 
-__all__ = ["app", "state", "upstream"]
+__all__ = ["app", "catalog", "state", "upstream"]

@@ -188,15 +188,23 @@ class Attempt:
         await self.call.close()
 
     def summary(self) -> dict[str, object]:
-        """For the log: no text of the upstream's, which can quote the prompt."""
+        """For the log: no prose of the upstream's, which can quote the prompt."""
         status = self.failure.status if self.failure else self.call.status
+        draft = self.call.draft
+        if_known = {
+            "retry": self.retry,
+            "provider": draft.provider,
+            "answering_model": draft.model,
+            "generation_id": draft.generation_id,
+            "finish_reason": draft.finish_reason,
+        }
         return {
             "variant": self.variant.name,
             "role": self.role,
             "outcome": self.outcome,
             "status": status,
             "ms": round(self.latency_ms),
-        } | ({"retry": self.retry} if self.retry else {})
+        } | {key: value for key, value in if_known.items() if value}
 
     def _can_commit(self, partial: PartialCheck | None) -> bool:
         draft, mode = self.call.draft, self._route.settings.stream_commit

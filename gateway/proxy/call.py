@@ -26,11 +26,12 @@ from understudy.policies import jsonio
 from understudy.policies.config.services import Upstream
 from understudy.policies.failures import Failure, timed_out
 from understudy.policies.wire.base import WireFormat
-from understudy.policies.wire.draft import Draft
+from understudy.policies.wire.draft import Draft, as_token
 from understudy.policies.wire.reader import EventReader, read_whole, too_large
 
 _LAST_CHUNK_S = 0.1
 _HOLD_STEP_BYTES = 2**14
+_NO_PROVIDER_LEFT = (400, 404, 503)
 
 
 class Sender(Protocol):
@@ -74,6 +75,8 @@ class UpstreamCall:
         # Asked before more of the reply is held than ever before.
         self.hold: Callable[[int], Failure | None] = lambda _more_bytes: None
         self._held_bytes = 0
+        # The request as it was before we added to its `provider.ignore`.
+        self.with_every_provider: Callable[[], httpx.Request] | None = None
         # Only a stream has one.
         self.first_output_ms: float | None = None
         self._loop = asyncio.get_running_loop()
@@ -204,11 +207,17 @@ class UpstreamCall:
         response = self._response = await self._upstreams.send(self._request)
         if self.without_usage_option:
             response = await self._learn_usage_option(response, *self.without_usage_option)
+        elif self.with_every_provider and response.status_code in _NO_PROVIDER_LEFT:
+            # Only OpenRouter knows whether the others can serve this request, and this account.
+            await self.close()
+            response = self._response = await self._upstreams.send(self.with_every_provider())
         # A long stream should not keep its request's body alive.
         del self._request
+        self.with_every_provider = None
         self.status = response.status_code
         self.headers = [(name.lower(), value) for name, value in response.headers.raw]
         named = dict(self.headers)
+        self.draft.generation_id = as_token(named.get(b"x-generation-id", b"").decode("latin-1"))
         self._chunks = body_chunks(response, is_encoded=b"content-encoding" in named)
         if self.status == 200 and named.get(b"content-type", b"").startswith(b"text/event-stream"):
             self._events = EventReader(self._wire, self.draft, self._upstreams.max_event_bytes)

@@ -17,6 +17,7 @@ from understudy.evaluation.records import (
     RawSample,
     RequestRecord,
 )
+from understudy.evaluation.samples.sites import request_kind
 from understudy.gateway.proxy.admission import LoadShare
 from understudy.gateway.proxy.attempt import Attempt
 from understudy.gateway.proxy.call import UpstreamCall
@@ -36,9 +37,15 @@ from understudy.policies.failures import Cause, Owner
 from understudy.policies.jsonio import JsonObject
 from understudy.policies.live_route import LiveRoute
 from understudy.policies.race import LAST_CALL
-from understudy.policies.routing import Variant, sticky
+from understudy.policies.routing import Arm, Variant, sticky
 from understudy.policies.wire.headers import SHAPING
-from understudy.policies.wire.rendering import Request, can_serve, named_models, render
+from understudy.policies.wire.rendering import (
+    Request,
+    can_serve,
+    chooses_providers,
+    named_models,
+    render,
+)
 
 log = structlog.get_logger()
 
@@ -67,6 +74,8 @@ class RoutedRequest:
         self._upstreams = serving.policy.upstreams
         self._raw = raw
         self._served_by: str | None = None
+        # The fingerprints of the variants that were sent with a choice of providers.
+        self._pinned: set[str] = set()
         self._arrived_at = time.time()
         self._streamed = body.get("stream") is True
         self._user = caller.header(b"x-understudy-user") or caller.wire.user(body)
@@ -105,12 +114,15 @@ class RoutedRequest:
                 caller.cancel_on_leaving(jobs)
                 self._keep_alive(jobs, race, every_ms, timeout_ms)
                 result = await race.run()
+                if not result.failure:
+                    self._route.waits_ms[self._streamed].append((jobs.now() - started) * 1000)
                 await self._begin_reply(result)
                 await jobs.keep_step()
         finally:
+            silent_ms = result.silent_ms if result else (jobs.now() - started) * 1000
             for attempt in race.attempts:
                 await attempt.end(Outcome.CANCELLED)
-            self._report(race, result, (jobs.now() - started) * 1000)
+            self._report(race, result, (jobs.now() - started) * 1000, silent_ms)
         # Last, so that a caller who has the whole reply finds it in the metrics and the log.
         if result and not jobs.was_cancelled:
             await jobs.keep_step()
@@ -124,6 +136,9 @@ class RoutedRequest:
         if isinstance(assign, FlagAssignment):
             flagged = self._serving.flags.variant_name(assign, key or self._caller.request_id)
             for arm in route.lineup.arms:
+                if arm.variant.name == flagged and arm.is_compared:
+                    halves = [Arm(arm.variant, 50), Arm(route.lineup.primary, 50)]
+                    return sticky(route.name, key or self._caller.request_id, halves)
                 if arm.variant.name == flagged:
                     return arm.variant
         if key is None or not route.lineup.arms:
@@ -157,7 +172,11 @@ class RoutedRequest:
         wire, upstream = self._caller.wire, self._upstreams[variant.upstream]
         body = render(self._request, variant, upstream)
         headers = self._caller.forwarded_headers()
-        call = self._serving.upstreams.prepare(upstream, wire, body, headers)
+        avoided = self._route.lineup.slugs_to_ignore(variant.model, self._arrived_at)
+        if chooses_providers(body):
+            self._pinned.add(variant.fingerprint)
+            avoided = []
+        call = self._serving.upstreams.prepare(upstream, wire, body, headers, avoided)
         call.hold = self._share.hold_reply
         return call, wire.wants_json(body)
 
@@ -205,9 +224,13 @@ class RoutedRequest:
             else:
                 await caller.finish()
 
-    def _report(self, race: Race, result: Attempt | None, latency_ms: float) -> None:
+    def _report(
+        self, race: Race, result: Attempt | None, latency_ms: float, silent_ms: float
+    ) -> None:
         route, caller = self._route, self._caller
         outcome = (result and result.outcome) or Outcome.CANCELLED
+        gave_up = outcome is Outcome.CANCELLED and route.is_unusual_wait(silent_ms, self._streamed)
+        kind = request_kind(caller.wire, self._request.body, len(self._raw))
         record = RequestRecord(
             caller.request_id,
             self._arrived_at,
@@ -221,8 +244,11 @@ class RoutedRequest:
             latency_ms,
             self._user,
             zlib.crc32(self._raw),
-            attempt_records(route, race.attempts, self._raw),
+            attempt_records(route, race.attempts, self._raw, self._pinned),
             self._sample(result, race.attempts, self._choice) if self._choice else None,
+            kind=kind,
+            session=self._session,
+            gave_up=gave_up,
         )
         metrics.count_request(record)
         if outcome is Outcome.CANCELLED and not caller.status:
@@ -234,6 +260,8 @@ class RoutedRequest:
         if result and outcome in FAILED:
             owner = result.failure.owner if result.failure else Owner.MODEL
             metrics.failures.of(route.name, owner).inc()
+        elif gave_up:
+            metrics.failures.of(route.name, Owner.PROVIDER).inc()
         if race.hedge_was_put_off:
             metrics.hedges.of(route.name, "put_off").inc()
         self._serving.reports.add(record)
@@ -245,6 +273,10 @@ class RoutedRequest:
             streamed=record.streamed,
             status=caller.status or (result and _status_of(result)),
             outcome=outcome,
+            gave_up=gave_up,
+            site=kind.site,
+            prompt_hash=kind.prompt,
+            size=kind.size,
             assigned=record.assigned,
             served_by=record.served_by,
             latency_ms=round(latency_ms),
@@ -292,7 +324,7 @@ def _status_of(result: Attempt) -> int:
 
 
 def attempt_records(
-    route: LiveRoute, attempts: list[Attempt], request: bytes
+    route: LiveRoute, attempts: list[Attempt], request: bytes, pinned: set[str]
 ) -> list[AttemptRecord]:
     """Books each outcome and cost to the attempt that made it, so that a rescue hides nothing."""
     records = []
@@ -321,6 +353,10 @@ def attempt_records(
                 cost_is_estimate=is_estimate,
                 provider=attempt.answer.provider,
                 answering_model=attempt.answer.model,
+                generation_id=attempt.call.draft.generation_id,
+                finish_reason=attempt.call.draft.finish_reason,
+                status=attempt.failure.status if attempt.failure else 0,
+                is_pinned=variant.fingerprint in pinned,
             )
         )
     return records

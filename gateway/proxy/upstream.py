@@ -1,9 +1,9 @@
 """The one place that calls upstreams. Keys go no further, and `httpx` errors become failures."""
 
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import anyio
 import httpx
@@ -20,7 +20,7 @@ from understudy.policies.failures import timed_out
 from understudy.policies.jsonio import JsonObject
 from understudy.policies.wire.base import WireFormat
 from understudy.policies.wire.draft import Draft
-from understudy.policies.wire.rendering import with_limit_renamed
+from understudy.policies.wire.rendering import with_limit_renamed, without_providers
 
 _JSON = (b"content-type", b"application/json")
 # A cached answer says nothing of a model, and not every format names its provider unasked.
@@ -48,7 +48,12 @@ class Upstreams:
         self.max_event_bytes = int(policy.limits.event_mb * 2**20)
 
     def prepare(
-        self, upstream: Upstream, wire: WireFormat, body: JsonObject, caller_headers: Headers = ()
+        self,
+        upstream: Upstream,
+        wire: WireFormat,
+        body: JsonObject,
+        caller_headers: Headers = (),
+        avoided: Sequence[str] = (),
     ) -> UpstreamCall:
         if not upstream.is_openrouter:
             caller_headers = [pair for pair in caller_headers if pair[0].startswith(b"anthropic-")]
@@ -62,6 +67,12 @@ class Upstreams:
         def build(sent: JsonObject) -> httpx.Request:
             return self.request(upstream, "POST", wire.path, headers, jsonio.encode(sent))
 
+        if upstream.is_openrouter and avoided:
+            call = UpstreamCall(
+                self, upstream, wire, build(without_providers(body, avoided)), draft
+            )
+            call.with_every_provider = partial(build, body)
+            return call
         if upstream.is_openrouter or (asking := wire.with_usage_asked(body)) is body:
             return UpstreamCall(self, upstream, wire, build(body), draft)
         server = upstream.base_url, body["model"]

@@ -21,7 +21,13 @@ from understudy.gateway.simulator.delivery import Delivery, is_billed
 from understudy.gateway.simulator.generation import compose, tokens_in, usage_of
 from understudy.gateway.simulator.judge import SimulatedJudge, asks_for_a_verdict
 from understudy.gateway.simulator.prompt import Prompt
-from understudy.gateway.simulator.scenario import ANY_MODEL, BehaviourChooser, Model, Scenario
+from understudy.gateway.simulator.scenario import (
+    ANY_MODEL,
+    BehaviourChooser,
+    Model,
+    OtherEndpoint,
+    Scenario,
+)
 from understudy.gateway.simulator.wire.base import Writer
 from understudy.gateway.simulator.wire.chat import ChatWriter
 from understudy.gateway.simulator.wire.messages import MessagesWriter
@@ -150,6 +156,10 @@ class Simulator:
         if wire_class is ResponsesWriter and is_stateful:
             raise _Refused(400, "store and previous_response_id are not supported")
         behaviour, is_judging = chooser.next_behaviour(prompt), asks_for_a_verdict(prompt)
+        if (endpoint := chooser.next_endpoint(prompt)) is None:
+            raise _Refused(404, "All providers have been ignored.")
+        if isinstance(endpoint, OtherEndpoint) and endpoint.does:
+            behaviour = behaviour.overlaid(endpoint.does)
         if is_judging and '"prefer"' not in (behaviour.json_text or ""):
             verdict = self._judge.verdict(prompt, chooser.model.judge_error_percent)
             said = {"json_text": verdict, "text": None, "tool_calls": (), "refusal": None}
@@ -166,7 +176,7 @@ class Simulator:
         call.generation_id = f"gen-{now}-sim{next(self._generations):09}"
         model_id = chooser.model.reported_as or target or prompt.model
         is_asked = call.headers.get("x-openrouter-metadata") == "enabled"
-        wire = wire_class(call.generation_id, now, model_id, chooser.model.provider, is_asked)
+        wire = wire_class(call.generation_id, now, model_id, endpoint.provider, is_asked)
         latency_s = chooser.draw_latency_s(behaviour)
         return Delivery(connection, wire, behaviour, reply, prompt.streamed, latency_s)
 

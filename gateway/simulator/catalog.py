@@ -103,7 +103,7 @@ def _endpoint(model_id: str, endpoint: Endpoint) -> JsonObject:
         "model_id": model_id,
         "model_name": model_id,
         "provider_name": endpoint.provider,
-        "tag": endpoint.tag or endpoint.provider.lower(),
+        "tag": endpoint.slug,
         "pricing": {**_pricing(endpoint.price), "discount": 0},
         "context_length": endpoint.context_length,
         "max_completion_tokens": endpoint.max_completion_tokens,

@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from understudy.gateway.simulator.behaviour import Behaviour
 from understudy.gateway.simulator.prompt import Prompt
 from understudy.policies.config.documents import Names, Percent, Section, WholePercent, mistake
+from understudy.policies.jsonio import mapping
 
 ANY_MODEL = "*"
 
@@ -91,13 +92,28 @@ class Endpoint(Section):
     context_length: int = Field(200_000, gt=0)
     max_completion_tokens: int | None = Field(32_000, gt=0)
 
+    @property
+    def slug(self) -> str:
+        return self.tag or self.provider.lower()
+
+    def is_among(self, slugs: Any) -> bool:
+        return isinstance(slugs, list) and (
+            self.slug in slugs or self.slug.partition("/")[0] in slugs
+        )
+
+
+class OtherEndpoint(Endpoint):
+    # Its share of the model's calls, and how it differs from the model on them.
+    percent: WholePercent = 0
+    does: Behaviour | None = None
+
 
 class Model(Mix, Endpoint):
-    """It is its own first endpoint, which serves and bills every call."""
+    """It is its own first endpoint, which serves the calls that the others leave, and bills all."""
 
     rules: tuple[Rule, ...] = ()
     script: tuple[Behaviour, ...] = ()
-    other_endpoints: tuple[Endpoint, ...] = ()
+    other_endpoints: tuple[OtherEndpoint, ...] = ()
     reported_as: str | None = None
     byok: bool = False
     judge_error_percent: Percent = 0
@@ -124,6 +140,7 @@ class BehaviourChooser:
     def __init__(self, model: Model, seed: str) -> None:
         self.model = model
         self._latency_random = Random(f"{seed}/latency")
+        self._endpoint_random = Random(f"{seed}/endpoint")
         self._script = iter(model.script)
         self._mix = _shuffled(model.sometimes, Random(seed))
         self._rules = [
@@ -142,6 +159,22 @@ class BehaviourChooser:
                 break
         layer = next(self._script, None) or next(mix)
         return behaviour.overlaid(layer) if layer else behaviour
+
+    def next_endpoint(self, prompt: Prompt) -> Endpoint | None:
+        """None if the request's `provider.only` and `ignore` leave none of those that serve."""
+        model, asked = self.model, mapping(prompt.body.get("provider"))
+        if not (others := [it for it in model.other_endpoints if it.percent]):
+            return model
+        shares: list[tuple[Endpoint, int]] = [(it, it.percent) for it in others]
+        allowed = [
+            (it, percent)
+            for it, percent in [(model, 100 - sum(it.percent for it in others)), *shares]
+            if percent > 0 and not it.is_among(asked.get("ignore"))
+            if not asked.get("only") or it.is_among(asked["only"])
+        ]
+        if not allowed:
+            return None
+        return self._endpoint_random.choices(allowed, [percent for _, percent in allowed])[0][0]
 
     def draw_latency_s(self, behaviour: Behaviour) -> float:
         return behaviour.latency_ms.draw_ms(self._latency_random) / 1000

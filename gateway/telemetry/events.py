@@ -116,4 +116,11 @@ def _generation(record: RequestRecord, attempt: AttemptRecord) -> dict[str, Any]
         "assigned": record.assigned,
         "served": attempt.variant == record.served_by,
         "cost_is_estimate": attempt.cost_is_estimate,
+        "provider": attempt.provider or None,
+        "answering_model": attempt.answering_model or None,
+        "generation_id": attempt.generation_id or None,
+        "finish_reason": attempt.finish_reason or None,
+        "site": record.kind.site,
+        "prompt_hash": record.kind.prompt,
+        "size": record.kind.size,
     }

@@ -27,7 +27,9 @@ def _gauge(name: str, meaning: str, *labels: str) -> Family:
 
 
 requests = _counter("requests", "Requests, by what the caller got", "route", "outcome")
-failures = _counter("failures", "Requests that failed, by whose fault", "route", "owner")
+failures = _counter(
+    "failures", "Requests that failed or whose caller gave up, by whose fault", "route", "owner"
+)
 rescues = _counter("rescues", "Requests that a variant other than the assigned one served", "route")
 rejected = _counter("rejected", "Requests that the gateway itself turned away", "reason")
 attempts = _counter(

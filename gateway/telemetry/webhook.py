@@ -1,9 +1,11 @@
-"""Posts alerts to a Slack-compatible webhook. Its URL is a secret, so it is never logged."""
+"""Posts alerts to Slack, Discord or Teams. A webhook's URL is a secret, so it is never logged."""
 
 import html
 import logging
+import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from urllib.parse import urlencode
 
 import httpx
 import msgspec
@@ -11,15 +13,25 @@ import structlog
 
 from understudy.evaluation.live.alerts import Notice
 from understudy.evaluation.live.loop import Notify
+from understudy.evaluation.units import shortened
 from understudy.gateway.outbound_proxy import proxy_for
 from understudy.gateway.settings import secret
 from understudy.policies.config.policy import Policy
+from understudy.policies.config.rollouts import AlertSettings
 from understudy.policies.config.route import Route
 from understudy.policies.errors import ConfigError
 from understudy.policies.jsonio import JsonObject
 
 _TIMEOUT_S = 10
 _MAX_TEXT = 2000
+# Discord takes 2,000 characters, the link's and the backslashes included.
+_MAX_DISCORD_TEXT = 1500
+_DISCORD_MARKUP = re.compile(r"[\\*_~|<>\[\]`#@]")
+_NO_LINK_PREVIEWS = 1 << 2
+_DOMAINS = {
+    "discord": ("discord.com", "discordapp.com"),
+    "teams": ("logic.azure.com", "powerplatform.com", "webhook.office.com"),
+}
 # The receiver will never take this notice, and those behind it should not wait.
 _REJECTED = (400, 413, 422)
 
@@ -34,22 +46,24 @@ def check_webhooks(policy: Policy) -> None:
 
 
 @asynccontextmanager
-async def open_webhook(current_policy: Callable[[], Policy]) -> AsyncIterator[Notify]:
+async def open_webhook(
+    current_policy: Callable[[], Policy], console_url: str | None = None
+) -> AsyncIterator[Notify]:
     """Gives the `notify` of `run_watch`."""
 
     async def notify(notice: Notice) -> bool:
         name = notice.alert.route
         route = current_policy().routes.get(name)
         try:
-            url = _url(route) if route else None
-            if url is None:
+            if route is None or (url := _url(route)) is None:
                 return True
+            body = payload(notice, route.alerts, url, console_url)
             # With no transport, httpx would raise on a proxy that is not even meant for this URL.
             transport = httpx.AsyncHTTPTransport(proxy=proxy_for(url))
             async with (
                 httpx.AsyncClient(transport=transport, timeout=_TIMEOUT_S) as client,
                 # Streamed, so that the reply's body is never read.
-                client.stream("POST", url, json=_payload(notice)) as response,
+                client.stream("POST", url, json=body) as response,
             ):
                 status = response.status_code
         except ConfigError as error:
@@ -77,17 +91,54 @@ def _url(route: Route) -> httpx.URL | None:
     raise ConfigError(f"{variable} should hold a URL that starts with https:// or http://.")
 
 
-def _payload(notice: Notice) -> JsonObject:
-    alert = notice.alert
+def payload(
+    notice: Notice, settings: AlertSettings, url: httpx.URL, console_url: str | None
+) -> JsonObject:
+    """In each format, a name or a reason can neither mention people nor hide a link."""
+    alert, link = notice.alert, ""
     title = alert.kind.replace("_", " ")
     if notice.firing:
-        text = f"Understudy alert on {alert.route}: {title}. {alert.message}"
+        text = f"Understudy alert on {alert.route}: {title}. {alert.message}"[:_MAX_TEXT]
     else:
         text = f"Understudy alert cleared on {alert.route}: {title} ({alert.variant})."
-    return {
-        # Escaped and without markup, a name or a reason can neither mention people nor hide a link.
-        "text": html.escape(text[:_MAX_TEXT], quote=False),
+    facts = {"version": 1, "firing": notice.firing, "at": notice.at} | msgspec.to_builtins(alert)
+    if console_url := settings.console_url or console_url:
+        link = facts["url"] = f"{console_url.rstrip('/')}/route?{urlencode({'route': alert.route})}"
+    form = _format_of(url) if settings.webhook_format == "auto" else settings.webhook_format
+    if form == "discord":
+        escaped = _DISCORD_MARKUP.sub(r"\\\g<0>", text)
+        return {
+            "content": f"{shortened(escaped, _MAX_DISCORD_TEXT)} {link}".strip(),
+            "allowed_mentions": {"parse": []},
+            "flags": _NO_LINK_PREVIEWS,
+        }
+    # A Logic App of the user's own has the same host as a Teams workflow, and may read these.
+    body = {
+        "text": html.escape(f"{text} {link}".strip(), quote=False),
         "mrkdwn": False,
-        "understudy": {"version": 1, "firing": notice.firing, "at": notice.at}
-        | msgspec.to_builtins(alert),
+        "understudy": facts,
     }
+    return body | _teams_message(text, link) if form == "teams" else body
+
+
+def _format_of(url: httpx.URL) -> str:
+    # Discord has an address that takes Slack's body.
+    if not url.path.endswith("/slack"):
+        for form, domains in _DOMAINS.items():
+            if any(f".{url.host}".endswith(f".{domain}") for domain in domains):
+                return form
+    return "slack"
+
+
+def _teams_message(text: str, link: str) -> JsonObject:
+    card = {
+        "type": "AdaptiveCard",
+        "version": "1.2",
+        # Unlike a TextBlock, it is not read as Markdown.
+        "body": [{"type": "RichTextBlock", "inlines": [{"type": "TextRun", "text": text}]}],
+        "actions": [{"type": "Action.OpenUrl", "title": "Open the console", "url": link}]
+        if link
+        else [],
+    }
+    attachment = {"contentType": "application/vnd.microsoft.card.adaptive", "content": card}
+    return {"type": "message", "attachments": [attachment]}

@@ -2,12 +2,12 @@
 may say about it, and who is told of trouble."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, field_validator
 
 from understudy.policies.config.documents import Percent, Section, WholePercent
-from understudy.policies.config.fields import VariableName
+from understudy.policies.config.fields import HttpUrl, VariableName
 
 # A name is stored and shown, so it must not be room for a user's own words.
 FEEDBACK_NAME = re.compile(r"\w[\w .'-]{0,63}")
@@ -49,5 +49,11 @@ class AlertSettings(Section):
         None, description="The usual empty rate. By default it is learned per variant"
     )
     webhook_url_env: VariableName | None = Field(
-        None, description="The variable that holds a Slack-compatible webhook's URL"
+        None, description="The variable that holds the URL of a webhook for alerts"
+    )
+    webhook_format: Literal["auto", "slack", "discord", "teams"] = Field(
+        "auto", description="The webhook's body. `auto` goes by its host, and otherwise is `slack`"
+    )
+    console_url: HttpUrl | None = Field(
+        None, description="The console's address, for links. By default the one that `serve` prints"
     )

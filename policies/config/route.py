@@ -59,6 +59,11 @@ def _assign_setting(typed: Any, info: ValidationInfo) -> str | FlagAssignment:
     raise ValueError("It should be request, user, or {posthog_flag: KEY, variants: {true: NAME}}")
 
 
+def _avoid_setting(typed: Any) -> str:
+    text = str(typed).strip().lower()
+    return "off" if text == "false" else text
+
+
 HedgeSetting = Annotated[int | str, BeforeValidator(_hedge_setting)]
 _Assign = Literal["request", "user"] | FlagAssignment
 AssignSetting = Annotated[_Assign, PlainValidator(_assign_setting, json_schema_input_type=_Assign)]
@@ -117,6 +122,9 @@ class Route(Section):
     )
     keep_alive_ms: Milliseconds | None = Field(
         None, description="Send a 200 and padding this often while the race is undecided"
+    )
+    avoid_providers: Annotated[Literal["auto", "off"], BeforeValidator(_avoid_setting)] = Field(
+        "auto", description="Keep off a provider that is proven much worse than a model's others"
     )
     breaker: BreakerSettings = Field(default_factory=BreakerSettings)
     answer: AnswerSettings = Field(default_factory=AnswerSettings)

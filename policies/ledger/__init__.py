@@ -1,3 +1,3 @@
 """Who may serve, as a state machine of values."""
 
-__all__ = ["commands", "proposals", "settings", "standing", "state", "transitions"]
+__all__ = ["avoidance", "commands", "proposals", "settings", "standing", "state", "transitions"]

@@ -105,7 +105,8 @@ def roll_back(
             f"{successor.upstream!r}. Deploy a policy that has it first."
         )
     ledger, events = transitions.roll_back(ledger, variant, now)
-    return ledger, [*events, Event(ChangeKind.ROLLED_BACK, variant, why, {"to": successor.name})]
+    facts = {"to": successor.name, "model": variant.model}
+    return ledger, [*events, Event(ChangeKind.ROLLED_BACK, variant, why, facts)]
 
 
 def _latest(ledger: Ledger, route_name: str, route: Route) -> Variant:

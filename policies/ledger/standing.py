@@ -49,16 +49,22 @@ def standing_of(ledger: Ledger, route_name: str, route: Route) -> Standing:
         if not ledger.is_primary(variant):
             fallbacks.setdefault(variant.fingerprint, variant)
     arms = tuple(Arm(named(arm.variant), arm.percent) for arm in _arms(ledger, route))
+    lineup = Lineup(primary, arms, tuple(fallbacks.values()), is_watched)
+    guards = tuple(
+        replace(guard, variant=named(guard.variant), against=named(guard.against))
+        for guard in ledger.guards()
+    )
+    for guard in guards:
+        if guard.is_compared:
+            lineup = _with_control(lineup, guard)
+    avoids = route.avoid_providers == "auto"
     return Standing(
-        Lineup(primary, arms, tuple(fallbacks.values()), is_watched),
+        replace(lineup, avoided=tuple(a for a in ledger.avoided if avoids or not a.is_automatic)),
         primary,
         tuple(held_variants(ledger, route_name, route)),
         rollout
         and replace(rollout, variant=named(rollout.variant), against=named(rollout.against)),
-        tuple(
-            replace(guard, variant=named(guard.variant), against=named(guard.against))
-            for guard in ledger.guards()
-        ),
+        guards,
         ledger.rolled_back_at,
         route.variant(route.primary) if _was_replaced(ledger, route) else None,
         ledger.alias_moved_at,
@@ -121,6 +127,24 @@ def _arms(ledger: Ledger, route: Route) -> list[Arm]:
         room = 100 - sum(arm.percent for arm in arms.values())
         return [*arms.values(), Arm(rollout.variant, max(already, min(rollout.percent, room)))]
     return list(arms.values())
+
+
+def _with_control(lineup: Lineup, guard: Guard) -> Lineup:
+    """The guarded variant gets at most half of what it and the primary have between them."""
+    new, old, rest = guard.variant, guard.against, lineup.shares()[0].percent
+    if lineup.primary.fingerprint == new.fingerprint:
+        # It also backs the old primary, whose requests would otherwise have one rescuer fewer.
+        arms = [arm for arm in lineup.arms if arm.variant.fingerprint != old.fingerprint]
+        fallbacks = (new, *(it for it in lineup.fallbacks if it.fingerprint != old.fingerprint))
+        percent = min(rest, (100 - sum(arm.percent for arm in arms)) // 2)
+        return Lineup(old, (*arms, Arm(new, percent, is_compared=True)), fallbacks)
+    limited = tuple(
+        Arm(arm.variant, min(arm.percent, (arm.percent + rest + 1) // 2), is_compared=True)
+        if arm.variant.fingerprint == new.fingerprint
+        else arm
+        for arm in lineup.arms
+    )
+    return replace(lineup, arms=limited)
 
 
 def _standby(ledger: Ledger, route: Route) -> list[Variant]:

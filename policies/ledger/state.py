@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from understudy.policies.config.rollouts import RolloutSettings
 from understudy.policies.jsonio import JsonObject
-from understudy.policies.routing import Variant
+from understudy.policies.routing import Avoidance, Variant
 
 
 class Phase(StrEnum):
@@ -23,6 +23,8 @@ class Guard(Struct, frozen=True):
     since: float
     # Checks waived with `--accept`. They must not roll it back either.
     waived: tuple[str, ...] = ()
+    # It looks worse than `against` has been, so it gets no more traffic than that one does.
+    is_compared: bool = False
 
 
 class Rollout(Struct, frozen=True):
@@ -38,6 +40,7 @@ class Rollout(Struct, frozen=True):
     step_began_at: float
     phase: Phase = Phase.STEPPING
     waived: tuple[str, ...] = ()
+    is_compared: bool = False
 
     @property
     def percent(self) -> int:
@@ -49,7 +52,7 @@ class Rollout(Struct, frozen=True):
 
     @property
     def guard(self) -> Guard:
-        return Guard(self.variant, self.against, self.began_at, self.waived)
+        return Guard(self.variant, self.against, self.began_at, self.waived, self.is_compared)
 
     def requests_needed(self, settings: RolloutSettings) -> int:
         """Of the new variant, since `step_began_at`, before the rollout moves on."""
@@ -61,6 +64,7 @@ class Admission(Struct, frozen=True):
     at: float
     is_guarded: bool = False
     waived: tuple[str, ...] = ()
+    is_compared: bool = False
 
 
 class Standby(Struct, frozen=True):
@@ -98,6 +102,7 @@ class Ledger(Struct, frozen=True):
     settings: JsonObject = {}
     # When each alias, by fingerprint, was last seen to move to another model.
     alias_moved_at: dict[str, float] = {}
+    avoided: tuple[Avoidance, ...] = ()
 
     def is_primary(self, variant: Variant) -> bool:
         return variant.fingerprint == self.primary.fingerprint
@@ -107,7 +112,13 @@ class Ledger(Struct, frozen=True):
 
     def guards(self) -> list[Guard]:
         arms = [
-            Guard(arm.variant, self.primary, max(arm.at, self.primary_since), arm.waived)
+            Guard(
+                arm.variant,
+                self.primary,
+                max(arm.at, self.primary_since),
+                arm.waived,
+                arm.is_compared,
+            )
             for arm in self.admitted.values()
             if arm.is_guarded
             and not (self.is_primary(arm.variant) or self.is_rolling_out(arm.variant))
@@ -125,11 +136,15 @@ class ChangeKind(StrEnum):
     FORCED = "forced"
     REFUSED = "refused"
     STEPPED = "stepped"
+    COMPARISON_BEGAN = "comparison_began"
+    COMPARISON_ENDED = "comparison_ended"
     WATCH_BEGAN = "watch_began"
     WATCH_ENDED = "watch_ended"
     ABANDONED = "abandoned"
     ROLLED_BACK = "rolled_back"
     ALIAS_MOVED = "alias_moved"
+    PROVIDER_AVOIDED = "provider_avoided"
+    PROVIDER_RESTORED = "provider_restored"
     FALLBACK_CHANGED = "fallback_changed"
     TIMERS_CHANGED = "timers_changed"
     GATE_CHANGED = "gate_changed"

@@ -5,8 +5,9 @@
     held or arm --take_over--> watch
     primary --follow_alias--> watch
 
-`roll_back` leads from any of these to held. Whether a move is deserved is for the caller to
-decide: these functions only keep the ledger whole.
+`roll_back` leads from any of these to held, and `compare` limits a guarded variant's share without
+moving it on or back. Whether a move is deserved is for the caller to decide:
+these functions only keep the ledger whole.
 """
 
 from msgspec.structs import replace
@@ -88,8 +89,16 @@ def end_guard(ledger: Ledger, guard: Guard) -> Ledger | None:
     if ledger.rollout and ledger.is_rolling_out(guard.variant):
         return replace(ledger, rollout=None) if ledger.rollout.has_taken_over else None
     fingerprint = guard.variant.fingerprint
-    settled = replace(ledger.admitted[fingerprint], is_guarded=False)
+    settled = replace(ledger.admitted[fingerprint], is_guarded=False, is_compared=False)
     return replace(ledger, admitted=ledger.admitted | {fingerprint: settled})
+
+
+def compare(ledger: Ledger, guard: Guard, is_compared: bool) -> Ledger:
+    if ledger.rollout and ledger.is_rolling_out(guard.variant):
+        return replace(ledger, rollout=replace(ledger.rollout, is_compared=is_compared))
+    fingerprint = guard.variant.fingerprint
+    admission = replace(ledger.admitted[fingerprint], is_compared=is_compared)
+    return replace(ledger, admitted=ledger.admitted | {fingerprint: admission})
 
 
 def successor(ledger: Ledger, variant: Variant) -> Variant | None:

@@ -1,5 +1,6 @@
 """An answer as it builds up, from one body or from many events."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +26,7 @@ _MALFORMED = {"malformed_function_call", "schema_enforcement_failed"}
 _STEPS = {"pause_turn", "compaction", "server_timeout"}
 _BROKEN_OFF = {"error", "failed", "abort", "aborted", "cancelled", "insufficient_system_resource"}
 
+_TOKEN = re.compile(r"[A-Za-z0-9_-]{1,80}")
 _TAGS = (*THINKING_TAGS, *THINKING_TAGS.values())
 _LONGEST_TAG = max(map(len, _TAGS))
 
@@ -60,7 +62,7 @@ class Draft:
         self.hit_output_limit = False
         self.usage: Usage | None = None
         self.failure: Failure | None = None
-        self.provider = self.model = ""
+        self.provider = self.model = self.generation_id = self.finish_reason = ""
 
     @property
     def has_tool_call(self) -> bool:
@@ -123,6 +125,8 @@ class Draft:
         """Takes the format's reason and the provider's own, which a plain `stop` can hide."""
         self.is_finished = True
         for given in reasons:
+            if not self.finish_reason or self.finish_reason == "incomplete":
+                self.finish_reason = as_token(given) or self.finish_reason
             if not isinstance(given, str) or (reason := given.lower()) in _USUAL:
                 continue
             self.hit_output_limit |= reason in _AT_LIMIT
@@ -151,6 +155,7 @@ class Draft:
             provider = mapping(mapping(error).get("metadata")).get("provider_name")
         self.provider = _name(provider) or self.provider
         self.model = _name(inner.get("model")) or self.model
+        self.generation_id = self.generation_id or as_token(inner.get("id"))
 
     def answer(self) -> Answer:
         calls, was_cut = self._calls, self.hit_output_limit
@@ -201,6 +206,11 @@ class Draft:
         encoded = text.encode()
         collected += encoded
         self.size_bytes += len(encoded)
+
+
+def as_token(value: Any) -> str:
+    """An id or a reason of the upstream's. It is logged and stored, so it may hold no prose."""
+    return value if type(value) is str and _TOKEN.fullmatch(value) else ""
 
 
 def _name(value: Any) -> str:

@@ -5,6 +5,7 @@ may loosen the caller's limits.
 """
 
 import re
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -95,6 +96,17 @@ def render(request: Request, variant: Variant, upstream: Upstream) -> JsonObject
     vendors_own = _VENDORS_OWN.get(upstream.provider_slug or "", ())
     understood = wire.standard_fields.union(upstream.extra_fields, variant.params, vendors_own)
     return wire.with_standard_turns({key: body[key] for key in body if key in understood})
+
+
+def chooses_providers(rendered: JsonObject) -> bool:
+    """By a pin, or by a preset, whose own choice any `provider` of ours would replace."""
+    if not (provider := rendered.get("provider")):
+        return "preset" in rendered
+    return not isinstance(provider, dict) or bool(provider.get("only") or provider.get("order"))
+
+
+def without_providers(rendered: JsonObject, slugs: Sequence[str]) -> JsonObject:
+    return limits.with_limits(rendered, {"provider": {"ignore": list(slugs)}})
 
 
 def with_limit_renamed(wire: WireFormat, body: JsonObject, upstream: Upstream) -> JsonObject:

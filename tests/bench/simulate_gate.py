@@ -1,4 +1,4 @@
-"""Measures the gate, the spike alert and the rollout guard on seeded, simulated traffic.
+"""Measures the gate, the alerts and the rollout guard on seeded, simulated traffic.
 
 Every decision is made by the product's own functions. Exits 1 if a figure misses its target.
 """
@@ -12,7 +12,9 @@ from itertools import count
 
 import numpy as np
 
+from tests.bench import simulate_alerts as alerts
 from tests.bench import simulate_judges as judges
+from tests.bench import simulate_rollouts as rollouts
 from tests.bench import simulate_scout as scout
 from understudy.evaluation.statistics.cusum import GuardDetector
 from understudy.evaluation.statistics.paired import (
@@ -116,8 +118,8 @@ def requests_to_alert(rng, normal, rate):
 
 
 def false_alerts_per_100_000(rng, rate):
-    alerts = list(alerts_after_learning(rng, rate, rate, STEADY_REQUESTS))
-    return len(alerts) * 100_000 / STEADY_REQUESTS
+    raised = list(alerts_after_learning(rng, rate, rate, STEADY_REQUESTS))
+    return len(raised) * 100_000 / STEADY_REQUESTS
 
 
 def draw_signals(answers, limit_ms):
@@ -186,7 +188,7 @@ SCOUT_OVERRUNS = ("% of runs past 1,000 calls", percent, scout.takes_over_1000_c
 SCOUT_PASSES = ("% of runs that pass any", percent, scout.passes_any_on_the_margin)
 ALERTS_AFTER = ("median requests to alert", statistics.median, requests_to_alert)
 FALSE_ALERTS = ("false alerts per 100,000", statistics.fmean, false_alerts_per_100_000)
-ROLLED_BACK = ("% of rollouts rolled back", percent, is_rolled_back)
+ROLLED_BACK = ("% of rollouts that trip", percent, is_rolled_back)
 TRIPS_AFTER = ("median requests to trip", statistics.median, requests_to_rollback)
 TRIPS_BY = ("p99 of requests to trip", ninety_ninth, requests_to_rollback)
 
@@ -232,17 +234,77 @@ ROWS = [
 SEARCHES = {SCOUT_CALLS, SCOUT_OVERRUNS, SCOUT_PASSES}
 
 
+def seeded(measure, summarize, simulate):
+    """A measure of a function that takes a seed first."""
+    return measure, summarize, lambda rng, *given: simulate(int(rng.integers(2**32)), *given)
+
+
+BLAMED = seeded("% rolled back", percent, lambda s, it: it.run(s).blamed_after < math.inf)
+COMPARED = seeded("% ever compared", percent, lambda s, it: it.run(s).was_compared)
+NOTICED = seeded(
+    "% alerted or rolled back",
+    percent,
+    lambda s, it: (ending := it.run(s)).alerted or ending.blamed_after < math.inf,
+)
+BLAMED_AFTER = seeded(
+    "median to roll back", statistics.median, lambda s, it: it.run(s).blamed_after
+)
+AVOIDED_AFTER = seeded(
+    "median to avoid it", statistics.median, lambda s, it: it.requests_to_avoid(s)
+)
+AVOIDED_BY = seeded("p99 to avoid it", ninety_ninth, lambda s, it: it.requests_to_avoid(s))
+UNNAMED = seeded("% not named within 15", percent, lambda s, it: it.is_unnamed(s))
+MISNAMED = seeded("% that name a cause", percent, alerts.names_a_cause_falsely)
+FALSELY_AVOIDED = seeded(
+    "avoided per 100,000", statistics.fmean, alerts.false_avoidances_per_100_000
+)
+FAILING_AFTER = seeded("most requests to alert", max, alerts.requests_to_failure_alert)
+FALSELY_FAILING = seeded(
+    "false alerts per 100,000", statistics.fmean, alerts.false_failure_alerts_per_100_000
+)
+BLANK = alerts.BadProvider()
+
+# These take each request through the whole of the watch's state, so they make fewer runs.
+WATCH_ROWS = [
+    ("One of two providers blank", AVOIDED_AFTER, (BLANK,), 15),
+    ("One of two providers blank", AVOIDED_BY, (BLANK,), 15),
+    ("The same, with avoiding off", UNNAMED, (BLANK,), 5),
+    ("The same, usually 24% empty", AVOIDED_AFTER, (alerts.BadProvider(usual_empty=0.24),), 15),
+    ("The same, on four call sites", AVOIDED_AFTER, (alerts.BadProvider(sites=4),), 15),
+    ("The same, and it serves 90%", AVOIDED_AFTER, (alerts.BadProvider(share=0.9),), None),
+    ("One of two fails on 40%", AVOIDED_AFTER, (alerts.BadProvider(empty=0.02, fails=0.4),), None),
+    ("Equal providers, 2% empty", FALSELY_AVOIDED, (alerts.equal_providers(0.02), 5000), 1),
+    ("Equal providers, 24% empty", FALSELY_AVOIDED, (alerts.equal_providers(0.24),), 1),
+    ("Equal providers, shared outages", FALSELY_AVOIDED, (alerts.shared_outages,), 1),
+    ("One gets the harder requests", FALSELY_AVOIDED, (alerts.harder_requests,), 1),
+    ("A rise that is spread evenly", MISNAMED, (), 5),
+    ("Callers give up after 5 s", FAILING_AFTER, (alerts.HANGS,), 10),
+    ("402 from every model", FAILING_AFTER, (alerts.NO_CREDIT,), 10),
+    ("Steady 2% of requests fail", FALSELY_FAILING, (), 2),
+    *((case, BLAMED, (it,), 5) for case, it in rollouts.NOT_ITS_FAULT.items()),
+    ("Both stay 24% empty", COMPARED, (rollouts.NOT_ITS_FAULT["Both stay 24% empty"],), None),
+    ("One request, cut off each time", NOTICED, (rollouts.REPEATED,), 0),
+    *((case, BLAMED_AFTER, (it,), most) for case, (it, most) in rollouts.ITS_FAULT.items()),
+]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=5000, help="runs a row (default: 5000)")
+    parser.add_argument("--runs", type=int, help="runs a row (default: 5000, and 200 of the watch)")
     parser.add_argument("--only", default="", help="only the cases that have this text")
+    parser.add_argument("--watch", action="store_true", help="only the rows of the whole watch")
     arguments = parser.parse_args()
-    runs, only = arguments.runs, arguments.only.lower()
-    if runs < 1:
-        parser.error(f"--runs is {runs}. Give 1 or more.")
-    print(f"{runs:,} runs a row\n\n{'Case':<33}{'Measure':<27}{'Figure':>8}{'At most':>9}")
+    if arguments.runs is not None and arguments.runs < 1:
+        parser.error(f"--runs is {arguments.runs}. Give 1 or more.")
+    tables = [(ROWS, 5000)] * (not arguments.watch) + [(WATCH_ROWS, 200)]
+    only = arguments.only.lower()
+    return int(sum(misses(rows, arguments.runs or runs, only) for rows, runs in tables) > 0)
+
+
+def misses(rows, runs, only):
+    print(f"\n{runs:,} runs a row\n\n{'Case':<33}{'Measure':<27}{'Figure':>8}{'At most':>9}")
     missed = False
-    for seed, (case, (measure, summarize, simulate), rates, target) in enumerate(ROWS):
+    for seed, (case, (measure, summarize, simulate), rates, target) in enumerate(rows):
         if only not in case.lower():
             continue
         run = partial(simulate, np.random.default_rng(seed), *rates)
@@ -253,7 +315,7 @@ def main():
             missed |= figure > target
             line += f"{target:>9}  {'missed' if figure > target else 'met'}"
         print(line, flush=True)
-    return int(missed)
+    return missed
 
 
 if __name__ == "__main__":

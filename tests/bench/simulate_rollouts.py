@@ -1,21 +1,16 @@
 """Seeded rollouts through the watch's own state, with rescues and the time that requests take.
 
-    python -m tests.bench.simulate_rollouts
-
-It prints the table in docs/rollouts.md. There is no store, hedge or breaker in it.
+There is no store, hedge or breaker in it. `simulate_gate` prints its rows.
 """
 
-import argparse
 import math
-import statistics
-from dataclasses import dataclass
-from operator import attrgetter
+from dataclasses import dataclass, replace
 from random import Random
 
 from tests.support.traffic import NEW, OLD
+from understudy.evaluation.live.alert_rules import due_alerts
 from understudy.evaluation.live.observations import Observation, VariantResult
 from understudy.evaluation.live.state import RouteState
-from understudy.evaluation.statistics.summaries import percentile
 from understudy.policies.config.route import Route
 from understudy.policies.ledger import transitions
 from understudy.policies.ledger.standing import standing_of
@@ -24,17 +19,37 @@ ROUTE = Route(primary=OLD.name)
 ADOPTED = transitions.adopt(OLD, now=0)
 HISTORY = 300
 BEGAN_AT = 1000.0
-# The chance of an empty answer, and of a failure.
-GOOD, VAGUE, SILENT = (0.02, 0.01), (0.24, 0.01), (1, 0)
+# From a move in the ledger until the gateways follow it.
+FOLLOW_S = 0.25
+
+
+@dataclass(frozen=True)
+class Model:
+    empty: float = 0.02
+    fails: float = 0.01
+    # How many times longer than usual it takes.
+    slowness: float = 1
+
+
+GOOD, VAGUE, SILENT = Model(), Model(empty=0.24), Model(empty=1, fails=0)
+
+
+@dataclass
+class Ending:
+    # How many requests the new variant had been assigned when it was blamed, open ones included.
+    blamed_after: float = math.inf
+    was_compared: bool = False
+    alerted: bool = False
 
 
 @dataclass
 class Rollout:
-    usual: tuple[float, float]
-    old: tuple[float, float]
-    new: tuple[float, float]
+    usual: Model
+    old: Model
+    new: Model
     percent: int = 100
-    requests: int = 2000
+    # Of the new variant's.
+    requests: int = 400
     per_s: float = 5
     median_s: float = 0.1
     # The time that an empty answer takes, as a share of a full one's.
@@ -43,57 +58,79 @@ class Rollout:
     same_requests: bool = False
     # A failure is an error that gets one retry, and not a timeout.
     retried: bool = False
+    # The fault comes and goes, for this long each time.
+    flaps_s: float = math.inf
+    # This share is one request, sent again and again, to which the new variant gives cut-off JSON.
+    repeated: float = 0
     tick_s: float = 0.2
 
-    def requests_to_blame(self, seed):
-        """How many the new variant had been assigned by then, open ones included."""
-        random, state = Random(seed), RouteState()
-        history = [self._request(random, at, OLD, self.usual) for at in range(HISTORY)]
+    def run(self, seed):
+        random, state, ending = Random(seed), RouteState(), Ending()
+        history = [self._request(random, at, OLD) for at in range(HISTORY)]
         state.absorb(history, standing_of(ADOPTED, "books", ROUTE), ROUTE)
         steps = tuple(sorted({self.percent, 100}))
         ledger, _ = transitions.begin_rollout(ADOPTED, NEW, steps, BEGAN_AT)
-        standing = standing_of(ledger, "books", ROUTE)
+        standing = followed = standing_of(ledger, "books", ROUTE)
         state.follow(standing, ROUTE, BEGAN_AT)
-        now, sent, assigned, waiting = BEGAN_AT, 0, 0, []
-        while sent < self.requests or waiting:
+        guarding = state.guardings[NEW.fingerprint]
+        now, moved_at, sent, assigned, waiting = BEGAN_AT, 0, 0, 0, []
+        while assigned < self.requests or waiting:
             now += self.tick_s
-            while sent < self.requests and (at := BEGAN_AT + sent / self.per_s) <= now:
-                is_new = random.random() * 100 < self.percent
-                side = (NEW, self.new) if is_new else (OLD, self.old)
-                waiting.append(self._request(random, at, *side))
-                sent, assigned = sent + 1, assigned + is_new
+            while assigned < self.requests and (at := BEGAN_AT + sent / self.per_s) <= now:
+                followed = standing if at >= moved_at + FOLLOW_S else followed
+                variants, percents = zip(*_shares(followed), strict=True)
+                (variant,) = random.choices(variants, percents)
+                waiting.append(self._request(random, at, variant))
+                sent, assigned = sent + 1, assigned + (variant.fingerprint == NEW.fingerprint)
             ended = [it for it in waiting if it.at + it.latency_ms / 1000 <= now]
             settled_by, likely_by = now - state.settle_s, now - state.halfway_s
             taken = [it for it in ended if it.at <= settled_by]
             state.absorb(taken, standing, ROUTE)
             young = [it for it in ended if settled_by < it.at <= likely_by]
             state.look_ahead(young, standing, ROUTE)
-            if state.guardings[NEW.fingerprint].blamed:
-                return assigned
-            gone = set(map(attrgetter("at"), taken))
+            incumbent, guard = state.history(OLD.fingerprint), ledger.rollout.guard
+            if self.repeated:
+                ending.alerted |= any(due_alerts("books", ROUTE, standing, state, [], now))
+            if guarding.blamed and not incumbent.is_failing:
+                return replace(ending, blamed_after=assigned)
+            if guarding.should_share(guard.is_compared, incumbent) != guard.is_compared:
+                ledger = transitions.compare(ledger, guard, not guard.is_compared)
+                standing, moved_at = standing_of(ledger, "books", ROUTE), now
+                ending.was_compared = True
+            gone = {it.at for it in taken}
             waiting = [it for it in waiting if it.at not in gone]
-        return math.inf
+        return ending
 
-    def _request(self, random, at, variant, chances):
-        hardness = random.random()
-        own = self._attempt(random, variant, chances, hardness)
+    def _request(self, random, at, variant):
+        is_new, hardness = variant.fingerprint == NEW.fingerprint, random.random()
+        is_usual = at < BEGAN_AT or (at - BEGAN_AT) // self.flaps_s % 2
+        old, new = (self.usual, self.usual) if is_usual else (self.old, self.new)
+        is_repeated = at >= BEGAN_AT and random.random() < self.repeated
+        own = self._attempt(random, variant, new if is_new else old, hardness)
         if own.failed and self.retried:
-            own = self._attempt(random, variant, chances, hardness)
+            own = self._attempt(random, variant, new if is_new else old, hardness)
             own.failed = True
+        if is_repeated and is_new:
+            own = VariantResult(NEW.fingerprint, True, False, self.median_s * 1000)
         attempts = [own]
-        if variant is NEW and own.empty is not False:
-            attempts.append(self._attempt(random, OLD, self.old, hardness))
+        if is_new and (own.empty is not False or is_repeated):
+            attempts.append(self._attempt(random, OLD, old, hardness))
         latency_ms = sum(it.wait_ms or 0 for it in attempts)
         served_by = attempts[-1].fingerprint if latency_ms else None
-        return Observation("", at, False, None, str(at), latency_ms, served_by, own, attempts[1:])
+        body = "again" if is_repeated else str(at)
+        return Observation("", at, False, None, body, latency_ms, served_by, own, attempts[1:])
 
-    def _attempt(self, random, variant, chances, hardness):
-        if random.random() < chances[1]:
+    def _attempt(self, random, variant, model, hardness):
+        if random.random() < model.fails:
             return VariantResult(variant.fingerprint, failed=True)
-        empty = (hardness if self.same_requests else random.random()) < chances[0]
-        wait_ms = self.median_s * 1000 * random.lognormvariate(0, 0.7)
+        empty = (hardness if self.same_requests else random.random()) < model.empty
+        wait_ms = self.median_s * 1000 * model.slowness * random.lognormvariate(0, 0.7)
         wait_ms *= self.empty_speed if empty else 1
         return VariantResult(variant.fingerprint, False, empty, wait_ms)
+
+
+def _shares(standing):
+    return [(arm.variant, arm.percent) for arm in standing.lineup.shares()]
 
 
 def shared(usual, both, **how):
@@ -105,45 +142,34 @@ def own(usual, new, **how):
 
 
 SLOW = {"median_s": 7}
-QUICK_EMPTIES = {**SLOW, "empty_speed": 0.05}
-ROWS = {
-    "Both 24% empty, as usual": shared(VAGUE, VAGUE),
-    "The same, 7 s, quick empties, first 300": shared(
-        VAGUE, VAGUE, **QUICK_EMPTIES, requests=300, tick_s=1
+NOT_ITS_FAULT = {
+    "Both stay 24% empty": shared(VAGUE, VAGUE),
+    "The same, 7 s, quick empties": shared(VAGUE, VAGUE, **SLOW, empty_speed=0.05, tick_s=4),
+    "The same, 7 s, in one burst": shared(VAGUE, VAGUE, **SLOW, per_s=1000, tick_s=4),
+    "Both from 2% to 30% empty": shared(GOOD, Model(empty=0.3)),
+    "Both from 24% to 45% empty": shared(VAGUE, Model(empty=0.45), requests=2000),
+    "The same, at the 10% step": shared(VAGUE, Model(empty=0.45), percent=10, requests=100),
+    "That rise, 7 s, quick empties": shared(
+        VAGUE, Model(empty=0.45), **SLOW, empty_speed=0.05, tick_s=4
     ),
-    "The same, 7 s, one burst of 1,000": shared(
-        VAGUE, VAGUE, **SLOW, requests=1000, per_s=1000, tick_s=4
-    ),
-    "Both time out on 30%": shared(GOOD, (0.02, 0.3)),
-    "Both time out on 50%": shared(GOOD, (0.02, 0.5)),
-    "Both err on 30%, with retries": shared(GOOD, (0.02, 0.3), retried=True),
-    "Both err on 50%, with retries": shared(GOOD, (0.02, 0.5), retried=True),
-    "Both go from 24% to 60% empty": shared(VAGUE, (0.6, 0.01)),
-    "The same, on the same requests": shared(VAGUE, (0.6, 0.01), same_requests=True),
-    "Both go from 24% to 45% empty": shared(VAGUE, (0.45, 0.01)),
-    "It alone errs on 30%, with retries": own(GOOD, (0.02, 0.3), retried=True),
-    "It alone is 30% empty, against 2%": own(GOOD, (0.3, 0.01)),
-    "It alone is 60% empty, against 24%": own(VAGUE, (0.6, 0.01), same_requests=True),
-    "Always empty, against 2%": own(GOOD, SILENT),
-    "Always empty, against 24%": own(VAGUE, SILENT),
-    "Always empty, against 2%, 7 s": own(GOOD, SILENT, **SLOW),
-    "Always empty, against 24%, 7 s": own(VAGUE, SILENT, **SLOW),
-    "Always empty, against 2%, 7 s, at 10%": own(GOOD, SILENT, **SLOW, percent=10),
-    "Always empty, against 24%, 7 s, at 10%": own(VAGUE, SILENT, **SLOW, percent=10),
+    "Both from 24% to 60% empty": shared(VAGUE, Model(empty=0.6)),
+    "Both time out on 30%": shared(GOOD, Model(fails=0.3)),
+    "Both err on 50%, with retries": shared(GOOD, Model(fails=0.5), retried=True),
+    "Both err on 70%, on and off": shared(GOOD, Model(fails=0.7), flaps_s=8),
+    "Both 4 times slower": shared(GOOD, Model(slowness=4)),
+    "Both emptier, failing and slow": shared(VAGUE, Model(0.45, 0.2, 4)),
 }
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=200, help="runs a row (default: 200)")
-    runs = parser.parse_args().runs
-    print(f"{'Case':<42}{'% blamed':>9}{'median':>8}{'p99':>6}")
-    for case, rollout in ROWS.items():
-        counts = [rollout.requests_to_blame(seed) for seed in range(runs)]
-        blamed = 100 * statistics.fmean(count < math.inf for count in counts)
-        median, p99 = percentile(counts, 50), percentile(counts, 99)
-        print(f"{case:<42}{blamed:>9.1f}{median:>8g}{p99:>6g}", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+REPEATED = own(GOOD, GOOD, repeated=0.9, requests=100, tick_s=2)
+# With the most that the median may be.
+ITS_FAULT = {
+    "Always empty, against 2%": (own(GOOD, SILENT), 15),
+    "The same, at the 10% step": (own(GOOD, SILENT, percent=10), 15),
+    "The same, 7 s, at the 10% step": (own(GOOD, SILENT, **SLOW, percent=10, tick_s=1), None),
+    "The same, 7 s, at 100%": (own(GOOD, SILENT, **SLOW, tick_s=1), None),
+    "Always empty, against 24%": (own(VAGUE, SILENT), None),
+    "Against 24%, at the 10% step": (own(VAGUE, SILENT, percent=10), 15),
+    "30% empty, against 2%": (own(GOOD, Model(empty=0.3)), 120),
+    "60% empty, against 24%": (own(VAGUE, Model(empty=0.6), same_requests=True, tick_s=1), None),
+    "Errs on 30%, with retries": (own(GOOD, Model(fails=0.3), retried=True, tick_s=1), None),
+    "4 times slower": (own(GOOD, Model(slowness=4), tick_s=1), None),
+}

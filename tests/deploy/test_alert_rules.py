@@ -153,6 +153,12 @@ STORIES = {
     "fallbacks serve": brief(
         'understudy_alerts{route="r",kind="fallbacks_serving"}', "FallbacksServing", lingers=5
     ),
+    "requests are failing": brief(
+        'understudy_alerts{route="r",kind="requests_failing"}', "RequestsFailing", lingers=5
+    ),
+    "a provider is avoided": brief(
+        'understudy_alerts{route="r",kind="provider_avoided"}', "ProviderAvoided", lingers=15
+    ),
     "a rollback is blocked": brief(
         'understudy_alerts{route="r",kind="rollback_blocked"}', "RollbackBlocked", lingers=5
     ),

@@ -13,7 +13,9 @@ NOON = 1_800_014_400.0
 _numbers = itertools.count()
 
 
-def attempt(variant, outcome="ok", role="first", *, ms=100, cause=None, usd=0.001, first_ms=None):
+def attempt(
+    variant, outcome="ok", role="first", *, ms=100, cause=None, usd=0.001, first_ms=None, **more
+):
     cause = cause or {"error": "transient", "timeout": "timeout"}.get(outcome)
     return AttemptRecord(
         variant.name,
@@ -28,6 +30,7 @@ def attempt(variant, outcome="ok", role="first", *, ms=100, cause=None, usd=0.00
         output_tokens=5,
         cost_usd=usd,
         cost_is_estimate=outcome in ("lost", "cancelled"),
+        **more,
     )
 
 

@@ -19,6 +19,10 @@ class Scene:
         self.store, self.now, self.random = store, now, Random(seed)
         # By name: the chance of each outcome other than `ok`, and the time that it takes.
         self.models = {}
+        # By name: the attempts of each request that is assigned to it, in place of those chances.
+        self.scripts = {}
+        # What the catalog lists for any model.
+        self.providers = {}
         self.sent = []
         self._blocks = None
         self.name = "books"
@@ -43,6 +47,10 @@ class Scene:
 
     def behave(self, variant, *, ms=100, **chances):
         self.models[variant.name] = ms, chances
+        self.scripts.pop(variant.name, None)
+
+    def script(self, variant, *attempts):
+        self.scripts[variant.name] = attempts
 
     def send(self, count, *, per_tick=50, per_s=5, **fields):
         """Requests assigned as the ledger says, with a pass of the watch after each batch."""
@@ -67,7 +75,7 @@ class Scene:
 
     def tick(self, after_s=0):
         self.now += after_s
-        while tick(self.store, self.policy, self.now):
+        while tick(self.store, self.policy, self.now, list_providers=lambda _: self.providers):
             pass
 
     def settle(self):
@@ -93,6 +101,8 @@ class Scene:
 
     def _race(self, lineup, fields):
         assigned, attempts = self._blocks.assign(), []
+        if script := self.scripts.get(assigned.name):
+            return request(assigned, *script, **fields)
         for variant in lineup.chain(assigned):
             ms, chances = self.models.get(variant.name, (100, {}))
             weights = [*chances.values(), 1 - sum(chances.values())]

@@ -23,6 +23,11 @@ from tests.upgrade.setting import OPENED_AT, RELEASED, clock_at, moved_time, ope
 # Worked out afresh by each command, so a later release is free to say them otherwise.
 WORDING = {"summary", "about", "detail", "note", "notes", "not_measured", "next_step"}
 ESTIMATES = {"monthly", "needed", "pairs_needed", "low", "high"}
+# What a guard once kept to find blame without a control. It now compares fresh requests instead.
+OLD_BLAME = {
+    *("heard_every", "usual_rate", "bad", "of", "incumbent_own", "incumbent_rescues", "stragglers"),
+    *("breaker_check", "excused", "excused_at", "calm_requests"),
+}
 BAKE_OFF = "eval suite.yaml --model thrift/clerk --model thrift/wrong --route desk --max-cost 1"
 
 
@@ -180,6 +185,9 @@ def test_a_gateway_takes_up_the_work_where_the_release_left_it(site, database, r
         catches_up(site, report, by_name(printed["status"]["routes"]))
         # The evaluator has now stored each watch again, and the upstream's new address has had
         # each ledger stored again. A field with a default would be lost here in silence.
+        for route, watch in idle_watches().items():
+            guardings = old_watches[route].pop("guardings")
+            assert_kept(guardings, watch["guardings"], f"{route}'s guards", OLD_BLAME)
         assert_kept(old_watches, idle_watches(), "watch_states")
         for key, ledger in ledgers().items():
             assert ledger["settings"] != old_ledgers[key]["settings"]

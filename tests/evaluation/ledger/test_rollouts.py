@@ -91,7 +91,7 @@ def test_the_guard_rolls_back_at_any_step_but_not_to_a_failing_variant(site, ste
     assert trip(site, guard, failing={Variant(OLD, OLD).fingerprint}) is None
     change = trip(site, guard)
 
-    assert (change.who, change.evidence) == ("evaluator", {"empty": 9, "to": OLD})
+    assert (change.who, change.evidence) == ("evaluator", {"empty": 9, "to": OLD, "model": NEW})
     assert (site.shares, site.fallbacks) == ({OLD: 100}, [])
     assert trip(site, guard) is None
 

@@ -6,6 +6,7 @@ from tests.support.watching import Scene
 from understudy.evaluation.ledger.moves import rollback
 from understudy.evaluation.live import alerts
 from understudy.evaluation.live.intake import record_requests
+from understudy.evaluation.records import RequestKind
 
 SPIKE, FALLBACKS = ("empty_spike", OLD.name), ("fallbacks_serving", OLD.name)
 
@@ -122,7 +123,7 @@ def test_a_rollback_by_hand_is_announced_and_shown_for_a_day(sqlite_store):
     rollback(sqlite_store, scene.policy, "books", who="ci", reason="Bad titles.", now=scene.now)
 
     scene.settle()
-    assert scene.status.alerts[0].message == "lab/new was rolled back to lab/old by ci. Bad titles."
+    assert "lab/new was rolled back to lab/old by ci. Bad titles." in scene.status.alerts[0].message
 
     scene.tick(after_s=86_400)
     assert scene.alerts == []
@@ -160,3 +161,121 @@ def test_the_outbox_is_bounded_in_tries_and_in_size(store, monkeypatch):
         scene.now += 600
 
     assert tried == [False] * 3
+
+
+def of_kind(kind, outcome="ok", **fields):
+    record = request(OLD, attempt(OLD, outcome, **fields))
+    record.kind = RequestKind(*kind)
+    return record
+
+
+USUAL = ("search", "p1", "under 4 kB")
+
+
+@pytest.mark.parametrize(
+    ("faulty", "said"),
+    [
+        (("summary", "p2", "under 4 kB"), "came from call site summary, with 5"),
+        (("search", "p1", "over 256 kB"), "came from requests of over 256 kB"),
+        (USUAL, "spread evenly"),
+    ],
+)
+def test_a_spike_says_where_it_is_concentrated(sqlite_store, faulty, said):
+    scene = Scene(sqlite_store)
+
+    for outcome, count in (("ok", 60), ("empty", 20)):
+        scene.report(
+            [it for _ in range(count) for it in (of_kind(faulty, outcome), of_kind(USUAL))]
+        )
+        scene.settle()
+
+    assert said in scene.status.alerts[0].message
+
+
+@pytest.mark.parametrize(
+    ("prompt", "model", "said"),
+    [("p2", "m1", "system prompt (p2) at 12:00 UTC"), ("p1", "m2", "answering model (m2)")],
+)
+def test_a_spike_says_what_was_new_when_it_began(sqlite_store, prompt, model, said):
+    scene = Scene(sqlite_store)
+    scene.report([of_kind(USUAL, answering_model="m1") for _ in range(100)])
+
+    changed = ("search", prompt, "under 4 kB")
+    scene.report([of_kind(changed, "empty", answering_model=model) for _ in range(8)])
+    scene.settle()
+
+    assert f"It began with a new {said}" in scene.status.alerts[0].message
+
+
+def test_a_cause_that_is_proven_later_is_announced_once(sqlite_store):
+    scene = Scene(sqlite_store, alerts={"normal_empty_percent": 2})
+    scene.report([of_kind(USUAL, "empty", provider="A") for _ in range(8)])
+    (first,) = scene.status.alerts
+    assert "Only provider A has served" in first.message
+
+    for _ in range(3):
+        turns = [("ok", "B"), ("empty", "A")] * 5
+        scene.report([of_kind(USUAL, outcome, provider=name) for outcome, name in turns])
+
+    (later,) = scene.status.alerts
+    assert (later.since, later.causes) == (first.since, ("provider A",))
+    assert deliver_all(scene) == [("empty_spike", True)] * 2
+
+
+@pytest.mark.parametrize(
+    ("failed", "fields", "cause"),
+    [
+        (attempt(OLD, "error", cause="account", status=402), {"body": 7}, "402: no credit"),
+        (attempt(OLD, "error", status=429), {}, "429: rate limited"),
+        (attempt(OLD, "cancelled", ms=5000), {}, "the caller gave up waiting"),
+    ],
+)
+def test_failing_requests_alert_with_their_cause_and_are_kept_once_cleared(
+    store, failed, fields, cause
+):
+    scene = Scene(store)
+    records = [request(OLD, failed, **fields) for _ in range(6)]
+    for record in records:
+        record.gave_up = failed.outcome == "cancelled"
+
+    scene.report(records)
+    scene.settle()
+    (alert,) = scene.status.alerts
+    assert (alert.kind, alert.model, alert.causes) == ("requests_failing", OLD.model, (cause,))
+    assert scene.status.total.users_failed.count == 6
+
+    scene.send(60, per_tick=60)
+    with store.read() as db:
+        assert [past.alert for past in alerts.read_past_alerts(db, ["books"], 9)] == [alert]
+    assert scene.alerts == []
+
+
+@pytest.mark.parametrize(
+    ("attempts", "fields"),
+    [
+        ([attempt(OLD, "error", cause="request", status=400)], {}),
+        ([attempt(OLD, "cancelled")], {}),
+        ([attempt(OLD, "invalid")], {"body": 7}),
+        ([attempt(OLD, "invalid"), attempt(SPARE, "ok", "fallback")], {"user": "u1"}),
+    ],
+)
+def test_mistakes_changes_of_mind_and_repeats_raise_nothing(sqlite_store, attempts, fields):
+    scene = Scene(sqlite_store, fallback=[SPARE.name])
+
+    scene.report([request(OLD, *attempts, **fields) for _ in range(50)])
+    scene.settle()
+
+    assert scene.alerts == []
+    assert fields or scene.status.total.users_failed.of == 0
+
+
+def test_past_alerts_are_bounded(sqlite_store, monkeypatch):
+    monkeypatch.setattr("understudy.evaluation.live.alerts.MAX_PAST", 2)
+    scene = Scene(sqlite_store)
+
+    for error in (1, 0) * 3:
+        scene.behave(OLD, error=error)
+        scene.send(100, per_tick=100)
+
+    with sqlite_store.read() as db:
+        assert len(alerts.read_past_alerts(db, ["books"], 9)) == 2

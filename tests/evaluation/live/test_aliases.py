@@ -44,7 +44,8 @@ def test_a_move_is_recorded_once_and_a_sound_model_stays(scene):
 
 def test_a_move_to_a_worse_model_is_rolled_back_to_the_one_before(scene):
     answer(scene, "lab/small-2", 3, "empty")
-    answer(scene, "lab/small-2", 30, "empty")
+    scene.behave(ALIAS, empty=1)
+    scene.send(40, per_tick=10)
 
     assert scene.standing.lineup.primary.model == "lab/small-1:nitro"
     assert [held.variant for held in scene.standing.held] == [ALIAS]

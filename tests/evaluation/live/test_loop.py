@@ -47,7 +47,7 @@ def test_a_broken_route_stops_the_heartbeat_but_not_the_other_routes(sqlite_stor
     scene.promote(force=True)
     scene.behave(NEW, empty=1)
 
-    scene.send(30)
+    scene.send(60, per_tick=10)
 
     assert scene.changes("rolled_back")
     assert not read_status(sqlite_store, scene.policy, scene.now).evaluator.is_running
@@ -69,7 +69,8 @@ async def test_a_hung_webhook_delays_no_rollback(sqlite_store):
         tasks.start_soon(loop.run_watch, sqlite_store, lambda: scene.policy, notify)
         await until(lambda: hung)
         failures = [attempt(NEW, "error"), attempt(OLD, "ok", "fallback")]
-        record_requests(sqlite_store, [request(NEW, *failures, at=time.time()) for _ in range(30)])
+        turns = [(NEW, *failures), (OLD, attempt(OLD))] * 40
+        record_requests(sqlite_store, [request(*turn, at=time.time()) for turn in turns])
         await until(lambda: scene.changes("rolled_back"))
         tasks.cancel_scope.cancel()
 

@@ -27,6 +27,10 @@ def rolled_back_for(scene):
     return [change.evidence["check"] for change in scene.changes("rolled_back")]
 
 
+def shares(scene):
+    return {arm.variant.name: arm.percent for arm in scene.standing.lineup.shares()}
+
+
 def many(count, *attempts, **fields):
     return [request(NEW, *attempts, **fields) for _ in range(count)]
 
@@ -58,12 +62,12 @@ def test_a_variant_that_goes_empty_is_rolled_back_within_20(sqlite_store, usual_
     scene = promoted(sqlite_store, usual_empty=usual_empty)
     scene.behave(NEW, empty=1)
 
-    scene.send(22, per_tick=1)
+    scene.send(40, per_tick=1)
 
     assert sum(record.assigned == NEW.name for record in scene.sent) <= 20
     assert rolled_back_for(scene) == ["empty"]
     assert (scene.status.primary, scene.alerts) == (OLD.name, [("rolled_back", NEW.name)])
-    assert "lab/new was empty on" in scene.status.alerts[0].message
+    assert "for lab/old at the same time" in scene.status.alerts[0].message
 
 
 def test_a_gross_fault_does_not_wait_for_the_slowest_requests(sqlite_store):
@@ -72,8 +76,12 @@ def test_a_gross_fault_does_not_wait_for_the_slowest_requests(sqlite_store):
     scene.tick(after_s=60)
     scene.promote()
     scene.report(many(15, attempt(NEW, "empty"), attempt(OLD, "ok", "fallback")))
+    scene.tick(after_s=8)
+    assert shares(scene) == {OLD.name: 50, NEW.name: 50}
+    scene.behave(NEW, empty=1)
+    scene.send(20)
+    scene.tick(after_s=3)
 
-    assert rolled_back_for(scene) == []
     assert rolled_back_for(scene) == ["empty"]
     assert scene.changes("rolled_back")[0].evidence["margin_points"] == 5
 
@@ -87,6 +95,9 @@ def test_the_rescued_tail_of_a_burst_is_judged_with_the_rest_of_it(sqlite_store,
     scene.report(many(200, *(rescued if is_fault else [attempt(NEW)])), per_s=200)
     scene.settle()
     record_requests(sqlite_store, tail)
+    scene.behave(NEW, empty=1 if is_fault else 0.24)
+    scene.settle()
+    scene.send(60, per_tick=20)
 
     assert rolled_back_for(scene) == ["empty"] * is_fault
     assert scene.alerts == [("rolled_back", NEW.name)] * is_fault
@@ -101,7 +112,7 @@ def test_a_renamed_route_keeps_its_guard_and_what_was_usual(store):
     scene.settle()
     assert scene.status.rollout.guard.requests == Count(20, 50)
     scene.behave(NEW, empty=1)
-    scene.send(8)
+    scene.send(30, per_tick=10)
 
     assert rolled_back_for(scene) == ["empty"]
 
@@ -122,7 +133,7 @@ def test_a_forced_variant_is_guarded_with_no_history_at_all(sqlite_store):
     scene.promote(force=True)
     scene.behave(NEW, empty=1)
 
-    scene.send(20)
+    scene.send(60, per_tick=10)
 
     assert rolled_back_for(scene) == ["empty"]
 
@@ -135,7 +146,6 @@ def test_a_forced_variant_is_guarded_with_no_history_at_all(sqlite_store):
         ([attempt(NEW, "error"), attempt(NEW, "ok", "retry")], "failure"),
         ([attempt(NEW, "error", cause="request"), attempt(OLD, "ok", "fallback")], "failure"),
         ([attempt(NEW, "error", cause="account"), attempt(OLD, "ok", "fallback")], "failure"),
-        ([attempt(OLD, "ok", "fallback")], "failure"),
         ([attempt(NEW, "ok", ms=900)], "latency"),
         ([attempt(NEW, "lost", ms=300), attempt(OLD, "ok", "hedge")], "latency"),
     ],
@@ -143,7 +153,8 @@ def test_a_forced_variant_is_guarded_with_no_history_at_all(sqlite_store):
 def test_faults_that_users_never_see_roll_it_back(sqlite_store, attempts, check):
     scene = promoted(sqlite_store)
 
-    scene.report(many(15, *attempts))
+    scene.script(NEW, *attempts)
+    scene.send(40, per_tick=10)
 
     assert rolled_back_for(scene) == [check]
 
@@ -153,14 +164,14 @@ def test_faults_that_users_never_see_roll_it_back(sqlite_store, attempts, check)
     [
         [attempt(NEW, "cancelled", ms=900)],
         [attempt(it, "error", cause="request") for it in (NEW, OLD)],
+        [attempt(OLD, "ok", "fallback")],
         [attempt(NEW, "error", cause="account")],
         [attempt(it, "timeout") for it in (NEW, OLD)],
         [attempt(it, "empty") for it in (NEW, OLD)],
-        [attempt(NEW, "ok", ms=2000), attempt(OLD, "lost", "hedge", ms=1700)],
         [attempt(NEW, "lost", ms=2000), attempt(OLD, "ok", "hedge", ms=1700)],
     ],
 )
-def test_what_is_not_its_fault_neither_rolls_it_back_nor_moves_it_on(sqlite_store, attempts):
+def test_what_is_not_proven_its_fault_neither_rolls_it_back_nor_moves_it_on(sqlite_store, attempts):
     scene = promoted(sqlite_store)
 
     scene.report(many(200, *attempts))
@@ -185,7 +196,9 @@ def test_a_stream_is_judged_by_its_first_output_against_other_streams(sqlite_sto
 
     scene.report(many(40, attempt(NEW, ms=4000, first_ms=100)) + many(40, attempt(NEW, ms=2000)))
     assert rolled_back_for(scene) == []
-    scene.report(many(15, attempt(NEW, ms=2000, first_ms=1000)))
+    scene.script(NEW, attempt(NEW, ms=2000, first_ms=1000))
+    scene.script(OLD, attempt(OLD, ms=2000, first_ms=100))
+    scene.send(60, per_tick=10)
     assert rolled_back_for(scene) == ["latency"]
 
 
@@ -197,11 +210,39 @@ def test_an_outage_of_every_variant_blames_none_then_or_afterwards(sqlite_store,
     for chances in ({fault: 1}, {}):
         for variant in (OLD, NEW):
             scene.behave(variant, **chances)
-        scene.send(700, per_tick=700)
+        scene.send(600, per_tick=200)
         scene.settle()
 
+    scene.send(200, per_tick=200)
+
     assert rolled_back_for(scene) == []
-    assert scene.alerts == []
+    assert (scene.alerts, shares(scene)[NEW.name]) == ([], percent)
+
+
+def test_a_lasting_rise_for_both_is_watched_side_by_side_and_then_it_takes_over(sqlite_store):
+    scene = promoted(sqlite_store, usual_empty=0.24, rollout={**AT_ONCE, "watch_requests": 100})
+    for variant in (OLD, NEW):
+        scene.behave(variant, empty=0.7)
+
+    scene.send(200)
+    assert shares(scene) == {OLD.name: 50, NEW.name: 50}
+    assert (scene.status.primary, scene.status.rollout.guard.is_compared) == (NEW.name, True)
+    assert ("rollback_blocked", NEW.name) in scene.alerts
+    scene.send(1600, per_tick=200)
+
+    assert (rolled_back_for(scene), shares(scene)) == ([], {NEW.name: 100})
+    assert scene.changes("watch_ended")
+
+
+def test_users_are_not_kept_on_an_incumbent_that_proves_the_worse(sqlite_store):
+    scene = promoted(sqlite_store)
+    scene.script(OLD, attempt(OLD, "refused"))
+    scene.behave(NEW, refused=0.3)
+
+    scene.send(300)
+
+    assert (rolled_back_for(scene), shares(scene)) == ([], {NEW.name: 100})
+    assert scene.changes("comparison_ended")
 
 
 def test_a_breaker_that_an_outage_left_open_is_not_held_against_it(sqlite_store):
@@ -211,7 +252,8 @@ def test_a_breaker_that_an_outage_left_open_is_not_held_against_it(sqlite_store)
     scene.report(many(75, attempt(OLD, "ok", "fallback")))
     assert rolled_back_for(scene) == []
 
-    scene.report(many(15, attempt(NEW, "error"), attempt(OLD, "ok", "fallback")) * 4)
+    scene.behave(NEW, error=1)
+    scene.send(40, per_tick=10)
     assert rolled_back_for(scene) == ["failure"]
 
 
@@ -223,22 +265,62 @@ def test_nothing_rolls_back_to_a_variant_that_is_failing(store):
     scene.send(30)
     assert rolled_back_for(scene) == []
     assert ("rollback_blocked", NEW.name) in scene.alerts
+    assert shares(scene) == {NEW.name: 100}
 
     scene.behave(OLD)
-    scene.send(20)
+    scene.send(40, per_tick=10)
     assert rolled_back_for(scene) == ["empty"]
     assert ("rollback_blocked", NEW.name) not in scene.alerts
 
 
 @pytest.mark.parametrize("fields", [{"user": "u1"}, {"body": 7}])
-def test_asking_again_what_nobody_can_answer_rolls_nothing_back(sqlite_store, fields):
-    scene = promoted(sqlite_store)
+@pytest.mark.parametrize("fault", [{"outcome": "empty"}, {"outcome": "invalid"}, {"ms": 900}])
+def test_one_user_or_one_repeated_request_counts_once_on_every_check(sqlite_store, fields, fault):
+    scene = promoted(sqlite_store, rollout={"steps_percent": [50, 100]})
+    scene.script(NEW, attempt(NEW, **fault), attempt(OLD, "ok", "fallback"))
 
-    scene.report(many(30, attempt(NEW, "refused"), **fields))
-    assert rolled_back_for(scene) == []
+    scene.send(200, per_tick=200, **fields)
+    scene.settle()
 
-    scene.report(many(30, attempt(NEW, "empty"), attempt(OLD, "ok", "fallback"), **fields))
+    assert (scene.changes("comparison_began"), scene.alerts) == ([], [])
+
+
+def test_one_id_for_a_whole_application_is_not_taken_for_one_user(sqlite_store):
+    scene = Scene(sqlite_store, rollout=AT_ONCE)
+    scene.send(100, user="backend")
+    scene.promote()
+    scene.behave(NEW, empty=1)
+
+    scene.send(40, per_tick=10, user="backend")
+
     assert rolled_back_for(scene) == ["empty"]
+
+
+def test_a_fault_that_meets_each_of_a_few_users_is_no_repeat(sqlite_store):
+    scene = promoted(sqlite_store)
+    scene.behave(NEW, empty=1)
+
+    for user in "abc" * 4:
+        scene.send(4, user=user)
+
+    assert rolled_back_for(scene) == ["empty"]
+
+
+def test_one_users_complaints_count_once(sqlite_store):
+    rollout = {**AT_ONCE, "feedback": {"liked": {"bad": False}}}
+    scene = Scene(sqlite_store, rollout=rollout)
+    scene.send(60)
+    scene.give_feedback(scene.sent, "liked", True)
+    scene.settle()
+    scene.promote()
+
+    for user in ("u1", None):
+        assert scene.changes("comparison_began") == []
+        scene.send(30, user=user)
+        scene.give_feedback(scene.sent[-30:], "liked", False)
+        scene.settle()
+
+    assert scene.changes("comparison_began")
 
 
 def test_an_accepted_check_does_not_roll_it_back(sqlite_store):
@@ -263,32 +345,46 @@ def test_a_newly_admitted_arm_has_the_same_guard(sqlite_store, empty, ending):
     assert (scene.status.guarded_arms, len(scene.status.held)) == ([], empty)
 
 
+def test_an_arm_with_every_request_gives_half_back_to_be_compared(sqlite_store):
+    scene = promoted(sqlite_store, terms={"hold": True}, split={NEW.name: 100})
+    scene.behave(NEW, empty=1)
+
+    scene.send(10)
+    assert shares(scene) == {OLD.name: 50, NEW.name: 50}
+    scene.send(30)
+
+    assert rolled_back_for(scene) == ["empty"]
+
+
 @pytest.mark.parametrize("bad", [True, False])
 @pytest.mark.parametrize(("complaints", "checks"), [(10, []), (45, ["feedback verdict"])])
 def test_feedback_guards_a_rollout(sqlite_store, bad, complaints, checks):
     def reply(records, complaints):
-        scene.settle()
         scene.random.shuffle(records)
         scene.give_feedback(records[:complaints], "verdict", bad)
         scene.give_feedback(records[complaints:50], "verdict", not bad)
-        scene.settle()
 
     scene = Scene(sqlite_store, rollout={**AT_ONCE, "feedback": {"verdict": {"bad": bad}}})
     scene.send(60)
     reply(scene.sent[:], complaints=10)
+    scene.settle()
     scene.promote()
-    scene.send(60)
-    reply(scene.sent[60:], complaints)
+    for _ in range(2):
+        scene.sent = []
+        scene.send(100)
+        for variant, its_complaints in ((NEW, complaints), (OLD, 10)):
+            reply([it for it in scene.sent if it.assigned == variant.name], its_complaints)
+        scene.settle()
 
     assert rolled_back_for(scene) == checks
 
 
 def test_a_rollback_that_a_crash_prevented_is_made_by_the_next_evaluator(store, monkeypatch):
-    scene = promoted(store)
+    scene = promoted(store, rollout={"steps_percent": [50, 100]})
     with monkeypatch.context() as crashed:
         crashed.setattr("understudy.evaluation.live.watch.make_moves", lambda *_: False)
         scene.behave(NEW, empty=1)
-        scene.send(20)
+        scene.send(40)
         assert rolled_back_for(scene) == []
 
     assert rolled_back_for(scene) == ["empty"]
@@ -297,7 +393,7 @@ def test_a_rollback_that_a_crash_prevented_is_made_by_the_next_evaluator(store, 
 def test_a_second_rollout_starts_with_a_clean_slate(sqlite_store):
     scene = promoted(sqlite_store)
     scene.behave(NEW, empty=1)
-    scene.send(40)
+    scene.send(40, per_tick=10)
     scene.tick(after_s=3600)
 
     scene.behave(NEW)
@@ -333,7 +429,13 @@ def test_nor_does_a_gateway_whose_clock_alone_is_wrong(sqlite_store, skew_s):
     scene = promoted(sqlite_store)
     scene.tick(after_s=130)
 
-    record_requests(sqlite_store, many(40, attempt(NEW, "empty"), at=scene.now + skew_s))
+    turns = [(NEW, "empty"), (OLD, "ok")] * 20
+    at = scene.now + skew_s
+    record_requests(
+        sqlite_store,
+        [request(it, attempt(it, did), at=at + n / 5) for n, (it, did) in enumerate(turns)],
+    )
+    scene.settle()
 
     assert rolled_back_for(scene) == ["empty"]
 

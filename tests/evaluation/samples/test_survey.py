@@ -8,7 +8,7 @@ import pytest
 from tests.support import logs
 from tests.support.shadow import keep_records, record
 from understudy.evaluation.samples.sightings import record_sightings
-from understudy.evaluation.samples.sites import sentence_hashes
+from understudy.evaluation.samples.sites import request_kind, sentence_hashes
 from understudy.evaluation.samples.spotter import Spotter, sighting_of
 from understudy.policies.config.policy import load_policy
 from understudy.policies.matching import RouteTable
@@ -78,6 +78,8 @@ def test_a_live_routes_samples_lend_their_words_and_add_no_call_site(understudy,
     found = json.loads(understudy("sites", "--json").out)
 
     assert [(it["requests"], len(it["sites"])) for it in found["surveys"]] == [(400, 2)]
+    in_status = {request_kind(CHAT, body, 0).site for body in bodies}
+    assert {site["live_name"] for site in found["surveys"][0]["sites"]} == in_status
     phrases = {route["match"][0]["system_contains"] for route in found["routes"].values()}
     assert len(phrases) == 2
     assert all(any(it in system.lower() for system in said) for it in phrases)

@@ -3,6 +3,7 @@ import random
 import msgspec
 import pytest
 
+from understudy.evaluation.statistics.repeats import RepeatKeys
 from understudy.evaluation.statistics.spike import SpikeChange, SpikeDetector
 
 FIRED, CLEARED = SpikeChange.FIRED, SpikeChange.CLEARED
@@ -18,7 +19,9 @@ class Traffic:
         for _ in range(requests):
             self.now += self.gap_s
             empty = self.rng.random() < rate
-            changes.append(self.detector.observe(empty, self.now, self.normal_rate, **hashes))
+            changes.append(
+                self.detector.observe(empty, self.now, self.normal_rate, RepeatKeys(**hashes))
+            )
         return [change for change in changes if change]
 
 

@@ -115,6 +115,8 @@ def test_gauges_give_zero_for_the_quiet_and_the_time_of_the_last_rollback(store)
         "rolled_back": 1,
         "fallbacks_serving": 0,
         "rollback_blocked": 0,
+        "requests_failing": 0,
+        "provider_avoided": 0,
     }
 
 

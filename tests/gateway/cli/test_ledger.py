@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from tests.support.simulator import simulate
 from tests.support.trials import NEW, OLD, write_policy
 
 
@@ -51,3 +52,24 @@ def test_bad_usage_exits_3_with_the_fix(understudy, arguments, message):
     ran = understudy(*arguments)
 
     assert (ran.code, message in ran.err) == (3, True)
+
+
+def test_avoid_finds_the_slugs_in_the_catalog_and_goes_on_the_record(
+    understudy, tmp_path, monkeypatch
+):
+    bedrock = {"provider": "Amazon Bedrock", "tag": "amazon-bedrock/eu"}
+    monkeypatch.setenv("OPENROUTER_API_KEY", "TESTONLY")
+    with simulate({"*": {"other_endpoints": [bedrock]}}) as upstream:
+        policy = {"upstreams": {"openrouter": {"base_url": upstream.base_url}}}
+        policy |= {"routes": {"books": {"primary": OLD}}}
+        (tmp_path / "understudy.yaml").write_text(json.dumps(policy))
+        understudy("promote", "books", NEW, "--force", "--reason", "a first record")
+        avoided = understudy("avoid", "books", "amazon-bedrock", "--for", "30m")
+
+    assert f"provider avoided (Amazon Bedrock for {NEW}, until" in avoided.out
+    (route,) = json.loads(understudy("status", "--json").out)["routes"]
+    assert [it["slugs"] for it in route["avoided"]] == [["amazon-bedrock/eu"]] * 2
+    unreachable = understudy("avoid", "books", "Simulator")
+    assert (unreachable.code, "Try again" in unreachable.err) == (3, True)
+    assert "provider restored" in understudy("avoid", "books", "Amazon Bedrock", "--clear").out
+    assert "Nothing was changed" in understudy("avoid", "books", "Amazon Bedrock", "--clear").out

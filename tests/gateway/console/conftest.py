@@ -18,6 +18,8 @@ class Site:
 
     def __init__(self, store):
         self.store = store
+        # What the catalog lists, by model.
+        self.providers = {}
         self.deploy(shadow=SHADOW)
         self.http = self.replica()
         self.http.post("/sign-in", data={"token": ADMIN_TOKEN})
@@ -27,7 +29,7 @@ class Site:
         reconcile(self.store, self.policy, who="test", now=time.time() - 60)
 
     def replica(self, token=ADMIN_TOKEN):
-        router = Console(self.store, lambda: self.policy, token).router()
+        router = Console(self.store, lambda: self.policy, token, lambda *_: self.providers).router()
         client = TestClient(Litestar([router], openapi_config=None, logging_config=None))
         client.follow_redirects = False
         return client

@@ -35,7 +35,7 @@ def health_of(scene):
 
 
 def charts_of(scene, period=""):
-    context = PageContext(None, None, scene.store, lambda: scene.policy)
+    context = PageContext(None, None, scene.store, lambda: scene.policy, None)
     context.now = scene.now
     with patch("understudy.gateway.console.pages.render") as render:
         inspect.unwrap(RoutePages.route.fn)(None, context, "books", period)
@@ -53,7 +53,7 @@ def test_healthy_needs_traffic_and_an_evaluator(scene):
 
 
 @pytest.mark.parametrize(("per_s", "failures"), [(QUIET_PER_S, 5), (5, 60)])
-def test_failure_is_unhealthy_though_no_alert_watches_it(scene, per_s, failures):
+def test_failure_is_unhealthy_whether_or_not_it_has_alerted(scene, per_s, failures):
     scene.behave(OLD, empty=0.24)
     scene.send(600, per_s=per_s)
     healthy = health_of(scene)
@@ -62,7 +62,7 @@ def test_failure_is_unhealthy_though_no_alert_watches_it(scene, per_s, failures)
     scene.behave(OLD, error=1)
     scene.send(failures, per_s=per_s)
     failing = health_of(scene)
-    assert (failing.headline, scene.alerts) == ("Users are not getting answers", [])
+    assert failing.headline == "Users are not getting answers"
     assert overall_health([healthy, failing]) == failing
 
     scene.behave(OLD)

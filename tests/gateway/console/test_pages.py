@@ -6,16 +6,19 @@ from itertools import product
 
 from msgspec.structs import replace
 
+from tests.support import traffic
 from tests.support.suites import FIXTURES
 from tests.support.trials import NEW, OLD, OTHER, SHADOW, add_trial, mixed, side
 from understudy.evaluation.gate.report import Check
 from understudy.evaluation.gate.verdict import assess
 from understudy.evaluation.ledger.storage import history, read_standing
+from understudy.evaluation.live.intake import record_requests
 from understudy.evaluation.retention import purge
 from understudy.evaluation.statistics.verdict import Verdict
 from understudy.evaluation.store.database import Store
 from understudy.gateway.console.handlers import PAGES
 from understudy.policies.answers import Outcome
+from understudy.policies.routing import Variant
 
 BOOKS = {"route": "books"}
 CANDIDATE = BOOKS | {"candidate": NEW}
@@ -178,3 +181,20 @@ def test_a_store_that_cannot_be_read_is_explained(site, tmp_path):
     assert reply.status_code == 503 and "Serving goes on" in reply.text
     assert "data-live" in reply.text and "data-live" not in replica.get("/nothing").text
     site.store.close()
+
+
+def test_a_provider_is_avoided_and_restored_from_its_routes_page(site):
+    name, old = "<b>Flaky</b>", Variant(OLD, OLD)
+    site.providers = {OLD: {name: ("flaky",), "Steady": ("steady",)}}
+    served = traffic.attempt(old, "empty", provider=name)
+    record_requests(site.store, [traffic.request(old, served, at=time.time())])
+    assert f"Avoid {name}…" in site.text("/route", **BOOKS)
+
+    form = site.form("/avoid", **BOOKS) | {"provider": name, "duration": "2h"}
+    assert site.http.post("/avoid", data=form).status_code == 303
+    assert f"Avoided: provider {name} of {OLD}" in site.text("/route", **BOOKS)
+    assert site.http.post("/avoid", data=form | {"provider": "steady"}).status_code == 409
+
+    assert site.http.post("/restore", data=form).status_code == 303
+    assert "Avoided:" not in site.text("/route", **BOOKS)
+    assert site.kinds[-2:] == ["provider_avoided", "provider_restored"]

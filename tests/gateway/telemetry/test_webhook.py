@@ -3,14 +3,16 @@ import logging
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import httpx
 import pytest
 from structlog.testing import CapturingLogger
 
 from tests.support.ports import free_port
 from understudy.evaluation.live.alerts import Alert, AlertKind, Notice
 from understudy.gateway.telemetry import webhook
-from understudy.gateway.telemetry.webhook import check_webhooks, open_webhook
+from understudy.gateway.telemetry.webhook import check_webhooks, open_webhook, payload
 from understudy.policies.config.policy import Policy
+from understudy.policies.config.rollouts import AlertSettings
 from understudy.policies.errors import ConfigError
 
 SECRET_PATH = "/services/TESTONLY"
@@ -111,3 +113,41 @@ def test_a_bad_url_is_refused_at_the_start_and_not_shown(monkeypatch, value):
         check_webhooks(POLICY)
 
     assert "TESTONLY" not in str(refused.value)
+
+
+def body_for(url, message="[a](b) @everyone", **settings):
+    """Nothing is sent."""
+    alert = Alert("my books", AlertKind.EMPTY_SPIKE, "lab/old", "0f", message, since=1.0)
+    notice = Notice(alert, True, at=2.0)
+    return payload(notice, AlertSettings(**settings), httpx.URL(url), "http://here:8081")
+
+
+@pytest.mark.parametrize(
+    ("url", "settings", "key"),
+    [
+        ("https://discord.com/api/webhooks/1/x", {}, "content"),
+        ("https://discord.com/api/webhooks/1/x/slack", {}, None),
+        ("https://notdiscord.com/", {}, None),
+        ("https://a.environment.api.powerplatform.com/x", {}, "attachments"),
+        ("http://127.0.0.1/", {"webhook_format": "teams"}, "attachments"),
+    ],
+)
+def test_the_format_goes_by_the_host_unless_it_is_set(url, settings, key):
+    assert body_for(url, **settings).keys() & {"content", "attachments"} == {key} - {None}
+
+
+def test_in_discord_text_stays_text_and_fits():
+    body = body_for("http://127.0.0.1/", webhook_format="discord")
+    long = body_for("http://127.0.0.1/", "*" * 5000, webhook_format="discord")
+
+    assert body["content"].endswith(r"\[a\](b) \@everyone http://here:8081/route?route=my+books")
+    assert body["allowed_mentions"] == {"parse": []}
+    assert len(long["content"]) <= 2000
+
+
+def test_in_teams_it_is_a_card_with_no_markdown_and_a_link():
+    body = body_for("http://127.0.0.1/", webhook_format="teams", console_url="https://ops.test/")
+
+    card = body["attachments"][0]["content"]
+    assert card["body"][0]["inlines"][0]["text"].endswith("[a](b) @everyone")
+    assert card["actions"][0]["url"] == "https://ops.test/route?route=my+books"

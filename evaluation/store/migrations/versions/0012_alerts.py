@@ -1,0 +1,19 @@
+"""An alert's model and proven causes, and the alerts that have cleared."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0012"
+down_revision = "0010"
+
+
+def upgrade() -> None:
+    op.add_column("alerts", sa.Column("model", sa.Text, nullable=False, server_default=""))
+    op.add_column("alerts", sa.Column("causes", sa.JSON, nullable=False, server_default="[]"))
+    op.create_table(
+        "past_alerts",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+        sa.Column("route", sa.Text, nullable=False, index=True),
+        sa.Column("alert", sa.JSON, nullable=False),
+        sa.Column("until", sa.Double, nullable=False),
+    )
