@@ -1,0 +1,80 @@
+"""What each attempt of a request came to, and what it cost, billed or not."""
+
+from understudy.evaluation.records import (
+    AttemptRecord,
+)
+from understudy.gateway.proxy.attempt import Attempt
+from understudy.policies.answers import COMPLETED, Outcome, Usage
+from understudy.policies.costs import billed_usd, usage_by_size
+from understudy.policies.live_route import LiveRoute
+
+_NO_USAGE = Usage(0, 0, None)
+
+
+def attempt_records(
+    route: LiveRoute, attempts: list[Attempt], request: bytes, pinned: set[str]
+) -> list[AttemptRecord]:
+    """Books each outcome and cost to the attempt that made it, so that a rescue hides nothing."""
+    records = []
+    for attempt in attempts:
+        assert attempt.outcome is not None
+        variant, usage = attempt.variant, attempt.answer.usage or _NO_USAGE
+        cost_usd = _billed_usd(attempt)
+        if cost_usd is not None and usage.input_tokens and not attempt.is_cache_hit:
+            route.note_cost(variant, usage, cost_usd)
+        is_estimate = cost_usd is None or _assumes_a_price(attempt)
+        if cost_usd is None:
+            cost_usd = _estimate_usd(route, attempt, attempts, request)
+        records.append(
+            AttemptRecord(
+                variant.name,
+                variant.fingerprint,
+                variant.model,
+                attempt.role,
+                attempt.outcome,
+                attempt.cause,
+                attempt.latency_ms,
+                attempt.call.first_output_ms,
+                usage.input_tokens,
+                usage.output_tokens,
+                cost_usd,
+                cost_is_estimate=is_estimate,
+                provider=attempt.answer.provider,
+                answering_model=attempt.answer.model,
+                generation_id=attempt.call.draft.generation_id,
+                finish_reason=attempt.call.draft.finish_reason,
+                status=attempt.failure.status if attempt.failure else 0,
+                is_pinned=variant.fingerprint in pinned,
+            )
+        )
+    return records
+
+
+def _billed_usd(attempt: Attempt) -> float | None:
+    price = attempt.call.upstream.prices.get(attempt.variant.model)
+    turned_away = attempt.outcome is Outcome.ERROR and not attempt.is_working
+    return billed_usd(
+        attempt.answer.usage, price.rates() if price else None, was_turned_away=turned_away
+    )
+
+
+def _estimate_usd(
+    route: LiveRoute, attempt: Attempt, attempts: list[Attempt], request: bytes
+) -> float:
+    """Its own prices, for the tokens that another attempt needed on the same request."""
+    draft, learned = attempt.call.draft, route.prices.get(attempt.variant.fingerprint)
+    usages = [each.answer.usage for each in attempts if each.outcome in COMPLETED]
+    if rivals := next((each for each in reversed(usages) if each and each.input_tokens), None):
+        attempt.rivals_tokens = rivals.output_tokens
+    seen = usage_by_size(request, draft.size_bytes + draft.reasoning_chars, attempt.answer.usage)
+    usage = learned.likely_usage(seen, rivals) if learned else rivals or seen
+    if listed := attempt.call.upstream.prices.get(attempt.variant.model):
+        return max(listed.rates().cost_usd(usage), listed.rates().cost_usd(seen))
+    if learned and learned.bills:
+        return learned.cost_usd(usage)
+    return max(_billed_usd(other) or 0.0 for other in attempts)
+
+
+def _assumes_a_price(attempt: Attempt) -> bool:
+    usage, price = attempt.answer.usage, attempt.call.upstream.prices.get(attempt.variant.model)
+    return bool(usage and usage.cost_usd is None and price and not price.rates().covers(usage))
