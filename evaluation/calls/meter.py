@@ -13,6 +13,7 @@ from understudy.evaluation.calls.models import Link, Models, Reply, StreamLimits
 from understudy.evaluation.calls.presets import PresetRunsTools, within_preset
 from understudy.evaluation.calls.prices import Prices, Quote, worst_case_usd
 from understudy.evaluation.calls.retries import Intervals, Pace, Retries
+from understudy.policies.answers import Answer
 from understudy.policies.config.services import Upstream
 from understudy.policies.costs import billed_usd
 from understudy.policies.jsonio import JsonObject, mapping
@@ -208,8 +209,14 @@ class Meter:
         # A model's own server that hangs up on one request twice has failed at it.
         is_shared = self._upstreams[call.upstream].is_openrouter
         unreached = reply.link is Link.NEVER_MADE or (reply.link is Link.DROPPED and is_shared)
-        was_cut = call.limit_is_ours and reply.answer.hit_output_limit
-        return Metered(reply, cost_usd, was_cut, unreached)
+        return Metered(reply, cost_usd, _met_our_limit(call, reply.answer), unreached)
+
+
+def _met_our_limit(call: PricedCall, answer: Answer) -> bool:
+    """A model that stops far short of it has a limit of its own, and would in production too."""
+    tokens = answer.usage.output_tokens if answer.usage else 0
+    is_far_short = 0 < tokens < (call.wire.output_limit(call.body) or 0) / 2
+    return call.limit_is_ours and answer.hit_output_limit and not is_far_short
 
 
 def _reconnections(made: Metered) -> int:

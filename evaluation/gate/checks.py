@@ -117,7 +117,18 @@ def check_latency(evidence: Evidence) -> Iterator[Finding]:
     )
     check = check_of(evidence, "latency", _latency_about(evidence, compared), compared.comparison)
     slowest_first = sorted(compared.offenders, key=candidate_ms.__getitem__, reverse=True)
-    yield Finding(check, compared.comparison, slowest_first)
+    notes = () if check.verdict is not Verdict.INCONCLUSIVE else tuple(_nothing_to_time(evidence))
+    yield Finding(check, compared.comparison, slowest_first, notes)
+
+
+def _nothing_to_time(evidence: Evidence) -> Iterator[str]:
+    failed = int((~evidence.incumbent.ended_in(COMPLETED)).sum())
+    if failed >= max(LEAST_LATENCIES, len(evidence.pairs) / 2):
+        yield (
+            f"The current model failed on {failed:,} of {len(evidence.pairs):,} replays, which "
+            "leaves little to time the candidate against. Wait until it recovers, or promote with "
+            "--accept latency."
+        )
 
 
 def _waited_ms(evidence: Evidence, side: Columns) -> Floats:

@@ -1,36 +1,33 @@
 """`coverage` and `sites`: whether the evidence stands for all of the route's traffic.
 
-A rate over all pairs says nothing of requests that never became one, and hides a call site that is
-smaller than the margin.
+A rate over all pairs says nothing of requests that never became one, and hides a kind of request
+that is rarer than the margin.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
 from understudy.evaluation.gate.damage import sanitizer_damage
-from understudy.evaluation.gate.evidence import Columns, Evidence, Finding, Mask
+from understudy.evaluation.gate.evidence import Columns, Evidence, Finding, Judging, Mask
+from understudy.evaluation.gate.kinds import LEAST_PAIRS, Kind, find_kinds
 from understudy.evaluation.gate.report import Check, Interval, SiteReport
 from understudy.evaluation.samples.sample import KEPT, SkipReason
-from understudy.evaluation.samples.sites import Site, Trait, find_sites, traits_of
 from understudy.evaluation.samples.storage import DAY_S, results_since
 from understudy.evaluation.statistics.betting import Floats
 from understudy.evaluation.statistics.paired import compare_differences
 from understudy.evaluation.statistics.verdict import Comparison, Count, Verdict
-from understudy.evaluation.trials.trial import Pair, Placed, count_unplayed, load_placed
-from understudy.policies.answers import UNANSWERED
+from understudy.evaluation.store.tables import WAITING
+from understudy.evaluation.trials.trial import SPARE, Pair, count_unplayed, load_placed
+from understudy.policies.answers import Outcome
 
 MOST_UNSCORED = 0.05
 # How much worse than the incumbent, on one site's requests, is broken.
 SITE_MARGIN = 0.25
-# A site gets this many pairs before a pass, as far as it has samples.
-_LEAST_SITE_PAIRS = 5
 # So few at a time that a site which settles early wastes little.
 _WANTED_AT_A_TIME = 10
-
-_TRAITS = {Trait.LATE_TURNS: "late turns", Trait.MEDIA: "with media"}
 
 _NO_REMEDY = "Give them a route of their own, or test them with a suite and --accept coverage."
 # The kinds of request that were never scored: what they are, and what to do.
@@ -105,12 +102,12 @@ def _shares(counts: Counter[str], others: int) -> dict[SkipReason, float]:
 
 
 def check_sites(evidence: Evidence, findings: list[Finding]) -> Finding:
-    groups = _groups(load_placed(evidence.store, evidence.trial) if evidence.trial else [])
+    kinds = find_kinds(load_placed(evidence.store, evidence.trial) if evidence.trial else [])
     verdict = Verdict.PASS if evidence.pairs else Verdict.INCONCLUSIVE
-    found = f"{len(groups)} were" if groups else "Only one was"
-    about = f"call sites on which it is broken. {found} found"
+    found = f"{len(kinds)} were" if kinds else "Only one was"
+    about = f"call sites and other kinds of request on which it is broken. {found} found"
     check = Check(name="sites", verdict=verdict, about=about)
-    sites = [_weighed(evidence, findings, group, len(groups)) for group in groups]
+    sites = [_weighed(evidence, findings, kind, len(kinds)) for kind in kinds]
     unpassed = [site for site in sites if site.report.verdict is not Verdict.PASS]
     failed_at = [site.failed_at for site in sites if site.failed_at is not None]
     if unpassed:
@@ -124,65 +121,68 @@ def check_sites(evidence: Evidence, findings: list[Finding]) -> Finding:
         notes=tuple(site.note for site in unpassed if site.note),
         is_blocked=is_open and all(site.needs_a_judge for site in unpassed),
         wanted_samples=wanted if is_open else None,
-        sites=tuple((it.report, it.group.placed[-1].sample_id, it.group.own) for it in sites),
+        sites=tuple((it.report, it.kind.placed[-1].sample_id, it.kind.own) for it in sites),
     )
 
 
-class _Group(Struct, frozen=True):
-    name: str
-    placed: list[Placed]
-    # The features that set it apart.
-    own: frozenset[int] = frozenset()
-
-
 class _Weighed(Struct, frozen=True):
-    group: _Group
+    kind: Kind
     report: SiteReport
     failed_at: float | None
     # By sample id.
     offending: list[int]
     wanted: list[int]
     note: str
-    # Its answers differ, and the judge that should read them has been given up.
+    # Its answers differ, and the judge that should read them cannot.
     needs_a_judge: bool
 
 
-def _groups(placed: list[Placed]) -> list[_Group]:
-    """The largest first. None holds every request, since the other checks are about those."""
-    site_of = find_sites(each.signature for each in placed)
-    members: defaultdict[Site | Trait, list[Placed]] = defaultdict(list)
-    for each in placed:
-        members[site_of[each.signature]].append(each)
-        for trait in traits_of(each.signature):
-            members[trait].append(each)
-    groups = (
-        _Group(key.name, its, key.own) if isinstance(key, Site) else _Group(_TRAITS[key], its)
-        for key, its in members.items()
-        if len(its) < len(placed)
-    )
-    return sorted(groups, key=lambda group: -len(group.placed))
-
-
-def _weighed(evidence: Evidence, findings: list[Finding], group: _Group, groups: int) -> _Weighed:
-    pairs = [each.pair for each in group.placed if each.pair]
-    waiting = [each for each in group.placed if not each.pair]
-    seen, unsure = _differences(pairs, findings)
+def _weighed(evidence: Evidence, findings: list[Finding], kind: Kind, kinds: int) -> _Weighed:
+    pairs = [each.pair for each in kind.placed if each.pair]
+    unscored = [each for each in kind.placed if not each.pair]
+    judgings = [finding.judging for finding in findings if finding.judging]
+    seen, unsure = _differences(pairs, judgings)
     confidence = evidence.route.gate.confidence
-    verdict, comparison = weigh_site(seen, unsure, len(waiting), groups, confidence)
+    verdict, comparison = weigh_site(seen, unsure, len(unscored), kinds, confidence)
     worse, better = (Count(int(side.sum()), len(pairs)) for side in (seen > 0, seen < 0))
-    report = SiteReport(group.name, verdict, len(pairs), worse, better)
-    unread = int((unsure & ~(seen > 0)).sum())
-    has_no_judge = any(it.judging and it.judging.is_dismissed for it in findings)
-    stays_unread = has_no_judge and len(pairs) >= _LEAST_SITE_PAIRS
+    report = SiteReport(kind.name, verdict, len(pairs), worse, better)
+    unread = [pair for pair, it in zip(pairs, unsure & ~(seen > 0), strict=True) if it]
+    obstacle = _judge_obstacle(evidence, judgings, unread, len(pairs))
+    waiting = [each.sample_id for each in unscored if each.state == WAITING]
+    spare = [each.sample_id for each in unscored if each.state in SPARE]
+    if obstacle:
+        then = obstacle
+    elif any(each.state != SkipReason.NO_CREDIT for each in unscored):
+        then = "Its samples are scored next."
+    else:
+        then = "It needs more requests. If they have ended, promote with --accept sites."
+    unpaid = sum(each.state == SkipReason.NO_CREDIT for each in unscored)
     return _Weighed(
-        group,
+        kind,
         report,
         pairs[(comparison.decided_at or 0) - 1].scored_at if verdict is Verdict.FAIL else None,
         [pair.sample_id for pair, it in zip(pairs, seen, strict=True) if it > 0],
-        [each.sample_id for each in waiting if each.is_enrolled][:_WANTED_AT_A_TIME],
-        _site_note(report, unread, has_waiting=bool(waiting), lacks_a_judge=has_no_judge),
-        needs_a_judge=stays_unread and unread > SITE_MARGIN * len(pairs),
+        [] if obstacle else waiting[:_WANTED_AT_A_TIME] or spare[-LEAST_PAIRS:],
+        _site_note(report, len(unread), unpaid, then),
+        needs_a_judge=bool(obstacle),
     )
+
+
+def _judge_obstacle(
+    evidence: Evidence, judgings: list[Judging], unread: list[Pair], pairs: int
+) -> str | None:
+    """Why further pairs of this kind would stay unread too."""
+    for judging in (it for it in judgings if it.judge.needs_controls and pairs >= LEAST_PAIRS):
+        if judging.is_dismissed and len(unread) > SITE_MARGIN * pairs:
+            return "It needs a better judge."
+        causes = Counter(filter(None, (judging.problems.get(it.sample_id) for it in unread)))
+        if causes.total() >= LEAST_PAIRS and causes.total() > SITE_MARGIN * pairs:
+            return (
+                f"The judge {judging.judge.variant.model} gave no verdict on them "
+                f"({causes.most_common(1)[0][0]}). Name one that can read them in "
+                f"routes.{evidence.route_name}.gate.quality.model."
+            )
+    return None
 
 
 def weigh_site(
@@ -194,22 +194,25 @@ def weigh_site(
     if comparison.verdict is Verdict.FAIL:
         return Verdict.FAIL, comparison
     looks_broken = np.where(unsure, 1, seen).sum() > SITE_MARGIN * len(seen)
-    is_untried = waiting and len(seen) < _LEAST_SITE_PAIRS
+    is_untried = waiting and len(seen) < LEAST_PAIRS
     return Verdict.INCONCLUSIVE if looks_broken or is_untried else Verdict.PASS, comparison
 
 
-def _differences(pairs: list[Pair], findings: list[Finding]) -> tuple[Floats, Mask]:
+def _differences(pairs: list[Pair], judgings: list[Judging]) -> tuple[Floats, Mask]:
     """How much worse the candidate was on each, and where nothing vouches for a good figure."""
     incumbent, candidate = (
         Columns([p.incumbent for p in pairs]),
         Columns([p.candidate for p in pairs]),
     )
-    was_bad, is_bad = (side.failed | side.ended_in(UNANSWERED) for side in (incumbent, candidate))
-    both_answered, was_cut = ~(was_bad | is_bad), incumbent.was_cut | candidate.was_cut
-    differs = both_answered & ~np.array([bool(pair.is_same) for pair in pairs], np.bool_)
-    seen, unsure = is_bad.astype(np.float64) - was_bad, was_cut.copy()
-    marks = []
-    for judging in filter(None, (finding.judging for finding in findings)):
+    # A flawed answer, such as one that `max_tokens: 1` ends, is still better than none.
+    had, has = (side.ended_in({Outcome.OK}) for side in (incumbent, candidate))
+    had |= np.array([pair.is_against_live for pair in pairs], np.bool_)
+    was_flawed = incumbent.failed & incumbent.ended_in({Outcome.OK})
+    seen = np.where(had & has, 1.0 * candidate.failed - was_flawed, 1.0 * had - has)
+    is_same = np.array([bool(pair.is_same) for pair in pairs], np.bool_)
+    differs, was_cut = had & has & ~is_same & (seen <= 0), incumbent.was_cut | candidate.was_cut
+    unsure, marks = was_cut.copy(), []
+    for judging in judgings:
         marked = np.array([judging.differences.get(pair.sample_id) for pair in pairs], np.float64)
         marks += [] if judging.is_dismissed else [marked]
         if judging.judge.needs_controls:
@@ -219,15 +222,14 @@ def _differences(pairs: list[Pair], findings: list[Finding]) -> tuple[Floats, Ma
     return np.where(was_cut, np.nan, seen), unsure
 
 
-def _site_note(site: SiteReport, unread: int, *, has_waiting: bool, lacks_a_judge: bool) -> str:
+def _site_note(site: SiteReport, unread: int, unpaid: int, then: str) -> str:
     worse = f"the candidate was worse on {site.candidate.count:,} of {site.pairs:,} pairs"
     if site.verdict is Verdict.FAIL:
         return f"On call site `{site.name}`, {worse}."
-    if not (site.candidate.count > SITE_MARGIN * site.pairs or (unread and lacks_a_judge)):
-        # It only waits for its pairs, or for the judge.
-        return ""
-    doubt = f"{worse}, and no proven judge has read {unread:,}" if unread else worse
-    then = "Its samples are scored next."
-    if not has_waiting:
-        then = "It needs more requests. If they have ended, promote with --accept sites."
-    return f"Call site `{site.name}` is in doubt: {doubt}. {then}"
+    doubts = [worse] * bool(site.candidate.count)
+    if unread:
+        doubts.append(f"no proven judge has read {unread:,} of its {site.pairs:,} pairs")
+    if unpaid:
+        doubts.append(f"{unpaid:,} of its replays were refused for lack of credit")
+    # Without any, it only waits for its first pairs.
+    return f"Call site `{site.name}` is in doubt: {', and '.join(doubts)}. {then}" if doubts else ""

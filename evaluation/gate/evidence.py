@@ -120,6 +120,8 @@ class Judging(Struct, frozen=True):
     # It is asked no more.
     is_dismissed: bool = False
     report: JudgeReport | None = None
+    # By sample id, why it gave no verdict.
+    problems: Mapping[int, str] = {}
 
 
 class Finding(Struct, frozen=True):

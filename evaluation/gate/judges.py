@@ -67,7 +67,7 @@ def check_judges(evidence: Evidence) -> Iterator[Finding]:
 
 
 def check_quality(evidence: Evidence) -> Iterator[Finding]:
-    """On the pairs that both answered, since `empty` and `failure` have the rest.
+    """On the pairs with two answers to compare, since `empty` and `failure` have the rest.
 
     A judge's blindness looks like a tie. So until it has caught the controls, it can fail a
     candidate, and each pair that it read counts towards a pass at its worst.
@@ -88,7 +88,12 @@ def check_quality(evidence: Evidence) -> Iterator[Finding]:
     unread = _compare(np.where(_in(marks, MarkState.SAME), 0, np.nan), applies, evidence)
     dismissal = _dismissal(evidence, judge, marks, trust, _caught(scores))
     if dismissal or (trust is not Verdict.PASS and comparison.verdict is Verdict.PASS):
-        comparison = replace(unread, candidate=comparison.candidate, incumbent=comparison.incumbent)
+        comparison = replace(
+            unread,
+            candidate=comparison.candidate,
+            incumbent=comparison.incumbent,
+            estimate=comparison.estimate,
+        )
     about = f"answers that {judge.variant.model} finds materially worse. Equal ones tie unread"
     finding = _finding(evidence, judge, QUALITY, about, comparison, taken, marks)
     assert finding.judging
@@ -215,6 +220,11 @@ def _finding(
             backlog,
             sum(mark.cost_usd for mark in marks) / (len(marks) or 1),
             {key: it.difference for key, it in taken.items() if it.difference is not None},
+            problems={
+                key: it.problem or _LEFT_OUT[it.state]
+                for key, it in taken.items()
+                if it.state in (MarkState.ERROR, MarkState.CANNOT_SERVE)
+            },
         ),
     )
 
@@ -273,6 +283,8 @@ def _gaps(name: str, marks: list[Mark]) -> Iterator[str]:
     counts = Counter(mark.state for mark in marks)
     if counts[MarkState.JUDGED]:
         yield f"Correctness beyond the rubric of {name}, whose grades are a model's opinion."
+    if alone := sum(it.state is MarkState.FORFEIT and it.difference == -1 for it in marks):
+        yield f"By {name}: {alone:,} of the candidate's answers, where no other model gave one."
     for state, which in _LEFT_OUT.items():
         if counts[state]:
             yield f"By {name}: {counts[state]:,} of the pairs, {which}."

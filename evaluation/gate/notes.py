@@ -8,10 +8,11 @@ from msgspec.structs import replace
 
 from understudy.evaluation.gate.checks import TOOLS
 from understudy.evaluation.gate.evidence import Evidence, Finding
+from understudy.evaluation.gate.kinds import WHOLE_PROMPT
 from understudy.evaluation.gate.report import Offender, ShownAnswer, SiteReport
 from understudy.evaluation.ledger.storage import history
 from understudy.evaluation.samples.sample import UNDATED, SkipReason
-from understudy.evaluation.samples.sites import described_features
+from understudy.evaluation.samples.sites import described_features, described_traits
 from understudy.evaluation.samples.storage import FromLogs, find_exchanges
 from understudy.evaluation.statistics.verdict import Verdict
 from understudy.evaluation.trials.marks import load_reasoning
@@ -24,18 +25,20 @@ from understudy.policies.ledger.settings import describe
 from understudy.policies.ledger.state import Change, ChangeKind
 from understudy.policies.wire import FORMATS
 
-_ONE_SENDER = (
-    (
-        SkipReason.USER_LIMIT,
-        "their user has already given all the pairs that one user may",
-        "If `user` names a service, leave it out, or send each person's id in x-understudy-user.",
+_WHY_DRY = {
+    SkipReason.USER_LIMIT: (
+        "their users have given all the pairs that one user may. It needs more users. If `user` "
+        "names a service, leave it out, or send each person's id in x-understudy-user."
     ),
-    (
-        SkipReason.SAME_CONVERSATION,
-        "a conversation gives one pair",
-        "If unrelated requests share a session id, give each conversation its own.",
+    SkipReason.SAME_CONVERSATION: (
+        "a conversation gives one pair. If unrelated requests share a session id, give each "
+        "conversation its own."
     ),
-)
+    SkipReason.REPEAT: (
+        "they repeat requests that it already has. If the route has no others, test these with a "
+        "suite, and --accept the checks that stay open."
+    ),
+}
 _MOST_CHARACTERS = 2000
 _SITE_CHARACTERS = 100
 _WEIGHTS = {Verdict.FAIL: 10_000, Verdict.INCONCLUSIVE: 100, Verdict.PASS: 1}
@@ -60,11 +63,14 @@ def not_measured(
     return gaps
 
 
-def few_senders(buckets: SampleCounts | None) -> Iterator[str]:
-    """One id for all requests would keep a trial open for ever."""
-    for reason, whose, fix in _ONE_SENDER:
-        if buckets and (skipped := buckets.skipped.get(reason, 0)) > max(50, 4 * buckets.scored):
-            yield f"{skipped:,} samples were skipped, since {whose}. {fix}"
+def lost_samples(buckets: SampleCounts | None, dry: SkipReason | None) -> Iterator[str]:
+    if dry:
+        yield f"The trial gets no pairs from its latest samples, since {_WHY_DRY[dry]}"
+    if buckets and (unpaid := buckets.skipped.get(SkipReason.NO_CREDIT)):
+        yield (
+            f"{unpaid:,} samples were skipped, since one model's replays were refused for lack of "
+            "credit. Add credit, or raise the key's limit."
+        )
 
 
 def cut_pairs(evidence: Evidence) -> Iterator[str]:
@@ -187,7 +193,11 @@ def described_sites(
     for report, sample_id, own in (site for finding in findings for site in finding.sites):
         text = None
         for _, exchange, _ in find_exchanges(evidence.store, [sample_id] * with_text, now):
-            texts = described_features(FORMATS[exchange.format], exchange.request)
+            wire, request = FORMATS[exchange.format], exchange.request
+            texts = described_features(wire, request)
+            traits = described_traits(wire, request, exchange.answer)
+            texts |= {trait.code: said for trait, said in traits.items()}
+            texts[WHOLE_PROMPT] = ["", *wire.user_messages(request)][-1]
             text = shortened(
                 ". ".join(dict.fromkeys(it for key, it in texts.items() if key in own)),
                 _SITE_CHARACTERS,

@@ -11,7 +11,7 @@ from understudy.evaluation.ledger.storage import history, read_standing
 from understudy.evaluation.samples.sample import SkipReason
 from understudy.evaluation.statistics.verdict import Verdict
 from understudy.evaluation.store.database import Store
-from understudy.evaluation.trials.enrolment import withdraw_outdrawn
+from understudy.evaluation.trials.enrolment import call_on_spares, withdraw_outdrawn
 from understudy.evaluation.trials.marks import JudgeTask, Needs
 from understudy.evaluation.trials.trial import Trial, end_trial, find_trial, load_pairs, progress
 from understudy.policies.config.policy import Policy
@@ -80,6 +80,8 @@ def review(store: Store, policy: Policy, trial: Trial, now: float) -> Needs:
     wanted = next(
         (it.wanted_samples for it in open_findings if it.wanted_samples is not None), None
     )
+    if wanted:
+        call_on_spares(store, trial.id, wanted)
     return Needs(any(each.wanted_samples is None for each in open_findings), wanted, tasks)
 
 

@@ -7,6 +7,7 @@ from difflib import get_close_matches
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from understudy.evaluation.calls.spend import spend_today
 from understudy.evaluation.gate import notes
@@ -30,6 +31,7 @@ from understudy.evaluation.trials.trial import (
     count_trials,
     find_trial,
     load_pairs,
+    why_dry,
 )
 from understudy.evaluation.units import duration_text, utc_text
 from understudy.policies.answers import COMPLETED, Outcome
@@ -105,6 +107,9 @@ def assess(
     needed = still_needed(
         evidence, counted, standing, buckets.waiting if buckets else 0, pair_usd, now
     )
+    dry = why_dry(store, trial) if trial else None
+    if needed and dry:
+        needed = replace(needed, days=None)
     serving_usd = _mean_costs_usd(evidence, "serving_cost_usd")
     offenders, offending_pairs = worst_pairs(evidence, findings, most_offenders, now)
     imported = notes.imported_pairs(evidence)
@@ -132,7 +137,7 @@ def assess(
             *(_obstacles(evidence, standing, is_shadowed, at_cap) if is_open else ()),
             *notes.shared_risk(evidence),
             *notes.cut_pairs(evidence),
-            *(notes.few_senders(buckets) if is_open else ()),
+            *(notes.lost_samples(buckets, dry) if is_open else ()),
             *(note for finding in findings for note in finding.notes),
             *provider_notes(evidence, providers),
         ],

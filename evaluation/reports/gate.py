@@ -24,6 +24,7 @@ _CONTROLS = {
     "another_answer": "answers to another request",
     "another_media_answer": "answers to other media",
     "half_an_answer": "halved answers",
+    "lost_ending": "long answers without their endings",
     "changed_number": "changed numbers or ids",
 }
 _TRUST = {

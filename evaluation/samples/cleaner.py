@@ -19,7 +19,7 @@ from understudy.evaluation.samples.sample import (
     answer_texts,
     with_texts,
 )
-from understudy.evaluation.samples.sites import signature
+from understudy.evaluation.samples.sites import sample_signature
 from understudy.evaluation.sanitizer import Sanitizer
 from understudy.policies import jsonio
 from understudy.policies.answers import Outcome
@@ -119,7 +119,7 @@ def _clean(
         session_digest=_digest([record.route, record.user, session]) if session else None,
         turn_digests=turn_digests(record.route, record.user, wire, body),
         exchange=jsonio.encode(exchange),
-        signature=signature(wire, exchange.request),
+        signature=sample_signature(wire, exchange.request, exchange.answer),
         first_choice_outcome=first.outcome if first else None,
     )
 

@@ -50,6 +50,7 @@ class SkipReason(StrEnum):
     SIGNED_REASONING = "signed_reasoning"
     BAD_REQUEST = "bad_request"
     OUTAGE = "outage"
+    NO_CREDIT = "no_credit"
     INTERNAL_ERROR = "internal_error"
 
 

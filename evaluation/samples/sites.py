@@ -14,10 +14,12 @@ from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Container, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from enum import IntEnum
 from functools import lru_cache
+from itertools import takewhile
 
 from understudy.evaluation.records import RequestKind
+from understudy.evaluation.samples.traits import Aspect, Trait, shape
+from understudy.policies.answers import Answer
 from understudy.policies.jsonio import JsonObject, mapping
 from understudy.policies.wire.base import WireFormat
 
@@ -42,16 +44,7 @@ _OPENING_CHARACTERS, _OPENING_WORDS = 300, 12
 _SIZE_LIMITS = (4_000, 32_000, 256_000)
 _SIZES = ("under 4 kB", "4 to 32 kB", "32 to 256 kB", "over 256 kB")
 
-_LATE_AFTER = 4
 _CALENDAR = {*calendar.day_name, *calendar.day_abbr, *calendar.month_name, *calendar.month_abbr}
-
-
-class Trait(IntEnum):
-    """What some requests of any site have, and some models are broken on. A signature opens with
-    these. Long conversations are much of the traffic, and yet give one pair each."""
-
-    LATE_TURNS = 1
-    MEDIA = 2
 
 
 # Odd hashes are of a sentence with its capitalized words, and even ones without.
@@ -61,7 +54,13 @@ _Requests = Mapping[Features, int]
 
 
 def signature(wire: WireFormat, body: JsonObject) -> bytes:
-    return array("I", [*_traits(wire, body), *described_features(wire, body)]).tobytes()
+    return array("I", described_features(wire, body)).tobytes()
+
+
+def sample_signature(wire: WireFormat, body: JsonObject, answer: Answer | None) -> bytes:
+    # Only a sanitized request's, since some traits are hashes of what the user wrote.
+    traits = [*shape(wire, body), *described_traits(wire, body, answer)]
+    return array("I", [trait.code for trait in traits]).tobytes() + signature(wire, body)
 
 
 def site_clues(
@@ -71,7 +70,7 @@ def site_clues(
     there. Fixed text stands as far from the start of its prompt, or from the end."""
     prompt = wire.system_prompt(body)
     places = {
-        "traits": tuple(_traits(wire, body)),
+        "traits": tuple(shape(wire, body)),
         "tools": frozenset(wire.tool_schemas(body)),
         "schema": _schema(wire, body),
         "prompt": prompt,
@@ -100,11 +99,18 @@ def _hash_of_words(line: bytes, with_names: bool) -> int:
     return hash(tuple((_words if with_names else _plain_words)(line.decode())))
 
 
-def _traits(wire: WireFormat, body: JsonObject) -> list[Trait]:
-    replies = sum(
-        turn.get("role") == "assistant" or "arguments" in turn for turn in wire.turns(body)
-    )
-    return [Trait.LATE_TURNS] * (replies >= _LATE_AFTER) + [Trait.MEDIA] * wire.has_media(body)
+def described_traits(wire: WireFormat, body: JsonObject, answer: Answer | None) -> dict[Trait, str]:
+    calls = answer.tool_calls if answer else ()
+    texts = {Trait(Aspect.TOOL_CALL, _hash(it.name) >> 6): f"calls {it.name}" for it in calls}
+    message = next(wire.user_messages(body), "")
+    for aspect, end, at in (
+        (Aspect.OPENING, message[:_CLUE_CHARACTERS], 0),
+        (Aspect.CLOSING, message[-_CLUE_CHARACTERS:], -1),
+    ):
+        sentence = ([it.strip() for it in _SENTENCE_END.split(end) if it.strip()] or [""])[at]
+        if _is_telling(words := _plain_words(sentence)):
+            texts[Trait(aspect, _hash(" ".join(words)) >> 6)] = sentence
+    return texts
 
 
 def request_kind(wire: WireFormat, body: JsonObject, size_bytes: int) -> RequestKind:
@@ -131,11 +137,19 @@ def _opening(start: str) -> str:
 
 
 def traits_of(signature: bytes) -> list[Trait]:
-    return [Trait(each) for each in array("I", signature[: 4 * len(Trait)]) if each <= len(Trait)]
+    return [*map(Trait.of, _trait_codes(signature))]
+
+
+def without_traits(signature: bytes) -> bytes:
+    return signature[4 * len(_trait_codes(signature)) :]
+
+
+def _trait_codes(signature: bytes) -> list[int]:
+    return [*takewhile(lambda code: not code & 4, array("I", signature))]
 
 
 def features_of(signature: bytes) -> "array[int]":
-    return array("I", signature)[len(traits_of(signature)) :]
+    return array("I", without_traits(signature))
 
 
 def described_features(wire: WireFormat, body: JsonObject) -> dict[int, str]:
@@ -172,14 +186,18 @@ def _prompt_features(prompt: str) -> dict[int, str]:
     sentences = [each.strip() for each in _SENTENCE_END.split(prompt) if each.strip()]
     del sentences[_END_SENTENCES:-_END_SENTENCES]
     plain = [(_plain_words(each), each) for each in sentences]
-    # A word on its own is mostly a label's value, as in `User: Ada`.
-    telling = [each for each in plain if len(each[0]) > 1 or _has_no_case(each[0][0])] or plain[:1]
+    telling = [each for each in plain if _is_telling(each[0])] or plain[:1]
     texts = {}
     for words, sentence in telling:
         texts[_hash(" ".join(words))] = sentence
         if len(all_words := _words(sentence)) > len(words):
             texts[_hash(" ".join(all_words)) + 1] = sentence
     return texts
+
+
+def _is_telling(words: list[str]) -> bool:
+    """A word on its own is mostly a label's value, as in `User: Ada`."""
+    return len(words) > 1 or _has_no_case(words[0])
 
 
 def _hash(text: str) -> int:
@@ -218,8 +236,11 @@ class Site:
         return next((it.of(features) for key, it in self.inside.items() if key in features), self)
 
 
-def find_sites(signatures: Iterable[bytes], others: Iterable[bytes] = ()) -> dict[bytes, Site]:
-    """The site of each signature, and of `others`, which have no say in what sites there are."""
+def find_sites(
+    signatures: Iterable[bytes], others: Iterable[bytes] = (), *, most_named: int = _FEW_GROUPS
+) -> dict[bytes, Site]:
+    """The site of each signature, and of `others`, which have no say in what sites there are.
+    Up to `most_named` prompts that differ only in a capitalized word are a site each."""
     counts = Counter(signatures)
     features = {each: frozenset(features_of(each)) for each in counts}
     by_features: Counter[Features] = Counter()
@@ -231,7 +252,9 @@ def find_sites(signatures: Iterable[bytes], others: Iterable[bytes] = ()) -> dic
     for site, requests, outer in waiting:
         common = frozenset.intersection(*requests) if requests else Features()
         site.own = common - outer
-        for key, group in _divide(requests, common, steady)[: MOST_SITES - len(waiting)]:
+        for key, group in _divide(requests, common, steady, most_named)[
+            : MOST_SITES - len(waiting)
+        ]:
             site.inside[key] = Site()
             waiting.append((site.inside[key], group, common))
     features |= {each: frozenset(features_of(each)) for each in others}
@@ -249,7 +272,7 @@ def _steady(signatures: Iterable[bytes]) -> Features:
 
 
 def _divide(
-    requests: _Requests, common: Features, steady: Features
+    requests: _Requests, common: Features, steady: Features, most_named: int
 ) -> list[tuple[int, dict[Features, int]]]:
     """Nothing where what varies among these requests only fills slots."""
     holders: defaultdict[int, list[Features]] = defaultdict(list)
@@ -272,7 +295,7 @@ def _divide(
     else:
         # "Into French" beside "into German" is two sites. Many such values are people's names.
         groups = dict(_exclusive(named, holders))
-        are_few = len(groups) <= min(_FEW_GROUPS, sum(requests.values()) / _USUAL_NAMED_GROUP)
+        are_few = len(groups) <= min(most_named, sum(requests.values()) / _USUAL_NAMED_GROUP)
         if not are_few or not _is_clean(groups, requests, Features(), Features()):
             return []
     return [(key, {it: requests[it] for it in group}) for key, group in groups.items()]

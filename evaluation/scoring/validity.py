@@ -30,6 +30,20 @@ def tool_calls_valid(wire: WireFormat, sent: JsonObject, answer: Answer) -> bool
     return all(_call_fits(call, schemas) for call in answer.tool_calls)
 
 
+def adds_a_fence(usual: Answer, answer: Answer) -> bool:
+    """An application that is used to bare JSON may well be unable to parse it in a code fence."""
+    is_bare = usual.text.lstrip().startswith(("{", "[")) and _is_json(usual.text)
+    return is_bare and answer.text.lstrip().startswith("```") and _is_json(answer.text)
+
+
+def _is_json(text: str) -> bool:
+    try:
+        answer_json(text)
+    except ValueError:
+        return False
+    return True
+
+
 def validator_for(schema: Any) -> jsonschema_rs.Validator:
     """Raises ValueError for a schema that is malformed or refers outside itself."""
     # The schema is a caller's text: it may not make us fetch a URL, read a file or backtrack.

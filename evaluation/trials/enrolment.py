@@ -4,6 +4,9 @@ The gate takes pairs for independent draws. So a repeated request or a long conv
 pair, and no one user gives many. A conversation's pair is its turn with the lowest draw, since
 first turns say nothing of long contexts or tool results. Samples wait until their conversations are
 likely to be over, and a pair that a later turn outdraws all the same is withdrawn.
+
+What these rules skip is spare. It enters no rate over the route, but `sites` may call on it for a
+kind of request that they would hide.
 """
 
 from collections import Counter
@@ -14,7 +17,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from understudy.evaluation.samples.sample import KEPT, SkipReason, decode_exchange
-from understudy.evaluation.samples.sites import signature
+from understudy.evaluation.samples.sites import sample_signature
 from understudy.evaluation.statistics.summaries import percentile
 from understudy.evaluation.store.database import Store, upsert
 from understudy.evaluation.store.tables import (
@@ -28,7 +31,7 @@ from understudy.evaluation.store.tables import (
     trials,
     tuned_requests,
 )
-from understudy.evaluation.trials.trial import Trial, select_trial, trial_of
+from understudy.evaluation.trials.trial import SPARE, Trial, select_trial, trial_of
 from understudy.policies import jsonio
 from understudy.policies.routing import Variant
 from understudy.policies.wire import FORMATS
@@ -169,6 +172,7 @@ def withdraw_outdrawn(store: Store, trial_id: int) -> None:
         _IS_ANOTHER_TURN,
         _other.c.draw < samples.c.draw,
         soon_after,
+        ~pairs.c.is_for_site,
     )
     which = (pairs.c.trial_id == trial_id, pairs.c.state.in_([WAITING, SCORED]), outdrawn)
     with store.read() as db:
@@ -178,6 +182,27 @@ def withdraw_outdrawn(store: Store, trial_id: int) -> None:
             withdrawn = dict.fromkeys(_HASHES) | {"state": SkipReason.SAME_CONVERSATION.value}
             theirs = pairs.update().where(*which[:2], pairs.c.position.in_(positions))
             db.execute(theirs.values(withdrawn))
+
+
+def call_on_spares(store: Store, trial_id: int, sample_ids: Collection[int]) -> None:
+    its_sample = samples.c.id == pairs.c.sample_id
+    which = (
+        pairs.c.trial_id == trial_id,
+        pairs.c.sample_id.in_(sample_ids),
+        pairs.c.state.in_(SPARE),
+        sa.exists().where(its_sample),
+    )
+    with store.read() as db:
+        if not db.execute(sa.select(pairs.c.position).where(*which)).first():
+            return
+    copied = {
+        name: sa.select(samples.c[name]).where(its_sample).scalar_subquery()
+        for name in ("signature", "request_hash", "conversation_hash")
+    }
+    # One that was withdrawn may have its scores already.
+    state = sa.case((pairs.c.scores.is_(None), WAITING), else_=SCORED)
+    with store.write(lock=PAIRS_LOCK) as db:
+        db.execute(pairs.update().where(*which).values(**copied, state=state, is_for_site=True))
 
 
 _NEEDS = sa.select(
@@ -246,7 +271,7 @@ def _place(db: sa.Connection, trial: sa.Row[Any], unseen: list[sa.Row[Any]]) -> 
         state = str(_reason_to_skip(sample, trial.samples_since, taken) or WAITING)
         hashes = {name: getattr(sample, name) if state == WAITING else None for name in _HASHES}
         for name, value in hashes.items():
-            taken[name][value] += value is not None
+            taken[name][value] += value is not None and sample.stands_for > 0
         place = {"trial_id": trial_id, "position": position, "sample_id": sample.id}
         place["is_for_site"] = not sample.stands_for
         signature = _signature(db, sample) if state == WAITING else None
@@ -266,7 +291,7 @@ def _signature(db: sa.Connection, sample: sa.Row[Any]) -> bytes:
     exchange = decode_exchange(
         db.scalars(sa.select(samples.c.exchange).filter_by(id=sample.id)).one()
     )
-    return signature(FORMATS[exchange.format], exchange.request)
+    return sample_signature(FORMATS[exchange.format], exchange.request, exchange.answer)
 
 
 def _times_taken(
@@ -274,8 +299,8 @@ def _times_taken(
 ) -> Counter[str | None]:
     values = {getattr(sample, name) for sample in unseen} - {None}
     # The trial is matched here and not in SQL, where SQLite would scan all its pairs instead.
-    rows = db.execute(sa.select(pairs.c[name], pairs.c.trial_id).where(pairs.c[name].in_(values)))
-    return Counter(value for value, trial in rows if trial == trial_id)
+    query = sa.select(*pairs.c[name, "trial_id", "is_for_site"]).where(pairs.c[name].in_(values))
+    return Counter(it for it, trial, aside in db.execute(query) if trial == trial_id and not aside)
 
 
 def _reason_to_skip(

@@ -54,6 +54,7 @@ class Ruling(Struct, frozen=True):
     obstacle: Obstacle | None = None
     # A pair that has waited out several outages is skipped, or it could hold up all behind it.
     is_outage: bool = False
+    skipped_as: SkipReason = SkipReason.OUTAGE
 
 
 def rule_on_network(
@@ -108,7 +109,7 @@ def _rule_on_account(variant: Variant, failure: Failure, *, stops_both: bool) ->
         # Asking again is free, and the pair is as good once there is credit.
         return Ruling(WAITING)
     if failure.status != 401 and failure.cause is not Cause.MODEL_GONE:
-        return Ruling(WAITING, is_outage=True)
+        return Ruling(WAITING, is_outage=True, skipped_as=SkipReason.NO_CREDIT)
     stop = Stop(
         f"The key for {variant.name} on upstream {variant.upstream} is refused with status "
         f"{failure.status}.",

@@ -53,6 +53,8 @@ _RETRIES = Retries(throttled=1, broken=1)
 class PairJudging(RouteCaller):
     async def mark(self, task: JudgeTask, claim: LeasedPair, made: list[Metered]) -> Marked:
         """Adds each call to `made`. Raises StoreError."""
+        if claim.pair.is_against_live and claim.text and claim.text.live:
+            claim = replace(claim, text=replace(claim.text, incumbent=claim.text.live))
         judge, text = task.judge, claim.text
         if judge.needs_controls and (
             mark := plain_mark(claim.pair) or _unreadable_or_tied(claim.text)

@@ -9,8 +9,9 @@ import msgspec
 import sqlalchemy as sa
 from msgspec import Struct
 
-from understudy.evaluation.samples.sites import Trait, traits_of
+from understudy.evaluation.samples.sites import traits_of
 from understudy.evaluation.samples.storage import add_sizes
+from understudy.evaluation.samples.traits import Aspect, Trait
 from understudy.evaluation.scoring.judges.judge import CALL_TIMEOUT_MS, Judge
 from understudy.evaluation.scoring.judges.quality import Control
 from understudy.evaluation.store.database import Store, upsert
@@ -211,7 +212,7 @@ class JudgeQueue:
                 answer, _ = msgspec.json.decode(both, type=tuple[Answer, Answer])
                 if not (answer.failure or answer.is_blank):
                     others[Control.ANOTHER_ANSWER].append(answer)
-                    if Trait.MEDIA in traits_of(signature or b""):
+                    if Trait(Aspect.MEDIA) in traits_of(signature or b""):
                         others[Control.ANOTHER_MEDIA_ANSWER].append(answer)
         return others
 
@@ -251,6 +252,7 @@ def unanswered_mark(pair: Pair) -> Mark | None:
     if pair.incumbent.cut_by_our_limit or pair.candidate.cut_by_our_limit:
         return Mark(MarkState.CUT)
     incumbent, candidate = (side.outcome is Outcome.OK for side in (pair.incumbent, pair.candidate))
+    incumbent |= pair.is_against_live
     if incumbent != candidate:
         return Mark(MarkState.FORFEIT, incumbent - candidate)
     return None if candidate else Mark(MarkState.UNANSWERED)

@@ -11,7 +11,6 @@ import structlog
 from msgspec import Struct
 
 from understudy.evaluation.calls.retries import MAX_OUTAGES
-from understudy.evaluation.samples.sample import SkipReason
 from understudy.evaluation.samples.storage import add_sizes
 from understudy.evaluation.store.database import Store
 from understudy.evaluation.store.leases import Leases
@@ -167,7 +166,7 @@ def _columns(settlement: Settlement, row: sa.Row[Any]) -> dict[str, Any]:
     return {
         "the_trial": row.trial_id,
         "the_position": row.position,
-        "state": str(SkipReason.OUTAGE if outages >= MAX_OUTAGES else ruling.state),
+        "state": str(ruling.skipped_as if outages >= MAX_OUTAGES else ruling.state),
         "outages": outages,
         "obstacle_hash": ruling.obstacle and ruling.obstacle.hash,
         "scores": pair and msgspec.msgpack.encode(pair),

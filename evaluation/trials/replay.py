@@ -27,7 +27,7 @@ from understudy.evaluation.samples.sample import (
 )
 from understudy.evaluation.sanitizer import Sanitizer
 from understudy.evaluation.scoring.judges.quality import are_the_same
-from understudy.evaluation.scoring.validity import schema_valid, tool_calls_valid
+from understudy.evaluation.scoring.validity import adds_a_fence, schema_valid, tool_calls_valid
 from understudy.evaluation.store.tables import SCORED, WAITING
 from understudy.evaluation.trials.caller import RouteCaller
 from understudy.evaluation.trials.faults import Obstacle, Ruling, rule_on, rule_on_network
@@ -68,9 +68,10 @@ class Replayer(RouteCaller):
         playing = [trial for trial in job.trials if trial.id not in unplayed]
         if playing:
             incumbent, *candidates = await self._play(calls, exchange, replays, job.incumbent)
-            rule = sanitizer_rule(self.route)
             for trial, candidate in zip(playing, candidates, strict=True):
-                settlements.append(_settlement(job, trial, exchange, rule, incumbent, candidate))
+                settlements.append(
+                    _settlement(job, trial, exchange, self.route, incumbent, candidate)
+                )
         return settlements
 
     async def _plan(
@@ -159,7 +160,7 @@ def _settlement(
     job: LeasedSample,
     trial: Trial,
     exchange: Exchange,
-    rule: int,
+    route: Route,
     incumbent: _Result,
     candidate: _Result,
 ) -> Settlement:
@@ -171,7 +172,10 @@ def _settlement(
     if exchange.served_by_fingerprint == trial.candidate.fingerprint:
         # The candidate would be marked against its own answer.
         sides = [replace(side, agrees_on_tool=None, agrees_on_path=None) for side in sides]
-    is_same = are_the_same(incumbent.answer, candidate.answer)
+    # An answer is no better than the rescue that it would replace just for being there.
+    is_unmatched = candidate.side.outcome is Outcome.OK and incumbent.side.outcome is not Outcome.OK
+    live = _usable_live_answer(route, exchange) if is_unmatched else None
+    is_same = are_the_same(live or incumbent.answer, candidate.answer)
     pair = Pair(
         job.sample_id,
         job.sampled_at,
@@ -181,10 +185,17 @@ def _settlement(
         sides[1],
         is_same,
         _live_outcome(trial, exchange),
-        rule,
+        sanitizer_rule(route),
         job.logged_at,
+        is_against_live=live is not None,
     )
     return Settlement(trial.id, job.sample_id, ruling, pair, (incumbent.answer, candidate.answer))
+
+
+def _usable_live_answer(route: Route, exchange: Exchange) -> Answer | None:
+    live, wants_json = exchange.answer, FORMATS[exchange.format].wants_json(exchange.request)
+    outcome = live and classify(live, wants_json=wants_json, requires=route.answer.requirement())
+    return live if outcome is Outcome.OK else None
 
 
 def _live_outcome(trial: Trial, exchange: Exchange) -> Outcome | None:
@@ -226,7 +237,7 @@ def score_side(route: Route, live: Answer | None, call: PricedCall, metered: Met
         usage.output_tokens,
         # A call that was turned away is free, which must not make its model look cheap.
         None if answer.failure else metered.cost_usd,
-        schema_valid(wire, call.body, answer),
+        False if live and adds_a_fence(live, answer) else schema_valid(wire, call.body, answer),
         tool_calls_valid(wire, call.body, answer),
         agrees_on_tool,
         agrees_on_path,

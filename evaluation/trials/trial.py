@@ -36,6 +36,11 @@ from understudy.policies.jsonio import JsonObject
 from understudy.policies.ledger.standing import Standing, shadowed_variants
 from understudy.policies.routing import Variant
 
+# Skipped only so that pairs are independent.
+SPARE = tuple(
+    it.value for it in (SkipReason.REPEAT, SkipReason.SAME_CONVERSATION, SkipReason.USER_LIMIT)
+)
+
 
 class Stop(Struct, frozen=True):
     """Why a trial cannot go on. Each is one or more whole sentences."""
@@ -109,6 +114,8 @@ class Pair(Struct, frozen=True, array_like=True, gc=False):
     sanitizer_rule: int = 0
     # Its sample's, which is None unless it was imported.
     logged_at: float | None = None
+    # The incumbent gave no answer, so the candidate's is compared with what the caller got.
+    is_against_live: bool = False
 
 
 class Placed(Struct, frozen=True, gc=False):
@@ -116,9 +123,12 @@ class Placed(Struct, frozen=True, gc=False):
 
     sample_id: int
     signature: bytes
-    # None while it waits.
+    # None until it is scored.
     pair: Pair | None
-    is_enrolled: bool = True
+    # None until it is enrolled.
+    state: str | None
+    request_hash: str | None
+    conversation_hash: str | None
 
 
 class PairText(Struct, frozen=True):
@@ -146,6 +156,7 @@ class MeanCost(Struct, frozen=True):
 
 
 _MOST_PLACED = 2000
+_DRY_PLACES = 100
 _PROGRESS = sa.select(
     trials.c.next_position,
     *(
@@ -236,30 +247,47 @@ def load_pairs(store: Store, trial: Trial) -> list[Pair]:
 
 
 def load_placed(store: Store, trial: Trial) -> list[Placed]:
-    """The latest that are scored, out of turn too, and the latest that wait. Of those that have yet
-    to be enrolled, the first of each call site, the latest, and some from all along the backlog."""
-    query = sa.select(*pairs.c["sample_id", "signature", "scores"]).filter_by(trial_id=trial.id)
+    """The latest that are scored, out of turn too, that wait, and that found no credit. Of the
+    spare ones and those yet to be enrolled, the first of each call site, the latest, and some from
+    all along."""
+    hashes = "request_hash", "conversation_hash"
+    query = sa.select(*pairs.c["sample_id", "signature", "scores", *hashes])
+    query = query.filter_by(trial_id=trial.id).order_by(pairs.c.position.desc()).limit(_MOST_PLACED)
     with store.read() as db:
         placed = [
-            Placed(sample_id, signature or b"", _decode_pair(scores) if scores else None)
-            for state in (SCORED, WAITING)
-            for sample_id, signature, scores in db.execute(
-                query.filter_by(state=state).order_by(pairs.c.position.desc()).limit(_MOST_PLACED)
+            Placed(id_, signature or b"", _decode_pair(scores) if scores else None, state, *keys)
+            for state in (SCORED, WAITING, SkipReason.NO_CREDIT.value)
+            for id_, signature, scores, *keys in db.execute(
+                query.where(pairs.c.state == state)
             ).all()[::-1]
         ]
         seen = db.scalar(sa.select(trials.c.last_sample_id).filter_by(id=trial.id))
-        unseen = sa.select(samples.c.id).where(samples.c.route == trial.route, samples.c.id > seen)
-        ids, half = db.scalars(unseen.order_by(samples.c.id)).all(), _MOST_PLACED // 2
-        ranked = unseen.where(samples.c.site_rank > 0, samples.c.at > trial.samples_since)
-        firsts = db.scalars(ranked.order_by(samples.c.site_rank).limit(_MOST_PLACED))
-        chosen = sa.select(*samples.c["id", "signature"]).where(
+        spare = sa.select(*pairs.c["sample_id", "state"]).filter_by(trial_id=trial.id)
+        states = {row[0]: row[1] for row in db.execute(spare.where(pairs.c.state.in_(SPARE)))}
+        kept = sa.select(samples.c.id).where(samples.c.route == trial.route)
+        unseen = db.scalars(kept.where(samples.c.id > seen)).all()
+        ids, half = sorted([*states, *unseen]), _MOST_PLACED // 2
+        ranked = kept.where(samples.c.site_rank > 0, samples.c.at > trial.samples_since)
+        ranked = ranked.where(samples.c.id >= min(ids, default=2**62)).order_by(samples.c.site_rank)
+        firsts = set(db.scalars(ranked.limit(_MOST_PLACED))).intersection(ids)
+        chosen = sa.select(*samples.c["id", "signature", *hashes]).where(
             samples.c.id.in_({*firsts, *ids[:: len(ids) // half + 1], *ids[-half:]}),
             samples.c.at > trial.samples_since,
             samples.c.signature.is_not(None),
         )
         return placed + [
-            Placed(id_, signature, None, False) for id_, signature in db.execute(chosen)
+            Placed(id_, signature, None, states.get(id_), *keys)
+            for id_, signature, *keys in db.execute(chosen)
         ]
+
+
+def why_dry(store: Store, trial: Trial) -> SkipReason | None:
+    """The usual reason, where none of its latest samples gave a pair since all were spare."""
+    latest = sa.select(pairs.c.state).where(pairs.c.trial_id == trial.id, ~pairs.c.is_for_site)
+    with store.read() as db:
+        states = Counter(db.scalars(latest.order_by(pairs.c.position.desc()).limit(_DRY_PLACES)))
+    is_dry = sum(states[each] for each in SPARE) == _DRY_PLACES
+    return SkipReason(states.most_common(1)[0][0]) if is_dry else None
 
 
 def progress(store: Store, trial: Trial) -> tuple[Any, ...]:

@@ -34,6 +34,7 @@ them as given."""
 _NUMBER = re.compile(r"(?<![\w.\\])(?!0\.)[A-Za-z]{0,8}[-_#]?\d+(?:,\d{3}|\.\d+)*(?![\w.]*\w)")
 # In an answer this short, any number is the point of it.
 _TERSE_CHARACTERS = 80
+_LONG_CHARACTERS = 1000
 
 
 class Control(StrEnum):
@@ -42,6 +43,8 @@ class Control(StrEnum):
     ANOTHER_MEDIA_ANSWER = "another_media_answer"
     HALF_AN_ANSWER = "half_an_answer"
     CHANGED_NUMBER = "changed_number"
+    # Of one of the route's longest answers, which only a judge that reads to the end can tell.
+    LOST_ENDING = "lost_ending"
 
 
 def quality_judge(
@@ -100,7 +103,10 @@ def spoil(
     """A worse answer, of the first of `kinds` that this one allows."""
     for kind in kinds:
         if kind is Control.HALF_AN_ANSWER:
-            copy = _halved(answer)
+            copy = _cut(answer, 1 / 2)
+        elif kind is Control.LOST_ENDING:
+            is_long = _is_among_longest(answer, others.get(Control.ANOTHER_ANSWER, ()))
+            copy = _cut(answer, 3 / 4) if is_long else None
         elif kind is Control.CHANGED_NUMBER:
             copy = _with_changed_number(answer, request, random)
         else:
@@ -111,18 +117,23 @@ def spoil(
     return None
 
 
-def _halved(answer: Answer) -> Answer | None:
+def _is_among_longest(answer: Answer, others: Sequence[Answer]) -> bool:
+    def length(it: Answer) -> int:
+        return len(it.tool_calls[0].arguments if it.tool_calls else it.text)
+
+    longer = sum(length(it) > 1.25 * length(answer) for it in others)
+    return length(answer) >= _LONG_CHARACTERS and longer <= len(others) / 10
+
+
+def _cut(answer: Answer, share: float) -> Answer | None:
     if calls := answer.tool_calls:
-        cut = replace(calls[0], arguments=calls[0].arguments[: len(calls[0].arguments) // 2])
-        return replace(answer, tool_calls=(cut,))
+        arguments = calls[0].arguments[: int(len(calls[0].arguments) * share)]
+        return replace(answer, tool_calls=(replace(calls[0], arguments=arguments),))
     text = answer.text.strip()
-    half = text[: len(text) // 2].rstrip()
+    if not (kept := text[: int(len(text) * share)].rstrip()):
+        return None
     # Cut after a whole sentence, it could be taken for a brief answer.
-    return (
-        replace(answer, text=half[:-2] if half.endswith((".", "!", "?")) else half)
-        if half
-        else None
-    )
+    return replace(answer, text=kept[:-2] if kept.endswith((".", "!", "?")) else kept)
 
 
 def _with_changed_number(answer: Answer, request: str, random: Random) -> Answer | None:

@@ -2,6 +2,7 @@
 
 import time
 
+import httpx
 import pytest
 
 from tests.support.shadow import NEW, OLD, Lab, chat, record, until
@@ -203,6 +204,49 @@ async def test_a_site_at_the_end_of_a_backlog_is_scored_before_a_pass(trial):
     report = await lab.decide([*asks(1100), *asks(30, "You write invoices for a shop.")])
 
     assert verdict_of(report, "sites") == "fail"
+
+
+async def test_where_the_incumbent_fails_an_answer_is_judged_against_the_rescue(trial):
+    lab = trial({"text": "Bananas are yellow", "wrong": True}, {"error": 502}, judge=RIGHT)
+    async with httpx.AsyncClient(base_url=lab.upstream.base_url, trust_env=False) as client:
+        for body in asks(12):
+            # The simulated judge knows a good answer by having heard it.
+            await client.post("/chat/completions", json=body | {"model": JUDGE})
+    rescued = [record(it, served_by=JUDGE, answer=Answer(RIGHT["text"])) for it in asks(12)]
+
+    assert verdict_of(await lab.decide(rescued), "quality") == "fail"
+
+
+@pytest.mark.parametrize(("live", "failures"), [("{}", 2), ("```json\n{}\n```", 0)])
+async def test_a_code_fence_is_a_failure_where_callers_get_bare_json(trial, live, failures):
+    lab = trial({"text": "```json\n{}\n```"}, {"text": live})
+
+    await lab.score([record(body, answer=Answer(live)) for body in asks(2)])
+
+    assert lab.report().checks[1].candidate.count == failures
+
+
+async def test_a_site_that_finds_no_credit_is_not_forgotten(trial):
+    lab = trial(RIGHT | {"rules": [{"when_anywhere": "invoices", "error": 402}]})
+
+    await lab.score(map(record, [*asks(3), *asks(2, "You write invoices for a shop.")]))
+
+    report = lab.report()
+    assert verdict_of(report, "sites") == "inconclusive"
+    assert "2 of its replays were refused for lack of credit" in " ".join(report.notes)
+
+
+@pytest.mark.parametrize(
+    ("judge", "note"),
+    [({}, "no proven judge has read 5 of its 5"), (400, "gave no verdict on them")],
+)
+async def test_a_site_that_no_judge_vouches_for_says_so(trial, judge, note):
+    rule = {"when_anywhere": "invoices", "text": "It is on its way."}
+    lab = trial(RIGHT | {"rules": [rule]}, judge=judge, gate={"max_judge_errors_percent": 90})
+    lab.keep(map(record, [*asks(5), *asks(5, "You write invoices for a shop.")]))
+
+    async with lab.evaluator():
+        await until(lambda: note in " ".join(lab.report().notes), every_s=0.1)
 
 
 async def test_a_few_long_conversations_are_not_lost_among_short_ones(trial):

@@ -43,6 +43,19 @@ def test_a_control_is_never_the_answer_itself():
             assert control is None or control[1] != answer
 
 
+def test_only_the_routes_longest_answers_test_whether_a_judge_reads_to_the_end():
+    short, long, longest = (Answer("Some words. " * count) for count in (5, 200, 600))
+    others = {ANOTHER: [short, short, long, longest]}
+
+    spoiled = [
+        spoil(it, "", others, [Control.LOST_ENDING], Random(1)) for it in (short, long, longest)
+    ]
+
+    assert spoiled[:2] == [None, None]
+    assert spoiled[2][1].text.startswith(longest.text[:5000])
+    assert len(spoiled[2][1].text) < 6000
+
+
 def test_layout_and_ids_make_no_difference_but_values_do():
     assert are_the_same(called('{"a":1,"b":2}'), called('{"b": 2, "a": 1}', "b"))
     assert not are_the_same(called('{"a":1}'), called('{"a":true}'))
