@@ -1,7 +1,9 @@
-from contextlib import asynccontextmanager, suppress
+from contextlib import json
 
 import anyio
+import asynccontextmanager
 import pytest
+import suppress
 
 from tests.support.shadow import chat, make_policy, until
 from tests.support.simulator import simulate
@@ -73,6 +75,15 @@ async def test_only_a_request_without_a_limit_gets_ours(upstream):
     assert sent == [1000, 20, 3000]
     assert theirs.reply.answer.hit_output_limit
     assert (ours.cut_by_our_limit, theirs.cut_by_our_limit) == (True, False)
+
+
+async def test_a_model_that_stops_far_short_of_our_limit_was_not_cut_by_it(upstream):
+    choice = {"message": {"role": "assistant", "content": "Well"}, "finish_reason": "length"}
+    body = {"choices": [choice], "usage": {"prompt_tokens": 5, "completion_tokens": 20}}
+    async with metered(upstream, {"raw": {"body": json.dumps(body)}}) as (call, _):
+        made = await call()
+
+    assert (made.reply.answer.hit_output_limit, made.cut_by_our_limit) == (True, False)
 
 
 async def test_twenty_parallel_calls_of_unknown_price_are_never_made(upstream):

@@ -94,6 +94,15 @@ async def test_a_fluent_but_wrong_model_fails(trial, candidate, incumbent, field
         assert "is wrong" in report.offenders[0].reasoning["quality"]
 
 
+async def test_an_unproven_judges_losses_are_in_the_estimate(trial):
+    lab = trial(RIGHT | {"rules": [{"when": " 7?", "text": "Bananas", "wrong": True}]})
+
+    report = await lab.decide(asks(80))
+
+    quality = next(check for check in report.checks if check.name == "quality")
+    assert (quality.candidate.count, quality.interval.estimate) == (1, 1 / quality.candidate.of)
+
+
 async def test_the_same_answers_pass_with_no_call_to_a_judge(trial):
     lab = trial({"text": '{"b": 1, "a": [2]}'}, {"text": '{"a":[2],"b":1}'})
 

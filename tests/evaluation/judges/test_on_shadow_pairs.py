@@ -72,7 +72,8 @@ async def test_each_pair_is_marked_in_order_and_paid_for_under_the_cap(
     level = {"when": "Question 4", "text": "GOOD"}
     upstream.set_model(NEW, {"text": "BAD", "rules": [blank, failed, level]})
 
-    marks = await court.judge(questions(5))
+    # No caller got an answer that could stand in for the incumbent's.
+    marks = await court.judge([record(f"Question {n}", answer=None) for n in range(5)])
 
     assert marks == [
         ("judged", 1),
