@@ -1,9 +1,8 @@
-from contextlib import json
+import json
+from contextlib import asynccontextmanager, suppress
 
 import anyio
-import asynccontextmanager
 import pytest
-import suppress
 
 from tests.support.shadow import chat, make_policy, until
 from tests.support.simulator import simulate

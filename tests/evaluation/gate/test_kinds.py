@@ -115,6 +115,15 @@ def test_no_answer_is_worse_than_one_that_the_callers_limit_ends(sqlite_store):
     assert [it.verdict for it in report.sites] == ["pass", "fail"]
 
 
+def test_a_repeat_is_replayed_for_its_kind_and_counts_in_no_rate(store):
+    bodies = [parcel(n) if n % 2 else chat("What can you do?") for n in range(20)]
+
+    report = replayed_at_once(store, make_policy(), map(record, bodies))
+
+    assert report.pairs == 11
+    assert [it.pairs for it in report.sites if "repeated" in it.name] == [6]
+
+
 def test_a_trial_that_has_seen_every_prompt_is_promised_no_date(sqlite_store):
     records = [record(parcel(n % 30)) for n in range(130)]
 
