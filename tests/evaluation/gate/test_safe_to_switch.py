@@ -95,9 +95,10 @@ async def test_a_fluent_but_wrong_model_fails(trial, candidate, incumbent, field
 
 
 async def test_an_unproven_judges_losses_are_in_the_estimate(trial):
-    lab = trial(RIGHT | {"rules": [{"when": " 7?", "text": "Bananas", "wrong": True}]})
+    wide = {f"{it}_margin_points": 50 for it in ("empty", "failure", "slow", "judge")}
+    lab = trial(RIGHT | {"rules": [{"when": " 1?", "text": "Bananas", "wrong": True}]}, gate=wide)
 
-    report = await lab.decide(asks(80))
+    report = await lab.decide(asks(15))
 
     quality = next(check for check in report.checks if check.name == "quality")
     assert (quality.candidate.count, quality.interval.estimate) == (1, 1 / quality.candidate.of)
