@@ -28,6 +28,10 @@ def utc_text(at: float) -> str:
     return f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M} UTC"
 
 
+def clock_text(at: float) -> str:
+    return f"{datetime.fromtimestamp(at, UTC):%H:%M} UTC"
+
+
 def duration_text(seconds: float) -> str:
     for unit, unit_s in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
         if seconds >= 2 * unit_s:
@@ -64,6 +68,10 @@ def rate_text(count: "Count") -> str:
         return f"{count.count / count.of:.0%}"
     percent = 100 * count.count / count.of
     return "<0.1%" if percent < 0.05 else ">99.9%" if percent >= 99.95 else f"{percent:.1f}%"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def shortened(text: str, most: int) -> str:

@@ -38,6 +38,23 @@ class Variant(Struct, frozen=True, dict=True):
         return hashlib.sha256(jsonio.canonical(parts)).hexdigest()[:16]
 
     @property
+    def label(self) -> str:
+        return labelled(self.name, self.model)
+
+    def differences_from(self, other: "Variant") -> list[str]:
+        """Beside the model, as phrases. A parameter's value may be long, so it is not given."""
+        parts = {"upstream": "upstream", "system_prompt": "system prompt"}
+        parts["response_schema"] = "response schema"
+        found = [it for key, it in parts.items() if getattr(self, key) != getattr(other, key)]
+        keys = sorted({*self.params, *other.params})
+        return found + [key for key in keys if self.params.get(key) != other.params.get(key)]
+
+    def label_beside(self, other: "Variant") -> str:
+        """With what sets it apart, since an edit can leave the name and the model as they were."""
+        differences = ", ".join(self.differences_from(other))
+        return f"{self.label} with a different {differences}" if differences else self.label
+
+    @property
     def is_alias(self) -> bool:
         """OpenRouter moves such an id to a newer model, and the fingerprint stays as it is."""
         return self.model.startswith("~")
@@ -59,6 +76,11 @@ class Variant(Struct, frozen=True, dict=True):
     def lab(self) -> str:
         author, slash, _ = self.model.removeprefix("~").partition("/")
         return author if slash else self.upstream
+
+
+def labelled(name: str, model: str | None) -> str:
+    """A variant as people are shown it."""
+    return f"{name} ({model})" if model and model != name else name
 
 
 def is_same_model(one: str, other: str) -> bool:

@@ -1,3 +1,13 @@
 """The verdict on a candidate, its evidence, and the promotion that depends on it."""
 
-__all__ = ["promotion", "ranking", "report", "review", "scout", "search", "shortlist", "verdict"]
+__all__ = [
+    "pairs",
+    "promotion",
+    "ranking",
+    "report",
+    "review",
+    "scout",
+    "search",
+    "shortlist",
+    "verdict",
+]

@@ -73,7 +73,7 @@ def check_empty(evidence: Evidence) -> Iterator[Finding]:
         limited = compare_to_limit(
             candidate, gate.max_empty_percent / 100, gate.confidence, evidence.risk_share
         )
-        about = "empty answers and refusals, whatever the incumbent's"
+        about = "empty answers and refusals, whatever the current model's"
         check = check_of(evidence, "max_empty", about, limited, "percent")
         yield Finding(check, limited, worst_first(evidence, candidate == 1))
 
@@ -86,8 +86,9 @@ def _guessing(comparison: Comparison | None) -> Iterator[str]:
     # A trial stops at its pass, which comes too soon for such a gap to be proven as well.
     if fewer > comparison.margin and ours <= theirs / 2 and theirs - ours >= 5:
         yield (
-            f"The candidate is far less often empty than the incumbent ({ours} against {theirs}). "
-            "It may be guessing where nothing is the right answer: read some of its answers."
+            f"The new model is far less often empty than the current one ({ours} against "
+            f"{theirs}). It may be guessing where nothing is the right answer: read some of its "
+            "answers."
         )
 
 
@@ -137,7 +138,7 @@ def _latency_about(evidence: Evidence, compared: LatencyComparison) -> str:
         limits.append(f"first output later than {compared.stream_limit_ms:,.0f} ms")
     if limits or evidence.route.gate.slow_after_ms:
         return " or ".join(limits) or "slow answers"
-    return f"slow answers, once {LEAST_LATENCIES} of the incumbent's have set the limit"
+    return f"slow answers, once {LEAST_LATENCIES} of the current model's have set the limit"
 
 
 def check_agreement(evidence: Evidence) -> Iterator[Finding]:
@@ -187,7 +188,7 @@ def check_cost(evidence: Evidence) -> Iterator[Finding]:
     if comparison.verdict is Verdict.PASS and total_spent > total_allowed:
         comparison = replace(comparison, verdict=Verdict.INCONCLUSIVE, decided_at=None)
     ratio = limit * total_spent / total_allowed if total_allowed else None
-    check = check_of(evidence, "cost", "cost, as a multiple of the incumbent's", comparison)
+    check = check_of(evidence, "cost", "cost, as a multiple of the current model's", comparison)
     notes: tuple[str, ...] = ()
     if evidence.pairs and not priced.any():
         notes = ("No pair has both costs. State `prices` for the upstream that reports none.",)

@@ -19,7 +19,15 @@ from understudy.evaluation.samples.storage import DAY_S, results_since
 from understudy.evaluation.statistics.betting import Floats
 from understudy.evaluation.statistics.paired import compare_differences
 from understudy.evaluation.statistics.verdict import Comparison, Count, Verdict
-from understudy.evaluation.trials.trial import Pair, Placed, count_unplayed, load_placed
+from understudy.evaluation.store.database import Store
+from understudy.evaluation.trials.trial import (
+    Pair,
+    Placed,
+    Trial,
+    count_unplayed,
+    load_placed,
+    load_signatures,
+)
 from understudy.policies.answers import UNANSWERED
 
 MOST_UNSCORED = 0.05
@@ -32,7 +40,7 @@ _WANTED_AT_A_TIME = 10
 
 _TRAITS = {Trait.LATE_TURNS: "late turns", Trait.MEDIA: "with media"}
 
-_NO_REMEDY = "Give them a route of their own, or test them with a suite and --accept coverage."
+_NO_REMEDY = "Give them a route of their own, or test them with a suite and waive `coverage`."
 # The kinds of request that were never scored: what they are, and what to do.
 _KINDS = {
     SkipReason.MEDIA: (
@@ -57,7 +65,7 @@ _KINDS = {
     ),
     SkipReason.SIGNED_REASONING: ("need signed reasoning, which is not kept", _NO_REMEDY),
     SkipReason.BAD_REQUEST: (
-        "are rejected by the incumbent too, once they are replayed",
+        "are rejected by the current model too, once they are replayed",
         "`understudy samples list {route}` shows what is sent.",
     ),
     SkipReason.INTERNAL_ERROR: ("fail inside Understudy", "The evaluator's log has the cause."),
@@ -107,8 +115,8 @@ def _shares(counts: Counter[str], others: int) -> dict[SkipReason, float]:
 def check_sites(evidence: Evidence, findings: list[Finding]) -> Finding:
     groups = _groups(load_placed(evidence.store, evidence.trial) if evidence.trial else [])
     verdict = Verdict.PASS if evidence.pairs else Verdict.INCONCLUSIVE
-    found = f"{len(groups)} were" if groups else "Only one was"
-    about = f"call sites on which it is broken. {found} found"
+    found = f"has {len(groups)}" if groups else "has only one"
+    about = f"whether it is broken on one call site, or kind of request. The route {found}"
     check = Check(name="sites", verdict=verdict, about=about)
     sites = [_weighed(evidence, findings, group, len(groups)) for group in groups]
     unpassed = [site for site in sites if site.report.verdict is not Verdict.PASS]
@@ -126,6 +134,15 @@ def check_sites(evidence: Evidence, findings: list[Finding]) -> Finding:
         wanted_samples=wanted if is_open else None,
         sites=tuple((it.report, it.group.placed[-1].sample_id, it.group.own) for it in sites),
     )
+
+
+def samples_of_site(store: Store, trial: Trial, name: str) -> set[int]:
+    """Of all the trial's pairs, though only the latest are checked."""
+    signatures = load_signatures(store, trial)
+    distinct = set(signatures.values())
+    site_of = find_sites((each.signature for each in load_placed(store, trial)), distinct)
+    its = {it for it in distinct if name in (site_of[it].name, *map(_TRAITS.get, traits_of(it)))}
+    return {sample_id for sample_id, signature in signatures.items() if signature in its}
 
 
 class _Group(Struct, frozen=True):
@@ -229,5 +246,5 @@ def _site_note(site: SiteReport, unread: int, *, has_waiting: bool, lacks_a_judg
     doubt = f"{worse}, and no proven judge has read {unread:,}" if unread else worse
     then = "Its samples are scored next."
     if not has_waiting:
-        then = "It needs more requests. If they have ended, promote with --accept sites."
+        then = "It needs more requests. If they have ended, waive `sites` when you promote."
     return f"Call site `{site.name}` is in doubt: {doubt}. {then}"

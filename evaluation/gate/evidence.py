@@ -12,7 +12,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from understudy.evaluation.gate.report import Check, Interval, JudgeReport, SiteReport, Unit
+from understudy.evaluation.gate.report import (
+    Check,
+    Interval,
+    JudgeReport,
+    SiteReport,
+    Unit,
+    VoteAgreement,
+)
 from understudy.evaluation.scoring.judges.judge import Judge
 from understudy.evaluation.scoring.judges.quality import Control
 from understudy.evaluation.statistics.betting import Floats
@@ -140,6 +147,9 @@ class Finding(Struct, frozen=True):
     wanted_samples: frozenset[int] | None = None
     # Each call site, with a sample that shows it and the features that set it apart.
     sites: tuple[tuple[SiteReport, int, frozenset[int]], ...] = ()
+    votes: VoteAgreement | None = None
+    # Even one that has lost its say, whose reasons can still be read.
+    judge: Judge | None = None
 
 
 def undecidable(name: str, about: str, why: str) -> Finding:

@@ -18,7 +18,7 @@ from understudy.evaluation.gate.evidence import (
     over_all_pairs,
     undecidable,
 )
-from understudy.evaluation.gate.report import JudgeReport
+from understudy.evaluation.gate.report import JudgeReport, VoteAgreement
 from understudy.evaluation.scoring.judges.calibration import distrust
 from understudy.evaluation.scoring.judges.judge import Judge, load_judge
 from understudy.evaluation.scoring.judges.quality import QUALITY, Control, quality_judge
@@ -37,6 +37,7 @@ from understudy.evaluation.trials.marks import (
     plain_mark,
 )
 from understudy.evaluation.trials.trial import Pair
+from understudy.evaluation.trials.votes import JudgedVote, load_judged_votes
 from understudy.policies.config.trials import GateSettings
 from understudy.policies.errors import ConfigError
 
@@ -62,8 +63,18 @@ def check_judges(evidence: Evidence) -> Iterator[Finding]:
             judge = load_judge(file.path)
             problem = distrust(judge)
         except ConfigError as error:
-            problem = str(error)
-        yield undecidable(name, about, problem) if problem else _find(evidence, judge, name, about)
+            yield undecidable(name, about, str(error))
+            continue
+        votes = _weigh_votes(evidence, judge, name)
+        if votes and votes.disproof:
+            problem = (
+                f"The judge {file.written} {votes.disproof}, so it can give no pass. Mend its "
+                "rubric or model, and calibrate it on the exported votes."
+            )
+        finding = (
+            undecidable(name, about, problem) if problem else _find(evidence, judge, name, about)
+        )
+        yield replace(finding, votes=votes, judge=judge)
 
 
 def check_quality(evidence: Evidence) -> Iterator[Finding]:
@@ -86,15 +97,19 @@ def check_quality(evidence: Evidence) -> Iterator[Finding]:
     differences = np.array([mark.difference for mark in marks], np.float64)
     comparison = _compare(differences, applies, evidence)
     unread = _compare(np.where(_in(marks, MarkState.SAME), 0, np.nan), applies, evidence)
-    dismissal = _dismissal(evidence, judge, marks, trust, _caught(scores))
+    votes = _weigh_votes(evidence, judge, QUALITY)
+    dismissal = _dismissal(evidence, judge, marks, trust, _caught(scores), votes)
     if dismissal or (trust is not Verdict.PASS and comparison.verdict is Verdict.PASS):
         comparison = replace(unread, candidate=comparison.candidate, incumbent=comparison.incumbent)
-    about = f"answers that {judge.variant.model} finds materially worse. Equal ones tie unread"
+    about = f"answers that {judge.variant.model} finds materially worse. Identical ones tie"
     finding = _finding(evidence, judge, QUALITY, about, comparison, taken, marks)
     assert finding.judging
     report = JudgeReport(judge.variant.model, trust, _caught(scores)) if scores else None
     judging = replace(
-        finding.judging, is_trusted=trust is Verdict.PASS, controls=controls, report=report
+        finding.judging,
+        is_trusted=trust is Verdict.PASS and not (votes and votes.disproof),
+        controls=controls,
+        report=report,
     )
     finding = replace(finding, judging=replace(judging, is_dismissed=bool(dismissal)))
     if dismissal and Verdict.PASS not in (unread.verdict, unread.leaning):
@@ -102,7 +117,7 @@ def check_quality(evidence: Evidence) -> Iterator[Finding]:
         finding = replace(finding, check=check, comparison=None, is_blocked=True, offenders=())
     is_measured = bool((_in(marks, MarkState.SAME) | _in(marks, MarkState.JUDGED)).any())
     notes = (dismissal,) if dismissal else finding.notes
-    yield replace(finding, notes=notes, measures_correctness=is_measured)
+    yield replace(finding, notes=notes, measures_correctness=is_measured, votes=votes, judge=judge)
 
 
 def trust_in(
@@ -131,13 +146,43 @@ def trust_in(
     return Verdict.INCONCLUSIVE, kinds
 
 
+def _weigh_votes(evidence: Evidence, judge: Judge, name: str) -> VoteAgreement | None:
+    votes = load_judged_votes(evidence.store, evidence.route_name, judge.fingerprint)
+    if not votes:
+        return None
+    # Votes on sound candidates must not hide its blindness to this one's fault.
+    own = [it for it in votes if evidence.trial and it.trial_id == evidence.trial.id]
+    gate = evidence.route.gate
+    agreed = Count(sum(it.vote == it.judged for it in votes), len(votes))
+    why = disproof(votes, gate) or disproof(own, gate)
+    return VoteAgreement(name, judge.variant.model, agreed, why)
+
+
+def disproof(votes: Sequence[JudgedVote], gate: GateSettings) -> str:
+    """A judge can agree on most pairs, and still clear enough bad answers for a false pass."""
+    differs = np.array([it.vote != it.judged for it in votes], np.bool_)
+    if compare_to_limit(differs, 1 / 2, gate.confidence).verdict is Verdict.FAIL:
+        return f"disagrees with {int(differs.sum()):,} of {len(votes):,} votes"
+    cleared = np.array([it.vote for it in votes if it.judged <= 0], np.float64)
+    margin = gate.judge_margin_points / 100
+    if compare_differences(cleared, margin, gate.confidence).verdict is Verdict.FAIL:
+        worse = f"{int((cleared > 0).sum()):,} of {len(cleared):,}"
+        return f"cleared answers that votes then found worse, {worse} times"
+    return ""
+
+
 def _caught(scores: Sequence[tuple[Control, float]]) -> dict[str, Count]:
     tried, caught = Counter(kind for kind, _ in scores), Counter(k for k, it in scores if it == 1)
     return {kind.value: Count(caught[kind], tried[kind]) for kind in Control if tried[kind]}
 
 
 def _dismissal(
-    evidence: Evidence, judge: Judge, marks: list[Mark], trust: Verdict, caught: dict[str, Count]
+    evidence: Evidence,
+    judge: Judge,
+    marks: list[Mark],
+    trust: Verdict,
+    caught: dict[str, Count],
+    votes: VoteAgreement | None,
 ) -> str | None:
     unread = _in(marks, MarkState.ERROR) | _in(marks, MarkState.CANNOT_SERVE)
     if _errs_too_often(unread[unread | _in(marks, MarkState.JUDGED)], evidence.route.gate):
@@ -147,6 +192,8 @@ def _dismissal(
         why = f"gave no verdict on {int(unread.sum()):,} pairs ({causes.most_common(1)[0][0]})"
     elif trust is Verdict.FAIL:
         why = "did not catch enough of the answers that were spoiled to test it"
+    elif votes and votes.disproof:
+        why = votes.disproof
     else:
         return None
     fix = f"Name a better judge in routes.{evidence.route_name}.gate.quality.model."
@@ -155,7 +202,7 @@ def _dismissal(
     if [kind for kind, it in caught.items() if it.count < it.of / 2] == [Control.ANOTHER_ANSWER]:
         fix += (
             " If any of this route's answers would suit any of its requests, no judge can catch "
-            "that control: write your own under gate.judges, or promote with --accept quality."
+            "that control: write your own under gate.judges, or waive `quality` when you promote."
         )
     return f"The judge {judge.variant.model} {why}, so it can give no pass. {fix}"
 

@@ -1,26 +1,21 @@
-"""What a reader needs before trusting a verdict: its caveats, and the pairs that count against
-the candidate, so that it can be checked by eye."""
+"""What a reader needs before trusting a verdict: its grounds in plain words, and its caveats."""
 
 from collections.abc import Iterator
 
-import numpy as np
 from msgspec.structs import replace
 
 from understudy.evaluation.gate.checks import TOOLS
 from understudy.evaluation.gate.evidence import Evidence, Finding
-from understudy.evaluation.gate.report import Offender, ShownAnswer, SiteReport
+from understudy.evaluation.gate.report import Check, SiteReport
 from understudy.evaluation.ledger.storage import history
 from understudy.evaluation.samples.sample import UNDATED, SkipReason
 from understudy.evaluation.samples.sites import described_features
 from understudy.evaluation.samples.storage import FromLogs, find_exchanges
-from understudy.evaluation.statistics.verdict import Verdict
-from understudy.evaluation.trials.marks import load_reasoning
-from understudy.evaluation.trials.trial import PairText, SampleCounts, Side, load_texts
-from understudy.evaluation.units import logged_text, shortened
-from understudy.policies import jsonio
-from understudy.policies.answers import Answer
+from understudy.evaluation.trials.trial import SampleCounts
+from understudy.evaluation.units import logged_text, rate_text, shortened, utc_text
 from understudy.policies.jsonio import JsonObject
 from understudy.policies.ledger.settings import describe
+from understudy.policies.ledger.standing import Standing
 from understudy.policies.ledger.state import Change, ChangeKind
 from understudy.policies.wire import FORMATS
 
@@ -36,9 +31,48 @@ _ONE_SENDER = (
         "If unrelated requests share a session id, give each conversation its own.",
     ),
 )
-_MOST_CHARACTERS = 2000
 _SITE_CHARACTERS = 100
-_WEIGHTS = {Verdict.FAIL: 10_000, Verdict.INCONCLUSIVE: 100, Verdict.PASS: 1}
+# What each check is about, and what a variant did on a pair that counts against it.
+_CHECK_WORDS = {
+    "empty": ("empty answers", "was empty"),
+    "max_empty": ("the limit on empty answers", "was empty"),
+    "failure": ("failures", "failed or gave an invalid answer"),
+    "latency": ("speed", "was slow"),
+    "quality": ("quality", "gave the worse answer"),
+    TOOLS: ("the choice of tool", "chose another tool than the live answer"),
+    "agreement": ("agreement with live answers", "disagreed with the live answer"),
+    "sites": ("some call sites", ""),
+    "coverage": ("the kinds of request that were never scored", ""),
+}
+
+
+def failure_text(check: Check) -> str:
+    ours, theirs, interval = check.candidate, check.incumbent, check.interval
+    _, did = _CHECK_WORDS.get(check.name, ("", f"gave the worse answer, by {check.name},"))
+    if check.name == "sites":
+        return "The new model is broken on at least one call site, or kind of request."
+    if interval and interval.unit == "ratio":
+        ratio = f"{interval.estimate:.2g} times as much as" if interval.estimate else "more than"
+        return f"The new model costs {ratio} the current one. The limit is {interval.margin:g}."
+    if not (ours and interval):
+        return f"The new model failed {check.name}."
+    limit = f"The limit is {interval.margin * 100:g}%."
+    rest = f", and the current one on {rate_text(theirs)}." if theirs else f". {limit}"
+    return f"The new model {did} on {rate_text(ours)} of requests{rest}"
+
+
+def doubt_text(checks: list[Check]) -> str:
+    *others, last = [_CHECK_WORDS.get(it.name, [it.name])[0] for it in checks] or ["live requests"]
+    return f"More evidence is needed on {', '.join(others)}{' and ' if others else ''}{last}."
+
+
+def past_rollback(evidence: Evidence, standing: Standing) -> Iterator[str]:
+    """Said of a pass too, which may be blind to the same fault again."""
+    key = evidence.candidate_variant.fingerprint
+    if (at := standing.rolled_back_at.get(key)) is not None:
+        changes = history(evidence.store, evidence.route_name, kinds=[ChangeKind.ROLLED_BACK])
+        why = ["", *(f' ("{it.why}")' for it in changes if it.fingerprint == key)][-1]
+        yield f"It was rolled back on {utc_text(at)}{why}. Only a later trial counts."
 
 
 def not_measured(
@@ -119,65 +153,6 @@ def moved_goalposts(evidence: Evidence, unrecorded: list[Change]) -> Iterator[st
             f"The gate was changed after this trial began: {describe(moved)}. The stated "
             "confidence does not cover settings that were chosen with the pairs in view."
         )
-
-
-def worst_pairs(
-    evidence: Evidence, findings: list[Finding], most: int, now: float
-) -> tuple[list[Offender], int]:
-    """The worst `most`, and how many there are in all. Those behind a fail come first."""
-    blame = np.zeros((len(findings), len(evidence.pairs)))
-    for row, finding in zip(blame, findings, strict=True):
-        own_order = np.linspace(1.5, 1, len(finding.offenders))
-        row[list(finding.offenders)] = _WEIGHTS[finding.check.verdict] * own_order
-    totals = blame.sum(axis=0)
-    offending = np.flatnonzero(totals)
-    worst = offending[np.argsort(-totals[offending], kind="stable")[:most]].tolist()
-    sample_ids = [evidence.pairs[position].sample_id for position in worst]
-    texts = load_texts(evidence.store, evidence.trial, sample_ids, now) if evidence.trial else {}
-    # A judge's reasoning may quote the text, so it is hidden with it.
-    reasoning = {
-        finding.check.name: load_reasoning(
-            evidence.store, evidence.trial, finding.judging.judge.fingerprint, list(texts)
-        )
-        for finding in findings
-        if finding.judging and evidence.trial
-    }
-
-    offenders = []
-    for position in worst:
-        pair = evidence.pairs[position]
-        text = texts.get(pair.sample_id)
-        offenders.append(
-            Offender(
-                pair.sample_id,
-                pair.sampled_at,
-                [findings[row].check.name for row in np.flatnonzero(blame[:, position])],
-                _request_text(text) if text else None,
-                _replay(pair.incumbent, text.incumbent if text else None),
-                _replay(pair.candidate, text.candidate if text else None),
-                {
-                    name: shortened(said[pair.sample_id], _MOST_CHARACTERS)
-                    for name, said in reasoning.items()
-                    if pair.sample_id in said
-                },
-            )
-        )
-    return offenders, len(offending)
-
-
-def _request_text(text: PairText) -> str:
-    said = list(FORMATS[text.format].user_messages(text.request))
-    return shortened(said[-1] if said else jsonio.encode(text.request).decode(), _MOST_CHARACTERS)
-
-
-def _replay(side: Side, answer: Answer | None) -> ShownAnswer:
-    if answer is None:
-        return ShownAnswer(side.outcome, side.latency_ms, None)
-    parts = [answer.text, answer.refusal]
-    parts += [f"{call.name}({call.arguments})" for call in answer.tool_calls]
-    parts.append(answer.failure.message if answer.failure else "")
-    text = shortened("\n".join(filter(None, parts)), _MOST_CHARACTERS)
-    return ShownAnswer(side.outcome, side.latency_ms, text)
 
 
 def described_sites(

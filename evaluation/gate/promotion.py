@@ -8,7 +8,13 @@ from msgspec import Struct
 from understudy.evaluation.gate.report import GateReport, VerdictRecord
 from understudy.evaluation.gate.verdict import assess, candidate_named
 from understudy.evaluation.ledger.moves import reconcile
-from understudy.evaluation.ledger.storage import amend, load_ledgers
+from understudy.evaluation.ledger.storage import (
+    LastSeen,
+    amend,
+    history,
+    load_ledgers,
+    refuse_if_stale,
+)
 from understudy.evaluation.statistics.verdict import Verdict
 from understudy.evaluation.store.database import Store
 from understudy.policies.config.policy import Policy
@@ -43,6 +49,7 @@ def promote(
     *,
     who: str,
     now: float,
+    seen: LastSeen | None = None,
 ) -> Promotion:
     """A refusal for want of a pass is returned and recorded. Bad usage raises ConfigError."""
     route = policy.routes[route_name]
@@ -50,6 +57,7 @@ def promote(
     # The margins that it is judged by go on the record first.
     changes = reconcile(store, policy, who=who, now=now, only=route_name)
     with store.read() as db:
+        refuse_if_stale(db, route_name, seen)
         judged = load_ledgers(db, [route_name])[route_name]
     if message := commands.already_done(judged, variant, terms):
         return Promotion(PromotionResult.ALREADY_DONE, message, changes)
@@ -60,7 +68,9 @@ def promote(
 
     def move(ledger: Ledger) -> Transition:
         if is_refused:
-            return ledger, [Event(ChangeKind.REFUSED, variant, report.summary, evidence)]
+            return ledger, [
+                Event(ChangeKind.REFUSED, variant, report.summary, evidence, ledger.primary)
+            ]
         if (
             ledger.primary.fingerprint != report.incumbent.fingerprint
             or ledger.rolled_back_at != judged.rolled_back_at
@@ -70,13 +80,21 @@ def promote(
             raise ConfigError(f"Who serves {route_name} changed just now. Look, then try again.")
         return commands.promote(ledger, route_name, route, variant, terms, evidence, now)
 
-    changes += amend(store, route_name, move, who=who, now=now)
+    if not (is_refused and seen and _is_refused_since(store, report, seen)):
+        changes += amend(store, route_name, move, who=who, now=now, seen=seen)
     if is_refused:
         return Promotion(PromotionResult.REFUSED, _refusal(report), changes, report)
     message = _success(report, terms, route.rollout)
     if report.verdict is Verdict.PASS and not report.measures_quality:
         message += f" {report.summary}"
     return Promotion(PromotionResult.DONE, message, changes, report)
+
+
+def _is_refused_since(store: Store, report: GateReport, seen: LastSeen) -> bool:
+    """As it is when one form is sent twice."""
+    asked = report.candidate.fingerprint, list(report.accepted)
+    refusals = history(store, report.route, after_id=seen.change_id, kinds=[ChangeKind.REFUSED])
+    return any((it.fingerprint, it.evidence["accepted"]) == asked for it in refusals)
 
 
 def _refusal(report: GateReport) -> str:

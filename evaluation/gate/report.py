@@ -8,6 +8,7 @@ from understudy.evaluation.samples.storage import FromLogs
 from understudy.evaluation.statistics.verdict import Count, Verdict
 from understudy.evaluation.trials.trial import SampleCounts, Stop
 from understudy.policies.answers import Outcome
+from understudy.policies.routing import labelled
 
 # `points` is the candidate's rate less the incumbent's and `percent` is its own rate, both as
 # fractions: 0.05 is 5. `ratio` is its figure over the incumbent's.
@@ -54,6 +55,10 @@ class VariantSummary(Struct, frozen=True):
     first_output: Percentiles | None
     cost_per_request_usd: float | None
 
+    @property
+    def label(self) -> str:
+        return labelled(self.name, self.model)
+
 
 class Needed(Struct, frozen=True):
     """An estimate, supposing that further pairs look like those so far."""
@@ -69,10 +74,16 @@ class ShownAnswer(Struct, frozen=True):
     latency_ms: float
     # None once the sample has expired or been purged.
     text: str | None
+    # What is wrong with it beside its outcome, as sentences.
+    faults: tuple[str, ...] = ()
+
+    @property
+    def is_flawed(self) -> bool:
+        return self.outcome is Outcome.OK and bool(self.faults)
 
 
 class Offender(Struct, frozen=True):
-    """A pair that counts against the candidate. Its text is sanitized, and may be cut."""
+    """A pair, with the checks that it counts against. Its text is sanitized, and may be cut."""
 
     sample_id: int
     sampled_at: float
@@ -104,6 +115,16 @@ class JudgeReport(Struct, frozen=True):
     verdict: Verdict
     # By kind: how many it caught in both orders.
     controls: dict[str, Count]
+
+
+class VoteAgreement(Struct, frozen=True):
+    """How one judge's verdicts compare with the votes cast on its route."""
+
+    check: str
+    model: str
+    agreed: Count
+    # How the votes prove it wrong, as a phrase. Blank where they do not.
+    disproof: str = ""
 
 
 class Providers(Struct, frozen=True):
@@ -154,6 +175,9 @@ class GateReport(Struct, frozen=True, kw_only=True):
     providers: Providers = Providers()
     # The pairs whose requests came from a log.
     imported: FromLogs | None = None
+    # Between the two variants, beside their models.
+    differences: list[str] = []
+    votes: list[VoteAgreement] = []
 
     @property
     def awaits_pairs(self) -> bool:

@@ -13,7 +13,8 @@ from understudy.evaluation.gate import notes
 from understudy.evaluation.gate.checks import run_checks
 from understudy.evaluation.gate.evidence import Columns, Evidence, Finding
 from understudy.evaluation.gate.forecast import still_needed
-from understudy.evaluation.gate.notes import described_sites, worst_pairs
+from understudy.evaluation.gate.notes import described_sites
+from understudy.evaluation.gate.pairs import TrialPairs
 from understudy.evaluation.gate.providers import provider_notes, providers_of
 from understudy.evaluation.gate.report import Check, GateReport, Percentiles, VariantSummary
 from understudy.evaluation.ledger.moves import plan
@@ -106,7 +107,7 @@ def assess(
         evidence, counted, standing, buckets.waiting if buckets else 0, pair_usd, now
     )
     serving_usd = _mean_costs_usd(evidence, "serving_cost_usd")
-    offenders, offending_pairs = worst_pairs(evidence, findings, most_offenders, now)
+    pairs = TrialPairs(evidence, findings)
     imported = notes.imported_pairs(evidence)
     providers = providers_of(evidence)
     is_shadowed = evidence.candidate_variant.fingerprint in shadowed_variants(standing, route)
@@ -123,13 +124,14 @@ def assess(
         checks=[finding.check for finding in findings],
         accepted=accept,
         needed=needed if is_open else None,
-        offenders=offenders,
-        offending_pairs=offending_pairs,
+        offenders=pairs.quoted(pairs.worst_first[:most_offenders], now),
+        offending_pairs=len(pairs.worst_first),
         not_measured=notes.not_measured(evidence, findings, buckets),
         notes=[
+            *notes.past_rollback(evidence, standing),
             *notes.from_logs(evidence, imported, now),
             *notes.moved_goalposts(evidence, planned.changes),
-            *(_obstacles(evidence, standing, is_shadowed, at_cap) if is_open else ()),
+            *(_obstacles(evidence, is_shadowed, at_cap) if is_open else ()),
             *notes.shared_risk(evidence),
             *notes.cut_pairs(evidence),
             *(notes.few_senders(buckets) if is_open else ()),
@@ -150,6 +152,8 @@ def assess(
         ),
         sites=described_sites(evidence, findings, now, with_text=most_offenders > 0),
         providers=providers,
+        differences=evidence.candidate_variant.differences_from(evidence.incumbent_variant),
+        votes=[finding.votes for finding in findings if finding.votes],
         imported=imported,
     )
 
@@ -193,29 +197,23 @@ def _summary(evidence: Evidence, counted: list[Finding], conclusion: Conclusion,
         when = utc_text(conclusion.expires_at)
         return f"Its {conclusion.verdict} expired on {when}, so it needs a new trial."
     if not any(finding.comparison for finding in counted):
-        return "Every check on pairs is waived, which leaves no evidence. That takes --force."
+        return "Every check on pairs is waived, which leaves no evidence. It can only be forced."
     if conclusion.verdict is Verdict.PASS:
         if _measures_quality(counted):
-            return "Every check is proven within its margin."
-        return "It answers, within every margin. Whether its answers are right was not measured."
-    deciding = [finding for finding in counted if finding.check.verdict is conclusion.verdict]
-    names = ", ".join(finding.check.name for finding in deciding)
+            return "On every check, it is proven to be no worse than the policy allows."
+        return "It answers as reliably as it must. Whether its answers are right was not measured."
+    deciding = [each.check for each in counted if each.check.verdict is conclusion.verdict]
     if conclusion.verdict is Verdict.FAIL:
-        is_proof = all(finding.check.decided_at is not None for finding in deciding)
-        return f"{'Proven outside the margin' if is_proof else 'Failed'}: {names}."
-    return f"Not yet proven: {names}." if evidence.pairs else "No pairs have been scored yet."
+        return " ".join(map(notes.failure_text, deciding))
+    return notes.doubt_text(deciding) if evidence.pairs else "No pairs have been scored yet."
 
 
 def _measures_quality(counted: list[Finding]) -> bool:
     return any(finding.measures_correctness for finding in counted)
 
 
-def _obstacles(
-    evidence: Evidence, standing: Standing, is_shadowed: bool, at_cap: bool
-) -> Iterator[str]:
+def _obstacles(evidence: Evidence, is_shadowed: bool, at_cap: bool) -> Iterator[str]:
     candidate, place = evidence.candidate_variant, f"routes.{evidence.route_name}"
-    if (rolled_back_at := standing.rolled_back_at.get(candidate.fingerprint)) is not None:
-        yield f"It was rolled back on {utc_text(rolled_back_at)}. Only a later trial counts."
     if not is_shadowed:
         yield f"Nothing is scoring {candidate.name}. Add it to {place}.shadow.candidates."
         if evidence.trial is None and (shadow := evidence.route.shadow):

@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from understudy.evaluation.ledger.storage import (
+    LastSeen,
     amend,
     as_change,
     load_all_ledgers,
@@ -39,6 +40,7 @@ from understudy.policies.ledger.state import (
 from understudy.policies.routing import Lineup, Variant
 
 EVALUATOR = "evaluator"
+_NOTHING_WRONG = "Its live answers were not found to be worse."
 
 Evidence = msgspec.Struct | JsonObject
 # By model, from the catalog.
@@ -89,11 +91,11 @@ def rollback(
     who: str,
     reason: str = "",
     now: float,
+    seen: LastSeen | None = None,
 ) -> list[Change]:
     """The last change is the rollback. Raises ConfigError if there is nothing to roll back.
 
-    `variant` is a name or a fingerprint. A form should send the fingerprint, so that a second
-    click does not roll back a second variant. The policy's own proposals are not applied.
+    `variant` is a name or a fingerprint. The policy's own proposals are not applied.
     """
     why = reason.strip() or "Rolled back by hand."
     changes = amend(
@@ -102,6 +104,7 @@ def rollback(
         lambda ledger: commands.roll_back(ledger, policy, route_name, variant, why, now),
         who=who,
         now=now,
+        seen=seen,
     )
     if not changes:
         raise _no_record(store, route_name)
@@ -130,6 +133,7 @@ def avoid_provider(
     *,
     who: str,
     now: float,
+    seen: LastSeen | None = None,
 ) -> list[Change]:
     """A change for each model that now avoids it. Raises ConfigError if none can."""
     name, until = asked.route, now + avoidance.duration_s(asked.duration)
@@ -141,7 +145,7 @@ def avoid_provider(
     def move(ledger: Ledger) -> Transition:
         return avoidance.avoid_by_hand(ledger, asked.provider, by_model, why, until, now)
 
-    return amend(store, name, move, who=who, now=now)
+    return amend(store, name, move, who=who, now=now, seen=seen)
 
 
 def restore_provider(
@@ -169,11 +173,10 @@ def advance_rollout(
         if not rollout or (rollout.step, rollout.phase) != (seen.step, seen.phase):
             return None
         ledger, kind = transitions.advance(ledger, rollout, now)
-        why = "The watch found nothing wrong."
+        why = _NOTHING_WRONG
         facts = msgspec.to_builtins(evidence)
         if following := ledger.rollout:
-            then = f"Now at {following.percent}%." if kind is ChangeKind.STEPPED else "Now watched."
-            why = f"The {rollout.percent}% step found nothing wrong. {then}"
+            why = f"At {rollout.percent}%, its live answers were not found to be worse."
             facts = facts | {"percent": following.percent}
         return ledger, [Event(kind, seen.variant, why, facts)]
 
@@ -201,7 +204,7 @@ def end_guard(
 
     def move(ledger: Ledger) -> Transition | None:
         ended = transitions.end_guard(ledger, seen)
-        why, facts = "The watch found nothing wrong.", msgspec.to_builtins(evidence)
+        why, facts = _NOTHING_WRONG, msgspec.to_builtins(evidence)
         return (ended, [Event(ChangeKind.WATCH_ENDED, seen.variant, why, facts)]) if ended else None
 
     return _while_guarded(store, route_name, seen, move, now)
@@ -242,8 +245,8 @@ def roll_back_guarded(
         if successor is None or successor.fingerprint in failing:
             return None
         ledger, events = transitions.roll_back(ledger, seen.variant, now)
-        facts = msgspec.to_builtins(evidence) | {"to": successor.name, "model": seen.variant.model}
-        return ledger, [*events, Event(ChangeKind.ROLLED_BACK, seen.variant, why, facts)]
+        facts = msgspec.to_builtins(evidence) | {"to": successor.name}
+        return ledger, [*events, Event(ChangeKind.ROLLED_BACK, seen.variant, why, facts, successor)]
 
     return _while_guarded(store, route_name, seen, move, now)
 

@@ -7,6 +7,7 @@ from functools import lru_cache
 
 import msgspec
 import sqlalchemy as sa
+from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from understudy.evaluation.store.database import Store, upsert
@@ -19,9 +20,33 @@ from understudy.evaluation.store.tables import (
 from understudy.policies import jsonio
 from understudy.policies.config.policy import Policy
 from understudy.policies.config.route import Route
+from understudy.policies.errors import ConfigError
 from understudy.policies.ledger.proposals import Ledgers
 from understudy.policies.ledger.standing import Standing, standing_of
 from understudy.policies.ledger.state import Change, ChangeKind, Event, Ledger, Transition
+
+# What lets a variant in or puts one out. A rollout's steps only carry a promotion through.
+DECISIONS = (
+    ChangeKind.ADOPTED,
+    ChangeKind.OVERRIDDEN,
+    ChangeKind.ADMITTED,
+    ChangeKind.PROMOTED,
+    ChangeKind.FORCED,
+    ChangeKind.ROLLED_BACK,
+)
+
+
+class LastSeen(Struct, frozen=True):
+    """The latest change that someone knew of when they decided, and the kinds that would matter."""
+
+    change_id: int
+    kinds: tuple[ChangeKind, ...] = DECISIONS
+
+
+class StaleDecision(ConfigError):
+    def __init__(self, missed: list[Change]) -> None:
+        super().__init__("Who serves has changed since you looked.")
+        self.missed = missed
 
 
 def locked(store: Store) -> AbstractContextManager[sa.Connection]:
@@ -63,9 +88,11 @@ def amend(
     *,
     who: str,
     now: float,
+    seen: LastSeen | None = None,
 ) -> list[Change]:
     """Runs `transition` on the ledger as it is under the lock. None leaves it as it was."""
     with locked(store) as db:
+        refuse_if_stale(db, route_name, seen)
         ledger = load_ledgers(db, [route_name]).get(route_name)
         if ledger is None or (moved := transition(ledger)) is None:
             return []
@@ -74,8 +101,18 @@ def amend(
         return [record(db, as_change(event, route_name, who, now)) for event in moved[1]]
 
 
+def refuse_if_stale(db: sa.Connection, route_name: str, seen: LastSeen | None) -> None:
+    if seen and (missed := _changes(db, route_name, seen.change_id, None, seen.kinds)):
+        raise StaleDecision(missed)
+
+
 def as_change(event: Event, route_name: str, who: str, now: float) -> Change:
-    variant = event.variant
+    variant, evidence = event.variant, dict(event.evidence)
+    if variant:
+        evidence["model"] = variant.model
+        if other := event.other:
+            differs = variant.differences_from(other)
+            evidence["other"] = {"name": other.name, "model": other.model, "differs": differs}
     return Change(
         id=0,
         at=now,
@@ -85,7 +122,7 @@ def as_change(event: Event, route_name: str, who: str, now: float) -> Change:
         fingerprint=variant.fingerprint if variant else None,
         who=_storable(who),
         why=_storable(event.why),
-        evidence=event.evidence,
+        evidence=evidence,
     )
 
 
@@ -158,6 +195,17 @@ def history(
 
     A route's history includes what happened under its earlier names.
     """
+    with store.read() as db:
+        return _changes(db, route, after_id, limit, kinds)
+
+
+def _changes(
+    db: sa.Connection,
+    route: str | None,
+    after_id: int | None,
+    limit: int | None,
+    kinds: Collection[ChangeKind],
+) -> list[Change]:
     column = ledger_changes.c
     query = sa.select(ledger_changes).limit(limit)
     if after_id is None:
@@ -168,8 +216,7 @@ def history(
         query = query.where((column.route == route) | (column.ledger_id == ledger_id_of(route)))
     if kinds:
         query = query.where(column.kind.in_(list(kinds)))
-    with store.read() as db:
-        rows = sorted(db.execute(query), key=lambda row: row.id)
+    rows = sorted(db.execute(query), key=lambda row: row.id)
     return [
         Change(
             row.id,

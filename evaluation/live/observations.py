@@ -66,11 +66,14 @@ class Observation(Struct, array_like=True, gc=False):
     failure: str | None = None
     # Its caller got an answer that was not empty.
     is_answered: bool = False
+    # What its caller got, and the last thing that the assigned variant gave.
+    outcome: Outcome | None = None
+    own_outcome: Outcome | None = None
 
 
 def observe(record: RequestRecord, keyed_hash: Callable[[str], str]) -> Observation:
     results: dict[str, VariantResult] = {}
-    served_by = None
+    served_by = own_outcome = None
     for attempt in record.attempts:
         result = results.get(attempt.fingerprint)
         if result is None:
@@ -86,6 +89,8 @@ def observe(record: RequestRecord, keyed_hash: Callable[[str], str]) -> Observat
                 result.alias_target = attempt.answering_model
             first_output_ms = attempt.first_output_ms
             result.wait_ms = attempt.latency_ms if first_output_ms is None else first_output_ms
+        if attempt.fingerprint == record.assigned_fingerprint:
+            own_outcome = attempt.outcome
         if attempt.variant == record.served_by:
             served_by = attempt.fingerprint
     own = results.pop(record.assigned_fingerprint, None) or _untried(record)
@@ -103,6 +108,8 @@ def observe(record: RequestRecord, keyed_hash: Callable[[str], str]) -> Observat
         record.kind,
         _failure(record),
         is_answered=record.outcome is Outcome.OK,
+        outcome=record.outcome,
+        own_outcome=own_outcome,
     )
 
 

@@ -1,8 +1,9 @@
-"""A row for each recent request: who sent it, for shares, and who served it, for feedback. That
-may come before its request, twice, or for no request at all."""
+"""A row for each recent request: how it went, who sent it, for shares, and who served it, for
+feedback. That may come before its request, twice, or for no request at all."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from typing import Any
 
 import sqlalchemy as sa
 from msgspec import Struct
@@ -18,6 +19,8 @@ MAX_WITH_GUARDED_FEEDBACK = 1_000_000
 KEEP_S = 7 * 86_400
 # Shares by people are counted over this many of the latest requests.
 PEOPLE_AMONG = 20_000
+# No index serves a filter, since each would slow every write.
+SEARCHED = 100_000
 # One transaction's worth, so that gateways do not wait on a large erasure.
 _PRUNE_ROWS = 10_000
 
@@ -42,10 +45,50 @@ def add_requests(db: sa.Connection, route: str, observations: Sequence[Observati
             "served_by": each.served_by,
             "person": each.person,
         }
+        | _how_it_went(each)
         for each in observations
     ]
     if rows:
         db.execute(upsert(db, recent_requests).on_conflict_do_nothing(), rows)
+
+
+def _how_it_went(request: Observation) -> dict[str, object]:
+    rescuer = next((it for it in request.rescuers if it.fingerprint == request.served_by), None)
+    return {
+        "outcome": request.outcome and request.outcome.value,
+        "failure": request.failure or None,
+        # PostgreSQL refuses a NUL, and an upstream chooses these names.
+        "provider": (rescuer or request.own).provider.replace("\0", "") or None,
+        "own_outcome": request.own_outcome.value if rescuer and request.own_outcome else None,
+        "own_provider": request.own.provider.replace("\0", "") if rescuer else None,
+        "site": request.kind.site or None,
+        "latency_ms": round(request.latency_ms),
+    }
+
+
+class RequestFilter(Struct, frozen=True):
+    """Each is blank for all. The first two also match what a rescue hid."""
+
+    outcome: str = ""
+    provider: str = ""
+    site: str = ""
+
+
+def find_requests(
+    db: sa.Connection, route: str, wanted: RequestFilter, most: int
+) -> Sequence[sa.Row[Any]]:
+    """The newest first, among the latest `SEARCHED`."""
+    newest = sa.select(recent_requests).filter_by(route=route).order_by(_request.at.desc())
+    oldest_at = db.scalar(newest.with_only_columns(_request.at).offset(SEARCHED - 1).limit(1))
+    query = newest.where(_request.at >= (oldest_at or 0)).limit(most)
+    for value, columns in (
+        (wanted.outcome, [_request.outcome, _request.own_outcome]),
+        (wanted.provider, [_request.provider, _request.own_provider]),
+        (wanted.site, [_request.site]),
+    ):
+        if value:
+            query = query.where(sa.or_(*(it == value.replace("\0", "") for it in columns)))
+    return db.execute(query).all()
 
 
 def has_expired(db: sa.Connection, route: str, now: float) -> bool:

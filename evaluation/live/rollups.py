@@ -50,6 +50,8 @@ class Tally(Struct, omit_defaults=True):
     # Among the cancelled, and among the errors.
     gave_up: int = 0
     mistaken: int = 0
+    # Why callers got no reply, in a few words of our own.
+    causes: dict[str, int] = field(default_factory=dict)
     rescued: int = 0
     hedged: int = 0
     hedges_won: int = 0
@@ -172,6 +174,8 @@ class Rollup(Struct):
         if record.outcome is not Outcome.CANCELLED:
             _count_time(tally.seen_ms, record.latency_ms)
         tally.gave_up += record.gave_up
+        if cause := observation.failure:
+            tally.causes[cause] = tally.causes.get(cause, 0) + 1
         if observation.failure is not None:
             _slice(self.sites, record.kind.site).count(record.outcome, record.latency_ms)
         elif record.outcome in FAILED:

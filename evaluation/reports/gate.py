@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-import msgspec
-
 from understudy.evaluation.gate.report import (
     Check,
     GateReport,
@@ -13,12 +11,11 @@ from understudy.evaluation.gate.report import (
     Percentiles,
     ShownAnswer,
     VariantSummary,
-    VerdictRecord,
+    VoteAgreement,
 )
 from understudy.evaluation.reports.blocks import Block, Bullets, Heading, Line, Table
 from understudy.evaluation.statistics.verdict import Verdict
-from understudy.evaluation.units import NO_FIGURE, count_text, shortened, usd_text, utc_text
-from understudy.policies.ledger.state import Change, ChangeKind
+from understudy.evaluation.units import NO_FIGURE, count_text, plural, shortened, usd_text, utc_text
 
 _CONTROLS = {
     "another_answer": "answers to another request",
@@ -38,13 +35,14 @@ _UNITS = {"points": " points", "percent": "%", "ratio": " x"}
 def gate_blocks(report: GateReport, most_characters: int) -> Iterator[Block]:
     """`most_characters` is for each request and answer that it quotes."""
     yield Heading(title(report), report.verdict)
-    yield from map(Line, [report.summary, *progress_lines(report)])
+    yield from map(Line, [report.summary, *difference_lines(report), *progress_lines(report)])
     if report.pairs:
         yield check_table(report)
         yield Bullets([f"{check.name}: {check.about}" for check in report.checks])
         yield variant_table(report)
     if report.judge:
         yield Line(controls_text(report.judge))
+    yield from (Line(agreement_text(each)) for each in report.votes)
     if report.sites:
         yield from (Heading("By call site"), site_table(report))
     if report.offenders:
@@ -56,17 +54,21 @@ def gate_blocks(report: GateReport, most_characters: int) -> Iterator[Block]:
 
 
 def title(report: GateReport) -> str:
-    return f"{report.candidate.name} against {report.incumbent.name} on {report.route}"
+    return f"{report.candidate.label} against {report.incumbent.label} on {report.route}"
+
+
+def difference_lines(report: GateReport) -> list[str]:
+    return [f"The two differ in {', '.join(report.differences)}."] if report.differences else []
 
 
 def check_table(report: GateReport) -> Table:
     estimate = f"Estimate ({report.confidence * 100:g}% bounds)"
     rows = []
     for check in report.checks:
-        verdict = _verdict_text(check, report.accepted)
+        verdict = verdict_text(check, report.accepted)
         counts = [count_text(check.candidate), count_text(check.incumbent)]
         rows.append([check.name, verdict, *counts, estimate_text(check), margin_text(check)])
-    return Table(["Check", "Verdict", "Candidate", "Incumbent", estimate, "Margin"], rows)
+    return Table(["Check", "Verdict", "New", "Current", estimate, "Margin"], rows)
 
 
 def variant_table(report: GateReport) -> Table:
@@ -75,21 +77,21 @@ def variant_table(report: GateReport) -> Table:
         cost_usd = side.cost_per_request_usd
         return [
             role,
-            f"{side.name} ({side.fingerprint[:8]})",
+            side.label,
             _timing_text(side.latency),
             _timing_text(side.first_output),
             NO_FIGURE if cost_usd is None else usd_text(cost_usd * 1000),
         ]
 
     return Table(
-        ["", "Variant", "Latency p50, p95", "First output p50, p95", "Per 1,000 requests"],
-        [row("Candidate", report.candidate), row("Incumbent", report.incumbent)],
+        ["", "Model", "Latency p50, p95", "First output p50, p95", "Per 1,000 requests"],
+        [row("New", report.candidate), row("Current", report.incumbent)],
     )
 
 
 def site_table(report: GateReport) -> Table:
     return Table(
-        ["Call site", "Verdict", "Candidate worse", "Incumbent worse", "What sets it apart"],
+        ["Call site", "Verdict", "New model worse", "Current model worse", "What sets it apart"],
         [
             [
                 it.name,
@@ -111,9 +113,13 @@ def controls_text(judge: JudgeReport) -> str:
     )
 
 
+def agreement_text(votes: VoteAgreement) -> str:
+    return f"The judge {votes.model} agrees with {count_text(votes.agreed)} of your votes."
+
+
 def offenders_heading(report: GateReport) -> str:
     shown = f"{len(report.offenders)} of {report.offending_pairs:,}"
-    return f"Pairs that count against the candidate ({shown})"
+    return f"Pairs that count against the new model ({shown})"
 
 
 def _offender_table(report: GateReport, most_characters: int) -> Table:
@@ -131,7 +137,7 @@ def _offender_table(report: GateReport, most_characters: int) -> Table:
         for pair in report.offenders
     ]
     shown = 5 if any(pair.reasoning for pair in report.offenders) else 4
-    columns = ["Sample", "Request", "Incumbent", "Candidate", "Judges"]
+    columns = ["Sample", "Request", "Current", "New", "Judges"]
     return Table(columns[:shown], [row[:shown] for row in rows], quotes=True)
 
 
@@ -140,10 +146,11 @@ def progress_lines(report: GateReport) -> list[str]:
     waiting = report.buckets.waiting if report.buckets else 0
     is_decided = report.verdict is not Verdict.INCONCLUSIVE
     is_over = report.stop or report.expires_at
-    unscored = "not replayed" if is_decided or is_over else "waiting"
+    state = "not replayed" if is_decided or is_over else "waiting"
+    unscored = f", {waiting:,} {state}" if waiting else ""
     lines = [
-        f"{_counted(report.pairs, 'pair')} scored, {waiting:,} {unscored}. "
-        f"This route has had {_counted(report.trials, 'trial')}."
+        f"{plural(report.pairs, 'pair')} scored{unscored}. "
+        f"This route has had {plural(report.trials, 'trial')}."
     ]
     if report.needed:
         lines.append(needed_text(report.needed))
@@ -163,36 +170,8 @@ def needed_text(needed: Needed) -> str:
     if needed.usd is not None:
         costs.append(usd_text(needed.usd))
     within = f" ({', '.join(costs)})" if costs else ""
-    pairs = _counted(needed.pairs, "more pair")
+    pairs = plural(needed.pairs, "more pair")
     return f"At these rates, about {pairs}{within} would bring a {needed.leaning}."
-
-
-def change_lines(change: Change) -> list[str]:
-    """An entry of history: what and who, then why, then the gate's evidence if it has any."""
-    what = " ".join(filter(None, [change.kind.replace("_", " "), change.variant]))
-    if change.fingerprint:
-        what += f" ({change.fingerprint[:8]})"
-    if "provider" in change.evidence:
-        what += f" ({provider_text(change)})"
-    if change.kind is ChangeKind.ROLLED_BACK:
-        what += f" to {change.evidence['to']}"
-    lines = [f"{utc_text(change.at)}  {change.route}: {what}, by {change.who}", change.why]
-    if "trial_id" in change.evidence:
-        record = msgspec.convert(change.evidence, VerdictRecord)
-        lines.append(f"Gate: {record.verdict}, on {_counted(record.pairs, 'pair')}.")
-        lines += [
-            f"{check.name}: {_verdict_text(check, record.accepted)}, {estimate_text(check)}"
-            for check in record.checks
-            if record.pairs
-        ]
-        lines += record.notes if change.kind is not ChangeKind.REFUSED and record.pairs else []
-    return lines
-
-
-def provider_text(change: Change) -> str:
-    facts = change.evidence
-    until = f", until {utc_text(facts['until'])}" if "for_s" in facts else ""
-    return f"{facts['provider']} for {facts['model']}{until}"
 
 
 def estimate_text(check: Check) -> str:
@@ -212,10 +191,11 @@ def margin_text(check: Check) -> str:
 
 def _replay_text(replay: ShownAnswer, most: int) -> str:
     text = _ERASED if replay.text is None else shortened(replay.text, most)
-    return f"{replay.outcome}, {replay.latency_ms:,.0f} ms\n{text}".rstrip()
+    heading = f"{'wrong' if replay.is_flawed else replay.outcome}, {replay.latency_ms:,.0f} ms"
+    return "\n".join([heading, *replay.faults, text]).rstrip()
 
 
-def _verdict_text(check: Check, accepted: tuple[str, ...]) -> str:
+def verdict_text(check: Check, accepted: tuple[str, ...]) -> str:
     return f"{check.verdict} (accepted)" if check.name in accepted else check.verdict
 
 
@@ -233,7 +213,3 @@ def _duration_text(days: float) -> str:
     if days >= 1:
         return f"{days:,.1f} days"
     return f"{days * 24:.1f} hours" if days * 24 >= 1 else "under an hour"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

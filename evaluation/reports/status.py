@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 
-from understudy.evaluation.live.alerts import Alert, PastAlert
+from understudy.evaluation.live.alerts import Alert, AlertKind, PastAlert
 from understudy.evaluation.reports.blocks import Block, Bullets, Heading, Line, Table
 from understudy.evaluation.statistics.verdict import Count, Verdict
 from understudy.evaluation.status.report import (
@@ -12,6 +12,7 @@ from understudy.evaluation.status.report import (
     Figures,
     GuardStatus,
     Latency,
+    Position,
     RouteStatus,
     Share,
     SliceStatus,
@@ -28,10 +29,26 @@ from understudy.evaluation.units import (
     usd_text,
     utc_text,
 )
+from understudy.policies.errors import in_a_terminal
 
+ALERT_TITLES = {
+    AlertKind.EMPTY_SPIKE: "Empty answers are spiking",
+    AlertKind.REQUESTS_FAILING: "Requests are failing",
+    AlertKind.PROVIDER_AVOIDED: "A provider is avoided",
+    AlertKind.FALLBACKS_SERVING: "Fallbacks are carrying the traffic",
+    AlertKind.ROLLED_BACK: "A model was rolled back",
+    AlertKind.ROLLBACK_BLOCKED: "A rollback is blocked",
+}
+ROLES = {
+    Position.PRIMARY: "primary",
+    Position.ARM: "has a share",
+    Position.CANARY: "rolling out",
+    Position.FALLBACK: "fallback",
+    Position.FORMER: "no longer serves",
+}
 _EVIDENCE = {
-    FallbackEvidence.ADMITTED: "admitted before",
-    FallbackEvidence.SHADOWED: "shadowed, not admitted",
+    FallbackEvidence.ADMITTED: "has served before",
+    FallbackEvidence.SHADOWED: "tried on samples",
     FallbackEvidence.ROLLED_BACK: "was rolled back",
     FallbackEvidence.NONE: "no evidence",
 }
@@ -103,22 +120,23 @@ def change_lines(route: RouteStatus) -> Iterator[str]:
     """What is on its way in, or is being kept out."""
     if rollout := route.rollout:
         guard = rollout.guard
-        steps = ", ".join(map(str, rollout.steps_percent))
-        stage = "its watch" if rollout.is_watching else f"this step (steps: {steps})"
-        yield (
-            f"Rollout: {guard.variant} replaces {guard.against}, and is at {rollout.percent}%. "
-            + _progress_text(guard, stage)
-        )
+        steps = ", ".join(f"{percent}%" for percent in rollout.steps_percent)
+        new, old = guard.variant_label, guard.against_label
+        if rollout.percent == 100:
+            yield f"Rollout: {new} has replaced {old}. " + _progress_text(
+                guard, rollout.is_watching
+            )
+        else:
+            share = f"gets {rollout.percent}% of requests (steps: {steps})"
+            yield f"Rollout: {new} is replacing {old}, and {share}. " + _progress_text(guard, False)
     for guard in route.guarded_arms:
-        yield (
-            f"Guarded: {guard.variant}, against {guard.against}. "
-            + _progress_text(guard, "its watch")
-        )
+        beside = f"{guard.variant_label} may serve a share beside {guard.against_label}"
+        yield f"Guarded: {beside}. " + _progress_text(guard, True)
     # The automatic ones have their alert.
     for it in (it for it in route.avoided if not it.is_automatic):
         yield f"Avoided: provider {it.provider} of {it.model}, until {utc_text(it.until)}."
     for held in route.held:
-        yield f"Held in `{held.asked_in}`: {held.missing}"
+        yield f"Held back from `{held.asked_in}`: {held.missing}"
     if route.replaced_primary:
         yield (
             f"The policy still names {route.replaced_primary} as `primary`. "
@@ -228,32 +246,37 @@ def _candidate_sentences(route: str, candidate: CandidateStatus) -> Iterator[str
         yield f"Its trial has stopped. {stop.cause} {stop.fix}"
     if monthly := candidate.monthly:
         yield (
-            f"Projected {usd_text(monthly.candidate_usd)} a month against the incumbent's "
+            f"Projected {usd_text(monthly.candidate_usd)} a month against the current model's "
             f"{usd_text(monthly.incumbent_usd)}, for {monthly.requests:,} requests (the rate of "
             f"the last {duration_text(monthly.basis_s)})."
         )
     if samples.scored:
-        yield f"Verdict: `understudy gate {route} {candidate.name}`."
+        yield in_a_terminal(f"gate {route} {candidate.name}")
 
 
-def _progress_text(guard: GuardStatus, stage: str) -> str:
-    text = f"It has had {guard.requests.count:,} of {guard.requests.of:,} requests of {stage}."
+def _progress_text(guard: GuardStatus, is_last_stage: bool) -> str:
+    needs = "that end its probation" if is_last_stage else "of this step"
+    text = (
+        "It is rolled back if it proves worse, and has had "
+        f"{guard.requests.count:,} of the {guard.requests.of:,} requests {needs}."
+    )
     if guard.is_compared:
         text += f" For now it shares requests with {guard.against}, to be compared with it."
     if guard.in_doubt:
         text += " It waits there while it looks worse."
     if guard.waived:
-        text += f" Not guarded on: {', '.join(guard.waived)}."
+        text += f" It is not rolled back for: {', '.join(guard.waived)}."
     return text
 
 
 def variant_heading(variant: VariantStatus, variants: list[VariantStatus]) -> str:
-    has_twin = sum(other.name == variant.name for other in variants) > 1
-    return f"{variant.name} ({variant.fingerprint[:8]})" if has_twin else variant.name
+    has_twin = sum(other.label == variant.label for other in variants) > 1
+    return f"{variant.label}, {ROLES[variant.part]}" if has_twin else variant.label
 
 
 def _part_text(variant: VariantStatus) -> str:
-    return f"{variant.part}, {_EVIDENCE[variant.evidence]}" if variant.evidence else variant.part
+    role = ROLES[variant.part]
+    return f"{role}, {_EVIDENCE[variant.evidence]}" if variant.evidence else role
 
 
 def _skipped_text(counts: dict[str, int]) -> str:

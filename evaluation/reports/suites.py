@@ -30,20 +30,28 @@ _SHOWN_CHARACTERS = 400
 
 def run_blocks(report: RunReport) -> Iterator[Block]:
     """The misses come before the scores, so that a terminal ends on what matters most."""
-    trials = f", {report.trials} trials" if report.trials > 1 else ""
-    chosen = " (a part of the suite)" if report.is_partial else ""
-    yield Heading(f"{report.suite}: {report.cases:,} cases{chosen}{trials}, {report.source}")
+    yield Heading(run_title(report))
     for model in report.models:
         yield from _misses(model, report.trials)
+    yield from score_blocks(report)
+    if report.run_file:
+        use = "Go on with --resume" if report.stopped else "Rescore for nothing with --rescore"
+        yield Line(f"{use} {shlex.quote(report.run_file)}")
+
+
+def run_title(report: RunReport) -> str:
+    trials = f", {report.trials} trials" if report.trials > 1 else ""
+    chosen = " (a part of the suite)" if report.is_partial else ""
+    return f"{report.suite}: {report.cases:,} cases{chosen}{trials}, {report.source}"
+
+
+def score_blocks(report: RunReport) -> Iterator[Block]:
     if report.models:
         yield from _tables(report.models)
         yield from map(Line, _findings(report))
     if report.spent_usd or report.held_usd:
         held = f", and up to {usd_text(report.held_usd)} on failed calls" if report.held_usd else ""
         yield Line(f"Spent {usd_text(report.spent_usd)}{held}.")
-    if report.run_file:
-        use = "Go on with --resume" if report.stopped else "Rescore for nothing with --rescore"
-        yield Line(f"{use} {shlex.quote(report.run_file)}")
 
 
 def summary_blocks(report: RunReport) -> list[Block]:
@@ -87,20 +95,26 @@ def reasons(result: CaseResult) -> list[tuple[str, str]]:
 
 def _stopped(stop: CapStop, cases: int) -> str:
     return (
-        f"STOPPED at --max-cost {stop.cap_usd:g}: {stop.skipped_cases:,} of {cases:,} cases were "
-        f"skipped, so there is no score. The next call could cost up to "
+        f"STOPPED at its limit of ${stop.cap_usd:g}: {stop.skipped_cases:,} of {cases:,} cases "
+        f"were skipped, so there is no score. The next call could cost up to "
         f"{usd_text(stop.needed_usd)}."
     )
 
 
-def _misses(model: ModelReport, trials: int) -> Iterator[Block]:
+def misses_of(model: ModelReport) -> list[CaseResult]:
+    """Critical ones first, and then those that the baseline passed."""
     missed = [
         each for each in model.results if each.status in (ScoreStatus.MISSED, ScoreStatus.ERROR)
     ]
     new = set(model.newly_missed)
     missed.sort(key=lambda each: (each.critical is not ScoreStatus.MISSED, each.case not in new))
+    return missed
+
+
+def _misses(model: ModelReport, trials: int) -> Iterator[Block]:
+    new = set(model.newly_missed)
     by_case: dict[str, list[CaseResult]] = {}
-    for result in missed:
+    for result in misses_of(model):
         by_case.setdefault(result.case, []).append(result)
     if by_case:
         yield Heading(f"Misses of {model.name}")

@@ -293,6 +293,12 @@ def find_sample(store: Store, reference: str, now: float) -> Sample | None:
     return _sample(row) if row else None
 
 
+def sampled_among(store: Store, request_ids: Sequence[str], now: float) -> set[str]:
+    kept = sa.select(samples.c.request_id).where(samples.c.expires_at > now)
+    with store.read() as db:
+        return set(db.scalars(kept.where(samples.c.request_id.in_(request_ids))))
+
+
 def iter_samples(
     store: Store,
     route: str | None,

@@ -5,14 +5,18 @@ there was nothing to check, or that the schema itself cannot be used.
 """
 
 from functools import lru_cache
+from itertools import islice
 from typing import Any, NoReturn
 
 import jsonschema_rs
 
+from understudy.evaluation.units import shortened
 from understudy.policies import jsonio
 from understudy.policies.answers import Answer, ToolCall, answer_json
 from understudy.policies.jsonio import JsonObject
 from understudy.policies.wire.base import WireFormat
+
+_MOST_BREACHES, _BREACH_CHARACTERS = 10, 300
 
 
 def schema_valid(wire: WireFormat, sent: JsonObject, answer: Answer) -> bool | None:
@@ -28,6 +32,23 @@ def tool_calls_valid(wire: WireFormat, sent: JsonObject, answer: Answer) -> bool
         return None
     schemas = wire.tool_schemas(sent)
     return all(_call_fits(call, schemas) for call in answer.tool_calls)
+
+
+def explain_invalid(wire: WireFormat, sent: JsonObject, answer: Answer) -> list[str]:
+    """Where it breaks those schemas, as sentences that may quote it."""
+    if answer.failure or answer.refusal or answer.is_blank:
+        return []
+    schemas, found = wire.tool_schemas(sent), []
+    for call in answer.tool_calls:
+        if call.name not in schemas:
+            found.append(f"No tool named {call.name} was offered.")
+        elif (schema := schemas[call.name]) is not None:
+            breaches = _breaches(schema, call.arguments or "{}", fenced=False)
+            found += [f"In the call of {call.name}: {each}." for each in breaches]
+    if wire.wants_json(sent) and not answer.tool_calls:
+        breaches = _breaches(wire.output_format(sent).get("schema", {}), answer.text)
+        found += [f"In the answer: {each}." for each in breaches]
+    return found
 
 
 def validator_for(schema: Any) -> jsonschema_rs.Validator:
@@ -55,6 +76,20 @@ def _text_fits(schema: Any, text: str, *, fenced: bool = True) -> bool | None:
         return validator.is_valid(document) if validator else None
     except ValueError:
         return False
+
+
+def _breaches(schema: Any, text: str, *, fenced: bool = True) -> list[str]:
+    try:
+        document = answer_json(text) if fenced else jsonio.decode(text.encode())
+        validator = _compiled(jsonio.encode(schema))
+        errors = list(islice(validator.iter_errors(document), _MOST_BREACHES)) if validator else []
+    except ValueError:
+        return ["it is not whole JSON"]
+    places = [".".join(map(str, error.instance_path)) for error in errors]
+    return [
+        shortened(f"at {place}, {error.message}" if place else error.message, _BREACH_CHARACTERS)
+        for place, error in zip(places, errors, strict=True)
+    ]
 
 
 @lru_cache(maxsize=256)

@@ -32,6 +32,39 @@ class Series(Struct, frozen=True):
     variants: list[VariantSeries]
 
 
+class Latest(Struct, frozen=True):
+    """The latest minutes that had requests."""
+
+    since: int
+    until: int
+    total: Figures
+    # By fingerprint.
+    variants: dict[str, Figures]
+
+
+class LastHour:
+    def __init__(self, store: Store, route: str, now: float) -> None:
+        with store.read() as db:
+            found = read_rollups(db, route, Period.HOUR, now)
+        self._minutes = sorted(
+            (it for it in found.items() if it[1].variants), key=lambda it: -it[0]
+        )
+
+    def latest(self, requests: int) -> Latest | None:
+        """Reads back until it has that many requests, or the whole hour. None with no request."""
+        pooled, since = Rollup(), None
+        for start, minute in self._minutes:
+            pooled.add(minute)
+            since = start
+            if sum(tally.assigned for tally in pooled.variants.values()) >= requests:
+                break
+        if since is None:
+            return None
+        variants = {key: figures_of(tally) for key, tally in pooled.variants.items()}
+        until = self._minutes[0][0] + Period.HOUR.span_s
+        return Latest(since, until, figures_of(pooled.total()), variants)
+
+
 def read_series(
     store: Store, route: str, period: Period, now: float, buckets_per_point: int = 1
 ) -> Series:
@@ -75,6 +108,7 @@ def figures_of(tally: Tally) -> Figures:
         users_failed=Count(seen(FAILED) + adjustment, seen(COMPLETED | FAILED) + adjustment),
         gave_up=tally.gave_up,
         mistaken=tally.mistaken,
+        causes=tally.causes,
         users_latency=_latency(tally.seen_ms),
         rescued=Count(tally.rescued, requests),
         hedged=Count(tally.hedged, requests),

@@ -10,7 +10,7 @@ from understudy.evaluation.samples.storage import SampleTotals
 from understudy.evaluation.statistics.verdict import Count
 from understudy.evaluation.trials.trial import SampleCounts, Stop
 from understudy.policies.ledger.standing import AskedIn
-from understudy.policies.routing import Avoidance
+from understudy.policies.routing import Avoidance, labelled
 
 
 class Position(StrEnum):
@@ -73,6 +73,8 @@ class Figures(Struct, frozen=True):
     users_failed: Count
     gave_up: int
     mistaken: int
+    # Of `users_failed`.
+    causes: dict[str, int]
     users_latency: Latency | None
     rescued: Count
     hedged: Count
@@ -118,6 +120,10 @@ class VariantStatus(Struct, frozen=True):
     # For fallbacks.
     evidence: FallbackEvidence | None
 
+    @property
+    def label(self) -> str:
+        return labelled(self.name, self.model)
+
 
 class GuardStatus(Struct, frozen=True):
     variant: str
@@ -130,6 +136,9 @@ class GuardStatus(Struct, frozen=True):
     in_doubt: bool
     # It shares the requests with `against`, whatever its step or `split` says.
     is_compared: bool
+    # With their models, and what else sets them apart.
+    variant_label: str
+    against_label: str
 
 
 class RolloutStatus(Struct, frozen=True):

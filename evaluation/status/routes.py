@@ -5,7 +5,7 @@ from collections.abc import Collection
 import sqlalchemy as sa
 
 from understudy.evaluation.calls.spend import spend_today
-from understudy.evaluation.ledger.storage import history, load_ledgers
+from understudy.evaluation.ledger.storage import DECISIONS, history, load_ledgers
 from understudy.evaluation.live.alerts import read_alerts
 from understudy.evaluation.live.requests import count_assigned
 from understudy.evaluation.live.rollups import Period, Rollup, Tally, read_total, usual_rate
@@ -132,6 +132,8 @@ def _guard_status(guard: Guard, standing: Standing, route: Route, state: RouteSt
         guard.waived,
         in_doubt=not guarding.may_advance,
         is_compared=guard.is_compared,
+        variant_label=guard.variant.label_beside(guard.against),
+        against_label=guard.against.label,
     )
 
 
@@ -218,8 +220,12 @@ def list_variants(
         )
         for variant, part in parts
     ]
+    decisions = history(store, name, kinds=DECISIONS) if tallies else []
+    models = {change.fingerprint: change.evidence.get("model") for change in decisions}
     return present + [
-        VariantStatus(tally.name, key, None, Position.FORMER, figures_of(tally), None, None)
+        VariantStatus(
+            tally.name, key, models.get(key), Position.FORMER, figures_of(tally), None, None
+        )
         for key, tally in tallies.items()
     ]
 

@@ -305,6 +305,18 @@ judge_reasoning = sa.Table(
     sa.Column("reasoning", sa.LargeBinary, nullable=False),
 )
 
+# What a person made of a pair. Holds no text, and outlives the samples as the judge's mark does.
+votes = sa.Table(
+    "votes",
+    metadata,
+    sa.Column("trial_id", sa.BigInteger, sa.ForeignKey(trials.c.id), primary_key=True),
+    # The pair's own.
+    sa.Column("position", sa.BigInteger, primary_key=True),
+    # 1 where the candidate's answer is the worse, -1 where it is the better, and 0 for a tie.
+    sa.Column("difference", sa.Integer, nullable=False),
+    sa.Column("at", sa.Double, nullable=False),
+)
+
 
 suite_runs = sa.Table(
     "suite_runs",
@@ -315,7 +327,19 @@ suite_runs = sa.Table(
     sa.Column("summary", sa.LargeBinary, nullable=False),
     # Compressed with zlib.
     sa.Column("report", sa.LargeBinary, nullable=False),
+    sa.Column("conversation_bytes", sa.BigInteger, nullable=False, server_default="0"),
     sa.Index(None, "suite", "started_at"),
+)
+
+suite_conversations = sa.Table(
+    "suite_conversations",
+    metadata,
+    sa.Column(
+        "run_id", sa.Text, sa.ForeignKey(suite_runs.c.id, ondelete="CASCADE"), primary_key=True
+    ),
+    sa.Column("case_hash", sa.Text, primary_key=True),
+    # Each model's and each trial's, as JSON compressed with zlib.
+    sa.Column("conversations", sa.LargeBinary, nullable=False),
 )
 
 # Each variant's latest complete live run on one state of a suite. It outlives the run's report.
@@ -362,6 +386,15 @@ recent_requests = sa.Table(
     sa.Column("person", sa.Text),
     # The names of the feedback that has been counted for it.
     sa.Column("feedback_names", sa.JSON),
+    # What the caller got, why, and from which provider. Null in rows of release 0.1.0.
+    sa.Column("outcome", sa.Text),
+    sa.Column("failure", sa.Text),
+    sa.Column("provider", sa.Text),
+    # The assigned variant's own, where another one answered.
+    sa.Column("own_outcome", sa.Text),
+    sa.Column("own_provider", sa.Text),
+    sa.Column("site", sa.Text),
+    sa.Column("latency_ms", sa.Integer),
     sa.Index(None, "route", "at"),
 )
 

@@ -10,6 +10,7 @@ __all__ = [
     "results",
     "runner",
     "sample_cases",
+    "saved_cases",
     "saved_runs",
     "suite",
 ]

@@ -39,7 +39,7 @@ class CaseResult(Struct, frozen=True, kw_only=True):
     # What kept it from being scored at all.
     problem: str
     scores: dict[str, Score]
-    # Excerpts, kept only where it did not pass.
+    # Excerpts, kept only where it did not pass. `saved_cases` has the whole of every case.
     input: str
     answer: str
     answerable: bool

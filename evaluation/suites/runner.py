@@ -28,6 +28,7 @@ from understudy.evaluation.suites.report import (
 )
 from understudy.evaluation.suites.resolver import Resolver
 from understudy.evaluation.suites.results import CaseResult, score_case
+from understudy.evaluation.suites.saved_cases import CaseConversation, conversation_of
 from understudy.evaluation.suites.suite import applies_to_no_case
 from understudy.policies.errors import ConfigError
 from understudy.policies.wire.rendering import Request
@@ -45,6 +46,8 @@ class Run(Struct, frozen=True):
     stopped: CapStop | None
     spent_usd: float
     held_usd: float
+    # By case.
+    conversations: dict[str, list[CaseConversation]]
 
 
 async def run(
@@ -85,7 +88,14 @@ async def run(
     resolver.save()
     stop = work.stop()
     results = {} if stop else work.results_by_variant()
-    return Run(results, calls.made, stop, budget.settled_usd, budget.reserved_usd)
+    return Run(
+        results,
+        calls.made,
+        stop,
+        budget.settled_usd,
+        budget.reserved_usd,
+        {} if stop else work.conversations,
+    )
 
 
 def report_on(
@@ -142,6 +152,7 @@ class _Work:
             for trial, variant in product(self._trials, plan.variants)
         )
         self._results: dict[_Key, CaseResult] = {}
+        self.conversations: dict[str, list[CaseConversation]] = {}
         self._cap: CapReached | None = None
         self.error: ConfigError | None = None
         self.size = len(plan.cases) * len(plan.variants) * plan.header.trials
@@ -158,6 +169,8 @@ class _Work:
                 self.error = self.error or error
             else:
                 self._results[case_run.variant.name, result.case, result.trial] = result
+                said = conversation_of(case_run.variant.name, result.trial, played.transcript)
+                self.conversations.setdefault(result.case, []).append(said)
                 on_done(len(self._results))
 
     def stop(self) -> CapStop | None:

@@ -5,6 +5,7 @@ baseline of today, so that tightening either cannot leave an old pass standing.
 """
 
 import zlib
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -18,6 +19,7 @@ from understudy.evaluation.suites.baseline import load_baseline
 from understudy.evaluation.suites.checks import run_checks
 from understudy.evaluation.suites.report import FORMAT, VERSION, RunReport, Source
 from understudy.evaluation.suites.results import Rate, Scorecard
+from understudy.evaluation.suites.saved_cases import CaseConversation, packed, save_conversations
 from understudy.evaluation.suites.suite import load_suite
 from understudy.policies import jsonio
 from understudy.policies.config.route import AnswerSettings
@@ -105,10 +107,17 @@ class RunSummary(Struct, frozen=True, kw_only=True):
     cases: int
     spent_usd: float
     models: list[ModelSummary]
+    best: str | None = None
 
 
-def save_run(store: Store, report: RunReport, suite_digest: str) -> None:
-    """A resumed run replaces its earlier self."""
+def save_run(
+    store: Store,
+    report: RunReport,
+    suite_digest: str,
+    conversations: Mapping[str, Sequence[CaseConversation]],
+) -> None:
+    """A resumed run replaces its earlier self. `conversations` are by case."""
+    rows = packed(report, conversations)
     content = {
         "summary": jsonio.encode(_summary(report)),
         "report": zlib.compress(jsonio.encode(report), 1),
@@ -125,6 +134,7 @@ def save_run(store: Store, report: RunReport, suite_digest: str) -> None:
             .values(id=report.run_id, suite=report.suite, started_at=report.started_at, **content)
             .on_conflict_do_update(index_elements=[suite_runs.c.id], set_=content)
         )
+        save_conversations(db, report.run_id, rows)
         db.execute(suite_runs.delete().where(suite_runs.c.id.in_(oldest)))
         record_evidence(db, report, suite_digest)
 
@@ -160,4 +170,5 @@ def _summary(report: RunReport) -> RunSummary:
         cases=report.cases,
         spent_usd=report.spent_usd,
         models=[ModelSummary(m.name, m.verdict, m.scorecard.passed) for m in report.models],
+        best=report.best,
     )

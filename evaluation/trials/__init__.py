@@ -1,5 +1,5 @@
-"""Replays of samples on the incumbent and its candidates, which no user sees, and the judging of
-those pairs."""
+"""Replays of samples on the incumbent and its candidates, which no user sees, and what judges and
+people make of those pairs."""
 
 __all__ = [
     "enrolment",
@@ -12,4 +12,5 @@ __all__ = [
     "rounds",
     "supply",
     "trial",
+    "votes",
 ]

@@ -169,10 +169,10 @@ def _compared(verdicts: Sequence[Judgement]) -> tuple[Mark, str]:
     if error := next((each for each in verdicts if each.score is None), None):
         return Mark(MarkState.ERROR, problem=error.error), error.note
     if len(verdicts) == 1:
-        reasoning = f"Candidate {scores[0]:g}. {verdicts[0].reasoning}"
+        reasoning = f"The new model scores {scores[0]:g} of 1.\n{verdicts[0].reasoning}"
         return Mark(MarkState.JUDGED, 1 - 2 * scores[0]), reasoning
-    incumbent, candidate = (f"{each.score:g}. {each.reasoning}" for each in verdicts)
-    reasoning = f"Candidate {candidate}\nIncumbent {incumbent}"
+    incumbent, candidate = (f"{each.score:g} of 1. {each.reasoning}" for each in verdicts)
+    reasoning = f"The new model scores {candidate}\nThe current one scores {incumbent}"
     return Mark(MarkState.JUDGED, scores[0] - scores[1]), reasoning
 
 

@@ -250,7 +250,8 @@ Review = Callable[[Store, Policy, Trial, float], Needs]
 def unanswered_mark(pair: Pair) -> Mark | None:
     if pair.incumbent.cut_by_our_limit or pair.candidate.cut_by_our_limit:
         return Mark(MarkState.CUT)
-    incumbent, candidate = (side.outcome is Outcome.OK for side in (pair.incumbent, pair.candidate))
+    incumbent = pair.incumbent.outcome is Outcome.OK
+    candidate = pair.candidate.outcome is Outcome.OK
     if incumbent != candidate:
         return Mark(MarkState.FORFEIT, incumbent - candidate)
     return None if candidate else Mark(MarkState.UNANSWERED)

@@ -91,6 +91,19 @@ class Side(Struct, frozen=True, array_like=True, gc=False):
         """What compares with the other side's, as `cost_usd` does not."""
         return self.cost_usd if self.warmed_cost_usd is None else self.warmed_cost_usd
 
+    @property
+    def faults(self) -> tuple[str, ...]:
+        """What is wrong with it that its outcome does not say."""
+        found = {
+            "It breaks the response schema.": self.schema_valid is False,
+            "A tool call does not fit the tools offered.": self.tool_calls_valid is False,
+            "It chose another tool than the live answer did.": self.agrees_on_tool is False,
+            "It disagrees with the live answer.": self.agrees_on_path is False,
+            "It ran into the request's output limit.": self.cut_by_callers_limit,
+            "The trial's own output limit cut it short.": self.cut_by_our_limit,
+        }
+        return tuple(fault for fault, applies in found.items() if applies)
+
 
 class Pair(Struct, frozen=True, array_like=True, gc=False):
     """Stored as an array, as `Side` is: a further score goes last, with a default."""
@@ -130,6 +143,21 @@ class PairText(Struct, frozen=True):
     candidate: Answer
 
 
+class ReplayedAnswer(Struct, frozen=True):
+    variant: str
+    model: str
+    outcome: Outcome
+    latency_ms: float
+    faults: tuple[str, ...]
+    answer: Answer
+
+
+class ReplayedPair(Struct, frozen=True):
+    trial_id: int
+    incumbent: ReplayedAnswer
+    candidate: ReplayedAnswer
+
+
 class SampleCounts(Struct, frozen=True):
     scored: int
     waiting: int
@@ -157,6 +185,13 @@ _PROGRESS = sa.select(
     ),
     sa.select(sa.func.max(ledger_changes.c.id)).scalar_subquery(),
 ).where(trials.c.id == sa.bindparam("id"))
+_REPLAYS = (
+    sa.select(trials, pairs.c.scores, pair_answers.c.answers)
+    .join_from(pair_answers, trials, pair_answers.c.trial_id == trials.c.id)
+    .join(pairs, (pairs.c.trial_id == trials.c.id) & (pairs.c.sample_id == sa.bindparam("sample")))
+    .where(pair_answers.c.sample_id == sa.bindparam("sample"))
+    .order_by(trials.c.id)
+)
 _decode_pair = msgspec.msgpack.Decoder(Pair).decode
 _decode_variant = msgspec.json.Decoder(Variant).decode
 _decode_answers = msgspec.json.Decoder(tuple[Answer, Answer]).decode
@@ -182,6 +217,13 @@ def find_trial(
     """None until an evaluator has begun it, and again once it has been ended."""
     with store.read() as db:
         row = db.execute(select_trial(route, incumbent, candidate, rule)).first()
+    return trial_of(row) if row else None
+
+
+def load_trial(store: Store, trial_id: int) -> Trial | None:
+    """Even one that has ended."""
+    with store.read() as db:
+        row = db.execute(sa.select(trials).filter_by(id=trial_id)).first()
     return trial_of(row) if row else None
 
 
@@ -262,6 +304,20 @@ def load_placed(store: Store, trial: Trial) -> list[Placed]:
         ]
 
 
+def load_signatures(store: Store, trial: Trial) -> dict[int, bytes]:
+    """Of the scored pairs, by sample id."""
+    query = sa.select(*pairs.c["sample_id", "signature"]).filter_by(trial_id=trial.id, state=SCORED)
+    with store.read() as db:
+        return {sample_id: signature or b"" for sample_id, signature in db.execute(query).all()}
+
+
+def load_pair(store: Store, trial: Trial, sample_id: int) -> Pair | None:
+    query = sa.select(pairs.c.scores).filter_by(trial_id=trial.id, sample_id=sample_id)
+    with store.read() as db:
+        scores = db.scalar(query)
+    return _decode_pair(scores) if scores else None
+
+
 def progress(store: Store, trial: Trial) -> tuple[Any, ...]:
     """Changes when a pair is placed, settled or judged, and when the ledger does."""
     with store.read() as db:
@@ -309,6 +365,23 @@ def load_texts(
                 sample_id, live.format, live.request, live.answer, *_decode_answers(answers)
             )
     return texts
+
+
+def load_replays(store: Store, sample_id: int) -> list[ReplayedPair]:
+    """One for each trial that has scored the sample, for as long as its text is stored."""
+    found = []
+    with store.read() as db:
+        for row in db.execute(_REPLAYS, {"sample": sample_id}):
+            trial, pair = trial_of(row), _decode_pair(row.scores)
+            sides = (trial.incumbent, pair.incumbent), (trial.candidate, pair.candidate)
+            replays = (
+                ReplayedAnswer(
+                    it.name, it.model, side.outcome, side.latency_ms, side.faults, answer
+                )
+                for (it, side), answer in zip(sides, _decode_answers(row.answers), strict=True)
+            )
+            found.append(ReplayedPair(trial.id, *replays))
+    return found
 
 
 def count_samples(store: Store, trial: Trial) -> SampleCounts:

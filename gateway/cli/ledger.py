@@ -145,7 +145,7 @@ def history(
 
 
 def _print_changes(changes: list["Change"]) -> None:
-    from understudy.evaluation.reports.gate import change_lines
+    from understudy.evaluation.reports.history import change_lines
 
     for change in changes:
         print("\n    ".join(" ".join(printable(line).split("\n")) for line in change_lines(change)))

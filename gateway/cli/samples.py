@@ -20,12 +20,14 @@ from understudy.evaluation.samples.storage import (
     sample_totals,
 )
 from understudy.evaluation.store.database import Store
+from understudy.evaluation.trials.trial import ReplayedPair, load_replays
 from understudy.evaluation.units import NO_FIGURE, logged_text, printable, shortened
 from understudy.gateway.cli.common import JsonOption, PolicyOption, open_store, print_json
 from understudy.gateway.cli.terminal import print_blocks
 from understudy.gateway.settings import Project, load_project
 from understudy.policies.answers import Outcome
 from understudy.policies.errors import ConfigError
+from understudy.policies.routing import labelled
 from understudy.policies.wire import FORMATS
 
 samples = App(name="samples", help="Import, list, show, export or purge samples.")
@@ -95,16 +97,17 @@ def show(
     as_json: JsonOption = False,
     policy: PolicyOption = None,
 ) -> None:
-    """Show one sample's request and answer, with what was replaced marked by its kind."""
+    """Show one sample's request, answer and replays, with what was replaced marked by its kind."""
     with open_store(load_project(policy)) as store:
         found = find_sample(store, sample, time.time())
+        replays = load_replays(store, found.id) if found else []
     if not found:
         raise ConfigError(
             f"There is no sample {sample!r}: it may have expired or been purged. "
             "`understudy samples list` shows those that are kept."
         )
     if as_json:
-        _print_sample(found, indent=2)
+        _print_sample(found, replays, indent=2)
         return
     print(f"Sample {found.id} of {found.route}, in the {found.format} format")
     how = "Sampled" if found.logged_at is None else "Imported"
@@ -117,6 +120,10 @@ def show(
         parts = {"Headers": found.headers} | parts
     if first := found.first_choice:
         parts[printable(f"First choice: {first.variant}, {first.outcome}")] = first.answer
+    for pair in replays:
+        for role, it in (("incumbent", pair.incumbent), ("candidate", pair.candidate)):
+            said = f"Trial {pair.trial_id}, {role}: {labelled(it.variant, it.model)}, {it.outcome}."
+            parts[printable(" ".join([said, *it.faults]))] = it.answer
     for title, value in parts.items():
         text = json.dumps(msgspec.to_builtins(value), indent=2, ensure_ascii=False)
         print(f"\n{title}\n{printable(_marked(text, found.stand_ins))}")
@@ -131,7 +138,7 @@ def export(
     as_cases: Annotated[bool, Parameter(help="Print a suite's cases, ready to label.")] = False,
     policy: PolicyOption = None,
 ) -> None:
-    """Print a route's samples as JSON Lines, oldest first, each with `request` and `answer`."""
+    """Print a route's samples as JSON Lines, oldest first, with their answers and replays."""
     project = load_project(policy)
     with open_store(project) as store:
         _check_route(project, store, route)
@@ -142,7 +149,7 @@ def export(
                 print_json(case_from_sample(*each), indent=None)
         else:
             for sample in iter_samples(store, route, time.time(), outcome=outcome, user=user):
-                _print_sample(sample, indent=None)
+                _print_sample(sample, load_replays(store, sample.id), indent=None)
 
 
 @samples.command
@@ -198,8 +205,9 @@ def _age_s(typed: str) -> float:
     return float(age[1]) * _UNIT_S[age[2]]
 
 
-def _print_sample(sample: Sample, *, indent: int | None) -> None:
-    print_json({"version": EXPORT_VERSION, **msgspec.structs.asdict(sample)}, indent=indent)
+def _print_sample(sample: Sample, replays: list[ReplayedPair], *, indent: int | None) -> None:
+    fields = msgspec.structs.asdict(sample)
+    print_json({"version": EXPORT_VERSION, **fields, "replays": replays}, indent=indent)
 
 
 def _when(at: float) -> str:

@@ -51,6 +51,12 @@ def serve(
     check_callers_have_a_key(project.policy)
     store = Store(project.store_url)
     given_token = os.environ.get("UNDERSTUDY_ADMIN_TOKEN", "").strip()
+    read_token = os.environ.get("UNDERSTUDY_READ_TOKEN", "").strip()
+    if read_token and read_token == given_token:
+        raise ConfigError(
+            "UNDERSTUDY_READ_TOKEN is the same as UNDERSTUDY_ADMIN_TOKEN, so it could make "
+            "changes. Give it a value of its own."
+        )
     options = ServeOptions(
         listen(host, port, "--port"),
         listen(host, admin_port, "--admin-port"),
@@ -58,6 +64,7 @@ def serve(
         workers,
         has_evaluator=not no_evaluator,
         drain_s=drain_seconds,
+        read_token=read_token,
     )
     serving_url, admin_url = url_of(options.listener), url_of(options.admin_listener)
 

@@ -104,7 +104,7 @@ def run_suite(
         report = report_on(plan, done, baseline, with_verdict=not report_only)
     print_json(report) if json else print_blocks([*run_blocks(report), conclusion(report)])
     if project:
-        _store(project, plan, report)
+        _store(project, plan, report, done)
     if markdown:
         write_whole(markdown, f"{as_markdown(summary_blocks(report))}\n".encode())
     if junit:
@@ -221,13 +221,13 @@ def _saved_baseline(plan: RunPlan, report: RunReport) -> Baseline | None:
     return baseline
 
 
-def _store(project: Project, plan: RunPlan, report: RunReport) -> None:
+def _store(project: Project, plan: RunPlan, report: RunReport, done: Run) -> None:
     """CI often cannot reach the store, which changes no score."""
     from understudy.evaluation.suites.saved_runs import save_run
 
     try:
         with open_store(project) as store:
-            save_run(store, report, plan.suite.digest)
+            save_run(store, report, plan.suite.digest, done.conversations)
     except ConfigError as error:
         _note(f"The gate and the console will not see this run. {error}")
 

@@ -22,6 +22,8 @@ _BUCKETS_PER_POINT = {Period.HOUR: (1, 2, 5), Period.DAY: (1, 2, 4, 8), Period.M
 _FEWEST_POINTS = 6
 # With fewer, the p95 is just the slowest.
 _FEWEST_FOR_P95 = 20
+# With fewer bad requests, the interval dwarfs the rate and fills the chart.
+_FEWEST_FOR_INTERVAL = 5
 # At each end of the line that an interval is drawn on.
 _PADDING = 0.12
 # As many as theme.css defines.
@@ -143,7 +145,7 @@ def draw(route: RouteStatus, series: Series, colours: dict[str, int]) -> list[Ch
 
 
 def _reach(points: list[ChartPoint], unit: ChartUnit) -> float:
-    """The interval of one lone request nears 100%, and showing it all would flatten the rest."""
+    """The widest intervals would flatten the rest."""
     highs = [point.high or 0 for point in points]
     band = percentile(highs, 75) if unit == "percent" else max(highs)
     return max(band or 0, *(point.value for point in points))
@@ -158,8 +160,11 @@ def _rate(title: str, about: str, scale: str, count_of: Callable[[Figures], Coun
     def point(figures: Figures) -> ChartPoint | None:
         if not (count := count_of(figures)).of:
             return None
+        value = round(100 * count.count / count.of, 4)
+        if count.count < _FEWEST_FOR_INTERVAL:
+            return ChartPoint(value, count_text(count))
         low, high = (round(100 * end, 3) for end in wilson_interval(count.count, count.of))
-        return ChartPoint(round(100 * count.count / count.of, 4), count_text(count), low, high)
+        return ChartPoint(value, count_text(count), low, high)
 
     return _ChartKind(title, about, "percent", scale, point, lambda it: rate_text(count_of(it)))
 

@@ -1,27 +1,31 @@
 """What a handler is given, and the queue that it runs in, which keeps the console from crowding
 the process that tells workers who may serve."""
 
+import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, wraps
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import anyio
 from litestar.di import NamedDependency
 from litestar.exceptions import NotFoundException
+from msgspec import Struct
 
 from understudy.evaluation.gate.report import GateReport
 from understudy.evaluation.ledger.moves import ReadProviders
 from understudy.evaluation.store.database import Store
-from understudy.evaluation.trials.trial import count_trials
-from understudy.gateway.console.access import AnyRequest
+from understudy.evaluation.trials.trial import Trial, count_trials, load_trial
+from understudy.gateway.console.access import AnyRequest, client_address
 from understudy.policies.config.documents import suggestion
 from understudy.policies.config.policy import Policy
 
+RECENT_S = 300
 _MOST_WAITING = 16
 _LONGEST_WAIT_S = 10
 
+ItemT = TypeVar("ItemT")
 ResultT = TypeVar("ResultT")
 
 
@@ -50,6 +54,22 @@ class WorkQueue:
             self._admitted -= 1
 
 
+class GatewayState(Struct, frozen=True):
+    """What only the gateway that shows the page knows, since none of it reaches the store."""
+
+    base_url: str
+    is_draining: bool = False
+    can_serve: bool = True
+    is_store_failing: bool = False
+    # Why the policy file is not the one that serves.
+    policy_refusal: str = ""
+    # Over the last `RECENT_S`: the requests that it took, and those that it turned away, by reason.
+    taken: int = 0
+    turned_away: dict[str, int] = {}
+    # Since it started: requests that matched no route.
+    passed_through: int = 0
+
+
 @dataclass
 class PageContext:
     """The policy and the time are read once, on first use, which is after the wait in the queue."""
@@ -59,6 +79,7 @@ class PageContext:
     store: Store
     current_policy: Callable[[], Policy]
     read_providers: ReadProviders
+    gateway: GatewayState
 
     @cached_property
     def policy(self) -> Policy:
@@ -77,6 +98,13 @@ class PageContext:
             hint = suggestion(name, self.policy.routes)
             raise NotFoundException(f"The policy has no route {name!r}. {hint}")
         return name
+
+    def known_trial(self, typed: str) -> Trial:
+        trial = load_trial(self.store, number(typed, 0))
+        if trial is None:
+            raise NotFoundException("The store has no such trial.")
+        self.known_route(trial.route)
+        return trial
 
     def gate_report(self, route: str, name: str, pairs: int = 0) -> GateReport:
         from understudy.evaluation.gate.verdict import assess
@@ -116,5 +144,21 @@ def queued(handler: Callable[..., ResultT]) -> Callable[..., Awaitable[ResultT]]
     return run
 
 
-def client_address(request: AnyRequest) -> str:
-    return request.client.host if request.client else "unknown"
+def number(typed: str, default: int) -> int:
+    """Not an `int` parameter, since a mistyped address should still give its page."""
+    return int(typed[:12]) if typed.isdecimal() else default
+
+
+class ListPage(Struct, Generic[ItemT], frozen=True):
+    """One page of a long list. Pages are numbered from 1."""
+
+    items: Sequence[ItemT]
+    page: int
+    pages: int
+    total: int
+
+
+def sliced(items: Sequence[ItemT], typed_page: str, per_page: int) -> ListPage[ItemT]:
+    pages = max(1, math.ceil(len(items) / per_page))
+    page = min(max(number(typed_page, 1), 1), pages)
+    return ListPage(items[(page - 1) * per_page : page * per_page], page, pages, len(items))

@@ -15,16 +15,16 @@ from litestar.exceptions import (
     NotFoundException,
     PermissionDeniedException,
 )
-from litestar.params import URLEncodedBody
+from litestar.params import FromQuery, URLEncodedBody
 from litestar.response import Redirect
 from litestar.static_files import create_static_files_router
 from msgspec import Struct
 
 from understudy.evaluation.ledger.moves import ReadProviders
 from understudy.evaluation.store.database import Store, StoreError, store_problem
-from understudy.gateway.console import access, forms, pages
+from understudy.gateway.console import access, evals, evidence, forms, pages, voting
 from understudy.gateway.console.access import AnyRequest
-from understudy.gateway.console.context import ConsoleBusy, PageContext, WorkQueue, client_address
+from understudy.gateway.console.context import ConsoleBusy, GatewayState, PageContext, WorkQueue
 from understudy.gateway.console.rendering import STATIC, add_headers, render
 from understudy.gateway.telemetry import metrics
 from understudy.policies.config.policy import Policy
@@ -34,8 +34,9 @@ log = structlog.get_logger()
 
 CONTROLLERS = (
     pages.RoutePages,
-    pages.CandidatePages,
-    pages.EvalPages,
+    evidence.CandidatePages,
+    voting.VotePages,
+    evals.EvalPages,
     forms.PromotionPages,
     forms.RollbackPages,
     forms.AvoidancePages,
@@ -49,10 +50,8 @@ _MOST_SIGN_IN_BYTES = 4 * 1024
 _LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]*")
 # The last two come from paths that no file could have.
 _NO_SUCH_FILE = (NotFoundException, InternalServerException, ValueError)
+_WRONG_TOKEN = "That is not this gateway's token. A generated one changes at each start."
 _BUSY = "It keeps its work short so that serving never waits for it. Try again in a moment."
-_FORGED = (
-    "This form came from another site, or from an earlier sign-in. Open it again from the console."
-)
 
 
 class SignInForm(Struct, frozen=True):
@@ -65,13 +64,16 @@ class Console:
         self,
         store: Store,
         current_policy: Callable[[], Policy],
-        token: str,
         read_providers: ReadProviders,
+        gateway_state: Callable[[], GatewayState],
+        token: str,
+        read_token: str = "",
     ) -> None:
+        self._gateway_state = gateway_state
         self._store = store
         self._read_providers = read_providers
         self._current_policy = current_policy
-        self._access = access.Access(token)
+        self._access = access.Access(token, read_token)
 
     def router(self) -> Router:
         # Two, so that a rollback never waits behind pages.
@@ -82,18 +84,36 @@ class Console:
             is_urgent = request.route_handler.opt.get("is_urgent", request.method == "POST")
             queue = changes if is_urgent else reads
             return PageContext(
-                request, queue, self._store, self._current_policy, self._read_providers
+                request,
+                queue,
+                self._store,
+                self._current_policy,
+                self._read_providers,
+                self._gateway_state(),
             )
+
+        @get("/sign-in", is_public=True)
+        async def ask_for_token(request: AnyRequest, next: FromQuery[str] = "/") -> Response[bytes]:
+            return render(request, "sign_in", next=next, refusal="")
 
         @post("/sign-in", is_public=True, request_max_body_size=_MOST_SIGN_IN_BYTES)
         async def sign_in(request: AnyRequest, data: URLEncodedBody[SignInForm]) -> Response[bytes]:
-            if not self._access.is_token(data.token.strip()):
-                log.warning("console_sign_in_refused", client=client_address(request))
-                return _sign_in_page(request, data.next, was_wrong=True)
+            try:
+                token = self._access.check(request, data.token)
+            except access.TooManyGuesses as error:
+                return _sign_in_page(request, data.next, error)
+            if token is None:
+                return _sign_in_page(request, data.next, NotAuthorizedException(_WRONG_TOKEN))
             wanted = data.next if _LOCAL_PATH.fullmatch(data.next) else "/"
             response = Redirect(wanted, status_code=303)
-            is_https = request.headers.get("origin", "").startswith("https://")
-            self._access.sign_in(response, is_https=is_https)
+            self._access.sign_in(request, response, token)
+            return response
+
+        # With no form token, so that it works from a tab of an earlier session.
+        @post("/sign-out", is_public=True)
+        async def sign_out(request: AnyRequest) -> Redirect:
+            response = Redirect("/", status_code=303)
+            self._access.sign_out(request, response)
             return response
 
         static = create_static_files_router(
@@ -104,7 +124,14 @@ class Console:
         )
         return Router(
             "/",
-            route_handlers=[*CONTROLLERS, sign_in, _sign_out, static, _any_other_path],
+            route_handlers=[
+                *CONTROLLERS,
+                ask_for_token,
+                sign_in,
+                sign_out,
+                static,
+                _any_other_path,
+            ],
             dependencies={"context": Provide(context)},
             middleware=[access.RequireSignIn(self._access)],
             guards=[access.require_same_origin],
@@ -112,14 +139,6 @@ class Console:
             exception_handlers={Exception: _error_page},
             request_max_body_size=_MOST_FORM_BYTES,
         )
-
-
-@post("/sign-out")
-async def _sign_out() -> Redirect:
-    response = Redirect("/", status_code=303)
-    response.delete_cookie(access.SESSION_COOKIE)
-    response.delete_cookie(access.CSRF_COOKIE)
-    return response
 
 
 @get(["/static", "/{rest:path}"])
@@ -149,7 +168,7 @@ def _explain(error: Exception, path: str) -> tuple[int, str, str]:
         case ConsoleBusy():
             return HTTPStatus.SERVICE_UNAVAILABLE, "The console is busy", _BUSY
         case PermissionDeniedException():
-            return HTTPStatus.FORBIDDEN, "Nothing was changed", _FORGED
+            return HTTPStatus.FORBIDDEN, "Nothing was changed", error.detail
         case HTTPException(status_code=status):
             return status, HTTPStatus(status).phrase.capitalize(), error.detail
         case ConfigError():
@@ -163,7 +182,10 @@ def _explain(error: Exception, path: str) -> tuple[int, str, str]:
     return HTTPStatus.INTERNAL_SERVER_ERROR, "This page failed", message
 
 
-def _sign_in_page(request: AnyRequest, wanted: str, *, was_wrong: bool = False) -> Response[bytes]:
-    response = render(request, "sign_in", HTTPStatus.UNAUTHORIZED, next=wanted, was_wrong=was_wrong)
-    response.set_header("www-authenticate", "Bearer")
+def _sign_in_page(
+    request: AnyRequest, wanted: str, refusal: HTTPException | None = None
+) -> Response[bytes]:
+    status = refusal.status_code if refusal else HTTPStatus.UNAUTHORIZED
+    response = render(request, "sign_in", status, next=wanted, refusal=refusal and refusal.detail)
+    response.headers |= {"www-authenticate": "Bearer", **((refusal and refusal.headers) or {})}
     return response

@@ -35,7 +35,7 @@ class Follower:
         self.file = PolicyFile(project)
         self._store = store
         self._proposed: Policy | None = project.policy
-        self._refusal = ""
+        self.refusal = ""
         self._held: set[tuple[str, str]] = set()
         for result in ("applied", "refused"):
             metrics.policy_reloads.of(result)
@@ -53,7 +53,7 @@ class Follower:
         """Blocks. Raises StoreError, and ConfigError only with no earlier policy to go on with."""
         try:
             if project := self.file.poll():
-                self._refusal = ""
+                self.refusal = ""
                 self._proposed = project.policy
         except ConfigError as error:
             self._refuse(error)
@@ -82,7 +82,7 @@ class Follower:
         if delay:
             raise delay
         self._proposed = None
-        metrics.policy_refused.of().set(bool(self._refusal))
+        metrics.policy_refused.of().set(bool(self.refusal))
         self._log_held(standings)
 
     def _read_standings(self, policy: Policy) -> dict[str, Standing]:
@@ -113,10 +113,10 @@ class Follower:
         return self._proposed
 
     def _refuse(self, error: ConfigError) -> None:
-        if str(error) != self._refusal:
-            self._refusal = str(error)
+        if str(error) != self.refusal:
+            self.refusal = str(error)
             metrics.policy_reloads.of("refused").inc()
-            log.error("policy_refused", problem=self._refusal)
+            log.error("policy_refused", problem=self.refusal)
 
     def _log_held(self, standings: dict[str, Standing]) -> None:
         held = {

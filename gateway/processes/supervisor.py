@@ -14,8 +14,9 @@ from anyio.abc import TaskGroup
 from understudy.evaluation.samples.sampler import Allowances
 from understudy.evaluation.store.database import Store, StoreError
 from understudy.evaluation.store.loop import StoreLoop, in_thread
+from understudy.gateway.console.context import GatewayState
 from understudy.gateway.console.handlers import Console
-from understudy.gateway.processes.admin import admin_app
+from understudy.gateway.processes.admin import RecentTraffic, admin_app
 from understudy.gateway.processes.channel import CUT_SHORT, Channel
 from understudy.gateway.processes.child import Child
 from understudy.gateway.processes.follower import POLL_EVERY_S, Follower
@@ -51,6 +52,7 @@ class ServeOptions:
     workers: int
     has_evaluator: bool
     drain_s: float
+    read_token: str = ""
 
 
 class Supervisor:
@@ -61,9 +63,16 @@ class Supervisor:
         self._recorder = Recorder(store, lambda: self._follower.policy, address)
         self._gauges = StoreGauges(store, lambda: self._follower.policy)
         console = Console(
-            store, lambda: self._follower.policy, options.admin_token, _read_providers
+            store,
+            lambda: self._follower.policy,
+            _read_providers,
+            self._state,
+            options.admin_token,
+            options.read_token,
         )
         self._links = Links(self._recorder.take)
+        self._traffic = RecentTraffic(self._links.totals)
+        self._base_url = f"{url_of(options.listener)}/api/v1"
         self._admin = Server(admin_app(self._links, self._gauges, console.router()))
         self._snapshot = Snapshot(
             project.policy, project.store_url, console_url=_console_url(options.admin_listener)
@@ -109,7 +118,18 @@ class Supervisor:
         group.start_soon(self._sending_events.repeat, 0.5)
         group.start_soon(partial(self._loop("gauges", self._gauges.refresh).repeat, 1, rest=20))
         group.start_soon(_keep_doing, "unavailable", self._answer_without_workers)
+        group.start_soon(_keep_doing, "recent_traffic", self._traffic.keep_notes)
         group.start_soon(_serve_admin, self._admin, self._options.admin_listener)
+
+    def _state(self) -> GatewayState:
+        state = GatewayState(
+            self._base_url,
+            is_draining=self._is_stopping,
+            can_serve=self._links.has_worker and self._follower.has_read_ledger,
+            is_store_failing=self._writing.is_failing,
+            policy_refusal=self._follower.refusal,
+        )
+        return self._traffic.added_to(state)
 
     def _loop(self, name: str, work: Callable[[], object]) -> StoreLoop:
         # Until the ledger has been read, the store may not even have its tables.

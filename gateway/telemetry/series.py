@@ -5,6 +5,7 @@ disk dies of SIGBUS.
 """
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from itertools import accumulate
@@ -99,6 +100,16 @@ class Totals:
         for readings in self._living.values():
             _merge(totals, readings.items())
         return totals
+
+    def count(self, family: Family) -> Counter[str]:
+        """One counter, by its first label."""
+        own = {key: series.values for key, series in list(_own.items())}
+        counts: Counter[str] = Counter()
+        for readings in (own, self._dead, *self._living.values()):
+            for (name, labels), values in readings.items():
+                if name == family.name:
+                    counts[labels[0]] += int(values[0])
+        return counts
 
 
 def _merge(totals: dict[SeriesKey, list[float]], readings: Iterable[SeriesReading]) -> None:

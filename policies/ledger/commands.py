@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from understudy.policies.config.documents import suggestion
 from understudy.policies.config.policy import Policy
 from understudy.policies.config.route import Route
-from understudy.policies.errors import ConfigError
+from understudy.policies.errors import ConfigError, in_a_terminal
 from understudy.policies.jsonio import JsonObject
 from understudy.policies.ledger import transitions
 from understudy.policies.ledger.standing import standing_of
@@ -59,29 +59,29 @@ def promote(
     if terms.hold:
         admitted = transitions.admit(ledger, variant, now, terms.accept)
         kind = ChangeKind.FORCED if terms.force else ChangeKind.ADMITTED
-        return admitted, [Event(kind, variant, why, evidence | {"as": "arm"})]
+        return admitted, [Event(kind, variant, why, evidence | {"as": "arm"}, ledger.primary)]
     if terms.force:
         moved, events = transitions.take_over(ledger, variant, now, terms.accept)
         return moved, [
             *events,
-            Event(ChangeKind.FORCED, variant, why, evidence | {"as": "primary"}),
+            Event(ChangeKind.FORCED, variant, why, evidence | {"as": "primary"}, ledger.primary),
         ]
     if (rollout := ledger.rollout) and not rollout.has_taken_over:
         raise ConfigError(
             f"{rollout.variant.name} is rolling out on {route_name}, at {rollout.percent}%. Let "
-            f"it reach 100%, or stop it with `understudy rollback {route_name}`."
+            f"it reach 100%, or roll it back. {in_a_terminal(f'rollback {route_name}')}"
         )
     steps = route.rollout.steps_percent
     moved, events = transitions.begin_rollout(ledger, variant, steps, now, terms.accept)
     shares = standing_of(moved, route_name, route).lineup.shares()
     if not any(arm.percent for arm in shares if arm.variant.fingerprint == variant.fingerprint):
         raise ConfigError(
-            f"routes.{route_name}.split gives 100% to other arms, so {variant.name} would get no "
+            f"routes.{route_name}.split gives 100% to others, so {variant.name} would get no "
             "requests. Lower their shares first."
         )
     return moved, [
         *events,
-        Event(ChangeKind.PROMOTED, variant, why, evidence | {"percent": steps[0]}),
+        Event(ChangeKind.PROMOTED, variant, why, evidence | {"percent": steps[0]}, ledger.primary),
     ]
 
 
@@ -97,7 +97,8 @@ def roll_back(
     if successor is None:
         raise ConfigError(
             f"Route {route_name} has no earlier primary to return to from {variant.name}. To "
-            f'replace it at once: `understudy promote {route_name} MODEL --force --reason "why"`.'
+            "replace it at once, force the promotion of another model. "
+            + in_a_terminal(f'promote {route_name} MODEL --force --reason "why"')
         )
     if successor.upstream not in policy.upstreams:
         raise ConfigError(
@@ -105,8 +106,10 @@ def roll_back(
             f"{successor.upstream!r}. Deploy a policy that has it first."
         )
     ledger, events = transitions.roll_back(ledger, variant, now)
-    facts = {"to": successor.name, "model": variant.model}
-    return ledger, [*events, Event(ChangeKind.ROLLED_BACK, variant, why, facts)]
+    return ledger, [
+        *events,
+        Event(ChangeKind.ROLLED_BACK, variant, why, {"to": successor.name}, successor),
+    ]
 
 
 def _latest(ledger: Ledger, route_name: str, route: Route) -> Variant:

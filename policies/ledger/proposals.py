@@ -61,13 +61,14 @@ def _apply_override(ledger: Ledger, route: Route, name: str, now: float) -> Tran
     use = UsedOverride(name, reason, variant.fingerprint, as_primary)
     ledger = replace(ledger, overrides=(*ledger.overrides, use))
     if as_primary and not ledger.is_primary(variant):
-        evidence = {"as": "primary", "replaces": ledger.primary.name}
+        replaced = ledger.primary
+        evidence = {"as": "primary", "replaces": replaced.name}
         ledger, events = take_over(ledger, variant, now)
-        return ledger, [*events, Event(ChangeKind.OVERRIDDEN, variant, reason, evidence)]
+        return ledger, [*events, Event(ChangeKind.OVERRIDDEN, variant, reason, evidence, replaced)]
     if is_admitted:
         return ledger, []
     return admit(ledger, variant, now), [
-        Event(ChangeKind.OVERRIDDEN, variant, reason, {"as": "arm"})
+        Event(ChangeKind.OVERRIDDEN, variant, reason, {"as": "arm"}, ledger.primary)
     ]
 
 

@@ -1,8 +1,9 @@
 """Settings take effect without a verdict, so each change to them goes on the record."""
 
+import re
+
 from msgspec.structs import replace
 
-from understudy.policies import jsonio
 from understudy.policies.config.policy import Policy
 from understudy.policies.config.route import Route
 from understudy.policies.jsonio import JsonObject
@@ -11,6 +12,8 @@ from understudy.policies.ledger.state import ChangeKind, Event, Ledger, Transiti
 # The others are variants, which fingerprints cover, or do not bear on what users are served.
 _UNRECORDED = {"primary", "variants", "override", "sample", "shadow", "alerts"}
 OUTPUT_LIMIT = "shadow.max_output_tokens"
+_FALLBACK_MODELS = "fallback_models"
+_FINGERPRINT = re.compile("#[0-9a-f]{16}$")
 
 
 def fallback_key(route: Route) -> str:
@@ -41,13 +44,29 @@ def record_settings(ledger: Ledger, policy: Policy, route: Route) -> Transition:
 
 def describe(changed: JsonObject) -> str:
     return "; ".join(
-        f"{key} from {_shown(values['before'])} to {_shown(values['after'])}"
-        for key, values in changed.items()
+        _sentence(key.removesuffix("_models"), _shown(it["before"]), _shown(it["after"]))
+        for key, it in changed.items()
+        if not (key == "fallback" and _FALLBACK_MODELS in changed)
     )
 
 
+def _sentence(key: str, before: str, after: str) -> str:
+    return f"{key} from {before} to {after}" if before != after else f"{key} {after}, edited"
+
+
 def _shown(value: object) -> str:
-    return f"{value:g}" if isinstance(value, float) else jsonio.encode(value).decode()
+    match value:
+        case None | [] | "":
+            return "none"
+        case bool():
+            return "on" if value else "off"
+        case float():
+            return f"{value:g}"
+        case dict():
+            return ", ".join(f"{key}: {_shown(each)}" for key, each in value.items()) or "none"
+        case list():
+            return ", ".join(map(_shown, value))
+    return _FINGERPRINT.sub("", str(value))
 
 
 def _flat_settings(policy: Policy, route: Route) -> JsonObject:
@@ -58,6 +77,7 @@ def _flat_settings(policy: Policy, route: Route) -> JsonObject:
         else:
             flat[key] = value
     flat["fallback"] = [f"{name}#{route.variant(name).fingerprint}" for name in route.fallback]
+    flat[_FALLBACK_MODELS] = [route.variant(name).label for name in route.fallback]
     if route.shadow:
         flat[OUTPUT_LIMIT] = route.shadow.max_output_tokens
     # A fingerprint holds its upstream's name only. A URL's query may hold a key.
@@ -67,7 +87,7 @@ def _flat_settings(policy: Policy, route: Route) -> JsonObject:
 
 
 def _kind_of(key: str) -> ChangeKind:
-    if key == "fallback":
+    if key in ("fallback", _FALLBACK_MODELS):
         return ChangeKind.FALLBACK_CHANGED
     if key.startswith("gate."):
         return ChangeKind.GATE_CHANGED

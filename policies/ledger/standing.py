@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from understudy.policies.config.route import Route
 from understudy.policies.config.services import FlagAssignment
+from understudy.policies.errors import in_a_terminal
 from understudy.policies.ledger.settings import fallback_key
 from understudy.policies.ledger.state import Guard, Ledger, Rollout
 from understudy.policies.routing import Arm, Lineup, Variant
@@ -163,19 +164,19 @@ def _was_replaced(ledger: Ledger, route: Route) -> bool:
 
 
 def _missing(ledger: Ledger, route_name: str, route: Route, variant: Variant, at: AskedIn) -> str:
-    name, incumbent = variant.name, ledger.primary.name
-    if incumbent == name:
-        incumbent = "its earlier version"
+    name, incumbent = variant.label_beside(ledger.primary), ledger.primary.label
     if variant.fingerprint in ledger.rolled_back_at and variant.fingerprint not in ledger.admitted:
         lack = f"{name} was rolled back, and needs a pass from a new trial against {incumbent}"
     else:
         lack = f"{name} needs a pass against {incumbent}"
     hold = "" if at == "primary" else " --hold"
-    sentences = [f"{lack}, then `understudy promote {route_name} {name}{hold}`."]
+    command = in_a_terminal(f"promote {route_name} {variant.name}{hold}")
+    sentences = [f"{lack}, and then a promotion.", command]
     if not route.shadow:
         sentences.append("Set `shadow` on the route to gather the evidence.")
-    if name in route.override:
+    if variant.name in route.override:
         sentences.append("Its `override` has been used: write a new reason to apply it again.")
     if ledger.former and ledger.former[-1].fingerprint == variant.fingerprint:
-        sentences.append(f"It served before, so `understudy rollback {route_name}` also works.")
+        command = in_a_terminal(f"rollback {route_name}")
+        sentences += ["It served before, so a rollback also works.", command]
     return " ".join(sentences)

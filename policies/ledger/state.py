@@ -156,6 +156,8 @@ class Event(Struct, frozen=True):
     variant: Variant | None
     why: str
     evidence: JsonObject = {}
+    # The one that it takes traffic from, or gives it back to.
+    other: Variant | None = None
 
 
 class Change(Struct, frozen=True):

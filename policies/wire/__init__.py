@@ -11,6 +11,7 @@ __all__ = [
     "MESSAGES",
     "RESPONSES",
     "base",
+    "conversation",
     "draft",
     "headers",
     "limits",

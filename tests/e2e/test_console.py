@@ -2,6 +2,7 @@
 
 import json
 import re
+import socket
 import threading
 from contextlib import contextmanager
 from functools import partial
@@ -12,7 +13,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import chromium, tab
-from tests.support.gateway import ADMIN_TOKEN, serve
+from tests.support.gateway import ADMIN_TOKEN, CLIENT_KEY, serve
 from tests.support.simulator import simulate, wait_until
 
 OLD, GOOD, QUIET = "acme/steady", "borealis/able", "thrift/quiet"
@@ -54,7 +55,7 @@ def gateway(browser, upstream, tmp_path_factory):
     with serve(tmp_path_factory.mktemp("console"), upstream, ROUTES, flags=()) as gateway:
         for number in range(60):
             gateway.chat("books", f"{HOSTILE} about {number} pages long").raise_for_status()
-        wait_until(lambda: "Pass</span>" in (text := overview()) and "Fail</span>" in text, 60)
+        wait_until(lambda: "Pass</span>" in (text := overview()) and "Failed</span>" in text, 60)
         yield gateway
 
 
@@ -84,15 +85,17 @@ def test_signing_in_by_keyboard_leads_to_the_page_asked_for(browser, gateway):
     assert ADMIN_TOKEN not in gateway.banner and "UNDERSTUDY_ADMIN_TOKEN" in gateway.banner
     with tab(browser) as page:
         page.goto(f"{gateway.admin_url}/route?route=books")
-        for token, then in (("wrong", "not this gateway's admin token"), (ADMIN_TOKEN, "Healthy")):
-            expect(page.get_by_label("Admin token")).to_be_focused()
+        for token, then in (("wrong", "not this gateway's token"), (ADMIN_TOKEN, "Healthy")):
+            expect(page.get_by_label("Token")).to_be_focused()
             page.keyboard.type(f"{token}\n")
             expect(page.locator("main")).to_contain_text(then)
-        expect(page.locator("h1")).to_have_text("books")
+        expect(page.locator("h1")).to_have_text(f"books {OLD}")
         assert page.evaluate("document.cookie") == ""
 
 
-def test_the_printed_link_signs_in_and_a_stopped_gateway_looks_stale(browser, upstream, tmp_path):
+def test_the_printed_link_signs_in_and_the_page_says_what_befalls_the_gateway(
+    browser, upstream, tmp_path
+):
     with tab(browser) as page:
         page.clock.install()
         with serve(tmp_path, upstream, {}, env={"UNDERSTUDY_ADMIN_TOKEN": ""}) as gateway:
@@ -101,6 +104,24 @@ def test_the_printed_link_signs_in_and_a_stopped_gateway_looks_stale(browser, up
             expect(page.get_by_role("button", name="Live")).to_be_visible()
             expect(page.locator("main")).to_contain_text("Add your first route")
             assert token not in page.url + gateway.log_path.read_text()
+
+            def says(text):
+                wait_until(lambda: text in page.request.get(gateway.admin_url).text())
+
+            gateway.chat(OLD)
+            says("passed 1 request straight on")
+            for _ in range(3):
+                gateway.chat(OLD, headers={"authorization": "Bearer wrong"})
+            says("3 of 4 requests to this gateway had a wrong client key")
+            (tmp_path / "understudy.yaml").write_text("routes: {books: {primry: a/b}}")
+            says("The policy file was refused")
+            # A request whose body never comes keeps the drain open.
+            with socket.create_connection(("127.0.0.1", httpx.URL(gateway.url).port)) as caller:
+                head = f"authorization: Bearer {CLIENT_KEY}\r\ncontent-length: 9\r\n\r\n"
+                caller.sendall(f"POST /v1/chat/completions HTTP/1.1\r\n{head}".encode())
+                gateway.chat(OLD)
+                gateway.process.terminate()
+                says("This gateway is shutting down")
         page.clock.fast_forward(20_000)
         expect(page.get_by_role("alert")).to_contain_text("The gateway is not answering")
 
@@ -110,7 +131,7 @@ def test_stored_text_stays_text_on_the_page_and_in_the_export(page):
     page.locator("#route-books").get_by_role("link", name=QUIET).click()
     pair = page.locator(".pair").first
     expect(pair.get_by_label("Request")).to_contain_text(HOSTILE)
-    assert json.loads(pair.get_by_label("Incumbent").inner_text()) == BOOKS["json"]
+    assert json.loads(pair.get_by_label("Current model").inner_text()) == BOOKS["json"]
     assert page.locator("main script, main img").count() == 0 and page.title() != "ran"
 
     with page.expect_download() as download:
@@ -161,7 +182,7 @@ def test_another_port_cannot_post_even_a_true_form(page, gateway, tmp_path):
     (tmp_path / "index.html").write_text(form.replace('="/', f'="{gateway.admin_url}/'))
     with another_site(tmp_path) as url:
         page.goto(url)
-        with page.expect_response("**/promote") as refused:
+        with page.expect_response(re.compile("/promote")) as refused:
             page.get_by_role("button", name="Promote").click()
     # Not 401: the browser did send the cookie, since another port is the same site.
     assert refused.value.status == 403
@@ -174,7 +195,7 @@ def test_promoting_and_rolling_back_reach_the_workers_and_an_open_page(page, gat
     page.get_by_role("link", name="Promote…").click()
     page.get_by_label("Reason").fill(HOSTILE)
     page.keyboard.press("Enter")
-    expect(page.locator(".note[role=status]")).to_contain_text(f"promoted {GOOD}")
+    expect(page.locator(".note[role=status]")).to_contain_text(f"from {OLD} to {GOOD}")
     wait_until(lambda: served_by(gateway) == GOOD)
 
     history = page.context.new_page()

@@ -1,6 +1,7 @@
 """Two gateways and two evaluators, each with its own folder, on one PostgreSQL."""
 
 import json
+import re
 import subprocess
 import sys
 import threading
@@ -15,11 +16,12 @@ import pytest
 import sqlalchemy as sa
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.gateway import environment, serve, write_policy
+from tests.support.gateway import ADMIN_TOKEN, environment, serve, write_policy
 from tests.support.ports import free_port
 from tests.support.postgres import Postgres, find_postgres
 from tests.support.programs import require
 from tests.support.simulator import simulate, wait_until
+from understudy.evaluation.ledger.storage import history
 from understudy.evaluation.store.database import Store
 from understudy.evaluation.store.tables import SCORED, pairs, trials
 
@@ -167,6 +169,25 @@ def test_a_promotion_reaches_both_gateways_within_two_seconds(fleet, understudy)
     assert understudy("promote", *candidate).code == 0
 
     wait_until(lambda: fleet.serving("promoted") == {"b/promoted"}, 2)
+
+
+def test_a_rollback_in_one_console_is_served_and_shown_by_the_other_replica(fleet, understudy):
+    force = ("--force", "--reason", "an outage", fleet.policy_flag)
+    assert understudy("promote", "promoted", "b/forced", *force).code == 0
+    wait_until(lambda: fleet.serving("promoted") == {"b/forced"})
+    first, second = (each.admin_url for each in fleet.gateways)
+
+    with httpx.Client() as browser:
+        browser.post(f"{first}/sign-in", data={"token": ADMIN_TOKEN})
+        page = browser.get(f"{second}/rollback?route=promoted").text
+        form = dict(reversed(re.findall(r'<input [^>]*name="(.*?)" value="(.*?)"', page)))
+        replies = [browser.post(f"{url}/rollback", data=form) for url in (first, second)]
+        [recorded] = {reply.headers["location"] for reply in replies}
+        wait_until(lambda: len(now := fleet.serving("promoted")) == 1 and now != {"b/forced"})
+        [serving] = fleet.serving("promoted")
+        assert f"Rolled back from b/forced to {serving}." in browser.get(second + recorded).text
+
+    assert len(history(fleet.store, "promoted", kinds=["rolled_back"])) == 1
 
 
 @contextmanager

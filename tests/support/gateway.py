@@ -21,10 +21,12 @@ from tests.support.simulator import wait_until
 UPSTREAM_KEY = "sk-or-v1-TESTONLY0123456789"
 CLIENT_KEY = "client-key-for-tests"
 ADMIN_TOKEN = "admin-token-for-tests"
+READ_TOKEN = "read-token-for-tests"
 KEYS = {
     "OPENROUTER_API_KEY": UPSTREAM_KEY,
     "UNDERSTUDY_CLIENT_KEYS": f"another-key, {CLIENT_KEY}",
     "UNDERSTUDY_ADMIN_TOKEN": ADMIN_TOKEN,
+    "UNDERSTUDY_READ_TOKEN": READ_TOKEN,
 }
 
 

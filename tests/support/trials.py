@@ -8,11 +8,15 @@ import sqlalchemy as sa
 
 from understudy.evaluation.ledger.moves import plan
 from understudy.evaluation.samples.sample import Exchange
+from understudy.evaluation.samples.sites import signature
+from understudy.evaluation.scoring.judges.quality import QUALITY, Control, quality_judge
 from understudy.evaluation.store import tables
 from understudy.evaluation.store.tables import samples
+from understudy.evaluation.trials.marks import JudgeQueue, Mark, Marked, MarkState
 from understudy.evaluation.trials.trial import Pair, Side, answer_rule, find_trial
 from understudy.policies.answers import Answer, Outcome
 from understudy.policies.config.policy import Policy
+from understudy.policies.wire import CHAT
 
 OLD, NEW, OTHER, SPARE = "lab-a/old", "lab-b/new", "lab-c/other", "lab-d/spare"
 UPSTREAMS = {"openrouter": {"base_url": "http://127.0.0.1:9/api/v1"}}
@@ -60,6 +64,22 @@ def add_trial(
     return trial
 
 
+def asking(text, **fields):
+    return {"messages": [{"role": "user", "content": text}], **fields}
+
+
+def judge_pairs(store, policy, trial, differences, *, at, reasoning=""):
+    """The built-in judge reads the next pairs, and catches a control with each."""
+    route = policy.routes[trial.route]
+    judge = quality_judge(route, policy.upstreams, trial.incumbent, trial.candidate)
+    marks = [
+        Mark(MarkState.JUDGED, difference, control=control, caught=1)
+        for difference, control in zip(differences, itertools.cycle(Control))
+    ]
+    queue = JudgeQueue(store, trial, QUALITY, judge.fingerprint)
+    queue.settle(list(map(Marked, queue.take(len(marks), at), marks, itertools.repeat(reasoning))))
+
+
 def stop_trial(store, cause, fix):
     with store.write() as db:
         db.execute(tables.trials.update().values(stop_cause=cause, stop_fix=fix))
@@ -83,8 +103,11 @@ def _begin(store, route, incumbent, candidate, rule, at):
         db.execute(tables.trials.insert().values(row))
 
 
-def _add_pairs(store, trial, both, at, streamed=False, text=None, seconds_apart=0, same=True):
-    """With `text`, each pair has it as its request and as both answers."""
+def _add_pairs(
+    store, trial, both, at, streamed=False, text=None, texts=None, seconds_apart=0, same=True
+):
+    """With `text`, each pair has it as its request and as both answers. `texts` has a chat request
+    and two answers for each."""
     pairs = [
         Pair(next(_ids), at - (len(both) - index) * seconds_apart, at, streamed, *sides, same)
         for index, sides in enumerate(both)
@@ -96,25 +119,33 @@ def _add_pairs(store, trial, both, at, streamed=False, text=None, seconds_apart=
         rows = [
             {"position": position, "sample_id": pair.sample_id}
             | {"scores": msgspec.msgpack.encode(pair)}
+            | {"signature": texts and signature(CHAT, texts[position - start][0])}
             for position, pair in enumerate(pairs, start)
         ]
         db.execute(tables.pairs.insert().values(trial_id=trial.id, state=tables.SCORED), rows)
         if text is not None:
-            _add_texts(db, trial, pairs, text)
+            _add_texts(db, trial, pairs, [(asking(text), Answer(text), Answer(text))] * len(pairs))
+        elif texts:
+            _add_texts(db, trial, pairs, texts)
 
 
-def _add_texts(db, trial, pairs, text):
-    exchange = Exchange("chat", {"messages": [{"role": "user", "content": text}]}, None)
+def _add_texts(db, trial, pairs, texts):
     hashes = {c.name: "" for c in samples.c if c.name.endswith("_hash")}
     insert = samples.insert().values(
-        route=trial.route, at=0, expires_at=2**40, outcome="ok", **hashes
+        route=trial.route, at=pairs[0].sampled_at, expires_at=2**33, outcome="ok", **hashes
+    )
+    encode, both = (
+        msgspec.json.encode,
+        list(zip((it.sample_id for it in pairs), texts, strict=True)),
     )
     db.execute(
-        insert.values(exchange=msgspec.json.encode(exchange)),
-        [{"id": pair.sample_id, "request_id": str(pair.sample_id)} for pair in pairs],
+        insert,
+        [
+            {"id": id_, "request_id": f"r{id_}", "exchange": encode(Exchange("chat", request, old))}
+            for id_, (request, old, _) in both
+        ],
     )
-    answers = msgspec.json.encode([Answer(text), Answer(text)])
     db.execute(
-        tables.pair_answers.insert().values(trial_id=trial.id, answers=answers),
-        [{"sample_id": pair.sample_id} for pair in pairs],
+        tables.pair_answers.insert().values(trial_id=trial.id),
+        [{"sample_id": id_, "answers": encode(answers)} for id_, (_, *answers) in both],
     )

@@ -15,7 +15,7 @@ from understudy.policies.routing import BlockAssigner
 
 
 class Scene:
-    def __init__(self, store, *, now=NOON, seed=1, **route):
+    def __init__(self, store, *, now=NOON, seed=1, name="books", **route):
         self.store, self.now, self.random = store, now, Random(seed)
         # By name: the chance of each outcome other than `ok`, and the time that it takes.
         self.models = {}
@@ -25,7 +25,7 @@ class Scene:
         self.providers = {}
         self.sent = []
         self._blocks = None
-        self.name = "books"
+        self.name = name
         self.deploy(**route)
 
     def deploy(self, **route):

@@ -2,6 +2,7 @@
 "use strict";
 
 const EVERY_MS = 3000;
+const PATIENCE_MS = 8000;
 const GIVE_UP_MS = 20000;
 // A slow page is asked for less often, so one tab takes at most a tenth of the console's time.
 const REST_PER_WORK = 9;
@@ -41,7 +42,8 @@ function show(page) {
     morphStyle: "innerHTML",
     callbacks: { beforeNodeMorphed, beforeAttributeUpdated: (name) => name !== "open" },
   });
-  drawCharts();
+  delete main.dataset.unsure;
+  window.drawCharts?.();
   freshAt = new Date();
 }
 
@@ -49,7 +51,7 @@ function show(page) {
 async function ask() {
   try {
     const response = await fetch(location.href, { signal: AbortSignal.timeout(GIVE_UP_MS) });
-    if (response.status === 401) return "You are signed out: reload to sign in.";
+    if (response.status === 401) location.reload();
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     if (!response.ok) return page.querySelector("main p")?.textContent ?? "It was refused.";
     if (!isPaused) show(page);
@@ -64,25 +66,41 @@ async function refresh() {
   if (isPaused || isAsking || document.hidden) return;
   isAsking = true;
   const startedAt = performance.now();
+  const waiting = setTimeout(warn, PATIENCE_MS, "The gateway is slow to answer.");
+  // As in a tab that was hidden, or on a machine that slept.
+  if (new Date() - freshAt > 2 * GIVE_UP_MS) warn("Asking again.");
   const trouble = await ask();
+  clearTimeout(waiting);
   isAsking = false;
-  // Old figures must never pass for live ones.
-  stale.hidden = !trouble;
-  const warning = `Not updated since ${freshAt.toISOString().slice(11, 19)} UTC. ${trouble}`;
-  if (trouble && stale.textContent !== warning) stale.textContent = warning;
-  label();
+  warn(trouble);
   const restMs = Math.min((performance.now() - startedAt) * REST_PER_WORK, GIVE_UP_MS);
   timer = setTimeout(refresh, Math.max(EVERY_MS, restMs));
 }
 
+function warn(trouble) {
+  stale.hidden = !trouble;
+  const warning = `Not updated since ${freshAt.toISOString().slice(11, 19)} UTC. ${trouble}`;
+  if (trouble && stale.textContent !== warning) stale.textContent = warning;
+  label();
+}
+
+// Old figures must never pass for live ones. The next update puts all of this back.
+function doubtHealth() {
+  main.dataset.unsure = "";
+  const health = document.getElementById("health");
+  if (!health) return;
+  const headline = `Unknown since ${freshAt.toISOString().slice(11, 16)} UTC`;
+  health.querySelector(".headline").textContent = headline;
+  health.querySelector(".seal").replaceChildren("?");
+  document.title = `${headline} · Understudy`;
+}
+
 function label() {
+  if (isPaused || !stale.hidden) doubtHealth();
   toggle.textContent = isPaused ? "Paused" : stale.hidden ? "Live" : "Stale";
   toggle.title = isPaused ? "Resume updates" : "Pause updates";
   toggle.dataset.state = toggle.textContent;
 }
-
-// Someone who is signed in already has no use for the token in the link.
-if (location.hash.startsWith("#token=")) history.replaceState(null, "", location.pathname);
 
 if ("live" in main.dataset) {
   toggle.hidden = false;

@@ -131,7 +131,7 @@ def test_disagreement_is_judged_against_the_incumbents_own(judge, score, name, e
 def test_a_check_that_is_asked_for_and_has_no_evidence_blocks_a_pass(judge):
     report = judge([Side(Outcome.OK, 500)] * 200, gate={"agree_on": "label", "max_cost_ratio": 1})
 
-    assert report.summary == "Not yet proven: agreement, cost."
+    assert report.summary == "More evidence is needed on agreement with live answers and cost."
 
 
 def test_max_empty_percent_holds_even_when_the_incumbent_is_as_empty(judge):

@@ -114,7 +114,7 @@ def test_a_suite_alone_is_no_pass(judged, gate, sqlite_store):
     judged.live()
     policy, waived = load_policy(Path("understudy.yaml")), ("empty", "failure", "latency")
     report = assess(sqlite_store, policy, "books", "a/one", now=time.time(), accept=waived)
-    assert (report.verdict, "--force" in report.summary) == ("inconclusive", True)
+    assert (report.verdict, "forced" in report.summary) == ("inconclusive", True)
 
 
 def test_check_reads_the_gates_files_from_beside_the_policy(
@@ -148,4 +148,4 @@ def test_the_ledger_records_the_gates_files_as_written(judged, sqlite_store, tmp
     judged.policy(routes={"books": {"primary": OLD, "gate": {"judges": "helpful.yaml"}}})
     assert change(Path("understudy.yaml")) == change(tmp_path / "understudy.yaml") == []
     judged.policy(routes={"books": {"primary": OLD}})
-    assert change(Path("understudy.yaml")) == ['gate.judges from ["helpful.yaml"] to []']
+    assert change(Path("understudy.yaml")) == ["gate.judges from helpful.yaml to none"]

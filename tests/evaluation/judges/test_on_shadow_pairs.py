@@ -103,7 +103,7 @@ async def test_a_judge_sees_only_sanitized_text_and_its_reasoning_goes_with_the_
         assert b"posteo" not in call.raw_body
         assert call.body["provider"] == {"zdr": True, "data_collection": "deny"}
     said = court.report().offenders[0].reasoning["judge:helpful"]
-    assert said.startswith("Candidate 0. Peculiar") and "posteo" not in said
+    assert said.startswith("The new model scores 0 of 1. Peculiar") and "posteo" not in said
 
     purge(store)
     assert court.report().offenders[0].reasoning == {}

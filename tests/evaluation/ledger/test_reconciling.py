@@ -163,8 +163,8 @@ def test_ungated_changes_go_on_the_record(site):
     assert {change.kind: change.why for change in site.history[1:]} == {
         "timers_changed": "deadline_ms from 570000 to 9000",
         "gate_changed": "gate.empty_margin_points from 5 to 30",
-        "settings_changed": 'upstreams.openrouter.base_url from "http://127.0.0.1:9/api/v1" to '
-        '"http://127.0.0.1:10/v1"',
+        "settings_changed": "upstreams.openrouter.base_url from http://127.0.0.1:9/api/v1 to "
+        "http://127.0.0.1:10/v1",
     }
 
 

@@ -66,7 +66,7 @@ def test_a_step_never_lowers_an_arms_share_nor_takes_anothers(site):
 
 
 def test_a_rollout_that_would_get_no_requests_is_refused(site):
-    with pytest.raises(ConfigError, match="gives 100% to other arms"):
+    with pytest.raises(ConfigError, match="gives 100% to others"):
         rolling_out(site, split={OTHER: 100}, override={OTHER: "staging"})
 
 
@@ -91,7 +91,7 @@ def test_the_guard_rolls_back_at_any_step_but_not_to_a_failing_variant(site, ste
     assert trip(site, guard, failing={Variant(OLD, OLD).fingerprint}) is None
     change = trip(site, guard)
 
-    assert (change.who, change.evidence) == ("evaluator", {"empty": 9, "to": OLD, "model": NEW})
+    assert (change.who, change.evidence["empty"], change.evidence["to"]) == ("evaluator", 9, OLD)
     assert (site.shares, site.fallbacks) == ({OLD: 100}, [])
     assert trip(site, guard) is None
 

@@ -38,7 +38,7 @@ def test_a_move_is_recorded_once_and_a_sound_model_stays(scene):
     answer(scene, "lab/small-2", 60)
 
     [moved] = scene.changes("alias_moved")
-    assert moved.evidence == {"before": "lab/small-1", "after": "lab/small-2"}
+    assert (moved.evidence["before"], moved.evidence["after"]) == ("lab/small-1", "lab/small-2")
     assert (scene.standing.lineup.primary, scene.standing.rollout) == (ALIAS, None)
 
 

@@ -5,17 +5,16 @@ from contextlib import closing
 
 import pytest
 
+from tests.support.console import health_of
 from tests.support.watching import Scene
 from understudy.evaluation.live.gateways import note_caught_up, note_stopped
 from understudy.evaluation.reports.status import store_line
-from understudy.evaluation.status.figures import Series
 from understudy.evaluation.status.routes import read_status
-from understudy.gateway.console.summary import health
 
 
 def told(scene):
     status = read_status(scene.store, scene.policy, scene.now)
-    return health(status, status.routes[0], Series(60, [], [], [])).headline, store_line(status)
+    return health_of(scene).headline, store_line(status)
 
 
 def running(store):

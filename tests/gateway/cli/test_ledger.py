@@ -66,7 +66,7 @@ def test_avoid_finds_the_slugs_in_the_catalog_and_goes_on_the_record(
         understudy("promote", "books", NEW, "--force", "--reason", "a first record")
         avoided = understudy("avoid", "books", "amazon-bedrock", "--for", "30m")
 
-    assert f"provider avoided (Amazon Bedrock for {NEW}, until" in avoided.out
+    assert f"{NEW} is kept off its provider Amazon Bedrock until" in avoided.out
     (route,) = json.loads(understudy("status", "--json").out)["routes"]
     assert [it["slugs"] for it in route["avoided"]] == [["amazon-bedrock/eu"]] * 2
     unreachable = understudy("avoid", "books", "Simulator")

@@ -4,6 +4,7 @@ import time
 import pytest
 
 from tests.support.shadow import chat, keep_records, policy_document, record, stored_bytes
+from tests.support.trials import add_trial, asking, side, write_policy
 from understudy.policies.answers import Answer, Outcome
 
 STEERING = "Dune \x1b[2J[bold]or[/bold] \u202eBeloved?"
@@ -97,3 +98,18 @@ def test_show_marks_each_stand_in_with_its_kind(understudy, sqlite_store, kept):
     shown = understudy("samples", "show", said.id).out
 
     assert r"Ask ⟦name:Avery⟧ ⟦name:Ellison⟧\n⟦email:person1@example.com⟧" in shown
+
+
+def test_show_and_export_give_each_replay(understudy, sqlite_store, tmp_path):
+    texts = [(asking("Dune?"), Answer("By Herbert"), Answer("By Asimov"))]
+    policy = write_policy(tmp_path)
+    add_trial(sqlite_store, policy, [side(schema_valid=False)], at=time.time(), texts=texts)
+
+    exported = json.loads(understudy("samples", "export", "books").out)
+    [pair] = exported["replays"]
+    assert [pair[it]["answer"]["text"] for it in ("incumbent", "candidate")] == [
+        "By Herbert",
+        "By Asimov",
+    ]
+    shown = understudy("samples", "show", exported["id"]).out
+    assert "candidate: lab-b/new, ok. It breaks the response schema." in shown and "Asimov" in shown

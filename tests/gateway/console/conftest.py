@@ -6,7 +6,8 @@ import pytest
 from litestar import Litestar
 from litestar.testing import TestClient
 
-from tests.support.gateway import ADMIN_TOKEN
+from tests.support.console import GATEWAY
+from tests.support.gateway import ADMIN_TOKEN, READ_TOKEN
 from tests.support.trials import SHADOW, policy_of
 from understudy.evaluation.ledger.moves import reconcile
 from understudy.evaluation.ledger.storage import history
@@ -29,7 +30,14 @@ class Site:
         reconcile(self.store, self.policy, who="test", now=time.time() - 60)
 
     def replica(self, token=ADMIN_TOKEN):
-        router = Console(self.store, lambda: self.policy, token, lambda *_: self.providers).router()
+        router = Console(
+            self.store,
+            lambda: self.policy,
+            lambda *_: self.providers,
+            lambda: GATEWAY,
+            token,
+            READ_TOKEN,
+        ).router()
         client = TestClient(Litestar([router], openapi_config=None, logging_config=None))
         client.follow_redirects = False
         return client
@@ -37,12 +45,12 @@ class Site:
     def text(self, path, status=200, **query):
         """What a reader would see."""
         response = self.http.get(path, params=query)
-        assert response.status_code == status, response.text
+        assert response.status_code == status, response.text[-700:]
         return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", response.text)).split())
 
-    def form(self, path, **query):
+    def form(self, path, client=None, **query):
         """The fields that a browser would send, untouched."""
-        inputs = re.findall(r"<input [^>]*>", self.http.get(path, params=query).text)
+        inputs = re.findall(r"<input [^>]*>", (client or self.http).get(path, params=query).text)
         sent = [tag for tag in inputs if "hidden" in tag or "checked" in tag]
         found = [re.search(r'name="(.*?)" value="(.*?)"', tag).groups() for tag in sent]
         return {name: html.unescape(value) for name, value in found}

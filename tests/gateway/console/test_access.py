@@ -1,26 +1,24 @@
 """Who gets in, and which forms are obeyed."""
 
 import random
+import time
+from types import SimpleNamespace
 
 import pytest
 
-from tests.support.gateway import ADMIN_TOKEN
+from tests.support.gateway import ADMIN_TOKEN, READ_TOKEN
 from tests.support.trials import NEW, OLD
-from understudy.gateway.console.access import CSRF_COOKIE, SESSION_COOKIE, SESSION_S, Access
+from understudy.gateway.console.access import SESSION_COOKIE, SESSION_S, Token, WrongGuesses
 from understudy.gateway.console.handlers import PAGES
 
-CHANGES = ("/promote", "/rollback")
+CHANGES = ("/promote", "/rollback", "/avoid", "/vote")
 FORCE = {"force": "yes", "reason": "an outage"}
 
 
 def test_a_stranger_gets_only_the_sign_in_page(site):
     stranger = site.replica()
-    paths = [*PAGES, "/static/console.css", "/no-such-page"]
-    for headers in (
-        {},
-        {"authorization": "Bearer wrong"},
-        {"cookie": f"{SESSION_COOKIE}={ADMIN_TOKEN}"},
-    ):
+    for headers in ({}, {"cookie": f"{SESSION_COOKIE}={ADMIN_TOKEN}"}):
+        paths = [*PAGES, "/static/console.css", "/no-such-page"]
         replies = [stranger.get(f"{path}?route=books", headers=headers) for path in paths]
         replies += [stranger.post(path, headers=headers) for path in CHANGES]
         for reply in replies:
@@ -68,13 +66,13 @@ def test_signing_in_leads_only_to_our_own_pages(site):
 
 
 def test_signing_out(site):
-    assert site.http.post("/sign-out").status_code == 403
-    site.http.post("/sign-out", data=site.form("/"))
+    assert site.http.post("/sign-out", headers={"sec-fetch-site": "same-site"}).status_code == 403
+    site.http.post("/sign-out")
     assert site.http.get("/").status_code == 401
 
 
 def test_a_session_ends_and_cannot_be_edited():
-    access, draw = Access("a token"), random.Random(1)
+    access, draw = Token("a token", may_change=True), random.Random(1)
     session = access.new_session("00ff", now=1000)
     assert access.is_session(session, now=1000 + SESSION_S - 1)
     assert not access.is_session(session, now=1000 + SESSION_S)
@@ -85,9 +83,9 @@ def test_a_session_ends_and_cannot_be_edited():
 
 def test_a_change_needs_this_sessions_form_and_our_own_origin(site):
     form = site.form("/promote", route="books", candidate=NEW) | FORCE
-    another_session = (
-        site.replica().post("/sign-in", data={"token": ADMIN_TOKEN}).cookies[CSRF_COOKIE]
-    )
+    other = site.replica()
+    other.post("/sign-in", data={"token": ADMIN_TOKEN})
+    another_session = site.form("/promote", other, route="books", candidate=NEW)["_csrf_token"]
     bearer = {"authorization": f"Bearer {ADMIN_TOKEN}"}
     forged = [
         site.http.post("/promote", data=form | {"_csrf_token": ""}),
@@ -119,12 +117,13 @@ def test_no_page_may_be_framed_cached_or_given_a_script(site):
 
 
 def test_files_redirects_and_errors_carry_the_same_headers(site):
+    form = site.form("/promote", route="books", candidate=NEW)
     replies = {
         200: site.http.get("/static/console.css"),
         303: site.replica().post("/sign-in", data={"token": ADMIN_TOKEN}),
-        400: site.http.post("/rollback", data=site.form("/") | {"route": ["books", "twice"]}),
+        400: site.http.post("/rollback", data=form | {"route": ["books", "twice"]}),
         403: site.http.post("/rollback", data={"_csrf_token": "é" * 128}),
-        413: site.http.post("/rollback", data=site.form("/") | {"reason": "x" * 100_000}),
+        413: site.http.post("/rollback", data=form | {"reason": "x" * 100_000}),
     }
     for status, reply in replies.items():
         assert (reply.status_code, reply.headers["x-content-type-options"]) == (status, "nosniff")
@@ -145,15 +144,54 @@ def test_a_form_works_on_another_replica(site):
     assert replica.post("/promote", data=form).status_code == 303
 
 
-def test_a_csrf_cookie_of_another_session_is_refused_and_then_replaced(site):
+def test_a_script_posts_a_form_with_its_token(site):
     script = site.replica()
     script.headers["authorization"] = f"Bearer {ADMIN_TOKEN}"
-    script.cookies = site.http.cookies
-    script.cookies.delete(SESSION_COOKIE)
-    site.http = script
+    form = site.form("/promote", script, route="books", candidate=NEW) | FORCE
+    assert script.cookies["understudy_csrf"] == form["_csrf_token"]
+    assert script.post("/promote", data=form).status_code == 303
 
-    def promote():
-        form = site.form("/promote", route="books", candidate=NEW) | FORCE
-        return script.post("/promote", data=form).status_code
 
-    assert [promote(), promote()] == [403, 303]
+def test_the_read_token_sees_everything_and_changes_nothing(site):
+    form = site.form("/promote", route="books", candidate=NEW) | FORCE
+    site.http.post("/sign-in", data={"token": READ_TOKEN})
+    page = site.text("/candidate", route="books", candidate=NEW)
+    assert "Read only" in page and "Promote" not in page
+
+    [session] = site.http.cookies.values()
+    form["_csrf_token"] = Token(READ_TOKEN, may_change=False).sign(b"form", session)
+    for path in CHANGES:
+        assert "can only read" in site.text(path, 403, route="books")
+        assert site.http.post(path, data=form).status_code == 403
+    assert site.kinds == ["adopted"]
+
+
+def test_wrong_tokens_make_an_address_wait_but_end_no_session(site, monkeypatch):
+    stopped_clock = SimpleNamespace(time=time.time, monotonic=lambda: 0)
+    monkeypatch.setattr("understudy.gateway.console.access.time", stopped_clock)
+    stranger = site.replica()
+    wrong = [stranger.post("/sign-in", data={"token": "wrong"}) for _ in range(3)]
+    wrong += [stranger.get("/", headers={"authorization": "Bearer wrong"}) for _ in range(2)]
+    assert [reply.status_code for reply in wrong] == [401] * 5
+
+    right = stranger.post("/sign-in", data={"token": ADMIN_TOKEN})
+    assert right.status_code == 429 and "retry-after" in right.headers
+    assert stranger.get("/", headers={"authorization": f"Bearer {ADMIN_TOKEN}"}).status_code == 429
+    stranger.cookies = site.http.cookies
+    assert stranger.get("/").status_code == 200
+
+
+def test_the_wait_doubles_to_a_minute_and_is_forgiven():
+    guesses, now, waits = WrongGuesses(), 0, []
+    for number in range(12):
+        guesses.add(f"2001:db8::{number}", now)
+        waits.append(guesses.wait_s("2001:db8::ffff", now))
+        now += waits[-1]
+    assert waits == [0, 0, 0, 0, 2, 4, 8, 16, 32, 60, 60, 60]
+    assert guesses.wait_s("192.0.2.1", now - 1) == 0
+    guesses.add("2001:db8::1", now + 1000)
+    assert guesses.wait_s("2001:db8::1", now + 1000) == 0
+
+    for number in range(2000):
+        guesses.add(f"10.0.{number // 256}.{number % 256}", now + 1000)
+    assert guesses.wait_s("192.0.2.1", now + 1000) == 60

@@ -6,19 +6,16 @@ from unittest.mock import patch
 
 import pytest
 
+from tests.support.console import context_of, health_of
 from tests.support.traffic import NEW, OLD, attempt, request
 from tests.support.watching import Scene
 from understudy.evaluation.gate.report import Interval
 from understudy.evaluation.live.intake import record_requests
-from understudy.evaluation.live.rollups import Period
 from understudy.evaluation.statistics.verdict import Count
-from understudy.evaluation.status.figures import read_series
-from understudy.evaluation.status.routes import read_status
 from understudy.evaluation.units import rate_text
 from understudy.gateway.console.charts import COLOURS, assign_colours, place
-from understudy.gateway.console.context import PageContext
+from understudy.gateway.console.health import overall_health
 from understudy.gateway.console.pages import RoutePages
-from understudy.gateway.console.summary import health, overall_health
 
 QUIET_PER_S = 650 / 86_400
 
@@ -28,15 +25,8 @@ def scene(sqlite_store):
     return Scene(sqlite_store)
 
 
-def health_of(scene):
-    status = read_status(scene.store, scene.policy, scene.now)
-    last_hour = read_series(scene.store, "books", Period.HOUR, scene.now)
-    return health(status, status.routes[0], last_hour)
-
-
 def charts_of(scene, period=""):
-    context = PageContext(None, None, scene.store, lambda: scene.policy, None)
-    context.now = scene.now
+    context = context_of(scene)
     with patch("understudy.gateway.console.pages.render") as render:
         inspect.unwrap(RoutePages.route.fn)(None, context, "books", period)
     return {chart.key: chart for chart in render.call_args.kwargs["charts"]}
@@ -53,7 +43,7 @@ def test_healthy_needs_traffic_and_an_evaluator(scene):
 
 
 @pytest.mark.parametrize(("per_s", "failures"), [(QUIET_PER_S, 5), (5, 60)])
-def test_failure_is_unhealthy_whether_or_not_it_has_alerted(scene, per_s, failures):
+def test_failure_is_unhealthy_until_it_ends(scene, per_s, failures):
     scene.behave(OLD, empty=0.24)
     scene.send(600, per_s=per_s)
     healthy = health_of(scene)
@@ -63,7 +53,7 @@ def test_failure_is_unhealthy_whether_or_not_it_has_alerted(scene, per_s, failur
     scene.send(failures, per_s=per_s)
     failing = health_of(scene)
     assert failing.headline == "Users are not getting answers"
-    assert overall_health([healthy, failing]) == failing
+    assert overall_health([], [healthy, failing]) == failing
 
     scene.behave(OLD)
     scene.send(400, per_s=per_s)
@@ -102,7 +92,8 @@ def test_a_quiet_route_gets_wide_points_that_add_up_and_keep_their_gaps(scene):
     assert sum(point.value for point in charts["requests"].lines[0].points if point) == 515
     points = charts["empty"].lines[0].points
     assert None in points[1:-1]
-    assert all(it.low < it.value < it.high for it in points[1:-1] if it)
+    assert all(it.low < it.value < it.high for it in points[1:-1] if it and it.high)
+    assert any(it and it.high for it in points)
     # Five minutes hold two or three requests, which have no p95.
     latency = charts_of(scene, "hour")["latency"]
     assert latency.span_s == 300 and not any(it and it.high for it in latency.lines[0].points)

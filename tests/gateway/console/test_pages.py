@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections import Counter
 from itertools import product
 
 from msgspec.structs import replace
@@ -16,12 +17,14 @@ from understudy.evaluation.live.intake import record_requests
 from understudy.evaluation.retention import purge
 from understudy.evaluation.statistics.verdict import Verdict
 from understudy.evaluation.store.database import Store
+from understudy.evaluation.suites.saved_cases import load_conversations
 from understudy.gateway.console.handlers import PAGES
 from understudy.policies.answers import Outcome
 from understudy.policies.routing import Variant
 
 BOOKS = {"route": "books"}
 CANDIDATE = BOOKS | {"candidate": NEW}
+FIELDS = "route candidate period limit id suite trial sample check outcome site provider page skip"
 HOSTILE = '<script>alert("x")</script> \u202e'
 
 
@@ -58,7 +61,7 @@ def test_a_pass_is_promoted_and_rolled_back_once_each(either_site):
     assert "Rolling out, at 10%" in site.text("/candidate", **CANDIDATE)
 
     form = site.form("/rollback", **BOOKS)
-    assert [site.http.post("/rollback", data=form).status_code for _ in range(2)] == [303, 409]
+    assert [site.http.post("/rollback", data=form).status_code for _ in range(2)] == [303, 303]
     assert shares(site) == {OLD: 100}
     assert site.kinds == ["adopted", "promoted", "rolled_back"]
     assert history(site.store)[-1].who.startswith("console from ")
@@ -67,12 +70,13 @@ def test_a_pass_is_promoted_and_rolled_back_once_each(either_site):
 
 def test_a_fail_is_refused_until_it_is_waived_with_a_reason(site):
     failing_trial(site)
-    assert f"No: {NEW} failed" in site.text("/route", **BOOKS)
+    assert f"No: {NEW} failed its trial" in site.text("/route", **BOOKS)
     form = site.form("/promote", **CANDIDATE)
 
     refused = site.http.post("/promote", data=form | {"reason": "keep <this>"})
     assert refused.status_code == 409 and 'value="keep &lt;this&gt;"' in refused.text
     assert site.http.post("/promote", data=form | {"accept": "empty"}).status_code == 409
+    assert site.http.post("/promote", data=form).status_code == 409
     assert site.kinds == ["adopted", "refused"]
 
     site.http.post("/promote", data=form | {"accept": "empty", "reason": "it abstains rightly"})
@@ -89,7 +93,7 @@ def test_a_refused_form_keeps_every_ticked_box(site):
 def test_a_held_arm_is_admitted_to_its_own_share(site):
     site.deploy(split={NEW: 30}, shadow=SHADOW)
     add_trial(site.store, site.policy, at=time.time())
-    assert "Held in split" in site.text("/")
+    assert "Held back from split" in site.text("/")
     site.http.post("/promote", data=site.form("/promote", **CANDIDATE))
     assert shares(site) == {OLD: 70, NEW: 30}
 
@@ -116,13 +120,14 @@ def test_pairs_stay_text_and_export_as_cases_until_purged(either_site):
     failing_trial(site, HOSTILE)
     page = site.http.get("/candidate", params=CANDIDATE).text
     assert "<script>alert" not in page and "\u202e" not in page
-    assert "(10 of 100)" in page and "(50 of 100)" in site.text("/candidate", **CANDIDATE, pairs=50)
+    assert "(5 of 100)" in page
 
     export = site.http.get("/cases", params=CANDIDATE)
     assert export.headers["content-disposition"].startswith("attachment")
     cases = [json.loads(line) for line in export.text.splitlines()]
     assert [case["input"] for case in cases] == [HOSTILE] * 100
-    assert f"Sample {cases[0]['id']}<" in page
+    assert f"Sample {cases[0]['id'][1:]}<" in page
+    assert cases[0]["replays"][0]["candidate"]["outcome"] == "empty"
 
     purge(site.store, route="books", user=None, before=None)
     assert "No longer kept" in site.text("/candidate", **CANDIDATE)
@@ -140,8 +145,8 @@ def test_a_check_of_any_kind_is_drawn(site, monkeypatch):
     site.deploy(shadow=SHADOW, gate={"max_cost_ratio": 2, "max_empty_percent": 10})
     failing_trial(site)
     text = site.text("/candidate", **CANDIDATE)
-    assert "suite:books Fail its latest run" in text and "judge:taste It is curt." in text
-    assert "Estimate 1.00 x" in text and "Candidate 100 of 200 (50.0%)" in text
+    assert "suite:books Fail its latest run" in text and "(judge:taste) It is curt." in text
+    assert "Estimate 1.00 x" in text and "New 100 of 200 (50.0%)" in text
 
 
 def test_saved_runs(site, understudy, tmp_path):
@@ -165,10 +170,11 @@ def test_long_history_comes_in_parts(site):
 
 
 def test_a_bad_address_is_explained(either_site):
-    for junk, path in product(["", "\0", "../..", "9" * 5000, "٣", "a/" + HOSTILE], PAGES):
-        fields = dict.fromkeys(["candidate", "period", "pairs", "limit", "id", "suite"], junk)
-        for route in ("books", junk):
-            reply = either_site.http.get(path, params=fields | {"route": route})
+    trial = add_trial(either_site.store, either_site.policy, [side()], at=1, text="Hi")
+    for junk, path in product(["", "\0", "../..", "9" * 4400, "٣", "a/" + HOSTILE], PAGES):
+        fields = dict.fromkeys(FIELDS.split(), junk)
+        for known in ({"route": "books", "trial": trial.id}, {}):
+            reply = either_site.http.get(path, params=fields | known)
             assert reply.status_code in (200, 404, 409), path
             assert "<script>alert" not in reply.text
 
@@ -198,3 +204,29 @@ def test_a_provider_is_avoided_and_restored_from_its_routes_page(site):
     assert site.http.post("/restore", data=form).status_code == 303
     assert "Avoided:" not in site.text("/route", **BOOKS)
     assert site.kinds[-2:] == ["provider_avoided", "provider_restored"]
+
+
+def test_saved_conversations_keep_to_their_budget(site, understudy, tmp_path, monkeypatch):
+    (tmp_path / "understudy.yaml").write_text("routes: {}")
+    books = FIXTURES / "books"
+
+    def run():
+        recording = books / "recordings" / "regressed.jsonl"
+        flags = "--json", "--policy", "understudy.yaml", "--replay", recording
+        return json.loads(understudy("eval", books / "suite.yaml", *flags).out)
+
+    def kept(report):
+        results = report["models"][0]["results"]
+        found = (
+            it for it in results if load_conversations(site.store, report["run_id"], it["case"])
+        )
+        return Counter(it["status"] for it in found)
+
+    first = run()
+    assert kept(first) == {"passed": 14, "missed": 2}
+    for budget in ("_BYTES_PER_RUN", "_BYTES_IN_ALL"):
+        monkeypatch.setattr(f"understudy.evaluation.suites.saved_cases.{budget}", 2000)
+    second = kept(run())
+    assert (kept(first), second["missed"]) == ({}, 2) and second["passed"] < 14
+    case = first["models"][0]["results"][0]["case"]
+    assert "is not kept" in site.text("/case", id=first["run_id"], case=case)
