@@ -1,6 +1,8 @@
 """All of a route's candidates side by side, each as the gate judges it alone. It writes nothing."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import sqlalchemy as sa
 from msgspec import Struct
@@ -63,8 +65,16 @@ class RouteRanking(Struct, frozen=True, kw_only=True):
     candidates: list[Ranked]
 
 
-def rank(store: Store, policy: Policy, route_name: str, now: float) -> RouteRanking:
-    """Those that the policy shadows, and any other that has evidence against the incumbent."""
+def rank(
+    store: Store,
+    policy: Policy,
+    route_name: str,
+    now: float,
+    report_of: Callable[[str], GateReport] | None = None,
+) -> RouteRanking:
+    """Those that the policy shadows, and any other that has evidence against the incumbent.
+    `report_of` takes a candidate's name, for a caller that may have assessed it already."""
+    report_of = report_of or partial(assess, store, policy, route_name, now=now, most_offenders=0)
     route = policy.routes[route_name]
     standing = plan(store, policy, only=route_name).standings[route_name]
     variants = {
@@ -72,10 +82,7 @@ def rank(store: Store, policy: Policy, route_name: str, now: float) -> RouteRank
         for trial in trials_against(store, route_name, standing.incumbent, answer_rule(route))
         if route.variant(trial.candidate.name).fingerprint == trial.candidate.fingerprint
     } | shadowed_variants(standing, route)
-    reports = [
-        assess(store, policy, route_name, variant.name, now=now, most_offenders=0)
-        for variant in variants.values()
-    ]
+    reports = [report_of(variant.name) for variant in variants.values()]
     longest = max(reports, key=lambda report: report.pairs, default=None)
     usual_usd = longest.incumbent.cost_per_request_usd if longest else None
     requests = _requests_per_month(store, route_name, now)

@@ -43,7 +43,7 @@ def ranking_table(ranking: RouteRanking, dropped: Collection[str] = ()) -> Table
         for row in ranking.candidates
     ]
     own = ranking.incumbent_empty, ranking.incumbent_p95_ms, ranking.incumbent_cost_per_request_usd
-    rows.append([ranking.incumbent, "incumbent", "", "", *_figures(*own), ""])
+    rows.append([ranking.incumbent, "primary", "", "", *_figures(*own), ""])
     saving = "Saving a month" if ranking.requests_per_month else "Saving"
     columns = ["Candidate", "Verdict", "Pairs", "Quality", "Empty", "p95", "Per 1,000", saving]
     return Table(columns, rows)
@@ -51,7 +51,7 @@ def ranking_table(ranking: RouteRanking, dropped: Collection[str] = ()) -> Table
 
 def ranking_notes(ranking: RouteRanking) -> list[str]:
     notes = [
-        "Quality is 100% at the incumbent's level. It falls by the share of requests on which the "
+        "Quality is 100% at the primary's level. It falls by the share of requests on which the "
         "candidate was empty, failed or was judged worse."
         if any(row.is_judged for row in ranking.candidates)
         else "No judge has measured the quality of these answers."

@@ -4,7 +4,7 @@ the process that tells workers who may serve."""
 import math
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial, wraps
 from typing import Any, Generic, TypeVar
 
@@ -80,6 +80,8 @@ class PageContext:
     current_policy: Callable[[], Policy]
     read_providers: ReadProviders
     gateway: GatewayState
+    # Several parts of a page need each, and it is most of the page's work.
+    _reports: dict[tuple[str, str, int], GateReport] = field(default_factory=dict)
 
     @cached_property
     def policy(self) -> Policy:
@@ -109,8 +111,10 @@ class PageContext:
     def gate_report(self, route: str, name: str, pairs: int = 0) -> GateReport:
         from understudy.evaluation.gate.verdict import assess
 
-        route = self.known_route(route)
-        return assess(self.store, self.policy, route, name, now=self.now, most_offenders=pairs)
+        if (key := (self.known_route(route), name, pairs)) not in self._reports:
+            store, policy, now = self.store, self.policy, self.now
+            self._reports[key] = assess(store, policy, route, name, now=now, most_offenders=pairs)
+        return self._reports[key]
 
     def ranking_values(self, route: str) -> dict[str, object]:
         """For ranking.html. A route with no trial does not load the gate."""
@@ -119,7 +123,9 @@ class PageContext:
         from understudy.evaluation.gate.ranking import rank
         from understudy.gateway.console.ranking import section
 
-        return section(rank(self.store, self.policy, route, self.now))
+        return section(
+            rank(self.store, self.policy, route, self.now, partial(self.gate_report, route))
+        )
 
     def scouted_passes(self, route: str) -> list[str]:
         """The policy does not name them."""
@@ -127,7 +133,9 @@ class PageContext:
             return []
         from understudy.evaluation.gate.ranking import rank
 
-        ranked = rank(self.store, self.policy, route, self.now).candidates
+        ranked = rank(
+            self.store, self.policy, route, self.now, partial(self.gate_report, route)
+        ).candidates
         return [row.name for row in ranked if row.verdict == "pass"]
 
 
