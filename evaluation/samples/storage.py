@@ -39,6 +39,9 @@ DAY_S = 86_400
 _SAMPLES_PER_STATEMENT = 500
 _PAGE_SAMPLES = 200
 _HOURS_KEPT = 24 * 90
+_UNEXPIRED = sa.select(samples).where(
+    samples.c.id == sa.bindparam("id"), samples.c.expires_at > sa.bindparam("now")
+)
 # Of `sample.max_mb`. The rest is for essential samples, and for the answers of replays.
 _FULL = 0.95
 
@@ -323,10 +326,9 @@ def find_exchanges(
     store: Store, sample_ids: Iterable[int], now: float
 ) -> Iterator[tuple[str, Exchange, Outcome | None]]:
     """The same in the order given, one at a time, without those that are no longer kept."""
-    kept = sa.select(samples).where(samples.c.id == sa.bindparam("id"), samples.c.expires_at > now)
     for sample_id in sample_ids:
         with store.read() as db:
-            row = db.execute(kept, {"id": sample_id}).first()
+            row = db.execute(_UNEXPIRED, {"id": sample_id, "now": now}).first()
         if row:
             yield _exchange(row)
 
