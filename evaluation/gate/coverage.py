@@ -19,8 +19,9 @@ from understudy.evaluation.samples.storage import DAY_S, results_since
 from understudy.evaluation.statistics.betting import Floats
 from understudy.evaluation.statistics.paired import compare_differences
 from understudy.evaluation.statistics.verdict import Comparison, Count, Verdict
+from understudy.evaluation.store.database import Store
 from understudy.evaluation.store.tables import WAITING
-from understudy.evaluation.trials.trial import SPARE, Pair, count_unplayed, load_placed
+from understudy.evaluation.trials.trial import SPARE, Pair, Trial, count_unplayed, load_placed
 from understudy.policies.answers import Outcome
 
 MOST_UNSCORED = 0.05
@@ -29,7 +30,7 @@ SITE_MARGIN = 0.25
 # So few at a time that a site which settles early wastes little.
 _WANTED_AT_A_TIME = 10
 
-_NO_REMEDY = "Give them a route of their own, or test them with a suite and --accept coverage."
+_NO_REMEDY = "Give them a route of their own, or test them with a suite and waive `coverage`."
 # The kinds of request that were never scored: what they are, and what to do.
 _KINDS = {
     SkipReason.MEDIA: (
@@ -54,7 +55,7 @@ _KINDS = {
     ),
     SkipReason.SIGNED_REASONING: ("need signed reasoning, which is not kept", _NO_REMEDY),
     SkipReason.BAD_REQUEST: (
-        "are rejected by the incumbent too, once they are replayed",
+        "are rejected by the current model too, once they are replayed",
         "`understudy samples list {route}` shows what is sent.",
     ),
     SkipReason.INTERNAL_ERROR: ("fail inside Understudy", "The evaluator's log has the cause."),
@@ -104,8 +105,8 @@ def _shares(counts: Counter[str], others: int) -> dict[SkipReason, float]:
 def check_sites(evidence: Evidence, findings: list[Finding]) -> Finding:
     kinds = find_kinds(load_placed(evidence.store, evidence.trial) if evidence.trial else [])
     verdict = Verdict.PASS if evidence.pairs else Verdict.INCONCLUSIVE
-    found = f"{len(kinds)} were" if kinds else "Only one was"
-    about = f"call sites and other kinds of request on which it is broken. {found} found"
+    found = f"has {len(kinds)}" if kinds else "has only one"
+    about = f"whether it is broken on one call site, or kind of request. The route {found}"
     check = Check(name="sites", verdict=verdict, about=about)
     sites = [_weighed(evidence, findings, kind, len(kinds)) for kind in kinds]
     unpassed = [site for site in sites if site.report.verdict is not Verdict.PASS]
@@ -123,6 +124,12 @@ def check_sites(evidence: Evidence, findings: list[Finding]) -> Finding:
         wanted_samples=wanted if is_open else None,
         sites=tuple((it.report, it.kind.placed[-1].sample_id, it.kind.own) for it in sites),
     )
+
+
+def samples_of_site(store: Store, trial: Trial, name: str) -> set[int]:
+    """Those that `sites` weighs it on."""
+    kinds = find_kinds(load_placed(store, trial))
+    return {each.sample_id for kind in kinds if kind.name == name for each in kind.placed}
 
 
 class _Weighed(Struct, frozen=True):
@@ -155,7 +162,7 @@ def _weighed(evidence: Evidence, findings: list[Finding], kind: Kind, kinds: int
     elif any(each.state != SkipReason.NO_CREDIT for each in unscored):
         then = "Its samples are scored next."
     else:
-        then = "It needs more requests. If they have ended, promote with --accept sites."
+        then = "It needs more requests. If they have ended, waive `sites` when you promote."
     unpaid = sum(each.state == SkipReason.NO_CREDIT for each in unscored)
     return _Weighed(
         kind,
