@@ -30,7 +30,7 @@ def identity(kind: ValueKind, value: str) -> str:
     if kind is ValueKind.SECRET:
         return value
     if kind is ValueKind.PHONE:
-        return digits_of(value)[-9:] or value
+        return digits_of(value.partition("x")[0])[-9:] or value  # Without an extension.
     if kind in _NUMBERS or kind is ValueKind.ADDRESS:
         return re.sub(r"[\W_]", "", fold(value))
     return fold(value)

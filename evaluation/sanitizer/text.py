@@ -187,6 +187,11 @@ class Cues:
             if not (_splits_word(text, end) or (_splits_word(text, start) and not self._suffixes)):
                 yield start, end
 
+    def values(self, text: str, after: re.Pattern[str]) -> Iterator[tuple[int, int]]:
+        """Where the group of `after` is, each time that it matches right after a cue."""
+        matches = (after.match(text, end) for _, end in self.find(text))
+        return (match.span(1) for match in matches if match)
+
 
 def _splits_word(text: str, at: int) -> bool:
     return 0 < at < len(text) and is_spaced_letter(text[at - 1]) and is_spaced_letter(text[at])

@@ -51,76 +51,64 @@ _SHAPE = re2.compile("|".join(_SHAPES))
 _PLACE = re2.compile("|".join(_PLACES))
 _LOCKS = "door|gate|alarm|garage|lock ?box|key ?(safe|box|pad)|(pad)?lock|safe|buzzer"
 _UNCLEAR_CUES = ("token", "secret", "pass")
-_PASSWORD_CUES = Cues(
-    "pass ?(word|code|phrase)|pas+wo?rd|passwd|pswd?|pwd?|p/w|pin( code| number)?|otp",
+_CUES = Cues(
+    "(set|smtp|db|admin|user|new|old|root)?password|pass ?(word|code|phrase)|pas+wo?rd|passwd",
     f"(verification|access|2fa|mfa|one-time|login|auth|sms|backup|recovery|entry|{_LOCKS}) code",
     f"(code|combination|combo) (for|to|on) (the|my|our) ([a-z]+ )?({_LOCKS})",
-    f"({_LOCKS}) (combination|combo)",
-    "(api|secret|access|license|product|wi-?fi|wpa2?|network|private)[ _-]?key|client[ _-]secret",
-    "passwort|kennwort|contraseña|clave|senha|mot de passe|mdp|code wi-?fi|digicode|wachtwoord"
-    "|hasło|heslo",
-    "lösenord(et)?|passord|adgangskode|salasana|jelszó|parola|şifrem?|kata sandi|mật khẩu",
-    "пароль|密码|验证码|パスワード|暗証番号|비밀번호[는가]?|كلمة (المرور|السر)",
-    "(set|smtp|db|admin|user|new|old|root)password|my key",
+    f"({_LOCKS}) (combination|combo)|pswd?|pwd?|p/w|pin( code| number)?|otp|client[ _-]secret",
+    "(my|api|secret|access|license|product|wi-?fi|wpa2?|network|private)[ _-]?key",
+    "contraseña|clave|senha|mot de passe|mdp|code wi-?fi|digicode|wachtwoord|hasło|heslo|passord",
+    "lösenord(et)?|adgangskode|salasana|jelszó|parola|şifrem?|kata sandi|mật khẩu|пароль|密码",
+    "验证码|パスワード|暗証番号|비밀번호[는가]?|passwort|kennwort|كلمة (المرور|السر)",
     *_UNCLEAR_CUES,
 )
-_KEY = re.compile(r"(?<![^\s\0\"'`=:(])[\w+/-]{10,100}+={0,2}(?![^\s\0\"'`,.;)&])")
-_NAMES_A_THING = re.compile(
-    r"(?i)(?:id|hash|sha\d*|commit|cursor|base64|data|signature|etag)\W{1,6}\Z"
+# After the group, any word is the value. After the other gaps, it must look like one.
+_GAP = re.compile(
+    r"((?: (?:for|to|on|of|d[aeou]|del|für) [^\s\0]{1,30}(?: [^\s\0]{1,20}){0,2}?)?"
+    r"(?: they sent| i got)? (?:is|was|to|ist|lautet|es|(?:c')?est|é|è)(?: now| still)?"
+    r"""(?::?\n{1,2}|:? )|'s |[是为は] ?|"?,?\s{1,12}"?value"?[:=] ?|(?<=password) (?="))"""
+    rf"""|(?:["'], ?|["']?\]? ?(?:\(|===? ?))(?=["'])|{ANSWERED}| |:?\r?\n"""
 )
-_PASSWORD = re.compile(
-    r"(?<![^\s\0\"'])(?=[^\s\0]{0,40}?[0-9])[\w!#$%&*@^]{8,40}+(?=[\s\"',)]|\.(?!\w)|\Z)"
+_HANDLE_CUES = Cues(
+    "user ?name|usuario|benutzername|handle|gamertag",
+    "twitter|tiktok|insta(gram)?|discord|venmo|telegram",
 )
-_HANDLE = re2.compile(
-    r"(?i)\b(?:user ?name|handle|gamertag|twitter|tiktok|instagram|insta|discord|venmo|telegram"
-    r"|usuario"
-    r"|benutzername)"
-    r"(?: is|:| es| ist)? (@[\w.-]{2,30}\w|[a-z][\w.-]*[0-9_][\w#]*)"
+_HANDLE = re.compile(r"(?ai)(?: is|:| es| ist)? (@[\w.-]{2,30}\w|[a-z][\w.-]{0,30}[\d_][\w#]*)")
+_WORD_LIST_CUES = Cues("(seed|recovery|secret|mnemonic) (phrase|words)|mnemonic")
+_WORD_LIST = re.compile(
+    r"""(?: is| are)?[:= \n"']{1,5}((?:(?!the |and |for |are )[a-z]{3,8} ){11,23}[a-z]{3,8})\b"""
 )
-_KEY_CUE = re.compile(r"(?i)\b(?:key|token|secret)\b")
-_PASSWORD_CUE = re.compile(r"(?i)\b(?:passwor[dt]|contraseña|senha|mot de passe) ")
-_ANSWER = re.compile(rf"{ANSWERED}([^\s\0]{{6,40}})")
 _COOKIE_HEADERS = Cues("cookie:")
 _COOKIE = re.compile(r""";? ?[\w.-]{1,64}+=([^\s\0;:"']*+)""")
-_WORD_LIST_CUES = Cues("(seed|recovery|secret|mnemonic) (phrase|words)|mnemonic")
-_WORD_LIST = re.compile(r"""(?: is| are)?[:= \n"']{1,5}((?:[a-z]{3,8} ){11,23}[a-z]{3,8})\b""")
-_SPOKEN = re.compile(
-    r"(?P<verb>(?: (?:for|to|on|of|d[aeou]|del|für) [^\s\0]{1,30}(?: [^\s\0]{1,20}){0,2}?"
-    r"| they sent| i got)?"
-    r" (?:is|was|to|ist|lautet|es|(?:c')?est|é|è)(?: now| still)?(?::?\n{1,2}|:? )|'s |[是为は] ?)"
-    r"""|(?P<pair>"?,?\s{1,12}"?value"?[:=] ?)"""
-    r"""|(?:["'], ?(?=["'])|["']?\]? ?(?:\(|={2,3} ?)(?=["']))| |:?\r?\n"""
+
+_KEY = re.compile(r"(?<![^\s\0\"'`=:(])[\w+/-]{10,100}+={0,2}(?![^\s\0\"'`,.;)&])")
+_NAMES_A_THING = re.compile(r"(?i)(?:id|hash|sha\d*|commit|cursor|base64|data|signature|etag)\W+\Z")
+_WORD = re.compile(r"(?<![^\s\0\"'])[\w!#$%&*@^]{8,40}+(?=[\s\"',)]|\.(?!\w)|\Z)")
+_LIKE_A_PASSWORD = re.compile(
+    r"(?=.*[a-z])(?=.*\d)(?=.*[A-Z!#$@*&%^])[\w!#$@*&%^]{6,40}"
+    r"|(?=.*[^\W\d_]{4})(?=.*\d\d)[^\s/]{7,40}"
 )
+_STRONG = re.compile(r"(?=.*[A-Z])[^\W\d].*(?:[!#$&*]\w|\d[#$*])")
+_SAYS_PASSWORD = re.compile(r"(?i)\b(?:passwor[dt]|contraseña|senha|mot de passe) ")
+
 _QUOTED = re.compile(r"""(["'`])([^\n\0]{1,200}?)\1(?!\w)""")
-_BARE = re.compile(r"""[^\s\0"'`<\u3000-\u9fff]{1,200}+""")
-_PHRASE = re.compile(r"([a-z]{3,12})(?: [a-z]{3,12}){2,7}(?=[\r\n]|\Z)")
-_URL_VALUE = re.compile(r"""[^\s\0"'`<>&#]{1,200}+""")
+_PHRASE = re.compile(r"[a-z]{3,12}(?: [a-z]{3,12}){2,7}(?=[\r\n]|\Z)")
 # Only the start of a value is judged, so that a run of labels is not read over and over.
+_BARE = re.compile(r"""\d{2,4}(?: \d{2,4}){1,3}\b|[^\s\0"'`<\u3000-\u9fff]{1,200}+""")
+_URL_VALUE = re.compile(r"""[^\s\0"'`<>&#]{1,200}+""")
 _REST = re.compile(r"[\w+/=.~-]*+")
 _PLACEHOLDER = re.compile(
     r"PASSWORD|[<{\[].*[>}\]]|\$[{(].*|\$[A-Z_]+|%\w+%|%s|[*xX•.#_-]+|(?i:your)[_ -].*"
     r"|[A-Z]+(?:_[A-Z]+)+|(?:my|the)[_ -](?:api.key|password|secret|token)"
     r"|(?:string|optional|required)[ ,|].*|[\w-]*(?:\.\.\.|…|xxx|XXX|\*\*\*)"
+    r"|(?i:string|str|null|none|true|false|required|optional|redacted)"
 )
 _CODE = re.compile(
     r"[A-Za-z_][\w.?]*[(\[].*|[a-z_$][A-Za-z_]*(?:(?:[?!]?\.|->|::)[A-Za-z_]+)+!?"
-    r"|[a-z]+(?:_[a-z]+)+|/.*|=.*"
+    r"|[a-z]+(?:_[a-z]+)+|[/=].*|(?i:[a-z_]*(?:password|pass|pwd|token|secret|key)s?)"
 )
-_NAMES_A_SECRET = re.compile(r"(?i)[a-z_]*(?:password|pass|pwd|token|secret|key)s?")
 _DESCRIBES = re.compile(
-    r"[a-z-]+(?:ed|ing|ly|ble|ive|ous|ent|ant|ful|less|al|ion|ters?)"
-    r"|long|strong"
-)
-_LIKE_A_PASSWORD = re.compile(
-    r"(?=\S{6,40}\Z)(?=.*[a-z])(?=.*[0-9])(?=.*[A-Z!#$@*&%^])[\w!#$@*&%^]+"
-)
-_WORD_AND_DIGITS = re.compile(r"(?=.*[^\W\d_]{4})(?=.*[0-9]{2})[^\s/]{7,40}")
-_CODE_DIGITS = re.compile(r"[#*]?[0-9 -]+[#*]?")
-_DIGIT_GROUPS = re.compile(r"[0-9]{2,4}(?: [0-9]{2,4}){1,3}\b")
-_OPENS_A_LOCK = re.compile("^p|otp|code|comb|[码号호]")
-_IN_URL = re.compile(r"[?&][\w.-]+=\Z")
-_NO_VALUE = frozenset(
-    {"", "string", "str", "null", "none", "true", "false", "required", "optional", "redacted"}
+    r"[a-z-]+(?:ed|ing|ly|ble|ive|ous|[ae]nt|ful|less|al|ion|ters?)|long|strong"
 )
 _SENTENCE_END = re.compile(
     r"[.,;)]|[ \t]*+(?:[\r\n]|\Z)| (?:and|but|if|so|or|btw|thanks|please|pls|why|in case)\b"
@@ -128,83 +116,59 @@ _SENTENCE_END = re.compile(
 
 
 def find(text: str) -> Iterator[Detection]:
+    for span in (*_by_their_place(text), *_announced(text), *_by_their_looks(text)):
+        yield Detection(*span, ValueKind.SECRET)
+    yield from (Detection(*span, ValueKind.OTHER) for span in _HANDLE_CUES.values(text, _HANDLE))
+
+
+def _by_their_place(text: str) -> Iterator[tuple[int, int]]:
     for match in _SHAPE.finditer(text):
         start, end = match.span(match.lastindex or 0)
         secret = text[start:end].rstrip(".")
         is_token = _looks_random(secret, 8) or (match[0][1:6] == "earer" and len(secret) > 15)
         if (is_token or not match.lastindex) and not _PLACEHOLDER.fullmatch(secret):
-            yield Detection(start, start + len(secret), ValueKind.SECRET)
+            yield start, start + len(secret)
     for match in _PLACE.finditer(text):
         if not _PLACEHOLDER.fullmatch(match[match.lastindex][:200]):
-            start, end = match.span(match.lastindex)
-            yield Detection(start, end, ValueKind.SECRET)
-    for _, end in _COOKIE_HEADERS.find(text):
-        yield from _cookies(text, end)
-    for _, end in _WORD_LIST_CUES.find(text):
-        words = _WORD_LIST.match(text, end)
-        if words and {"the", "and", "for", "are"}.isdisjoint(words[1].split()):
-            yield Detection(*words.span(1), ValueKind.SECRET)
-    yield from _announced(text)
-    yield from _by_their_looks(text)
+            yield match.span(match.lastindex)
+    for _, at in _COOKIE_HEADERS.find(text):
+        while cookie := _COOKIE.match(text, at):
+            at = cookie.end()
+            if _looks_random(cookie[1], 12):
+                yield cookie.span(1)
 
 
-def _by_their_looks(text: str) -> Iterator[Detection]:
+def _announced(text: str) -> Iterator[tuple[int, int]]:
+    yield from _WORD_LIST_CUES.values(text, _WORD_LIST)
+    for start, end in _CUES.find(text):
+        is_clear = text[start:end].lower() not in _UNCLEAR_CUES
+        gap = _GAP.match(text, end)
+        if gap and (found := read_secret(text, gap.end(), is_clear=is_clear, is_spoken=True)):
+            value = text[found.start : found.end]
+            is_pin = re.fullmatch(r"[#*]?[\d -]+[#*]?", value) and "?" not in gap[0]
+            if gap[1] or is_pin or _LIKE_A_PASSWORD.fullmatch(value) or _looks_random(value, 6):
+                yield found.start, found.end
+
+
+def _by_their_looks(text: str) -> Iterator[tuple[int, int]]:
     """What can be no word, name or id needs no cue, and a word with digits only one nearby."""
     for key in _KEY.finditer(text):
-        before = text[max(0, key.start() - 50) : key.start()]
-        is_mixed = len(key[0]) > 23 and not (key[0].islower() or key[0].isupper())
-        is_random = len(re.findall("[0-9][A-Za-z]", key[0])) > 2 and "__" not in key[0]
-        is_id = re.match("[a-z0-9]{2,9}[_/-]|/", key[0]) or _NAMES_A_THING.search(before)
-        if is_random and not is_id and (is_mixed or _KEY_CUE.search(before)):
-            yield Detection(*key.span(), ValueKind.SECRET)
-    for word in _PASSWORD.finditer(text):
-        if _LIKE_A_PASSWORD.fullmatch(word[0]) or _WORD_AND_DIGITS.fullmatch(word[0]):
-            is_strong = (
-                word[0][0].isalpha()
-                and not word[0].islower()
-                and re.search(r"[!#$&*]\w|\d[#$*]", word[0])
-            )
-            if is_strong or _PASSWORD_CUE.search(text, max(0, word.start() - 60), word.end() + 60):
-                yield Detection(*word.span(), ValueKind.SECRET)
-    for handle in _HANDLE.finditer(text):
-        yield Detection(handle.start(1), handle.end(1), ValueKind.OTHER)
-    for _, end in _PASSWORD_CUES.find(text):
-        answer = _ANSWER.match(text, end)
-        value = answer[1].rstrip(".,") if answer else ""
-        if answer and (_LIKE_A_PASSWORD.fullmatch(value) or _WORD_AND_DIGITS.fullmatch(value)):
-            yield Detection(answer.start(1), answer.start(1) + len(value), ValueKind.SECRET)
-
-
-def _cookies(text: str, at: int) -> Iterator[Detection]:
-    while cookie := _COOKIE.match(text, at):
-        at = cookie.end()
-        if _looks_random(cookie[1], 12):
-            yield Detection(*cookie.span(1), ValueKind.SECRET)
-
-
-def _announced(text: str) -> Iterator[Detection]:
-    for start, end in _PASSWORD_CUES.find(text):
-        gap = _SPOKEN.match(text, end)
-        cue = text[start:end].lower()
-        found = gap and read_secret(
-            text, gap.end(), is_clear=cue not in _UNCLEAR_CUES, is_spoken=True
-        )
-        if gap and found:
-            value = text[found.start : found.end]
-            if (
-                gap["verb"]
-                or gap["pair"]
-                or (gap[0] == " " and cue == "password" and text[gap.end()] == '"')
-                or _needs_no_verb(cue, value)
-            ):
-                yield found
+        if len(re.findall("[0-9][A-Za-z]", key[0])) > 2 and "__" not in key[0]:
+            before = text[max(0, key.start() - 50) : key.start()]
+            is_mixed = len(key[0]) > 23 and not (key[0].islower() or key[0].isupper())
+            is_id = re.match("[a-z0-9]{2,9}[_/-]|/", key[0]) or _NAMES_A_THING.search(before)
+            if not is_id and (is_mixed or re.search(r"(?i)\b(?:key|token|secret)\b", before)):
+                yield key.span()
+    for word in _WORD.finditer(text):
+        if not word[0].isalpha() and _LIKE_A_PASSWORD.fullmatch(word[0]):
+            around = text[max(0, word.start() - 60) : word.end() + 60]
+            if _STRONG.match(word[0]) or _SAYS_PASSWORD.search(around):
+                yield word.span()
 
 
 def is_secret(value: str, *, is_clear: bool) -> bool:
     """Judges all that stands under a label."""
-    if len(value) <= 200 and (_PLACEHOLDER.fullmatch(value) or fold(value) in _NO_VALUE):
-        return False
-    if value.isdigit() and len(value) < 4:
+    if len(value) <= 200 and (_PLACEHOLDER.fullmatch(value) or re.fullmatch(r"\d{0,3}", value)):
         return False
     return is_clear or _looks_random(value, 12) or bool(_LIKE_A_PASSWORD.fullmatch(value))
 
@@ -215,41 +179,25 @@ def read_secret(text: str, at: int, *, is_clear: bool, is_spoken: bool = False) 
         is_found = is_secret(quoted[2], is_clear=is_clear) and not quoted[2].startswith((" ", ")"))
         return Detection(*quoted.span(2), ValueKind.SECRET) if is_found else None
     phrase = _PHRASE.match(text, at) if is_clear and not is_spoken else None
-    if (
-        phrase
-        and WORDS["ordinary"].isdisjoint(phrase[0].split())
-        and not _DESCRIBES.fullmatch(phrase[1])
-    ):
+    words = phrase[0].split() if phrase else []
+    if phrase and WORDS["ordinary"].isdisjoint(words) and not _DESCRIBES.fullmatch(words[0]):
         return Detection(*phrase.span(), ValueKind.SECRET)
     at += text[at : at + 1] in ("'", '"')
-    if is_clear and is_spoken and (groups := _DIGIT_GROUPS.match(text, at)):
-        return Detection(*groups.span(), ValueKind.SECRET)
-    is_in_url = _IN_URL.search(text, max(0, at - 40), at)
+    is_in_url = re.search(r"[?&][\w.-]+=\Z", text[max(0, at - 40) : at])
     bare = (_URL_VALUE if is_in_url else _BARE).match(text, at)
     value = bare[0].rstrip(".,;:)") if bare else ""
     if len(value) < 3 or not is_secret(value, is_clear=is_clear):
         return None
-    end = at + len(value)
+    end, word = at + len(value), value.rstrip("?!")
     if len(value) > 190 and (rest := _REST.match(text, end)):
         return Detection(at, rest.end(), ValueKind.SECRET)
-    if not (is_spoken or _looks_random(value, 20)) and (
-        _CODE.fullmatch(bare[0].rstrip(".,;)") if bare else "") or _NAMES_A_SECRET.fullmatch(value)
-    ):
+    if _CODE.fullmatch(value) and not (is_spoken or _looks_random(value, 20)):
         return None
-    word = value.rstrip("?!")
     if word.replace("-", "").isalpha() and (word.islower() or word.istitle()):
         is_prose = fold(word) in WORDS["ordinary"] or (is_spoken and _DESCRIBES.fullmatch(word))
         if is_prose or not (is_in_url or _SENTENCE_END.match(text, end)):
             return None
     return Detection(at, end, ValueKind.SECRET)
-
-
-def _needs_no_verb(cue: str, value: str) -> bool:
-    """For "password hunter2" and "PIN 4821", with only a space after the cue."""
-    if _CODE_DIGITS.fullmatch(value):
-        return bool(_OPENS_A_LOCK.search(cue))
-    is_mixed = _WORD_AND_DIGITS.fullmatch(value) or _LIKE_A_PASSWORD.fullmatch(value)
-    return bool(is_mixed) or _looks_random(value, 6)
 
 
 def _looks_random(value: str, min_length: int) -> bool:
