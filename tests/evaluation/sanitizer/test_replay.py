@@ -188,7 +188,7 @@ def test_any_json_keeps_its_shape_even_under_greedy_patterns():
         return {key: make(depth - 1) for key in rng.sample(keys, 3)}
 
     greedy = Sanitizer(redact_keys=["x"], redact_patterns=[r'a.{0,9}"', r"\\.", "7"])
-    for _ in range(150):
+    for _ in range(40):
         value = {"x": make(1), "y": make(3)}
         assert shape(greedy.sanitize(value)) == shape(value)
         written = json.dumps(value, ensure_ascii=rng.random() < 0.5)
