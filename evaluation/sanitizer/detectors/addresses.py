@@ -13,7 +13,7 @@ from understudy.evaluation.sanitizer.text import WORDS, Cues, Detection, ValueKi
 _CAPITAL = r"[^\W\d_a-zа-яα-ω][\w'.-]{0,30}+"
 _LINK = r"(?:d[aeiou][lmnrs]?|della|dei|l[aeo]s?|y) |[dl]'"
 _NAME = rf"{_CAPITAL}(?: (?:{_LINK}){{0,2}}{_CAPITAL}){{0,4}}"
-_NO = r"(?i:n[º°or.]{1,2}:? ?|# ?|д\. ?)?"
+_NO = r"(?i:n[º°or.]{1,2}:? ?|# ?|д\. ?|kav\. )?"
 _HOUSE = r"\d{1,5}(?:[A-Za-z]|[ -][A-D]\b)?(?:[/-]\d{1,4}[A-Za-z]?){0,2}(?![\w%]|[.,:]\d)"
 _UNIT = (
     r"(?:(?i:ap|apt|apartment|suite|ste|unit|flat|floor|piso|apto|depto|dpto|daire|kat|bloco|casa"
@@ -52,11 +52,12 @@ _NAME_AFTER = re.compile(
     rf"|(?:{_LINK}){{0,2}}[\w'-]{{3,24}}))(?<!\.)(?P<house>,? {_NO}{_HOUSE})?"
 )
 _HOUSE_BEFORE = re.compile(r"(?<![\w.,])\d{1,4}(?: ?(?:bis|ter|[A-D]))?,? \Z")
-_ALSO_ENGLISH = ("via", "place", "route", "avenue", "boulevard", "plaza", "av")
+_ALSO_ENGLISH = ("via", "place", "route")
+_EVEN_IN_LOWER_CASE = re.compile("calle|avenida|rua|viale|piazza|jalan|jl|ul|rue|impasse|chemin")
 _TYPE_LAST = Cues(
     "stra(ß|ss)e|str|weg|gasse|platz|allee|damm|ufer|straat|laan|gracht|plein|kade|singel|gatan",
     "vägen|vej|gade|veien|gata|katu|kuja|tie|utca|körút|út|caddesi|cad|sokak|sokağı|sok|проспект",
-    "улица|шоссе|переулок|бульвар",
+    "bulvarı|улица|шоссе|переулок|бульвар",
     suffixes=True,
 )
 _NAME_BEFORE = re.compile(
@@ -64,20 +65,22 @@ _NAME_BEFORE = re.compile(
 )
 _HOUSE_AFTER = re.compile(rf"(?:\.|(?<=[а-я]),)? ?{_NO}{_HOUSE}")
 _WHOLE = Cues(
-    r"(house|plot|villa|building|h\.? ?no\.?) (no\.? ?|#)?\d[\w/-]{0,6},? "
-    r"(street|road|lane|sector|block|phase) (no\.? ?|#)?\d\w{0,4}",
+    r"(house|p?lot|villa|building|h\.? ?no\.?) (no\.? ?|#)?\d[\w/-]{0,11},? "
+    r"(street|road|lane|sector|block|blk|phase) (no\.? ?|#)?\d\w{0,4}",
     r"\pL+ mah(\.|allesi),? [\pL\pN. ]{1,30} no[:.]? ?[\d/]{1,6}",
     r"(p\.? ?o\.? box|(rural route|rr) \d+,? box|postfach|postbus|apartado|private bag) #?\d{1,6}",
     r"(\p{Han}{1,12}\d{0,2}丁目|\p{Han}{0,8}[区市町]\p{Han}{1,6}\d\d?-)[\d番地号-]{1,12}"
     r"( ?[\p{Katakana}ー]{2,12}\p{Han}{0,4} ?\d{2,4})?",
-    r"\p{Han}{2,4}[路街道巷]([\p{Han}\d]段)?(\d{1,4}[巷弄]){0,2}[\d之-]{1,7}[号號]",
+    r"\p{Han}{2,4}([路街巷]|大道)([\p{Han}\d]段)?(\d{1,4}[巷弄]){0,2}[\d之-]{1,7}[号號]",
+    r"\p{Han}{2,4}道\d{1,4}號|\d{1,4} شارع \pL+|רחוב \pL+( \pL+)? \d{1,4}",
     r"(\p{Hangul}{1,6}[시도구군] ){0,3}\p{Hangul}{2,8}[로길] ?\d{1,4}(번?길 \d{1,4}|-\d{1,3})?\b",
     r"\d[\d/]{0,7} (ซอย|ถนน|หมู่)\p{Thai}{0,20}( \d{1,3})?",
 )
 _UNTYPED = rf"(?:[A-Z]-)?{_HOUSE},? {_NAME}(?<!\.)|{_NAME},? {_HOUSE}"
+_AFTER_A_TOWN = rf",? [A-Z]{{2,3}},? \d{{4,5}}|,?\s(?:{_BRITISH}|[A-Y]\d\d [A-Y]\w\w\d|-? ?\d{{6}})"
 _BY_WHAT_FOLLOWS = re.compile(
     rf"(?<![\w.,/-])(?:(?:[A-Z]-)?{_HOUSE},? {_NAME}(?:, (?:\d\d?[a-z]{{2}} )?{_NAME}){{0,3}}?"
-    rf"(?=(?:,\s|\n){_NAME}(?:,? [A-Z]{{2,3}},? \d{{4,5}}|,?\s(?:{_BRITISH})|(?: -)? \d{{6}})\b)"
+    rf"(?=(?:,\s|\n){_NAME}(?:{_AFTER_A_TOWN})\b)"
     rf"|{_NAME},? {_HOUSE}"
     rf"(?=(?:,\s|\n)(?!19\d\d |20[0-3]\d )(?:\d{{4,5}}|\d{{2,4}}[ -]\d{{2,3}}) {_CAPITAL})"
     rf"|(?:(?<=\bat |\bis |\bto |\w: ){_HOUSE} (?![AP]M){_CAPITAL} "
@@ -86,7 +89,7 @@ _BY_WHAT_FOLLOWS = re.compile(
 )
 _CUES = Cues(
     "(lives?|living|resides?|residing|staying|located|property|house|flat) at|address( is|:)",
-    "(ship|deliver|moved|send it)( it| this| them)? to|wohne( in der)?|lieferung an",
+    "(ship|deliver|moved|send it)( it| this| them)? to|wohne( in der| am| im)?|lieferung an",
     "(adresse|anschrift)( ist| lautet| est|:)|woon (op|aan( de)?)|adres(im| is|:)|bor på",
     "vivo en( la)?|direcci[oó]n es|moro na|endereço é|abito in|indirizzo è",
 )
@@ -109,8 +112,7 @@ _PART = re.compile(rf"{_BRITISH}|\d{{4}} [A-Z]{{2}}\b|[A-Za-z]{{0,2}}\d[\dA-Za-z
 
 _POSTCODE_CUES = Cues("zip( ?code)?|post(al)? ?code|plz|cep|código postal|code postal|〒")
 _POSTCODE = re.compile(r"(?i)[^\d\0]{0,20}?\b(\d{3,6}-\d{3,4}|\d{4,6}|[a-z]{1,2}\d\w? ?\d\w\w)\b")
-_IRISH = r"[A-Y]\d\d [A-Y](?=[A-Y]{0,2}\d)[A-Y\d]{3}"
-_POSTCODE_ALONE = re.compile(rf"\b(?:{_BRITISH}|{_IRISH})\b")
+_POSTCODE_ALONE = re.compile(rf"\b(?:{_BRITISH})\b")
 # "Unit 3" and "Block 2" head lessons too.
 _UNIT_LINE = re.compile(
     rf"\n[ >]{{0,8}}((?=(?i:apt|apartment|suite|flat)\b){_UNIT}),? ?(?![^\r\n])"
@@ -143,7 +145,7 @@ def _streets(text: str) -> Iterator[tuple[int, int]]:
     for start, end in _TYPE_FIRST.find(text):
         name = _NAME_AFTER.match(text, end)
         house = _HOUSE_BEFORE.search(text, max(0, start - 12), start)
-        if name and (house or name["house"]) and _is_foreign(text, start, name, bool(house)):
+        if name and (house or name["house"]) and _is_type_first(text, start, name, bool(house)):
             yield house.start() if house else start, name.end()
     for start, end in _TYPE_LAST.find(text):
         house = _HOUSE_AFTER.match(text, end)
@@ -165,13 +167,12 @@ def _is_street(match: re.Match[str]) -> bool:
     return is_capitalized or bool(is_likely and _PROSE.isdisjoint(name.lower().split()))
 
 
-def _is_foreign(text: str, start: int, name: re.Match[str], follows_house: bool) -> bool:
+def _is_type_first(text: str, start: int, name: re.Match[str], follows_house: bool) -> bool:
     """Unlike "via Python 3" and "place order 12"."""
     word = text[start : name.start()]
-    if name["lower"] and not (word.islower() and _PROSE.isdisjoint(name[0].split())):
-        return False
-    if word not in _ALSO_ENGLISH or text.endswith(" in ", 0, start):
-        return True
     if name["lower"]:
-        return word == "via" and not follows_house and text.startswith(", ", name.end())
-    return "," in name[0] or (follows_house and word != "via")
+        is_set_off = name["house"] and text.startswith(", ", name.end())
+        is_street = _EVEN_IN_LOWER_CASE.fullmatch(word) or (word == "via" and is_set_off)
+        return bool(is_street) and _PROSE.isdisjoint(name["lower"].split())
+    is_english = word in _ALSO_ENGLISH and not (follows_house and word != "via")
+    return not is_english or "," in name[0] or text.endswith(" in ", 0, start)

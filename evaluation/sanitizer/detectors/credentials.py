@@ -145,7 +145,7 @@ def _announced(text: str) -> Iterator[tuple[int, int]]:
         gap = _GAP.match(text, end)
         if gap and (found := read_secret(text, gap.end(), is_clear=is_clear, is_spoken=True)):
             value = text[found.start : found.end]
-            is_pin = re.fullmatch(r"[#*]?[\d -]+[#*]?", value) and "?" not in gap[0]
+            is_pin = re.fullmatch(r"[#*]?[\d -]+[#*]?", value)
             if gap[1] or is_pin or _LIKE_A_PASSWORD.fullmatch(value) or _looks_random(value, 6):
                 yield found.start, found.end
 

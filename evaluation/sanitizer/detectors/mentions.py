@@ -28,6 +28,7 @@ _ENDS_TEXT = re.compile(r"\s{0,4}(?:\0|\Z|Sent from)")
 _SELF = re.compile(r' (?:here|speaking)\b|"? <[\w.+-]{1,64}+@')
 _ACTS = re.compile(r"'s|'ll|[,:]| - | [a-z]{2,}(?:ed|s|n't)\b")
 _ASKED = re.compile(rf"(?i)\b(?:name|nombre|nome?|namen|naam|speaking (?:to|with))\b{ANSWERED}\Z")
+_CONTACT = re.compile(r"\w@\w|\d{3}[ -]?\d{4}")
 _JOINED = re.compile(r",? (?:and|&|or|und|et|y|e|en|i|и|och|dan|ve) |, ")
 _NUMBERED = re.compile(r" \d+:\d+(?<!:[03]0)|/\d| v?\d+\.\d|, [A-Z]{2}\b| \d{4}\b| \d\d?[snrt]\w\b")
 _CODE = re.compile(r"""[{};]\s*$|\w ?[=:]= ?\w|\w ?= ?["'\w]|=>|\w\(\S|</\w|^\s*(?:import|def) """)
@@ -59,13 +60,16 @@ class _Passage:
     def __init__(self, text: str, start: int, end: int, language: str) -> None:
         self.text, self.start, self.end, self.line = text, start, end, text[start:end]
         self.words = list(names.WORD.finditer(text, start, end))
-        self.keys = [fold(word[0]) for word in self.words]
-        plain = [word[0] for word in self.words if word[0].islower() or word is self.words[0]]
+        written = [word[0] for word in self.words]
+        self.keys = [fold(word) for word in written]
+        plain = written[:1] + [word for word in written[1:] if word.islower()]
         self.language = lex.language_of(plain) or language
         self.stems = {*self.keys, *(key.removesuffix("s") for key in self.keys)}
         # Above 0 if it is about the writer's own life, and below if about the world.
         self.topic = sum(len(self.stems & WORDS[key]) for key in ("own_life", "relatives"))
-        self.topic -= sum(len(self.stems & WORDS[key]) for key in ("public_life", "famous"))
+        # Where others have a capital, "secret santa" and "bond" name nobody.
+        proper = {fold(word) for word in written if word.istitle() or self.line.islower()}
+        self.topic -= len(self.stems & WORDS["public_life"]) + len(proper & WORDS["famous"])
         may_name_a_work = re.search(" by | and the |The |My N|I Am|Dear ", self.line)
         works = _WORK.finditer(text, start, end) if may_name_a_work else ()
         # A title brings its own article, unlike "the Sales Report by".
@@ -77,14 +81,10 @@ class _Passage:
 
     def candidates(self) -> Iterator["_Candidate"]:
         done, lead = 0, self.text[max(0, self.start - 20) : self.start]
-        keys = ["".join(_TOKEN.findall(fold(lead))[-1:]), *self.keys, ""]
-        for word, previous, key, following in zip(
-            self.words, keys, keys[1:], keys[2:], strict=False
-        ):
+        keys = ["".join(_TOKEN.findall(fold(lead))[-1:]), *self.keys]
+        for word, (previous, key) in zip(self.words, pairwise(keys), strict=True):
             is_cued = previous in _CUE_ENDS
-            least = (
-                -2 if is_cued else not (word[0].istitle() or following in WORDS["after_a_person"])
-            )
+            least = -2 if is_cued else 0 if word[0].istitle() else 1
             is_prefix = key in WORDS["titles"] or (len(key) == 1 and word[0].isupper())
             if word.start() >= done and (is_prefix or looks(word[0], self.language) >= least):
                 cue = Cue.LIKELY if is_cued else Cue.FAINT
@@ -101,7 +101,8 @@ class _Candidate:
         self.bits = lex.traits(name.words[-1], passage.language)
         self.lead = self.text[max(0, at - 48) : at]
         self.gap = self.lead[len(self.lead.rstrip(_GAP)) :]
-        self.opens = self.gap == self.lead or self.gap.strip(" ,@(") != ""
+        is_first = self.gap == self.lead or self.gap.strip(" ,@(") != ""
+        self.opens = is_first and self.text.startswith(name.words[0], at)
         earlier = _TOKEN.findall(fold(self.lead.rstrip(_GAP)))[:-5:-1]
         self.owners = set(earlier[1:3])
         self.any_before = set(accumulate(earlier, lambda phrase, word: f"{word} {phrase}"))
@@ -111,6 +112,7 @@ class _Candidate:
         trail = re.split(r"[.,;:!?\n]", self.text[name.end : name.end + 40], maxsplit=1)[0]
         self.later = _TOKEN.findall(fold(trail).removeprefix("'"))[:4]
         self.after = set(accumulate(self.later, lambda phrase, word: f"{phrase} {word}"))
+        self.is_given = self.bits & (lex.USUAL_GIVEN | lex.PLACE | lex.PUBLIC) == lex.USUAL_GIVEN
         self.is_titled = at < name.start
         self.is_personal = self.is_titled or bool(
             self.before & WORDS["before_a_person"]
@@ -128,10 +130,9 @@ class _Candidate:
             return Cue.LIKELY if re.search("[,\n—-]", self.gap) else Cue.FAINT
         if _SELF.match(self.text, self.name.end) and (self.gap != " " or self.is_personal):
             return Cue.WEAK
+        is_of_a_thing = "name is" in self.before and self.owners & WORDS["things"]
         for cue, phrases in _INTRODUCTIONS.items():
-            if self.before & phrases and not (
-                "name is" in self.before and self.owners & WORDS["things"]
-            ):
+            if self.before & phrases and not is_of_a_thing:
                 return Cue.LIKELY if cue is Cue.FAINT and self.after & {"from", "with"} else cue
         is_set_off = re.search(r"[,\n]\s*\n|[\n.!?] ?[—~-]", self.gap)
         return Cue.FAINT if is_set_off and _ENDS_TEXT.match(self.text, self.name.end) else Cue.NONE
@@ -148,51 +149,48 @@ class _Candidate:
         kinds = lex.PUBLIC | (0 if self.is_personal or self.cue > Cue.NONE else lex.PLACE)
         if any(len(each) > 1 and lex.traits(" ".join(each)) & kinds for each in phrases):
             return True
-        is_own = self.passage.topic > 0 and self.before & {"to", "for", "with"}
-        is_in_a_title = any(
-            start in it and not (is_own and start == it.start) for it in self.passage.works
-        )
-        if is_in_a_title or self.cue >= Cue.WEAK:
-            return is_in_a_title or (
-                self.cue < Cue.CLEAR and names.is_famous(" ".join(words), by_surname=False)
-            )
+        is_own = self.passage.topic > 0
+        is_recipient = is_own and self.before & {"to", "for", "with"}
+        if any(start in (title[1:] if is_recipient else title) for title in self.passage.works):
+            return True
+        if self.cue >= Cue.WEAK:
+            return False
         if field := _FIELD.search(self.lead[-20:]):
-            return not field["maker"] or bool(
-                _CATALOG.search(self.text, max(0, start - 300), end + 200)
-            )
-        is_announced = bool(self.before & WORDS["before_a_subject"]) and "s" not in self.after
-        return is_announced or (not self.is_personal and names.is_famous(words[-1]))
+            around = self.text[max(0, start - 300) : end + 200]
+            return not field["maker"] or bool(_CATALOG.search(around))
+        if self.is_titled and len(words) > 1 and not is_own:
+            return self.text.endswith(("Sir ", "Dame "), 0, start) or names.is_famous(words[-1])
+        # A whole name that is famous was spared above, so this may be a namesake.
+        is_namesake = len(words) == 2 and (is_own or _CONTACT.search(self.passage.line))
+        is_famous = names.is_famous(words[-1]) and not (self.is_personal or is_namesake)
+        return is_famous or bool(self.before & WORDS["before_a_subject"])
 
     def points(self) -> int:
         passage, bits, (start, end, words, points) = self.passage, self.bits, self.name
         is_alone = len(words) == 1
+        is_listed = bits & lex.NAME or not is_alone
+        is_only_a_name = bits & (lex.GIVEN | lex.WORD) == lex.GIVEN
         if words[0].islower():
-            points -= not passage.line.islower()  # This writer would have given a name a capital.
+            # Any other writer would have given a name a capital.
+            points += is_only_a_name if passage.line.islower() else -1
         elif (self.opens or passage.language == "de") and (is_alone or points < 2):
-            points -= bits & (lex.GIVEN | lex.WORD) != lex.GIVEN  # This capital says nothing.
-        is_asked_for = _ENDS_LINE.match(self.text, end) and _ASKED.search(
-            self.text, max(0, start - 80), start
-        )
-        if self.is_personal or is_asked_for or self._speaks():
-            is_in_no_dictionary = not bits and passage.language in lex.FULL_DICTIONARIES
-            return (
-                points
-                + 3 * (not self.is_titled)
-                + is_in_no_dictionary
-                - 2 * (passage.topic < 0)
-                - 3 * self._is_thing()
-            )
-        is_near = self.before & WORDS["near_a_person"] or WORDS["verbs"].intersection(
-            self.later[:1]
-        )
+            points -= not is_only_a_name  # This capital says nothing.
+            # With no dictionary to tell, it may be a word that only resembles a name.
+            is_unsure = passage.line.endswith("?") or not bits & lex.GIVEN
+            if is_alone and is_unsure and passage.language not in lex.DICTIONARIES:
+                points -= 2 * self.text.startswith(" ", end)
+        is_answer = _ASKED.search(self.text, max(0, start - 80), start)
+        is_asked_for = is_answer and _ENDS_LINE.match(self.text, end)
+        if self.is_personal or is_asked_for or (is_only_a_name and self._speaks()):
+            points += 3 * (not self.is_titled) + (not bits) - 2 * (passage.topic < 0)
+            return points - 3 * self._is_thing()
+        is_near = self.before & WORDS["near_a_person"] or self.after & WORDS["verbs"]
         points += bool(is_near or _ACTS.match(self.text, end) or self.cue is Cue.FAINT)
         if is_alone and passage.stems & WORDS["about_things"]:
             points -= 3 if bits & lex.PLACE else not bits & lex.GIVEN
         if passage.topic < 0:
             points -= 3
-        elif passage.stems & WORDS["pronouns"] or (
-            passage.topic and (bits & lex.NAME or not is_alone)
-        ):
+        elif passage.stems & WORDS["pronouns"] or (passage.topic and is_listed):
             points += 1
         elif passage.line.endswith("?") and bits & lex.KNOWN and not bits & lex.USUAL_GIVEN:
             points -= 2 if bits & lex.USUAL_FAMILY else 4  # A dictionary has only famous surnames.
@@ -200,32 +198,25 @@ class _Candidate:
 
     def _speaks(self) -> bool:
         """As in "[09:14] Keoni: done", or is spoken to, as in "@keoni"."""
-        is_first = self.passage.words[0].start() == self.name.start and self.gap[-1:] != ":"
-        is_marked = self.gap.endswith("@") or (
-            is_first and self.text.startswith(": ", self.name.end)
-        )
-        return is_marked and self.bits & (lex.GIVEN | lex.WORD) == lex.GIVEN
+        is_first = self.passage.words[0].start() == self.name.start
+        return self.gap.endswith("@") or (is_first and self.text.startswith(": ", self.name.end))
 
     def _is_thing(self) -> bool:
         """Used as no person's name is: "the Henderson", "in Austin", "IKEA Billy", "Nova 2.1"."""
-        if self.passage.is_code and (len(self.name.words) == 1 or self.name.words[0].islower()):
-            return not (self.any_before & WORDS["roles"] and self.name.words[0].istitle())
-        if self.after & WORDS["after_a_thing"] or self.after & WORDS["things"]:
-            return not self.is_personal or self.text[self.name.end + 1].isupper()
-        if "s" in self.after or self.is_personal:
+        if self.passage.is_code and len(self.name.words) == 1:
+            return not self.any_before & WORDS["roles"]
+        if self.is_personal or ("s" in self.after and not self.after & WORDS["after_a_thing"]):
             return False
         may_be_a_place = not self.bits & lex.NAME or self.bits & (lex.PLACE | lex.PUBLIC)
         leads = self.before if self.gap == " " else set()
         is_branded = re.search(r"[a-z,] [A-Z]\w+ \Z", self.lead) and not leads & WORDS["roles"]
         return bool(
-            leads & WORDS["before_a_thing"]
+            self.after & WORDS["after_a_thing"]
+            or self.after & WORDS["things"]
+            or leads & WORDS["before_a_thing"]
             or (leads & WORDS["before_a_place"] and may_be_a_place)
             or (is_branded and self.passage.language != "de")
             or _NUMBERED.match(self.text, self.name.end)
-            or (
-                self.bits & lex.PUBLIC
-                and re.search(r"\d", self.lead[-3:] + "".join(self.later[:1]))
-            )
         )
 
 
@@ -262,5 +253,6 @@ def _in_company(text: str, weighed: list[tuple[_Candidate, int]]) -> list[_Candi
     for at, ((one, first), (other, second)) in enumerate(pairwise(weighed)):
         if _JOINED.fullmatch(text, one.name.end, other.name.start):
             for index, beside in ((at, second), (at + 1, first + more[at])):
-                more[index] = 3 if beside > ENOUGH else -4 if beside < -9 else more[index]
+                is_person = beside > ENOUGH or (beside > 0 and one.is_given and other.is_given)
+                more[index] = 3 if is_person else -4 if beside < -9 else more[index]
     return [it for (it, own), added in zip(weighed, more, strict=True) if own + added >= ENOUGH]

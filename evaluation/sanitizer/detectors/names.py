@@ -23,8 +23,9 @@ WORD = re.compile(
 )
 _PARTICLES = rf"(?:(?:{'|'.join(WORDS['particles'])}|Van|De) ){{0,2}}"
 _TITLE = re.compile(rf"(?i:(?:{'|'.join(map(re.escape, WORDS['titles']))})(?:\. ?| )){{1,2}}")
-_INITIALS = re.compile(r"(?:[A-Z]\. ?|[B-HJ-ZÓ] (?=[A-Z])){0,3}")
-_LINK = re.compile(rf" {_INITIALS.pattern}{_PARTICLES}")
+_INITIAL = r"(?:[A-Z]\. ?|[B-HJ-ZÓ] (?=[A-Z]))"
+_INITIALS = re.compile(rf"(?:{_INITIAL}{{1,3}}{_PARTICLES})?")
+_LINK = re.compile(rf" {_INITIAL}{{0,3}}{_PARTICLES}")
 _PART = re.compile(rf"{_PARTICLES}(?:{LETTER}'(?={LETTER}{{2}}))?{LETTER}++|[{UNSPACED}]++")
 _UNSPACED_NAME = re.compile(
     r"[\uac00-\ud7af]{2,4}?(?=입니다|이에요|예요|이고|이?라고|[^\uac00-\ud7af]|\Z)"
@@ -33,7 +34,7 @@ _UNSPACED_NAME = re.compile(
 )
 _CAMEL_CASE = re.compile(r"(?!Ma?c|D[aeiu]|L[ae]|Van|Fitz)\w*[a-z][A-Z]|[A-Z]{2,}[a-z]")
 _SURNAME = re.compile(r"(?:sk[iya]|wicz|czyk|enko|escu|oğlu|sson|qvist|ić|ova|[оеё]в.?|вич|вна)$")
-_ENDS_A_NAME = WORDS["things"] | WORDS["roles"] | WORDS["titles"]
+_ENDS_A_NAME = WORDS["things"] | WORDS["roles"] | WORDS["titles"] | {"jr"}
 _MAX_WORDS = 5
 # A word's points: the row is what else it is, and the column which kind of name, or none.
 _KINDS = (lex.USUAL_GIVEN, lex.USUAL_FAMILY, lex.GIVEN, lex.FAMILY)
@@ -117,9 +118,8 @@ def read(text: str, at: int, language: str = "en", cue: Cue = Cue.FAINT) -> Name
         if not (link and (match := WORD.match(text, link.end()))):
             break
         is_joined = words and link[0] != " " and match[0].istitle()
-        if words and not (
-            is_joined or _continues(words[0], max(points) + cue + bonus, match[0], language)
-        ):
+        so_far = max(points, default=0) + cue + bonus
+        if words and not (is_joined or _continues(words[0], so_far, match[0], language)):
             break
         bonus = max(bonus, "." in link[0])
         words.append(match[0])

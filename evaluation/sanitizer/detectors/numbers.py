@@ -29,6 +29,7 @@ DATE = re.compile(
     r",?[ -]?(?:de )?(?:19[2-9]|20[0-3])\d"
 )
 _PART = re.compile(r"\d{4}(?: \d{4}){3}|(?:\+\d+ )?(?:\(\d+\) ?)?[\d.-]{8,}|\+?\d[\d ]{7,}\d")
+_SPREAD_CARD = re.compile(r"\b[2-6]\d{3}([_\n]|  )(?:\d{4}\1\d{4}\1\d{4}|\d{6}\1\d{4,5})\b")
 _IBAN = re.compile(
     r"(?ai)\b[a-z]{2}\d\d(?:[ -]?(?:[a-z]{4}(?=[ -]?\w{0,30}\d)|[a-z]{0,3}\d[a-z\d]{0,3})){3,8}"
 )
@@ -129,6 +130,7 @@ _REACH = 45
 def find(text: str) -> Iterator[Detection]:
     """What a checksum or a cue shows comes first, since it gives the more fitting stand-in."""
     runs = [span for run in NUMBER.finditer(text) for span in _readings(run)]
+    runs += [card.span() for card in _SPREAD_CARD.finditer(text)]
     numbers = [Detection(*span, kind) for span in runs if (kind := _kind_of_number(text, *span))]
     yield from _ibans(text)
     yield from (Detection(*it, ValueKind.CARD) for it in _CARD_CODE_CUES.values(text, _CARD_CODE))

@@ -14,22 +14,20 @@ _INTRODUCED = re.compile(
 _RUN = re.compile(
     r"[\u3400-\u9fff]{2,}+|(?<![\uac00-\ud7af])[\uac00-\ud7af]{3,}+|[\u3400-\u9fff]さ"
 )
-_ADDRESSED = re.compile("[给和跟找叫诉系是知请让复说醒问人事户友:、]")
+_ADDRESSED = re.compile("[给和跟找叫诉系是知请让复说醒问人事户友天:、]")
 _AFTER = re.compile(r"[写发说改代订请的打在是要和已今明昨下,.:、。\s]|\Z")
 _HONORIFIC = re.compile(
     r" ?(?:先生|女士|小姐|经理|老师|医生|师傅|总|さん|様|さま|くん|ちゃん|[部課]長|님|씨|고객|대리"
-    r"|선생|[과부팀]장)"
+    r"|です|선생|[과부팀]장)"
 )
-_NOT_A_NAME = re.compile("[是皆客奥神仕同模多者的了们個个]")
+_NOT_A_NAME = re.compile("[一是皆客奥神仕同模多者的了们個个]")
 
 
 def find(text: str, *, only_introduced: bool) -> Iterator[Detection]:
     for cue in _INTRODUCED.finditer(text):
-        if (
-            found := Detection(*cue.span(1), ValueKind.NAME)
-            if cue[1]
-            else read_name(text, cue.end(), Cue.CLEAR)
-        ):
+        if cue[1]:
+            yield Detection(*cue.span(1), ValueKind.NAME)
+        elif found := read_name(text, cue.end(), Cue.CLEAR):
             yield found
     for run in () if only_introduced else _RUN.finditer(text):
         # Korean puts a space before each word.
@@ -47,23 +45,12 @@ def _end_of_name(text: str, at: int, run: re.Match[str]) -> int | None:
             continue
         if _HONORIFIC.match(text, middle) and (family & lex.USUAL_FAMILY or middle > at + 1):
             return middle
-        if middle > at + 1 and at == run.start() and text.startswith("です", middle):
-            return middle
         is_addressed = at == run.start() or _ADDRESSED.match(text, at - 1)
         for end in range(min(middle + 2, run.end()), middle, -1):
+            is_set_off = is_addressed and _AFTER.match(text, end) and text[at] < "\uac00"
             is_given = lex.traits(text[middle:end]) & lex.GIVEN
-            is_whole = is_addressed and _AFTER.match(text, end) and text[at] < "\uac00"
-            is_set_off = is_whole and (
-                is_given or (at > run.start() and (end - at == 3 or text[at - 1] in "事友给"))
-            )
-            is_name = (
-                (is_given and end - at > 2)
-                or is_set_off
-                or (end - at > 2 and _HONORIFIC.match(text, end))
-            )
-            if is_name and not (
-                _NOT_A_NAME.search(text, at, end)
-                or lex.traits(text[at:end]) & (lex.PUBLIC | lex.PLACE)
-            ):
+            is_inside = end - at == 3 and at > run.start()
+            is_name = (is_given and (end - at > 2 or is_set_off)) or (is_inside and is_set_off)
+            if is_name and not _NOT_A_NAME.search(text, at, end):
                 return end
     return None

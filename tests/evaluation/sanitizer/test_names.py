@@ -30,6 +30,12 @@ sanitize = Sanitizer().sanitize
         "⟦phone:(415) 867-2231⟧-Fax",
         "Acme Corp\n⟦address:Suite 680⟧\nDenver",
         "passport ID ⟦id:QX2019843⟧",
+        "Plan a movie night for ⟦mention:Polly⟧, ⟦mention:Stefan⟧ and ⟦mention:Joy⟧.",
+        "Please send my invoice to ⟦mention:Karen Nabokov⟧",
+        "My passport, issued last spring, is ⟦id:C4HT92K17⟧",
+        "新北市板橋區⟦address:文化路一段188巷7弄3號5樓⟧",
+        "ship to ⟦address:500 n main st⟧, springfield, il ⟦address:62701⟧",
+        "card ⟦card:4539  1488  0343  6467⟧",
     ],
 )
 def test_it_goes(marked):
@@ -53,6 +59,9 @@ def test_it_goes(marked):
         "1. Dune by Frank Herbert\n2. Piranesi by Susanna Clarke",
         '{"title": "Piranesi", "author": "Susanna Clarke"}',
         "Today is Monday, June 3, in America/Denver",
+        "My daughter has a test tomorrow on Charles Dickens",
+        "What did Professor Stephen Hawking say about time?",
+        "Es un camino largo de 15 km",
     ],
 )
 def test_it_stays(text):

@@ -29,6 +29,7 @@ sanitize = Sanitizer().sanitize
         ("我叫王小明,你好", "小明你好", "Avery你好"),
         ("+44 7700 900461", "id 07700900461", "id +12025550100"),
         ("call 07700 900461", "wa.me/447700900461", "wa.me/202-555-0100"),
+        ("415-867-2231 ext. 214", "415-867-2231", "202-555-0100"),
         ("4539 1488 0343 6467", "ref 4539148803436467", "ref 4000 0000 0000 0010"),
         ("password: hunter2!x", "try hunter2!x.", "try example-secret-1."),
         ('{"authorization": "Bearer 9fK2mQ8xL4pZ"}', "9fK2mQ8xL4pZ", "example-secret-2"),
