@@ -158,8 +158,8 @@ class _Candidate:
         if field := _FIELD.search(self.lead[-20:]):
             around = self.text[max(0, start - 300) : end + 200]
             return not field["maker"] or bool(_CATALOG.search(around))
-        if self.is_titled and len(words) > 1 and not is_own:
-            return self.text.endswith(("Sir ", "Dame "), 0, start) or names.is_famous(words[-1])
+        if len(words) > 1 and not is_own and self.text.endswith(("Sir ", "Dame "), 0, start):
+            return True
         # A whole name that is famous was spared above, so this may be a namesake.
         is_namesake = len(words) == 2 and (is_own or _CONTACT.search(self.passage.line))
         is_famous = names.is_famous(words[-1]) and not (self.is_personal or is_namesake)
@@ -171,8 +171,8 @@ class _Candidate:
         is_listed = bits & lex.NAME or not is_alone
         is_only_a_name = bits & (lex.GIVEN | lex.WORD) == lex.GIVEN
         if words[0].islower():
-            # Any other writer would have given a name a capital.
-            points += is_only_a_name if passage.line.islower() else -1
+            # Any other writer would have given a name a capital. A short line may be code.
+            points += (is_only_a_name and len(passage.words) > 5) if passage.line.islower() else -1
         elif (self.opens or passage.language == "de") and (is_alone or points < 2):
             points -= not is_only_a_name  # This capital says nothing.
             # With no dictionary to tell, it may be a word that only resembles a name.
