@@ -29,14 +29,16 @@ class RaceRequest(Struct, gc=False):
     models: list[str]
     # How long the caller will wait for a first byte.
     timeout_ms: float
+    # Its SDK has sent it before.
+    is_resent: bool
 
     @classmethod
-    def of(cls, body: JsonObject, size_bytes: int, timeout_ms: float) -> Self:
+    def of(cls, body: JsonObject, size_bytes: int, timeout_ms: float, is_resent: bool) -> Self:
         choice = list(map(body.get, _CHOOSES_PROVIDERS))
         pins = hash(jsonio.encode(choice)) if any(choice) else 0
         kind = kind_of(body, size_bytes, is_pinned=bool(pins))
         streamed, models = body.get("stream") is True, named_models(body)[1:]
-        return cls(streamed, kind, pins, limits_providers(body), models, timeout_ms)
+        return cls(streamed, kind, pins, limits_providers(body), models, timeout_ms, is_resent)
 
 
 class Entrant(Protocol):

@@ -150,7 +150,8 @@ class RaceRules:
         within_ms = _RETRY_WITHIN_MS if self._set_ms is None else self._set_ms
         decision = decide_retry(
             failure,
-            already_retried=attempt.role is Role.RETRY,
+            # Our retry adds one to an SDK's, and does not multiply them.
+            already_retried=attempt.role is Role.RETRY or self._request.is_resent,
             wait_ms=wait_ms,
             worth_waiting_ms=within_ms if self._queue else math.inf,
             time_left_ms=(self._deadline - now) * 1000,

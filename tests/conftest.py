@@ -1,4 +1,5 @@
 import os
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,10 +51,30 @@ def disk(tmp_path):
         pytest.skip("a tmpfs cannot be mounted here")
 
 
+@pytest.fixture(scope="session")
+def empty_sqlite(tmp_path_factory):
+    """To copy, which takes far less than the migrations."""
+    path = tmp_path_factory.mktemp("empty") / "understudy.db"
+    list(_prepared(f"sqlite:///{path}"))
+    return path
+
+
+@pytest.fixture(scope="session")
+def empty_postgres(postgres):
+    url = postgres.new_database()
+    list(_prepared(url))
+    return url.rpartition("/")[2]
+
+
 @pytest.fixture(params=["sqlite", "postgres"])
 def store_url(request, tmp_path):
+    """Of a store that does not exist yet, unless the test also asks for `store`."""
+    fixture, is_prepared = request.getfixturevalue, "store" in request.fixturenames
     if request.param == "postgres":
-        return request.getfixturevalue("postgres").new_database()
+        like = fixture("empty_postgres") if is_prepared else "template1"
+        return fixture("postgres").new_database(like)
+    if is_prepared:
+        shutil.copy(fixture("empty_sqlite"), tmp_path)
     return f"sqlite:///{tmp_path}/understudy.db"
 
 
@@ -64,8 +85,10 @@ def store(store_url):
 
 
 @pytest.fixture
-def sqlite_store(tmp_path):
+def sqlite_store(tmp_path, empty_sqlite):
     """The store that a policy in `tmp_path` uses by default."""
+    if not (tmp_path / "understudy.db").exists():
+        shutil.copy(empty_sqlite, tmp_path)
     yield from _prepared(f"sqlite:///{tmp_path}/understudy.db")
 
 

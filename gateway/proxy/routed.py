@@ -94,13 +94,14 @@ class RoutedRequest:
         caller.reply_headers.append((b"x-understudy-assigned", self._assigned.name.encode()))
         every_ms = keep_alive_ms(caller, self._route.settings.keep_alive_ms)
         timeout_ms, body = math.inf if every_ms else stated_timeout_ms(caller), self._request.body
+        is_resent = caller.headers.get(b"x-stainless-retry-count", b"0") != b"0"
         race = Race(
             self._route,
             self._chain,
             self._prepare,
             partial(self._serving.losers.adopt, size_bytes=len(self._raw)),
             jobs,
-            request=RaceRequest.of(body, len(self._raw), timeout_ms),
+            request=RaceRequest.of(body, len(self._raw), timeout_ms, is_resent),
             max_held_bytes=self._serving.upstreams.max_reply_bytes,
         )
         started = jobs.now()

@@ -122,7 +122,8 @@ def test_an_sdks_retries_do_not_multiply_ours(client, upstream):
     with pytest.raises(openai.InternalServerError):
         client.chat.completions.create(model="alone", messages=HELLO)
 
-    assert len(upstream.since()) == 2
+    # The SDK's three, since the route has no fallback, and one retry of ours.
+    assert len(upstream.since()) == 4
 
 
 def ask_openai(gateway, route, stream):

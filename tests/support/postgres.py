@@ -68,9 +68,9 @@ class Postgres:
             for statement in statements:
                 connection.execute(statement)
 
-    def new_database(self):
+    def new_database(self, like="template1"):
         name = f"test_{uuid.uuid4().hex}"
-        self.execute(f"CREATE DATABASE {name}")
+        self.execute(f"CREATE DATABASE {name} TEMPLATE {like}")
         return f"{self.url}/{name}"
 
     @contextmanager

@@ -17,7 +17,9 @@ def simulate(models=None, *, port=0, **scenario):
 
 def wait_until(condition, timeout_s=10):
     """The simulator runs in another thread, so it learns of a call's end a moment later."""
-    deadline = time.monotonic() + timeout_s
+    began = time.monotonic()
     while not condition():
-        assert time.monotonic() < deadline, f"still not true after {timeout_s} s"
-        time.sleep(0.002)
+        waited_s = time.monotonic() - began
+        assert waited_s < timeout_s, f"still not true after {timeout_s} s"
+        # Asking without a pause would take the core that the awaited work needs.
+        time.sleep(min(0.2, 0.002 + waited_s / 4))
