@@ -11,5 +11,6 @@ __all__ = [
     "spotter",
     "storage",
     "survey",
+    "traits",
     "throttle",
 ]
