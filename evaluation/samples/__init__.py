@@ -11,6 +11,6 @@ __all__ = [
     "spotter",
     "storage",
     "survey",
-    "traits",
     "throttle",
+    "traits",
 ]

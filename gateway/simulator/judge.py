@@ -13,7 +13,7 @@ _MOST_REQUESTS = 20_000
 _MOST_ANSWERS = 50
 _RUBRIC = "serves the user materially worse"
 _BLOCK = r"<(\w+):{0}>\n(.*?)\n</\1:{0}>"
-_TAGS_AND_SPACE = re.compile(r"</?\w+:\w+>|\[media, attached\]|\s+")
+_TAGS = re.compile(r"</?\w+:\w+>")
 _CHOICES = ("A", "B", "tie")
 
 
@@ -57,4 +57,4 @@ def _blocks(material: str, name: str) -> list[str]:
 
 
 def _key(text: str) -> int:
-    return hash(_TAGS_AND_SPACE.sub("", text.casefold()))
+    return hash("".join(_TAGS.sub("", text.casefold()).replace("[media, attached]", "").split()))

@@ -50,7 +50,8 @@ def test_a_judge_and_a_suite_stop_a_wrong_candidate(tmp_path, understudy, monkey
         assert understudy("check").code == 0
         run = "eval", "live.yaml", "--route", "desk", "--model", "lab/new", "--max-cost", 1
         assert understudy(*run).code == 1
-        assert "Failed: judge:helpful, suite:live." in gate().out
+        reason = gate().out.splitlines()[1]
+        assert "by judge:helpful" in reason and "suite:live" in reason
         assert understudy("promote", "desk", "lab/new").code == 1
 
         unseen = [*upstream.calls_to(JUDGE), *upstream.calls_to("lab/new")]

@@ -280,7 +280,9 @@ def test_a_stalled_sanitizer_costs_samples_that_are_counted_and_never_a_request(
         upstream.set_model("a/first", {"raw": {"status": 400, "body": error}})
         assert gateway.chat("r", headers={"x-understudy-fallback": "no"}).status_code == 400
         wait_until(lambda: gateway.metric("samples_total", result="kept") == 1)
-        upstream.set_model("a/first", {})
+        # Given whole, or the simulator would take longer over these prompts than the gateway.
+        whole = '{"choices": [{"message": {"content": "Yes"}, "finish_reason": "stop"}]}'
+        upstream.set_model("a/first", {"raw": {"body": whole}})
         (helper,) = gateway.pids("sanitizer")
         main = gateway.processes()[0]
         before = main.memory_info().rss
