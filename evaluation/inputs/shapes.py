@@ -7,6 +7,7 @@ exporter's JSON, CSV and API each spell the same row in their own way.
 import re
 from contextlib import suppress
 from enum import StrEnum
+from functools import reduce
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -18,11 +19,13 @@ from understudy.policies.answers import Answer, Usage
 from understudy.policies.jsonio import JsonObject, mapping, objects
 from understudy.policies.wire import FORMATS
 from understudy.policies.wire.base import WireFormat
+from understudy.policies.wire.limits import with_limits
 from understudy.policies.wire.logged import (
     REQUEST_FIELDS,
     answer_in,
     format_of,
     split_answer,
+    with_tools_apart,
     with_turns,
 )
 
@@ -36,8 +39,13 @@ _NUMBERS = {
 }
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _REQUEST = ("request", "request_body", "body")
+# Where a log keeps some of a request's fields.
+_HOLDERS = ("params", "parameters", "model_parameters", "model_params", "kwargs")
+_SYSTEM = ("system_prompt", "system_message", "system")
+# Arguments of an SDK's call that are not in the body that it sends.
+_SDK_OPTIONS = {"extra_body", "extra_headers", "extra_query", "api_key", "timeout"}
 _ANSWER = ("response", "response_body", "output", "completion", "answer", "preferred_output")
-_STRUCTURED = (*_REQUEST, "messages", "input", "model_parameters", "proxy_server_request")
+_STRUCTURED = (*_REQUEST, *_HOLDERS, "messages", "input", "extra_body", "proxy_server_request")
 _OPENS_JSON = re.compile(r'\s*(\[\s*)?\{\s*"')
 _OPENS_REPLY = re.compile(r'\s*\{\s*"(role|choices|object|status_code)"|.{0,20}"chatcmpl-')
 _TIME = ("timestamp", "created_at", "created", "date", "logged_at", "at")
@@ -125,11 +133,17 @@ class LogFields:
             return number if 0 <= (number := float(text)) < 2**31 else None
         return None
 
-    def request(self) -> JsonObject:
-        """Those that a request can have. The rest are the log's own, and may hold keys."""
+    def request(self, depth: int = 3) -> JsonObject:
+        """Those that a request can have, here or nested. The rest are the log's own, and may hold
+        keys."""
+
+        def nested(*names: str) -> list[JsonObject]:
+            return [self.inner(it).request(depth - 1) for it in names if depth and self.has(it)]
+
         found = {_REQUEST_FIELDS[key]: it for key, it in self.all.items() if key in _REQUEST_FIELDS}
         typed = {name: self._typed(name, value) for name, value in found.items()}
-        return {name: value for name, value in typed.items() if value not in (None, "")}
+        own = {name: value for name, value in typed.items() if value not in (None, "")}
+        return _merged(*nested(*_HOLDERS), own, *nested("extra_body"))
 
     def _typed(self, name: str, value: Any) -> Any:
         if not isinstance(value, str):
@@ -140,6 +154,18 @@ class LogFields:
         with suppress(ValueError):
             return jsonio.decode((value.lower() if value.isalpha() else value).encode())
         return value
+
+
+def _merged(*layers: JsonObject) -> JsonObject:
+    """Later layers win, but none lifts another's privacy limits."""
+    body = {
+        name: value
+        for layer in layers
+        for name, value in layer.items()
+        # A `provider` that is text is the log's word for who answered.
+        if name not in _SDK_OPTIONS and (name != "provider" or isinstance(value, dict))
+    }
+    return reduce(with_limits, layers, body)
 
 
 class _Parts(NamedTuple):
@@ -185,6 +211,7 @@ def read_logged(row: FileRow, batch_reply: Any = None) -> Logged | UnfitRow:
         _batch(fields, LogFields(batch_reply)) if shape is Shape.BATCH else _READERS[shape](fields)
     )
     body = mapping(parts.body)
+    body = with_limits(_merged(body, mapping(_decoded(body.get("extra_body")))), fields.request())
     is_embedding = "embed" in str(body.get("model")) or "embed" in (parts.path or "")
     if is_embedding or not parts.is_chat or (parts.path and "prompt" in body):
         return UnfitRow(Unfit.NOT_CHAT, "is not a call to a chat model.")
@@ -192,6 +219,7 @@ def read_logged(row: FileRow, batch_reply: Any = None) -> Logged | UnfitRow:
         return UnfitRow(Unfit.NO_REQUEST, f"holds no request. {parts.fix}")
     if problem := _problem(wire, body, parts.reply):
         return UnfitRow(Unfit.UNREADABLE, problem)
+    body = _with_system_column(wire, with_tools_apart(wire, body), fields)
     body, answer = split_answer(wire, body, answer_in(parts.reply, int(parts.status or 200)))
     if not wire.turns(body):
         return UnfitRow(Unfit.NO_REQUEST, f"holds only an answer. {parts.fix}")
@@ -203,6 +231,14 @@ def read_logged(row: FileRow, batch_reply: Any = None) -> Logged | UnfitRow:
     return Logged(
         shape, wire, body, answer, parts.id, parts.user or wire.user(body), parts.session, when
     )
+
+
+def _with_system_column(wire: WireFormat, body: JsonObject, row: LogFields) -> JsonObject:
+    texts = (row.all.get(plain_name(name)) for name in _SYSTEM)
+    prompt = next((it for it in texts if isinstance(it, str) and it.strip()), None)
+    if not prompt or wire.system_prompt(body).strip():
+        return body
+    return wire.with_system_prompt({key: body[key] for key in body if key != "system"}, prompt)
 
 
 def _broken_field(row: LogFields) -> str | None:
@@ -237,13 +273,17 @@ def _problem(wire: WireFormat, body: JsonObject, reply: Any) -> str | None:
 def _plain(row: LogFields) -> _Parts:
     """A line of a fine-tuning file is a body that ends in its answer."""
     is_duration = (number := row.number("time")) is not None and number < 1e9
+    reply, error = row.get(*_ANSWER), row.get("error")
+    status = row.number("status_code", "status") or 0
+    is_failed = (row.text("status") or "").lower() in ("error", "failed", "failure")
     return _Parts(
         row.request(),
-        row.get(*_ANSWER),
+        {"error": error} if error and reply is None else reply,
         row.text("request_id", "id"),
         row.get(*_TIME, *([] if is_duration else ["time"])),
         row.text("user", "user_id"),
         row.text("session_id", "conversation_id"),
+        status=status if status >= 400 else 500 if is_failed or (error and reply is None) else None,
         usage=_usage(row, "cost", "cost_usd"),
     )
 

@@ -1,17 +1,18 @@
 """Requests and answers as logs keep them: in no stated format, with an answer that may be a whole
 reply, one message or bare text, and that may still stand at the end of the request."""
 
+import re
 from typing import Any
 
 from msgspec.structs import replace
 
 from understudy.policies import jsonio
-from understudy.policies.answers import Answer
+from understudy.policies.answers import Answer, answer_json
 from understudy.policies.jsonio import JsonObject, mapping, objects
 from understudy.policies.wire import CHAT, FORMATS, MESSAGES, RESPONSES
 from understudy.policies.wire.base import WireFormat
 from understudy.policies.wire.draft import Draft
-from understudy.policies.wire.reader import read_whole
+from understudy.policies.wire.reader import EventReader, read_whole
 
 REQUEST_FIELDS = frozenset(
     {
@@ -26,6 +27,10 @@ _RESPONSES_TYPES = {
     *("function_call_output", "input_text", "input_image", "input_file", "output_text"),
 }
 _MESSAGES_TYPES = {"tool_use", "tool_result", "thinking", "redacted_thinking", "image", "document"}
+_STREAM = re.compile(r'\s*(?:(?::|event:|id:).*\s+)*data: ?\{\s*"')
+_THINKING = re.compile(r"\A\s*<(think|thinking|reasoning)>.*?</\1>", re.DOTALL)
+# A shorter answer, such as a label, may well be what an earlier turn or an example said too.
+_TELLING_WORDS = 4
 
 
 def format_of(body: JsonObject, path: str = "") -> WireFormat | None:
@@ -64,12 +69,56 @@ def with_turns(params: JsonObject, turns: Any) -> JsonObject:
     return rest | {wire.turns_key: turns}
 
 
+def with_tools_apart(wire: WireFormat, body: JsonObject) -> JsonObject:
+    """Langfuse's LangChain handler logs each tool's definition as a turn."""
+    turns, tools = [], []
+    for turn in wire.turns(body):
+        content = mapping(turn.get("content"))
+        is_tool = "name" in (mapping(content.get("function")) or content)
+        if is_tool and turn.get("role") == "tool" and "tool_call_id" not in turn:
+            tools.append(_as_tool(wire, content))
+        else:
+            turns.append(turn)
+    return body | {wire.turns_key: turns, "tools": body.get("tools") or tools} if tools else body
+
+
+def _as_tool(wire: WireFormat, tool: JsonObject) -> JsonObject:
+    if wire is not CHAT or "function" in tool:
+        return tool
+    named = {"parameters" if key == "input_schema" else key: it for key, it in tool.items()}
+    return {"type": "function", "function": {key: named[key] for key in named if key != "type"}}
+
+
 def answer_in(reply: Any, status: int = 200) -> Answer | None:
     if reply is None and status == 200:
         return None
+    if status == 200 and (events := _as_events(reply)):
+        return _streamed(events)
     wire, body = _as_reply(reply) if status == 200 else (CHAT, reply)
     draft = Draft()
     read_whole(wire, status, jsonio.encode(body), draft)
+    return draft.answer()
+
+
+def _as_events(reply: Any) -> bytes | None:
+    """A stream is logged as it came, or as a list of its chunks."""
+    if isinstance(reply, str):
+        return reply.strip().encode(errors="replace") if _STREAM.match(reply[:2000]) else None
+    if any(_is_list_with(chunk.get("choices"), "delta") for chunk in objects(reply)):
+        return b"\n\n".join(b"data: " + it for it in [*map(jsonio.encode, reply), b"[DONE]"])
+    return None
+
+
+def _streamed(events: bytes) -> Answer:
+    wire: WireFormat = CHAT
+    if b'"choices"' not in events:
+        wire = RESPONSES if b'"response.' in events else MESSAGES
+    draft = Draft()
+    reader = EventReader(wire, draft, len(events) + 2)
+    reader.feed(events.removesuffix(b"data: [DONE]"))
+    # Loggers often leave out the chunk that has only the finish reason.
+    draft.is_finished |= events.endswith(b"[DONE]")
+    reader.end()
     return draft.answer()
 
 
@@ -89,7 +138,7 @@ def _as_reply(reply: Any) -> tuple[WireFormat, Any]:
     if turns and _types(turns) <= {"text", *_MESSAGES_TYPES} and isinstance(reply, list):
         return MESSAGES, {"content": turns}
     if "tool_calls" in fields or fields.keys() == {"role", "content"}:
-        return CHAT, {"choices": [{"message": fields}]}
+        return CHAT, {"choices": [{"message": _as_sent(fields)}]}
     # What is left is the answer itself, whose JSON the log has parsed.
     text = reply if isinstance(reply, str) else jsonio.encode(reply).decode()
     return CHAT, {"choices": [{"message": {"content": text}}]}
@@ -118,7 +167,9 @@ def split_answer(
         answer = answer_in(turns[end:]) if turns[end:] else None
     elif (call_at := _turn_with_calls(turns, answer)) is not None:
         end = _start_of_reply(turns, call_at)
-    elif not (turns[end:] and _says(answer_in(turns[end:]), answer)):
+    elif not turns[end:]:
+        end = _answered_earlier(turns, answer)
+    elif not _says(answer_in(turns[end:]), answer):
         # It began the answer for the model.
         end = len(turns)
     if answer and wire.follows_tool_result(body | {wire.turns_key: turns[:end]}):
@@ -127,9 +178,25 @@ def split_answer(
 
 
 def _as_sent(turn: JsonObject) -> JsonObject:
-    """`weight` is for training, and no model accepts it."""
-    role = {"role": str(turn["role"]).strip().lower()} if "role" in turn else {}
-    return {key: value for key, value in turn.items() if key != "weight"} | role
+    """`weight` is for training and `additional_kwargs` is LangChain's. No model accepts either."""
+    sent = {key: it for key, it in turn.items() if key not in ("weight", "additional_kwargs")}
+    if "role" not in turn:
+        return sent
+    sent["role"] = str(turn["role"]).strip().lower()
+    if isinstance(turn.get("content"), dict):
+        # The log has parsed its JSON.
+        sent["content"] = jsonio.encode(turn["content"]).decode()
+    calls = mapping(turn.get("additional_kwargs")).get("tool_calls") or turn.get("tool_calls")
+    if objects(calls):
+        sent["tool_calls"] = list(map(_as_call, objects(calls)))
+    return sent
+
+
+def _as_call(call: JsonObject) -> JsonObject:
+    if "args" not in call:
+        return call
+    function = {"name": call.get("name"), "arguments": jsonio.encode(call["args"]).decode()}
+    return {"id": call.get("id"), "type": "function", "function": function}
 
 
 def _is_models(turn: JsonObject) -> bool:
@@ -152,9 +219,35 @@ def _turn_with_calls(turns: list[JsonObject], answer: Answer) -> int | None:
     return None
 
 
-def _says(one: Answer | None, other: Answer) -> bool:
-    def gist(answer: Answer) -> object:
-        # Without spaces, since a log may have parsed the JSON in it.
-        return "".join(answer.text.split()), [call.name for call in answer.tool_calls]
+def _answered_earlier(turns: list[JsonObject], answer: Answer) -> int:
+    """Where the request ends, if the user's next turn was appended after its answer."""
+    after = len(turns)
+    while after and turns[after - 1].get("role") == "user":
+        after -= 1
+    start = _start_of_reply(turns, after)
+    # A question that is asked again may get the same answer.
+    is_new = 0 < start < after and turns[start - 1] != turns[-1]
+    if is_new and _is_telling(_gist(answer)) and _says(answer_in(turns[start:after]), answer):
+        return start
+    return len(turns)
 
-    return one is not None and gist(one) == gist(other)
+
+def _is_telling(gist: Any) -> bool:
+    if isinstance(gist, dict | list):
+        return any(map(_is_telling, gist.values() if isinstance(gist, dict) else gist))
+    return isinstance(gist, str) and len(gist.split()) >= _TELLING_WORDS
+
+
+def _says(one: Answer | None, other: Answer) -> bool:
+    if one is None or [it.name for it in one.tool_calls] != [it.name for it in other.tool_calls]:
+        return False
+    return bool(_gist(one) == _gist(other))
+
+
+def _gist(answer: Answer) -> Any:
+    """What it says, however an application or a logger has spelled it."""
+    text = _THINKING.sub("", answer.text).strip()
+    try:
+        return answer_json(text)
+    except (ValueError, RecursionError):
+        return " ".join(text.split())

@@ -60,6 +60,7 @@ CALL = {"id": "call_a81Kx0", "type": "function", "function": {"name": "f", "argu
 CALLING = {"role": "assistant", "content": None, "tool_calls": [CALL]}
 RESULT = {"role": "tool", "tool_call_id": CALL["id"], "content": "found"}
 ASK = {"role": "user", "content": "Which?"}
+NEXT = {"role": "user", "content": "Thanks. Another?"}
 PREFILL = {"role": "assistant", "content": "It is"}
 PARSED = {"role": "assistant", "content": '{"a": 1}'}
 
@@ -75,10 +76,81 @@ PARSED = {"role": "assistant", "content": '{"a": 1}'}
         ([ASK, PREFILL, ANSWER], ANSWER, [ASK]),
         ([ASK, ANSWER | {"role": "Assistant"}], None, [ASK]),
         ([ASK, PARSED], {"a": 1}, [ASK]),
+        ([ASK, PARSED], PARSED | {"content": {"a": 1}}, [ASK]),
+        ([ASK, PARSED | {"content": '{"a": "\\u00e9", "b": 9.50}'}], {"b": 9.5, "a": "é"}, [ASK]),
+        ([ASK, PARSED | {"content": '```json\n{"a": 1}\n```'}], {"a": 1}, [ASK]),
+        ([ASK, ANSWER], f"<think>A whale?</think>{ANSWER['content']}", [ASK]),
+        ([ASK, ANSWER, NEXT], ANSWER, [ASK]),
+        ([ASK, PARSED, NEXT], PARSED, [ASK, PARSED, NEXT]),
     ],
 )
 def test_the_logged_answer_leaves_the_prompt_and_earlier_ones_stay(turns, output, sent):
     assert one(logs.langfuse(1)[0] | {"input": turns, "output": output}).body["messages"] == sent
+
+
+LIMITS = {"zdr": True, "only": ["azure"]}
+EXTRA = {"extra_body": {"provider": LIMITS}}
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        logs.plain(1)[0] | EXTRA | {"provider": "openrouter"},
+        logs.plain(1)[0] | {"provider": LIMITS, "extra_body": {"provider": {"zdr": False}}},
+        logs.plain(1)[0] | {"params": json.dumps(EXTRA)},
+        {"request": logs.body(1) | EXTRA | {"api_key": "secret", "timeout": 30}},
+        {"request": logs.body(1)} | EXTRA,
+        logs.litellm(1)[0] | {"model_parameters": EXTRA},
+        logs.litellm_spend(1)[0] | {"proxy_server_request": logs.body(1) | EXTRA},
+        logs.langfuse(1)[0] | {"modelParameters": EXTRA},
+        logs.helicone(1)[0] | {"request_body": logs.body(1) | EXTRA},
+    ],
+)
+def test_a_privacy_limit_is_kept_wherever_the_log_has_it(row):
+    body = one(row).body
+
+    assert body["provider"] == LIMITS
+    assert not body.keys() & {"extra_body", "api_key", "timeout"}
+
+
+def test_a_home_made_logs_system_prompt_and_parameters_are_kept():
+    for question in ({"input": "Which?"}, {"messages": [ASK]}):
+        logged = one({"system_prompt": "Be brief.", "params": {"temperature": 0}} | question)
+
+        assert logged.wire.system_prompt(logged.body).strip() == "Be brief."
+        assert logged.body["temperature"] == 0
+
+
+@pytest.mark.parametrize(
+    "calls",
+    [
+        {"additional_kwargs": {"tool_calls": [CALL]}},
+        {"tool_calls": [{"name": "f", "args": {}, "id": CALL["id"], "type": "tool_call"}]},
+    ],
+)
+def test_langchains_tools_and_calls_are_read_as_they_were_sent(calls):
+    calling = {"role": "assistant", "content": None} | calls
+    tool = {"role": "tool", "content": logs.TOOLS[0]}
+
+    first = one(logs.langfuse(1)[0] | {"input": [ASK, tool], "output": calling})
+    second = one(logs.langfuse(1)[0] | {"input": [ASK, calling, RESULT, tool]})
+
+    assert (first.body["messages"], first.body["tools"]) == ([ASK], logs.TOOLS)
+    assert [call.name for call in first.answer.tool_calls] == ["f"]
+    assert second.body["messages"] == [ASK, CALLING, RESULT]
+
+
+def test_a_logged_stream_gives_its_text_and_a_cut_one_a_failure():
+    chunks = [{"choices": [{"delta": {"content": text}}]} for text in ("Du", "ne")]
+    events = "".join(f"data: {json.dumps(it)}\n\n" for it in chunks)
+
+    whole, listed, cut = (
+        one({"messages": [ASK], "response": it}).answer
+        for it in (f"{events}data: [DONE]\n\n", chunks, events)
+    )
+
+    assert [(it.text, it.failure) for it in (whole, listed)] == [("Dune", None)] * 2
+    assert cut.failure
 
 
 def test_the_other_two_formats_are_recognised_with_their_answers():
@@ -111,6 +183,9 @@ def test_a_failed_call_is_read_as_a_failure():
     logged = one(logs.litellm(1)[0] | failed | {"error_information": {"error_code": "429"}})
 
     assert (logged.answer.failure.status, logged.answer.failure.message) == (429, "Too many")
+    for failed in ({"status": 500, "response": {"error": "Down"}}, {"error": "Down"}):
+        failure = one({"messages": [ASK]} | failed).answer.failure
+        assert (failure.status, failure.message) == (500, "Down")
 
 
 def test_a_batch_is_joined_in_parts_and_two_batches_are_never_mixed(tmp_path):
