@@ -32,6 +32,8 @@ _END_SENTENCES = 128
 _CLUE_CHARACTERS, _CLUE_SENTENCES = 4000, 24
 _TO_LINES = bytes.maketrans(b".!?:;", b"\n" * 5)
 _SENTENCE_END = re.compile(r"[.!?:;](?:\s|$)|[\n。！？：]")
+# As in `Notes: mild gout`. What is longer is more likely an instruction.
+_LABELLED = re.compile(r": +((?:[^\s.!?:;]{1,40} ){0,4}[^\s.!?:;]{1,40}) *(?=[.!?;\r\n]|$)")
 _HAS_DIGIT = re.compile(r"\b\w*[\d@]\w*", re.ASCII)
 _WORD = re.compile(r"[^\W\d_]+")
 # Groups must be this large on average, unless there are very few.
@@ -47,7 +49,7 @@ _SIZES = ("under 4 kB", "4 to 32 kB", "32 to 256 kB", "over 256 kB")
 _CALENDAR = {*calendar.day_name, *calendar.day_abbr, *calendar.month_name, *calendar.month_abbr}
 
 
-# Odd hashes are of a sentence with its capitalized words, and even ones without.
+# Odd hashes are of what may fill a slot: a sentence with its capitalized words, or a label's value.
 Features = frozenset[int]
 # Each distinct set of features, with its number of requests.
 _Requests = Mapping[Features, int]
@@ -187,12 +189,21 @@ def _prompt_features(prompt: str) -> dict[int, str]:
     del sentences[_END_SENTENCES:-_END_SENTENCES]
     plain = [(_plain_words(each), each) for each in sentences]
     telling = [each for each in plain if _is_telling(each[0])] or plain[:1]
+    values = set(labelled_values(prompt))
+    if values.issuperset(sentence for _, sentence in telling):
+        # Then they are its task.
+        values.clear()
     texts = {}
     for words, sentence in telling:
-        texts[_hash(" ".join(words))] = sentence
-        if len(all_words := _words(sentence)) > len(words):
+        if sentence not in values:
+            texts[_hash(" ".join(words))] = sentence
+        if len(all_words := _words(sentence)) > len(words) or sentence in values:
             texts[_hash(" ".join(all_words)) + 1] = sentence
     return texts
+
+
+def labelled_values(prompt: str) -> list[str]:
+    return _LABELLED.findall(prompt)
 
 
 def _is_telling(words: list[str]) -> bool:
@@ -240,7 +251,7 @@ def find_sites(
     signatures: Iterable[bytes], others: Iterable[bytes] = (), *, most_named: int = _FEW_GROUPS
 ) -> dict[bytes, Site]:
     """The site of each signature, and of `others`, which have no say in what sites there are.
-    Up to `most_named` prompts that differ only in a capitalized word are a site each."""
+    Up to `most_named` prompts that differ only in a name or a label's value are a site each."""
     counts = Counter(signatures)
     features = {each: frozenset(features_of(each)) for each in counts}
     by_features: Counter[Features] = Counter()

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
+from understudy.evaluation.samples.sites import labelled_values
 from understudy.policies.routing import Variant
 from understudy.policies.wire.rendering import Request
 
@@ -20,6 +21,8 @@ class TuningExample(Struct, frozen=True):
     fields: Any = None
 
     def texts(self) -> Iterator[str]:
+        # In a long text they are too short to be noticed.
+        yield from labelled_values(self.request.wire.system_prompt(self.request.body))
         waiting = [self.request.body, self.fields]
         while waiting:
             value = waiting.pop()

@@ -42,6 +42,7 @@ FILLS = {
     "dates": lambda rng: f"Today is {rng.choice(['Monday', 'Friday'])}, {rng.randrange(28)} May. ",
     "names": lambda rng: f"You are talking to {rng.choice(NAMES)}, id u{rng.random()}. ",
     "labels": lambda rng: f"User: {rng.choice(NAMES)}\nTime: 10:{rng.randrange(60)}\n",
+    "labelled details": lambda rng: f"Notes: {' '.join(rng.choices(WORDS[:6], k=2))}. ",
     "fresh passages": lambda rng: f"Context: {passage(rng.random())} ",
     "three of fifty passages": lambda rng: " ".join(map(passage, rng.sample(range(50), 3))) + " ",
     "one of many passages": lambda rng: f"{passage(rng.randrange(2000))} ",
@@ -116,3 +117,10 @@ def test_prompts_that_differ_in_one_proper_noun_are_two_sites():
     texts = [f"Translate the text into {it}." for it in ["French"] * 98 + ["Welsh"] * 3]
 
     assert sorted(Counter(sites_of(map(prompted, texts))).values()) == [3, 98]
+
+
+def test_a_labels_value_is_a_site_where_it_is_the_task():
+    few = [f"{PREAMBLE}Task: {it}." for it in ("write a blurb", "find the book")] * 20
+    alone = [f"Task: describe the {it}." for it in WORDS] * 5
+
+    assert [len(set(sites_of(map(prompted, it)))) for it in (few, alone)] == [2, 12]

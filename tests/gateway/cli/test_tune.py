@@ -91,6 +91,28 @@ def test_a_leak_is_refused_before_any_model_is_given_it(
     assert not (tmp_path / "prompts").exists()
 
 
+@pytest.mark.parametrize(
+    ("leak", "why"), [("Think of acute insomnia.", "from an example"), ("Some sleep badly.", "a leak")]
+)
+def test_a_users_details_in_the_applications_prompt_are_a_leak(
+    sqlite_store, understudy, tmp_path, leak, why
+):
+    def asking(number):
+        notes = "acute insomnia" if number % 3 == 0 else "chronic insomnia"
+        system = {"role": "system", "content": f"Help the customer. Notes: {notes}. Be brief."}
+        return record({"messages": [system, *chat(f"Question {number}")["messages"]]})
+
+    scenario = models(f"{CURE} {leak}", "leak")
+    keep_records(sqlite_store, list(map(asking, range(27))))
+    with simulate(scenario) as upstream:
+        (tmp_path / "understudy.yaml").write_text(json.dumps(policy_document(upstream.base_url)))
+        ran = understudy("tune", "books", NEW, "--max-cost", 1, "--proposals", 1)
+
+    said = [it["messages"][1]["content"] for it in bodies(upstream, OLD) if "response_format" in it]
+    assert (ran.code, why in ran.out) == (1, True)
+    assert said and all("insomnia. Be brief." in it for it in said)
+
+
 def test_it_stays_under_the_cap(project, understudy):
     with simulate(models()) as upstream:
         project(upstream)
