@@ -15,7 +15,7 @@ from understudy.policies.errors import ConfigError
 from understudy.policies.ledger.settings import record_settings
 from understudy.policies.ledger.standing import held_variants, standing_of
 from understudy.policies.ledger.state import ChangeKind, Event, Ledger, Transition, UsedOverride
-from understudy.policies.ledger.takeovers import Takeover, find_takeovers
+from understudy.policies.ledger.takeovers import Takeover, find_releases, find_takeovers, outranking
 from understudy.policies.ledger.transitions import admit, adopt, take_over
 
 
@@ -135,6 +135,8 @@ def _apply_to_route(
 
     inherited = before.by_id[ledger_id] if ledger_id else None
     ledger, events = apply_policy(inherited, policy, name, now)
+    takeovers += find_releases(before.owners, claims, name, ledger.outranked_by)
+    ledger = replace(ledger, outranked_by=outranking(claims, name))
     for takeover in takeovers:
         source_id = before.by_route[takeover.owner]
         if source_id != ledger_id:

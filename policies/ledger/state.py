@@ -99,6 +99,8 @@ class Ledger(Struct, frozen=True):
     overrides: tuple[UsedOverride, ...] = ()
     fallback_keys: frozenset[str] = frozenset()
     selectors: frozenset[str] = frozenset()
+    # Other routes' entries that may take requests which fit one of its own.
+    outranked_by: frozenset[str] = frozenset()
     settings: JsonObject = {}
     # When each alias, by fingerprint, was last seen to move to another model.
     alias_moved_at: dict[str, float] = {}

@@ -1,8 +1,8 @@
 """Whose requests a route gets when a policy changes.
 
 An entry of `match` that is new takes its requests from the narrowest one that covered them. One
-with conditions that is removed leaves its requests to the narrowest that is left. Either way they
-change hands, and the ledger must follow them.
+with conditions that is removed leaves its requests to the narrowest that is left, and to any that it
+outranked. Either way they change hands, and the ledger must follow them.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -46,6 +46,34 @@ def find_takeovers(
         if (heir := _narrowest(site, claims)) and claims[heir] == name:
             found.append(Takeover(str(site), owners[key], is_of_a_site=True, key=key))
     return [each for each in found if each.owner != name]
+
+
+def outranking(claims: Mapping[str, str], name: str) -> frozenset[str]:
+    """Other routes' entries that win whichever requests they share with one of this route's."""
+    own = _own_sites(claims, name)
+    others = {key: Selector.of_key(key) for key in claims if own and claims[key] != name}
+    return frozenset(
+        key
+        for key, other in others.items()
+        if any(it.may_overlap(other) and it.rank < other.rank for it in own)
+    )
+
+
+def find_releases(
+    owners: Mapping[str, str], claims: Mapping[str, str], name: str, outranked_by: Iterable[str]
+) -> Iterator[Takeover]:
+    """Those of `outranked_by` that are gone, where no wider entry keeps their requests from it."""
+    for key in sorted(set(outranked_by) - claims.keys()):
+        gone = Selector.of_key(key)
+        heir = Selector.of_key(_narrowest(gone, claims) or "")
+        own = _own_sites(claims, name)
+        may_gain = any(it.may_overlap(gone) and heir.rank < it.rank for it in own)
+        if may_gain and owners.get(key, name) != name:
+            yield Takeover(f"some of {gone}", owners[key], is_certain=False, is_of_a_site=True)
+
+
+def _own_sites(claims: Mapping[str, str], name: str) -> list[Selector]:
+    return [it for key in claims if claims[key] == name and (it := Selector.of_key(key)).conditions]
 
 
 def _sources(

@@ -100,6 +100,25 @@ def test_a_new_entry_that_outranks_a_call_site_cannot_give_it_an_untried_primary
     deploy(site, hard=part(), thief=part("other words", NEW, override={NEW: "no overlap"}))
 
 
+@pytest.mark.parametrize("holder", ["hard", "books"])
+def test_removing_the_winner_of_an_overlap_cannot_give_its_requests_an_untried_primary(site, holder):
+    winner = part("longer words")
+    if holder == "books":
+        winner["match"].append(MODEL)
+    deploy(site, finder=part(), **{holder: winner})
+    force(site, "finder")
+
+    with REFUSED:
+        deploy(site, finder=part())
+
+    force(site, holder)
+    force(site, holder, OLD)
+    deploy(site, finder=part())
+    force(site, "finder", OTHER)
+    deploy(site, finder=part())
+    assert serving(site) == {"books": OLD, "finder": OTHER}
+
+
 def test_a_call_site_may_go_back_to_the_primary_that_it_had(site):
     deploy(site, finder=part())
     force(site, "finder")
