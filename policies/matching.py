@@ -1,6 +1,7 @@
 """Finds a request's route from its model and, where `match` asks, from what else it holds."""
 
-from collections.abc import Callable, Container
+import re
+from collections.abc import Callable, Collection, Container
 from functools import cache, partial
 
 import re2
@@ -16,6 +17,8 @@ from understudy.policies.config.matches import (
 from understudy.policies.config.policy import Policy
 from understudy.policies.jsonio import JsonObject, mapping
 from understudy.policies.wire.base import WireFormat
+
+_SNAPSHOT = re.compile(r"[-@]20\d\d-?\d\d-?\d\d$")
 
 
 def schema_name(wire: WireFormat, body: JsonObject) -> str:
@@ -68,3 +71,14 @@ class RouteTable:
         if kind == SYSTEM_CONTAINS:
             return bool(self._phrases[value].search(prompt().encode(errors="replace")))
         return int(value, 16) in self._sentence_hashes(prompt())
+
+
+def models_meant(logged: str, models: Collection[str]) -> set[str]:
+    """Logs leave out a model's lab, put their own prefix before it, or add a snapshot's date."""
+    logged = logged.removeprefix(ROUTE_PREFIX)
+    exact = {it for it in models if "/" in it and f"/{logged}".endswith(f"/{it}")}
+    return exact or {it for it in models if _stem(it) == _stem(logged)}
+
+
+def _stem(model: str) -> str:
+    return _SNAPSHOT.sub("", model.rpartition("/")[2].lower().replace(".", "-"))

@@ -16,7 +16,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from itertools import groupby
 from pathlib import Path
 from random import Random
@@ -45,10 +45,11 @@ from understudy.policies import jsonio
 from understudy.policies.answers import Outcome, Role, classify
 from understudy.policies.config.policy import Policy
 from understudy.policies.errors import ConfigError
-from understudy.policies.matching import RouteTable
+from understudy.policies.matching import RouteTable, models_meant
 from understudy.policies.routing import Variant
 
-ALREADY_IMPORTED, DUPLICATE, OTHER_ROUTE = "already_imported", "duplicate", "other_route"
+ALREADY_IMPORTED, DUPLICATE = "already_imported", "duplicate"
+OTHER_ROUTE, OTHER_MODEL = "other_route", "other_model"
 
 # Of `sample.max_mb`. Above it the evaluator erases samples, to leave room for replays' answers.
 _FILL_TO = 0.85
@@ -140,6 +141,9 @@ class _Import:
         self.route = self.policy.routes[self.name]
         self.sanitizer = Sanitizer(**self.route.sample.sanitizer_rules)
         self.table = RouteTable(self.policy, sentence_hashes)
+        self.primary = self.route.variant(self.route.primary).model
+        known = self.table.models | {self.primary}
+        self.meant_by = lru_cache(_MODELS_TOLD_APART)(partial(models_meant, models=known))
         self.result = Imported(self.name)
         self.unkept: Counter[SkipReason] = Counter()
         self.last_conversation = ""
@@ -177,22 +181,30 @@ class _Import:
             model = _model_name(logged)
             if model and (model in result.models or len(result.models) < _MODELS_TOLD_APART):
                 result.models[model] += 1
-            if not self._is_for_route(logged):
-                result.skip(OTHER_ROUTE, place)
+            if cause := self._why_not_ours(logged):
+                problem = (
+                    f"asks for {model or 'a model'}, which {self.name} does not serve. Import it "
+                    "into a route that has that model as its `primary` or in its `match`."
+                )
+                result.skip(cause, place, problem if cause == OTHER_MODEL else "")
                 continue
             choice = sampler.choose(self.name, logged.wire, logged.body, self.now)
             if not self._note(number, place, logged, at, choice.site_rank if choice else None):
                 result.skip(DUPLICATE, place)
 
-    def _is_for_route(self, logged: Logged) -> bool:
-        """As if it asked for this route's model, unless its own is another route's. Logs often
-        leave out a model's lab."""
+    def _why_not_ours(self, logged: Logged) -> str | None:
+        """It must be for a model that the route matches or has as its primary, or name none."""
         own = {each.model for each in self.route.selectors}
-        alike = {it for it in self.table.models if f"/{it}".endswith(f"/{logged.model}")}
         find = partial(self.table.find, wire=logged.wire, body=logged.body)
-        if own and not alike & {*own, self.name} and any(map(find, alike)):
-            return False
-        return self.name in map(find, alike & {*own, self.name} or own or [self.name])
+        # A proxy's alias says nothing, but the answer names its model.
+        names = filter(None, (logged.model, logged.answer and logged.answer.model))
+        meant = next(filter(None, map(self.meant_by, names)), set[str]())
+        asked = meant & {*own, self.name}
+        if logged.model and not asked:
+            is_taken = any(map(find, meant))
+            if self.primary not in meant or (own and is_taken):
+                return OTHER_ROUTE if is_taken else OTHER_MODEL
+        return None if self.name in map(find, asked or own or [self.name]) else OTHER_ROUTE
 
     def _note(self, number: int, place: str, logged: Logged, at: float, rank: int | None) -> bool:
         own_id = self._id_of(logged, at)

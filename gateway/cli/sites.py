@@ -24,6 +24,7 @@ from understudy.gateway.settings import Project, load_project
 from understudy.policies.config.documents import parse_yaml, plain_key, read_text
 from understudy.policies.config.matches import ROUTE_PREFIX, SYSTEM_HASH, Selector
 from understudy.policies.jsonio import JsonObject, mapping
+from understudy.policies.matching import models_meant
 
 # `shadow` has a spend cap, which every copy would add again.
 _NOT_COPIED = ("match", "override", "shadow")
@@ -107,9 +108,9 @@ class _Proposal:
             return [Selector(survey.model or "")]
         entries = [Selector(survey.route), *self._policy.routes[survey.route].selectors]
         entries = [it._replace(model=it.model.removeprefix(ROUTE_PREFIX)) for it in entries]
-        # Logs often leave out a model's lab.
-        asked = tuple(f"/{it.removeprefix(ROUTE_PREFIX)}" for it in site.models)
-        used = [it for it in entries if f"/{it.model}".endswith(asked)]
+        known = {it.model for it in entries}
+        asked = {model for it in site.models for model in models_meant(it, known)}
+        used = [it for it in entries if it.model in asked]
         return list(dict.fromkeys(used or (entries if survey.source == "imported" else [])))
 
     def _copy_of(self, name: str) -> JsonObject:

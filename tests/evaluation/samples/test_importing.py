@@ -20,7 +20,7 @@ from understudy.policies.routing import Variant
 @pytest.fixture
 def run(understudy, tmp_path):
     def command(*arguments, **route):
-        (tmp_path / "understudy.yaml").write_text(json.dumps(policy_document(**route)))
+        (tmp_path / "understudy.yaml").write_text(json.dumps(policy_document(match=[logs.MODEL], **route)))
         return understudy("samples", *arguments)
 
     return command
@@ -28,7 +28,7 @@ def run(understudy, tmp_path):
 
 def bring(store, folder, rows, **route):
     log = write_jsonl(folder / "log.jsonl", rows)
-    return import_logs(store, make_policy(**route), "books", [log], time.time())
+    return import_logs(store, make_policy(match=[logs.MODEL], **route), "books", [log], time.time())
 
 
 def kept(store):
@@ -101,6 +101,17 @@ def test_a_file_with_no_request_or_with_a_fault_stores_nothing_and_exits_3(run, 
     assert "cut.json:1: is not valid JSON" in cut.err
     assert "input file along with its output file" in output.out
     assert "0 stored" in run("list").out
+
+
+def test_only_the_routes_own_models_are_imported_however_the_log_spells_them(run, tmp_path):
+    own = [f"openrouter/{logs.MODEL}", "gpt-5.4-mini-2026-03-17", "azure/gpt-5.4-mini", OLD, "books"]
+    rows = [chat(f"For {it}", model=it) for it in (*own, "openai/gpt-4o-mini", "gpt-5.4")]
+    rows.append(chat("Alias", model="smart", response=logs.REPLY | {"model": logs.MODEL}))
+
+    result = json.loads(run("import", "books", write_jsonl(tmp_path / "l", rows), "--json").out)
+
+    assert (result["kept"], result["skipped"]["other_model"]["rows"]) == (6, 2)
+    assert "asks for openai/gpt-4o-mini" in result["skipped"]["other_model"]["problem"]
 
 
 def test_a_conversation_gives_one_turn_in_whatever_order_it_was_logged(store, tmp_path):

@@ -88,11 +88,13 @@ def test_a_live_routes_samples_lend_their_words_and_add_no_call_site(understudy,
 def test_no_match_holds_a_name_that_the_sanitizer_made_up(understudy):
     understudy("init")
     said = ["Maria Garcia wants you to suggest a gift.", "Write a blurb for it."]
-    bodies = [request(n, system, {}) for n in range(4) for system in said]
+    prefixed = {"model": f"openrouter/{MODEL}"}
+    bodies = [request(n, system, prefixed) for n in range(4) for system in said]
     understudy("samples", "import", "default", logs.write_jsonl(Path("log.jsonl"), bodies))
 
     routes = json.loads(understudy("sites", "--json").out)["routes"]
 
+    assert {it["model"] for route in routes.values() for it in route["match"]} == {MODEL}
     assert {route["match"][0]["system_contains"] for route in routes.values()} == {
         "wants you to suggest a gift",
         "write a blurb for it",
