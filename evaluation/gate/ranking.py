@@ -4,19 +4,17 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-import sqlalchemy as sa
 from msgspec import Struct
 
 from understudy.evaluation.gate.report import GateReport
 from understudy.evaluation.gate.verdict import assess
 from understudy.evaluation.ledger.moves import plan
 from understudy.evaluation.live.rollups import Period, usual_rate
-from understudy.evaluation.samples.sample import UNDATED
-from understudy.evaluation.samples.storage import DAY_S, FromLogs
+from understudy.evaluation.samples.storage import FromLogs
+from understudy.evaluation.samples.volume import logged_rate
 from understudy.evaluation.scoring.judges.quality import QUALITY
 from understudy.evaluation.statistics.verdict import Count, Verdict
 from understudy.evaluation.store.database import Store
-from understudy.evaluation.store.tables import samples
 from understudy.evaluation.trials.trial import Stop, answer_rule, trials_against
 from understudy.policies.config.policy import Policy
 from understudy.policies.ledger.standing import shadowed_variants
@@ -163,15 +161,7 @@ def _place(row: Ranked) -> tuple[int, float, float, str]:
 
 
 def _requests_per_month(store: Store, route_name: str, now: float) -> int | None:
-    """At the rate of live traffic, or else of the imported samples."""
-    logged = samples.c.logged_at
-    dated = sa.select(sa.func.count(), sa.func.max(logged) - sa.func.min(logged))
+    """At the rate of live traffic, or else of the imported logs."""
     with store.read() as db:
-        per_s, _ = usual_rate(db, route_name, now)
-        count, span_s = db.execute(
-            dated.where(samples.c.route == route_name, logged > UNDATED)
-        ).one()
-    # Less than a day could be all peak or all night.
-    if not per_s and count and span_s >= DAY_S:
-        per_s = count / span_s
+        per_s = usual_rate(db, route_name, now)[0] or logged_rate(db, route_name, now)
     return round(per_s * Period.MONTH.length_s) or None

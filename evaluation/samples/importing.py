@@ -38,7 +38,8 @@ from understudy.evaluation.samples.sample import (
 )
 from understudy.evaluation.samples.sampler import Sampler
 from understudy.evaluation.samples.sites import sentence_hashes
-from understudy.evaluation.samples.storage import is_full, keep, read_sizes, stored_ids
+from understudy.evaluation.samples.storage import DAY_S, is_full, keep, read_sizes, stored_ids
+from understudy.evaluation.samples.volume import forget_logged, note_logged
 from understudy.evaluation.sanitizer import Sanitizer
 from understudy.evaluation.store.database import Store
 from understudy.policies import jsonio
@@ -153,6 +154,7 @@ class _Import:
         self._note_rows()
         self._link_conversations()
         self._leave_out_stored()
+        forget_logged(self.store, self.name, self.now)
         while (room_bytes := self._room_bytes()) > 0 and self._choose(room_bytes * _SPARE):
             self._clean_chosen()
             self._keep_shuffled(room_bytes)
@@ -160,6 +162,7 @@ class _Import:
         for (place,) in self.spool.execute("SELECT place FROM rows WHERE state != 'done'"):
             self.result.skip(SkipReason.OVER_MAX_MB, place)
         self._count_unkept()
+        self._count_days()
         return self.result
 
     def _read(self, doing: str) -> Iterator[tuple[int, str, Logged | UnfitRow]]:
@@ -372,6 +375,11 @@ class _Import:
                 if at := sample.logged_at:
                     result.first_logged_at = min(result.first_logged_at or at, at)
                     result.last_logged_at = max(result.last_logged_at or at, at)
+
+    def _count_days(self) -> None:
+        dated = self.spool.execute("SELECT at, id FROM rows WHERE at > ? ORDER BY at", (UNDATED,))
+        hashed = ((at, self.store.keyed_hash(own_id)) for at, own_id in dated)
+        note_logged(self.store, self.name, hashed, self.now + self.route.sample.keep_days * DAY_S)
 
     def _count_unkept(self) -> None:
         """For the gate's `coverage`. An earlier import has counted its own share of them."""

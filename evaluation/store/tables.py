@@ -121,6 +121,18 @@ sightings = sa.Table(
     sa.Index(None, "route", "id"),
 )
 
+# The requests in a route's imported logs, by the day since 1970.
+logged_days = sa.Table(
+    "logged_days",
+    metadata,
+    sa.Column("route", sa.Text, primary_key=True),
+    sa.Column("day", sa.BigInteger, primary_key=True),
+    sa.Column("first_at", sa.Double, nullable=False),
+    sa.Column("last_at", sa.Double, nullable=False),
+    sa.Column("expires_at", sa.Double, nullable=False),
+    sa.Column("hashes", sa.LargeBinary, nullable=False),
+)
+
 # What each route's samples take, which would be slow to add up.
 sample_sizes = sa.Table(
     "sample_sizes",

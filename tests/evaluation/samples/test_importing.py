@@ -9,9 +9,11 @@ from tests.support import logs
 from tests.support.logs import ANSWER, AT, write_jsonl
 from tests.support.shadow import NEW, OLD, Lab, chat, make_policy, policy_document, stored_bytes
 from tests.support.simulator import simulate
+from understudy.evaluation.gate.ranking import rank
 from understudy.evaluation.gate.verdict import assess
 from understudy.evaluation.samples.importing import import_logs
 from understudy.evaluation.samples.storage import iter_samples, read_sizes, results_since
+from understudy.evaluation.samples.volume import logged_rate, note_logged
 from understudy.evaluation.trials.enrolment import enrol, open_trial
 from understudy.evaluation.trials.trial import count_samples, end_trial
 from understudy.policies.routing import Variant
@@ -142,6 +144,31 @@ def test_a_log_that_does_not_fit_gives_a_fair_draw_in_a_fair_order(sqlite_store,
     assert 0.75 < kinds["long"] / kinds["short"] < 1.25
     assert 15 < texts[:60].count("long") < 45
     assert (kinds["rare"], again.kept) == (3, 0)
+
+
+def test_a_month_counts_every_logged_request_once_and_no_stray_stretches_it(store, tmp_path):
+    def month():
+        return rank(store, make_policy(), "books", time.time()).requests_per_month
+
+    image = [{"type": "image_url", "image_url": {}}]
+    # Ten a day for a week, of which a third can be kept.
+    rows = [chat(image if n % 3 else f"No. {n}", timestamp=AT + n * 8640) for n in range(70)]
+    strays = [chat("Stray", timestamp=AT - days * 86_400) for days in (200, 100, 50)]
+
+    for log in (rows[:50], rows[30:], rows + strays):
+        bring(store, tmp_path, log)
+        assert month() == pytest.approx(300, rel=0.05)
+
+
+def test_busy_days_are_counted_from_few_hashes(sqlite_store):
+    rng = Random(1)
+    requests = [(AT + n * 10, rng.randbytes(8).hex()) for n in range(30_000)]
+
+    for log in (requests[::2], requests):
+        note_logged(sqlite_store, "books", log, AT + 1)
+
+    with sqlite_store.read() as db:
+        assert logged_rate(db, "books", AT) == pytest.approx(0.1, rel=0.05)
 
 
 def stored_mb(store):

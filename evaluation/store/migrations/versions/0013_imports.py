@@ -18,3 +18,12 @@ def upgrade() -> None:
         sa.Column("sighting", sa.LargeBinary, nullable=False),
     )
     op.create_index("ix_sightings_route_id", "sightings", ["route", "id"])
+    op.create_table(
+        "logged_days",
+        sa.Column("route", sa.Text, primary_key=True),
+        sa.Column("day", sa.BigInteger, primary_key=True),
+        sa.Column("first_at", sa.Double, nullable=False),
+        sa.Column("last_at", sa.Double, nullable=False),
+        sa.Column("expires_at", sa.Double, nullable=False),
+        sa.Column("hashes", sa.LargeBinary, nullable=False),
+    )
