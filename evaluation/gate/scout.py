@@ -64,6 +64,8 @@ class ScoutPlan(Struct, frozen=True):
     shortlist: Shortlist | None = None
     # Those of its models that an earlier run has begun.
     resumed: int = 0
+    # The further pairs that they could give, but for the limit on one user's.
+    over_user_limit: int = 0
 
 
 class ScoutReport(Struct, frozen=True, kw_only=True):
@@ -103,7 +105,8 @@ async def plan_scout(
     since = now - route.gate.verdict_days * DAY_S
     earlier = count_searches(store, route_name, incumbent, since)
     share = max(shares, default=risk_share(len(trials), earlier))
-    return ScoutPlan(route_name, usable, fewest_pairs(route.gate, share), listed, len(shares))
+    over = count_usable(store, route_name, now, per_user=math.inf) - usable
+    return ScoutPlan(route_name, usable, fewest_pairs(route.gate, share), listed, len(shares), over)
 
 
 class Scout:
@@ -114,9 +117,11 @@ class Scout:
         self._store, self._policy, self._name = store, policy, agreed.route
         self._route = policy.routes[agreed.route]
         self._listed = {it.name: it for it in agreed.shortlist.models}
-        self._incumbent_usd = agreed.shortlist.incumbent.usual_usd
+        self._own = agreed.shortlist.incumbent
+        # Of the answers, as for `Listed.usd_at`. None until the incumbent's bills have shown it.
+        self._length: float | None = None if self._own.unknown_usd else 0
         # Models that the user named are tried whatever they cost.
-        self._must_save = all(it.usual_usd < self._incumbent_usd for it in self._listed.values())
+        self._must_save = all(it.may_undercut(self._own) for it in self._listed.values())
         self._budget = MemoryBudget(max_cost_usd)
         self._rounds = Rounds(store, models, policy, agreed.route, self._budget)
         self._review = Reviews()
@@ -204,6 +209,11 @@ class Scout:
 
     def _look_at(self, name: str, *, has_run_out: bool = False) -> None:
         report = self._assess(name)
+        billed_usd = report.incumbent.cost_per_request_usd
+        if self._length is None and billed_usd and report.pairs >= FIRST_PAIRS:
+            self._length = min(max(billed_usd - self._own.usual_usd, 0) / self._own.unknown_usd, 1)
+            for other in self._contenders.keys() - {name}:
+                self._look_at(other)
         ratio, prospect = self._cost_ratio(self._listed[name], report), _prospect(report)
         if prospect is Prospect.OPEN:
             if has_run_out or report.trial_id != self._trials[name].id:
@@ -214,7 +224,8 @@ class Scout:
         self._contenders[name] = Contender(name, lab, ratio, report.pairs, prospect)
 
     def _cost_ratio(self, listed: Listed, report: GateReport) -> float:
-        ratio = listed.usual_usd / self._incumbent_usd if self._incumbent_usd else listed.usual_usd
+        lengths = (0, 1) if self._length is None else (self._length,)
+        ratio = min(listed.usd_at(it) / (self._own.usd_at(it) or 1) for it in lengths)
         billed = cost_ratio(report) if report.pairs >= FIRST_PAIRS else None
         is_off = billed and not math.isclose(billed, ratio, rel_tol=1 - 1 / _PRICE_SLACK)
         return billed if billed and is_off else ratio

@@ -58,6 +58,15 @@ class Listed(Struct, frozen=True):
     # Per request: at its list price on the samples' own tokens, and at the very most.
     usual_usd: float
     worst_usd: float
+    # What answers may add to `usual_usd`, where the samples do not show how long they are.
+    unknown_usd: float = 0
+
+    def usd_at(self, length: float) -> float:
+        """`length` runs from 0, for no answer, to 1, for answers that reach their limit."""
+        return self.usual_usd + length * self.unknown_usd
+
+    def may_undercut(self, other: "Listed") -> bool:
+        return any(self.usd_at(length) < other.usd_at(length) for length in (0, 1))
 
 
 class Shortlist(Struct, frozen=True):
@@ -78,7 +87,9 @@ class _Workload:
     output_limit: int = 0
     # Each different set of privacy limits, as a request that holds nothing else.
     limits: dict[bytes, JsonObject] = field(default_factory=dict)
-    usual: list[Usage] = field(default_factory=list)
+    answered: list[Usage] = field(default_factory=list)
+    # Each with its output limit.
+    unanswered: list[tuple[Usage, int]] = field(default_factory=list)
     worst: list[Usage] = field(default_factory=list)
 
     def add(self, sample: Sample, variant: Variant, upstream: Upstream, our_limit: int) -> None:
@@ -92,7 +103,11 @@ class _Workload:
         with suppress(UnknownPrice):
             most = (worst_case_usd(wire, body, limit, it) for it in _UNITS)
             self.worst.append(Usage(math.ceil(next(most)), math.ceil(next(most)), None))
-        self.usual.append(replace(usage, cache_write_tokens=0, hour_write_tokens=0))
+        usage = replace(usage, cache_write_tokens=0, hour_write_tokens=0)
+        if answer and not answer.failure:
+            self.answered.append(usage)
+        else:
+            self.unanswered.append((usage, limit))
         self.context_tokens = max(self.context_tokens, usage.input_tokens + limit)
         self.output_limit = max(self.output_limit, wire.output_limit(body) or 0)
         self.parameters.update(_parameters(body, wire.output_format(body).get("type")))
@@ -100,12 +115,15 @@ class _Workload:
         limits = with_limits({}, body)
         self.limits[jsonio.canonical(limits)] = limits
 
-    def listed(self, name: str, rates: Rates, quote: Quote) -> Listed:
-        worst_usd = fmean(map(quote.ceiling.cost_usd, self.worst or self.usual))
-        return Listed(name, self.usual_usd(rates), worst_usd)
-
-    def usual_usd(self, rates: Rates) -> float:
-        return fmean(map(rates.cost_usd, self.usual))
+    def listed(self, name: str, rates: Rates, quote: Quote | None = None) -> Listed:
+        """Where most samples have an answer, they speak for the rest."""
+        usual = longest = self.answered
+        if len(self.unanswered) > len(self.answered):
+            usual = [*usual, *(it for it, _ in self.unanswered)]
+            longest = [*longest, *(replace(it, output_tokens=n) for it, n in self.unanswered)]
+        usual_usd, longest_usd = (fmean(map(rates.cost_usd, it)) for it in (usual, longest))
+        worst_usd = fmean(map(quote.ceiling.cost_usd, self.worst or longest)) if quote else math.inf
+        return Listed(name, usual_usd, worst_usd, longest_usd - usual_usd)
 
 
 async def shortlist(
@@ -144,9 +162,9 @@ async def shortlist(
         found = [await priced(route.in_place_of(incumbent, it)) for it in given.values()]
         left_out = Counter[str]()
     else:
-        finder = _Finder(models, policy, route, incumbent, work, own.usual_usd)
+        finder = _Finder(models, policy, route, incumbent, work, own)
         found, left_out = await finder.search(catalog, now), finder.left_out
-    found.sort(key=lambda it: (it.usual_usd, it.name))
+    found.sort(key=lambda it: (it.usd_at(1), it.name))
     return Shortlist(own, found, dict(left_out.most_common()))
 
 
@@ -158,10 +176,10 @@ class _Finder:
         route: Route,
         incumbent: Variant,
         work: _Workload,
-        incumbent_usd: float,
+        own: Listed,
     ) -> None:
         self._models, self._upstreams, self._route = models, policy.upstreams, route
-        self._incumbent, self._work, self._incumbent_usd = incumbent, work, incumbent_usd
+        self._incumbent, self._work, self._own = incumbent, work, own
         self.left_out = Counter[str]()
 
     async def search(self, catalog: dict[str, JsonObject], now: float) -> list[Listed]:
@@ -199,7 +217,7 @@ class _Finder:
         kinds = mapping(entry.get("architecture"))
         if not MODEL_ID.fullmatch(model) or model[0] in "~@" or model.endswith((":free", ":batch")):
             return "as aliases, or free or batch tiers"
-        if rates and self._work.usual_usd(rates) >= self._incumbent_usd:
+        if rates and not self._work.listed(model, rates).may_undercut(self._own):
             return "as no cheaper"
         if _expires_at(entry) < now + _LEAST_DAYS_LEFT * DAY_S:
             return f"as expiring within {_LEAST_DAYS_LEFT} days"

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 from understudy.evaluation.gate.scout import ScoutPlan, ScoutReport
 from understudy.evaluation.gate.search import Prospect
-from understudy.evaluation.gate.shortlist import Shortlist
+from understudy.evaluation.gate.shortlist import Listed, Shortlist
 from understudy.evaluation.reports.blocks import Block, Bullets, Heading, Line, Table
 from understudy.evaluation.reports.gate import needed_text
 from understudy.evaluation.reports.ranking import ranking_notes, ranking_table
 from understudy.evaluation.statistics.verdict import Verdict
+from understudy.evaluation.trials.enrolment import MAX_PAIRS_PER_USER
 from understudy.evaluation.units import usd_text
 
 _FATES = {
@@ -24,11 +25,25 @@ _FATES = {
 
 
 def too_few_text(plan: ScoutPlan) -> str:
+    fix = (
+        f"Add requests with `understudy samples import {plan.route} FILE`, or set "
+        f"routes.{plan.route}.sample.percent and send traffic."
+    )
+    if plan.over_user_limit > plan.samples or plan.samples + plan.over_user_limit >= plan.fewest_pairs:
+        fix = (
+            f"{plan.over_user_limit:,} more are left out, since one user gives at most "
+            f"{MAX_PAIRS_PER_USER}. Add other users' requests. If the user id is a service's, purge "
+            "these samples, and import or send them with each person's id or with none."
+        )
     return (
         f"A pass takes at least {plan.fewest_pairs:,} pairs, and the samples of {plan.route} can "
-        f"give {plan.samples:,}. Nothing was sent. Add requests with `understudy samples import "
-        f"{plan.route} FILE`, or set routes.{plan.route}.sample.percent and send traffic."
+        f"give {plan.samples:,}. Nothing was sent. {fix}"
     )
+
+
+def _cost_text(requests: int, *models: Listed) -> str:
+    least, most = (usd_text(requests * sum(it.usd_at(end) for it in models)) for end in (0, 1))
+    return least if least == most else f"{least} to {most}"
 
 
 def plan_blocks(plan: ScoutPlan, listed: Shortlist, max_cost_usd: float) -> Iterator[Block]:
@@ -36,7 +51,7 @@ def plan_blocks(plan: ScoutPlan, listed: Shortlist, max_cost_usd: float) -> Iter
     yield Heading(f"Models to try against {own.name} on {plan.route}: {len(models):,}")
     if models:
         rows = [
-            [it.name, usd_text(1000 * it.usual_usd), usd_text(plan.samples * it.worst_usd)]
+            [it.name, _cost_text(1000, it), usd_text(plan.samples * it.worst_usd)]
             for it in (*models, own)
         ]
         rows[-1][0] += " (incumbent)"
@@ -50,10 +65,12 @@ def plan_blocks(plan: ScoutPlan, listed: Shortlist, max_cost_usd: float) -> Iter
         return
     if plan.resumed:
         yield Line(f"An earlier run has begun {plan.resumed:,} of them, and this goes on from it.")
-    least_usd = plan.fewest_pairs * (own.usual_usd + models[0].usual_usd)
+    if own.unknown_usd:
+        yield Line("Most samples have no answer, so costs run from no output to the output limit.")
+    least = _cost_text(plan.fewest_pairs, own, models[0])
     worst_usd = plan.samples * sum(it.worst_usd for it in (own, *models))
     yield Line(
-        f"A pass takes at least {plan.fewest_pairs:,} pairs, or about {usd_text(least_usd)}. "
+        f"A pass takes at least {plan.fewest_pairs:,} pairs, or about {least}. "
         f"Replaying everything could cost {usd_text(worst_usd)}. Judging adds to both."
     )
     yield Line(f"It will spend at most {usd_text(max_cost_usd)}, which is --max-cost.")

@@ -123,14 +123,14 @@ def _set_share(db: sa.Connection, trial_ids: Collection[int], share: float, at: 
     db.execute(theirs.values(risk_share=share, scouted_at=at))
 
 
-def count_usable(store: Store, route: str, now: float) -> int:
+def count_usable(store: Store, route: str, now: float, per_user: float = MAX_PAIRS_PER_USER) -> int:
     """The most pairs that a trial could get from the route's samples."""
     kept = samples.c.route == route, samples.c.expires_at > now
     counts = [sa.func.count(samples.c[name].distinct()) for name in _HASHES[:2]]
     by_user = sa.select(samples.c.user_hash, *counts).where(*kept).group_by(samples.c.user_hash)
     with store.read() as db:
         from_users = sum(
-            min(*own, MAX_PAIRS_PER_USER) if user else min(own)
+            min(*own, per_user) if user else min(own)
             for user, *own in db.execute(by_user)
         )
         return int(min(from_users, *db.execute(sa.select(*counts).where(*kept)).one()))

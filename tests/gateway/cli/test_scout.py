@@ -164,6 +164,24 @@ def test_with_too_few_samples_for_a_pass_it_sends_nothing(project, scout):
         project(upstream, [record(f"Question {number}", user="one") for number in range(60)])
         few = scout("--yes", *(f"--model=b/best{it}" for it in ("", ":floor", ":nitro", ":exacto")))
         assert (few.code, posts(upstream), "can give 20." in few.err) == (4, [], True)
+    assert "40 more are left out, since one user gives at most 20" in few.err
+
+
+def test_with_no_answers_logged_the_cost_of_output_is_not_taken_for_nothing(project, scout):
+    def model(prompt, completion):
+        return {"price": {"prompt": prompt, "completion": completion}, "text": "A book. " * 100}
+
+    models = {OLD: model(1, 10), "a/terse": model(0.1, 12), "a/wordy": model(2, 1)}
+    asked = [record(chat(f"No. {it}", max_tokens=400), answer=None) for it in range(30)]
+    with simulate(models | {"a/dear": model(2, 11)}) as upstream:
+        project(upstream, asked)
+        ran = scout("--yes")
+
+    assert "a/wordy is the cheapest model that passed" in ran.out
+    assert "1 as no cheaper" in ran.err
+    assert len(upstream.calls_to("a/terse")) == 8
+    least, most = re.search(r"about \$(\S+) to \$(\S+)\. ", ran.err).groups()
+    assert float(least) < upstream.billed_usd < float(most)
 
 
 def test_a_log_is_enough_for_a_pass_and_a_saving_per_month(project, scout, understudy, tmp_path):
