@@ -29,11 +29,14 @@ def too_few_text(plan: ScoutPlan) -> str:
         f"Add requests with `understudy samples import {plan.route} FILE`, or set "
         f"routes.{plan.route}.sample.percent and send traffic."
     )
-    if plan.over_user_limit > plan.samples or plan.samples + plan.over_user_limit >= plan.fewest_pairs:
+    if (
+        plan.over_user_limit > plan.samples
+        or plan.samples + plan.over_user_limit >= plan.fewest_pairs
+    ):
         fix = (
             f"{plan.over_user_limit:,} more are left out, since one user gives at most "
-            f"{MAX_PAIRS_PER_USER}. Add other users' requests. If the user id is a service's, purge "
-            "these samples, and import or send them with each person's id or with none."
+            f"{MAX_PAIRS_PER_USER}. Add other users' requests. If the user id is a service's, "
+            "purge these samples, and import or send them with each person's id or with none."
         )
     return (
         f"A pass takes at least {plan.fewest_pairs:,} pairs, and the samples of {plan.route} can "

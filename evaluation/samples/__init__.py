@@ -13,4 +13,5 @@ __all__ = [
     "survey",
     "traits",
     "throttle",
+    "volume",
 ]

@@ -61,7 +61,9 @@ def forget_logged(store: Store, route: str, now: float) -> None:
 def logged_rate(db: sa.Connection, route: str, now: float) -> float:
     """Requests per second while the logs were kept. 0 where that is unknown."""
     rows = sa.select(logged_days).filter_by(route=route).where(logged_days.c.expires_at > now)
-    days = [_Day(it.first_at, it.last_at, _count(it.hashes)) for it in db.execute(rows.order_by("day"))]
+    days = [
+        _Day(it.first_at, it.last_at, _count(it.hashes)) for it in db.execute(rows.order_by("day"))
+    ]
     stray = _STRAY_SHARE * sum(day.requests for day in days)
     for end in (0, -1):
         left = stray

@@ -130,8 +130,7 @@ def count_usable(store: Store, route: str, now: float, per_user: float = MAX_PAI
     by_user = sa.select(samples.c.user_hash, *counts).where(*kept).group_by(samples.c.user_hash)
     with store.read() as db:
         from_users = sum(
-            min(*own, per_user) if user else min(own)
-            for user, *own in db.execute(by_user)
+            min(*own, per_user) if user else min(own) for user, *own in db.execute(by_user)
         )
         return int(min(from_users, *db.execute(sa.select(*counts).where(*kept)).one()))
 

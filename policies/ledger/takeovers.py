@@ -1,8 +1,8 @@
 """Whose requests a route gets when a policy changes.
 
 An entry of `match` that is new takes its requests from the narrowest one that covered them. One
-with conditions that is removed leaves its requests to the narrowest that is left, and to any that it
-outranked. Either way they change hands, and the ledger must follow them.
+with conditions that is removed leaves its requests to the narrowest that is left, and to any that
+it outranked. Either way they change hands, and the ledger must follow them.
 """
 
 from collections.abc import Iterable, Iterator, Mapping

@@ -101,7 +101,9 @@ def test_a_new_entry_that_outranks_a_call_site_cannot_give_it_an_untried_primary
 
 
 @pytest.mark.parametrize("holder", ["hard", "books"])
-def test_removing_the_winner_of_an_overlap_cannot_give_its_requests_an_untried_primary(site, holder):
+def test_removing_the_winner_of_an_overlap_cannot_give_its_requests_an_untried_primary(
+    site, holder
+):
     winner = part("longer words")
     if holder == "books":
         winner["match"].append(MODEL)

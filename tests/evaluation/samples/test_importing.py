@@ -22,7 +22,9 @@ from understudy.policies.routing import Variant
 @pytest.fixture
 def run(understudy, tmp_path):
     def command(*arguments, **route):
-        (tmp_path / "understudy.yaml").write_text(json.dumps(policy_document(match=[logs.MODEL], **route)))
+        (tmp_path / "understudy.yaml").write_text(
+            json.dumps(policy_document(match=[logs.MODEL], **route))
+        )
         return understudy("samples", *arguments)
 
     return command
@@ -106,7 +108,13 @@ def test_a_file_with_no_request_or_with_a_fault_stores_nothing_and_exits_3(run, 
 
 
 def test_only_the_routes_own_models_are_imported_however_the_log_spells_them(run, tmp_path):
-    own = [f"openrouter/{logs.MODEL}", "gpt-5.4-mini-2026-03-17", "azure/gpt-5.4-mini", OLD, "books"]
+    own = [
+        f"openrouter/{logs.MODEL}",
+        "gpt-5.4-mini-2026-03-17",
+        "azure/gpt-5.4-mini",
+        OLD,
+        "books",
+    ]
     rows = [chat(f"For {it}", model=it) for it in (*own, "openai/gpt-4o-mini", "gpt-5.4")]
     rows.append(chat("Alias", model="smart", response=logs.REPLY | {"model": logs.MODEL}))
 

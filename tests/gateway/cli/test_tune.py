@@ -92,7 +92,8 @@ def test_a_leak_is_refused_before_any_model_is_given_it(
 
 
 @pytest.mark.parametrize(
-    ("leak", "why"), [("Think of acute insomnia.", "from an example"), ("Some sleep badly.", "a leak")]
+    ("leak", "why"),
+    [("Think of acute insomnia.", "from an example"), ("Some sleep badly.", "a leak")],
 )
 def test_a_users_details_in_the_applications_prompt_are_a_leak(
     sqlite_store, understudy, tmp_path, leak, why
