@@ -74,7 +74,9 @@ def with_tools_apart(wire: WireFormat, body: JsonObject) -> JsonObject:
     turns, tools = [], []
     for turn in wire.turns(body):
         content = mapping(turn.get("content"))
-        is_tool = "name" in (mapping(content.get("function")) or content)
+        # A tool's result may be parsed JSON too, and have a name.
+        has_schema = "name" in content and content.keys() & {"parameters", "input_schema"}
+        is_tool = has_schema or "name" in mapping(content.get("function"))
         if is_tool and turn.get("role") == "tool" and "tool_call_id" not in turn:
             tools.append(_as_tool(wire, content))
         else:

@@ -138,6 +138,8 @@ def test_langchains_tools_and_calls_are_read_as_they_were_sent(calls):
     assert (first.body["messages"], first.body["tools"]) == ([ASK], logs.TOOLS)
     assert [call.name for call in first.answer.tool_calls] == ["f"]
     assert second.body["messages"] == [ASK, CALLING, RESULT]
+    found = {"role": "tool", "content": {"name": "Dune"}}
+    assert "tools" not in one(logs.langfuse(1)[0] | {"input": [ASK, calling, found]}).body
 
 
 def test_a_logged_stream_gives_its_text_and_a_cut_one_a_failure():
