@@ -11,7 +11,7 @@ __all__ = [
     "spotter",
     "storage",
     "survey",
-    "traits",
     "throttle",
+    "traits",
     "volume",
 ]
