@@ -13,4 +13,5 @@ __all__ = [
     "survey",
     "throttle",
     "traits",
+    "volume",
 ]

@@ -9,9 +9,11 @@ from tests.support import logs
 from tests.support.logs import ANSWER, AT, write_jsonl
 from tests.support.shadow import NEW, OLD, Lab, chat, make_policy, policy_document, stored_bytes
 from tests.support.simulator import simulate
+from understudy.evaluation.gate.ranking import rank
 from understudy.evaluation.gate.verdict import assess
 from understudy.evaluation.samples.importing import import_logs
 from understudy.evaluation.samples.storage import iter_samples, read_sizes, results_since
+from understudy.evaluation.samples.volume import logged_rate, note_logged
 from understudy.evaluation.trials.enrolment import enrol, open_trial
 from understudy.evaluation.trials.trial import count_samples, end_trial
 from understudy.policies.routing import Variant
@@ -20,7 +22,9 @@ from understudy.policies.routing import Variant
 @pytest.fixture
 def run(understudy, tmp_path):
     def command(*arguments, **route):
-        (tmp_path / "understudy.yaml").write_text(json.dumps(policy_document(**route)))
+        (tmp_path / "understudy.yaml").write_text(
+            json.dumps(policy_document(match=[logs.MODEL], **route))
+        )
         return understudy("samples", *arguments)
 
     return command
@@ -28,7 +32,7 @@ def run(understudy, tmp_path):
 
 def bring(store, folder, rows, **route):
     log = write_jsonl(folder / "log.jsonl", rows)
-    return import_logs(store, make_policy(**route), "books", [log], time.time())
+    return import_logs(store, make_policy(match=[logs.MODEL], **route), "books", [log], time.time())
 
 
 def kept(store):
@@ -103,6 +107,23 @@ def test_a_file_with_no_request_or_with_a_fault_stores_nothing_and_exits_3(run, 
     assert "0 stored" in run("list").out
 
 
+def test_only_the_routes_own_models_are_imported_however_the_log_spells_them(run, tmp_path):
+    own = [
+        f"openrouter/{logs.MODEL}",
+        "gpt-5.4-mini-2026-03-17",
+        "azure/gpt-5.4-mini",
+        OLD,
+        "books",
+    ]
+    rows = [chat(f"For {it}", model=it) for it in (*own, "openai/gpt-4o-mini", "gpt-5.4")]
+    rows.append(chat("Alias", model="smart", response=logs.REPLY | {"model": logs.MODEL}))
+
+    result = json.loads(run("import", "books", write_jsonl(tmp_path / "l", rows), "--json").out)
+
+    assert (result["kept"], result["skipped"]["other_model"]["rows"]) == (6, 2)
+    assert "asks for openai/gpt-4o-mini" in result["skipped"]["other_model"]["problem"]
+
+
 def test_a_conversation_gives_one_turn_in_whatever_order_it_was_logged(store, tmp_path):
     said = [[f"Question {n}", "Which?", "The red one", "This?", "Yes"] for n in range(10)]
     rows = [chat(*texts[:length]) for texts in said for length in (1, 3, 5)]
@@ -131,6 +152,31 @@ def test_a_log_that_does_not_fit_gives_a_fair_draw_in_a_fair_order(sqlite_store,
     assert 0.75 < kinds["long"] / kinds["short"] < 1.25
     assert 15 < texts[:60].count("long") < 45
     assert (kinds["rare"], again.kept) == (3, 0)
+
+
+def test_a_month_counts_every_logged_request_once_and_no_stray_stretches_it(store, tmp_path):
+    def month():
+        return rank(store, make_policy(), "books", time.time()).requests_per_month
+
+    image = [{"type": "image_url", "image_url": {}}]
+    # Ten a day for a week, of which a third can be kept.
+    rows = [chat(image if n % 3 else f"No. {n}", timestamp=AT + n * 8640) for n in range(70)]
+    strays = [chat("Stray", timestamp=AT - days * 86_400) for days in (200, 100, 50)]
+
+    for log in (rows[:50], rows[30:], rows + strays):
+        bring(store, tmp_path, log)
+        assert month() == pytest.approx(300, rel=0.05)
+
+
+def test_busy_days_are_counted_from_few_hashes(sqlite_store):
+    rng = Random(1)
+    requests = [(AT + n * 10, rng.randbytes(8).hex()) for n in range(30_000)]
+
+    for log in (requests[::2], requests):
+        note_logged(sqlite_store, "books", log, AT + 1)
+
+    with sqlite_store.read() as db:
+        assert logged_rate(db, "books", AT) == pytest.approx(0.1, rel=0.05)
 
 
 def stored_mb(store):
