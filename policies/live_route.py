@@ -1,5 +1,6 @@
 """What one worker keeps about a route from one request to the next."""
 
+import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from random import Random
@@ -31,6 +32,44 @@ _MOST_BREAKERS = 1000
 _WAITS_KEPT, _FEWEST_WAITS = 200, 10
 # No shorter wait is unusual, and no shorter than the second while the usual is unknown.
 _SHORT_WAIT_MS, _SHORT_UNKNOWN_WAIT_MS = 1000, 3000
+_MOST_SITES = 64
+# From this many callers who left in a row, with nobody answered, their waits count as one.
+_MANY_LEFT = 4
+
+
+class Waits:
+    """Tells a caller who gave up from one who changed its mind."""
+
+    def __init__(self) -> None:
+        # Until the latest answers began, by call site and streaming. None is the whole route.
+        self._waits_ms: dict[tuple[str | None, bool], deque[float]] = {}
+        # Since the last answer: how many callers left, and when the first of them had arrived.
+        self._left, self._unanswered_since = 0, math.inf
+
+    def note_answer(self, wait_ms: float, site: str, streamed: bool) -> None:
+        self._left, self._unanswered_since = 0, math.inf
+        for key in (site, streamed), (None, streamed):
+            waits_ms = self._waits_ms.pop(key, None) or deque(maxlen=_WAITS_KEPT)
+            waits_ms.append(wait_ms)
+            self._waits_ms[key] = waits_ms
+        while len(self._waits_ms) > _MOST_SITES:
+            del self._waits_ms[next(iter(self._waits_ms))]
+
+    def note_leaving(self, wait_ms: float, site: str, streamed: bool, now: float) -> bool:
+        """Returns whether it gave up: the silence was longer than 19 in 20 answers took."""
+        waits_ms = self._waits_ms.get((site, streamed), ())
+        if len(waits_ms) < _FEWEST_WAITS:
+            waits_ms = self._waits_ms.get((None, streamed), ())
+        # One who left before any answer could have come shows nothing.
+        if wait_ms > min([_SHORT_WAIT_MS, *waits_ms]):
+            self._left += 1
+            self._unanswered_since = min(self._unanswered_since, now - wait_ms / 1000)
+            if self._left >= _MANY_LEFT:
+                wait_ms = (now - self._unanswered_since) * 1000
+        if len(waits_ms) < _FEWEST_WAITS:
+            return wait_ms > max([_SHORT_UNKNOWN_WAIT_MS, *waits_ms])
+        longer = sum(each >= wait_ms for each in waits_ms)
+        return wait_ms > _SHORT_WAIT_MS and longer <= len(waits_ms) / 20
 
 
 class LiveRoute:
@@ -55,8 +94,7 @@ class LiveRoute:
         self._guesses: dict[LimitsKey, Counter[SilenceLimits]] = {}
         # By fingerprint and pins.
         self._breakers: dict[tuple[str, int], Breaker] = {}
-        # Until the latest answers began, by whether they were streamed.
-        self.waits_ms = {it: deque[float](maxlen=_WAITS_KEPT) for it in (False, True)}
+        self.waits = Waits()
         self.update(settings, lineup, {})
 
     def update(self, settings: Route, lineup: Lineup, hedge_times: HedgeTimes) -> None:
@@ -106,14 +144,6 @@ class LiveRoute:
 
     def end_guess(self, key: LimitsKey, guess: SilenceLimits) -> None:
         self._guesses[key] -= Counter([guess])
-
-    def is_unusual_wait(self, wait_ms: float, streamed: bool) -> bool:
-        """Longer than 19 in 20 answers took. A caller who leaves sooner has changed its mind."""
-        waits_ms = self.waits_ms[streamed]
-        if len(waits_ms) < _FEWEST_WAITS:
-            return wait_ms > max([_SHORT_UNKNOWN_WAIT_MS, *waits_ms])
-        longer = sum(each >= wait_ms for each in waits_ms)
-        return wait_ms > _SHORT_WAIT_MS and longer <= len(waits_ms) / 20
 
     def note_cost(self, variant: Variant, usage: Usage, cost_usd: float) -> None:
         self.prices[variant.fingerprint].add(usage, cost_usd)

@@ -22,7 +22,7 @@ from understudy.policies.rescue import Retry
 from understudy.policies.routing import Variant
 
 # Opens nothing yet. Also says whether that variant is asked for JSON.
-Prepare = Callable[[Variant], tuple[UpstreamCall, bool]]
+Prepare = Callable[[Variant, Role], tuple[UpstreamCall, bool]]
 # Whether a loser has been taken over, to run on unseen.
 Adopt = Callable[[Attempt, RouteLearner], bool]
 
@@ -137,7 +137,7 @@ class Race:
 
     async def _attempt(self, variant: Variant, role: Role, in_first_lane: bool) -> Attempt:
         rules, jobs = self._rules, self._jobs
-        call, wants_json = self._prepare(variant)
+        call, wants_json = self._prepare(variant, role)
         attempt = Attempt(
             self._route,
             variant,

@@ -28,7 +28,8 @@ from understudy.gateway.proxy.race import Race
 from understudy.gateway.proxy.state import WorkerState
 from understudy.gateway.telemetry import metrics
 from understudy.gateway.telemetry.boundary import contained
-from understudy.policies.answers import FAILED, Answer, Outcome
+from understudy.policies import jsonio
+from understudy.policies.answers import FAILED, Answer, Outcome, Role
 from understudy.policies.config.matches import ROUTE_PREFIX
 from understudy.policies.config.services import FlagAssignment
 from understudy.policies.entrants import RaceRequest
@@ -49,7 +50,11 @@ from understudy.policies.wire.rendering import (
 log = structlog.get_logger()
 
 _LAST_WORD_S = 5
+# A system prompt and a question.
+_OPENING_TURNS = 2
 _NO = ("no", "false", "0", "off")
+# No model reads these, and a request that is sent again may have them afresh.
+_LABELS = frozenset({"trace", "metadata", "session_id", "prompt_cache_key"})
 
 
 class RoutedRequest:
@@ -70,6 +75,7 @@ class RoutedRequest:
         self._upstreams = serving.policy.upstreams
         self._raw = raw
         self._served_by: str | None = None
+        self._answered_after_ms: float | None = None
         # The fingerprints of the variants that were sent with a choice of providers.
         self._pinned: set[str] = set()
         self._arrived_at = time.time()
@@ -112,14 +118,14 @@ class RoutedRequest:
                 self._keep_alive(jobs, race, every_ms, timeout_ms)
                 result = await race.run()
                 if not result.failure:
-                    self._route.waits_ms[self._streamed].append((jobs.now() - started) * 1000)
+                    self._answered_after_ms = (jobs.now() - started) * 1000
                 await self._begin_reply(result)
                 await jobs.keep_step()
         finally:
             silent_ms = result.silent_ms if result else (jobs.now() - started) * 1000
             for attempt in race.attempts:
                 await attempt.end(Outcome.CANCELLED)
-            self._report(race, result, (jobs.now() - started) * 1000, silent_ms)
+            self._report(race, result, started, jobs.now(), silent_ms)
         # Last, so that a caller who has the whole reply finds it in the metrics and the log.
         if result and not jobs.was_cancelled:
             await jobs.keep_step()
@@ -165,13 +171,16 @@ class RoutedRequest:
             )
         return chain[:1] if self._says_no(b"x-understudy-fallback") else chain
 
-    def _prepare(self, variant: Variant) -> tuple[UpstreamCall, bool]:
+    def _prepare(self, variant: Variant, role: Role) -> tuple[UpstreamCall, bool]:
         wire, upstream = self._caller.wire, self._upstreams[variant.upstream]
         body = render(self._request, variant, upstream)
         headers = self._caller.forwarded_headers()
         avoided = self._route.lineup.slugs_to_ignore(variant.model, self._arrived_at)
         if chooses_providers(body):
             self._pinned.add(variant.fingerprint)
+            avoided = []
+        elif role is Role.RETRY:
+            # The providers that were left have just failed it.
             avoided = []
         call = self._serving.upstreams.prepare(upstream, wire, body, headers, avoided)
         call.hold = self._share.hold_reply
@@ -222,12 +231,16 @@ class RoutedRequest:
                 await caller.finish()
 
     def _report(
-        self, race: Race, result: Attempt | None, latency_ms: float, silent_ms: float
+        self, race: Race, result: Attempt | None, started: float, now: float, silent_ms: float
     ) -> None:
         route, caller = self._route, self._caller
         outcome = (result and result.outcome) or Outcome.CANCELLED
-        gave_up = outcome is Outcome.CANCELLED and route.is_unusual_wait(silent_ms, self._streamed)
         kind = request_kind(caller.wire, self._request.body, len(self._raw))
+        latency_ms, streamed = (now - started) * 1000, self._streamed
+        if self._answered_after_ms is not None:
+            route.waits.note_answer(self._answered_after_ms, kind.site, streamed)
+        has_left = outcome is Outcome.CANCELLED
+        gave_up = has_left and route.waits.note_leaving(silent_ms, kind.site, streamed, now)
         record = RequestRecord(
             caller.request_id,
             self._arrived_at,
@@ -240,11 +253,11 @@ class RoutedRequest:
             outcome,
             latency_ms,
             self._user,
-            zlib.crc32(self._raw),
+            self._checksum(),
             attempt_records(route, race.attempts, self._raw, self._pinned),
             self._sample(result, race.attempts, self._choice) if self._choice else None,
             kind=kind,
-            session=self._session,
+            session=self._session or self._unnamed_session(),
             gave_up=gave_up,
         )
         metrics.count_request(record)
@@ -280,6 +293,22 @@ class RoutedRequest:
             cost_usd=sum([attempt.cost_usd for attempt in record.attempts]),
             attempts=[attempt.summary() for attempt in race.attempts],
         )
+
+    def _unnamed_session(self) -> str | None:
+        """A conversation that names nobody is still one person's. A prompt's fixed examples also
+        open many requests alike, but those do not grow."""
+        wire, body = self._caller.wire, self._request.body
+        if self._user or (turns := len(wire.turns(body))) <= _OPENING_TURNS:
+            return None
+        opening = next(wire.user_messages(body), "")
+        key = f"opening {zlib.crc32(opening.encode(errors='replace'))}"
+        return key if self._serving.openings.is_session(self._route.name, key, turns) else None
+
+    def _checksum(self) -> int:
+        body = self._request.body
+        if _LABELS.isdisjoint(body):
+            return zlib.crc32(self._raw)
+        return zlib.crc32(jsonio.encode({key: body[key] for key in body if key not in _LABELS}))
 
     def _sample(self, result: Attempt | None, attempts: list[Attempt], choice: Choice) -> RawSample:
         headers, first_choice = self._caller.raw_headers, None

@@ -55,6 +55,8 @@ class WorkerState:
         self.timeouts = SeenTimeouts()
         self.flags = Flags()
         self.cache_keys = CacheKeys()
+        # The same test, on the first messages of conversations.
+        self.openings = CacheKeys()
         self._random = Random()
         self.sampler = Sampler(self._random)
         self.spotter = Spotter(Random())

@@ -51,6 +51,59 @@ def test_a_request_that_no_other_provider_takes_still_gets_the_avoided_one(gatew
     assert providers_sent(served) == [{"ignore": ["good", "bad/fp8"]}, {"ignore": ["good"]}]
 
 
+def test_a_retry_goes_without_the_avoidance(gateway):
+    limited = {"provider": "Limited", "tag": "limited", "percent": 100, "does": {"error": 429}}
+    served = avoiding(
+        gateway({"provider": "Bad", "other_endpoints": [limited]}, fallback=[]), "bad"
+    )
+
+    served.ask()
+
+    assert providers_sent(served) == [{"ignore": ["bad"]}, None]
+
+
+def test_a_fresh_trace_id_makes_no_new_request(gateway):
+    served = gateway({}, fallback=[])
+
+    first, again, other = (
+        served.ask(trace={"trace_id": trace}, seed=seed).record.body_checksum
+        for trace, seed in (("t1", 1), ("t2", 1), ("t3", 2))
+    )
+
+    assert first == again != other
+
+
+@pytest.mark.parametrize("grows", [True, False])
+def test_a_conversation_is_a_session_and_fixed_examples_are_not(gateway, grows):
+    served = gateway({}, fallback=[])
+    pair = [{"role": "user", "content": "Hard"}, {"role": "assistant", "content": "?"}]
+
+    for number in range(1, 33):
+        turns = [*pair * (number if grows else 1), {"role": "user", "content": f"Try {number}"}]
+        session = served.ask(messages=turns).record.session
+
+    assert bool(session) == grows
+    assert "Hard" not in (session or "")
+
+
+@pytest.mark.parametrize(("report", "unnoticed"), [("Write a report.", 0), ("Help.", 3)])
+def test_a_hang_shows_on_a_route_where_some_answers_are_slow(gateway, report, unnoticed):
+    served = gateway({}, fallback=[])
+
+    def ask(prompt, **fields):
+        turns = [{"role": "system", "content": prompt}, {"role": "user", "content": "Hi"}]
+        return served.ask(messages=turns, **fields).record
+
+    for prompt, latency_ms in [(report, 8000)] * 2 + [("Help.", 300)] * 10:
+        served.simulator.set_model("a/first", {"latency_ms": latency_ms})
+        ask(prompt)
+    served.simulator.set_model("a/first", {"fault": "stall"})
+
+    gave_up = [ask("Help.", leave_ms=5000).gave_up for _ in range(5)]
+
+    assert gave_up == [False] * unnoticed + [True] * (5 - unnoticed)
+
+
 def test_other_models_and_an_avoidance_that_is_over_are_left_alone(gateway):
     served = avoiding(gateway({"fault": "blank"}, TWO), "bad/fp8")
     served.ask()
