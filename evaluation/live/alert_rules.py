@@ -5,11 +5,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
 
-from understudy.evaluation.live.alerts import Alert, AlertKind
-from understudy.evaluation.live.causes import Explanation, IsBad, RequestSummary, explain
+from understudy.evaluation.live.alerts import AlertKind, DueAlert
+from understudy.evaluation.live.causes import Explanation, RequestSummary, Stretch, explain
 from understudy.evaluation.live.guard import Trip
 from understudy.evaluation.live.history import EMPTY, FAILURE, LATENCY
+from understudy.evaluation.live.providers import RecentRequests
 from understudy.evaluation.live.state import RouteState
+from understudy.evaluation.statistics.spike import SpikeDetector
 from understudy.evaluation.units import utc_text
 from understudy.policies.config.route import Route
 from understudy.policies.ledger.standing import Standing
@@ -19,6 +21,7 @@ from understudy.policies.routing import Variant
 ROLLBACK_SHOWN_S = 86_400
 DID = {EMPTY: "was empty on", FAILURE: "failed on", LATENCY: "was slow on"}
 _USUAL_ENDINGS = ("", "stop", "end_turn", "completed")
+_UNEXPLAINED = Explanation("")
 
 
 def due_alerts(
@@ -28,7 +31,7 @@ def due_alerts(
     state: RouteState,
     rollbacks: Sequence[Change],
     now: float,
-) -> Iterator[Alert]:
+) -> Iterator[DueAlert]:
     rules = _Rules(name, route, standing, state, now)
     for variant in rules.serving.values():
         if state.history(variant.fingerprint).spike.firing:
@@ -44,10 +47,17 @@ def due_alerts(
             yield rules.rolled_back(change)
 
 
-def describe_blame(trip: Trip, guard: Guard) -> str:
-    return (
+def describe_blame(trip: Trip, guard: Guard, recent: RecentRequests | None) -> str:
+    blame = (
         f"{_describe(trip, guard)}, against {trip.incumbent_bad} of {trip.incumbent_of} for "
         f"{guard.against.name} at the same time (margin: {trip.margin_points:g} points)."
+    )
+    if not (culprit := recent and recent.likely_culprit(trip.check)):
+        return blame
+    provider, counts = culprit
+    return (
+        f"{blame} The fault may be provider {provider}'s: it {DID[trip.check]} {counts.bad} of "
+        f"{counts.of}, and the others on {counts.others_bad} of {counts.others_of}."
     )
 
 
@@ -59,47 +69,48 @@ class _Rules:
         self._state, self._now = state, now
         self.serving = {arm.variant.fingerprint: arm.variant for arm in standing.lineup.shares()}
 
-    def empty_spike(self, variant: Variant) -> Alert:
+    def empty_spike(self, variant: Variant) -> DueAlert:
         spike = self._state.history(variant.fingerprint).spike
         percent = self._route.alerts.normal_empty_percent
         normal = spike.learned_rate * 100 if percent is None else percent
-        recent, is_empty = self._recent([variant]), attrgetter("empty")
-        empties = _faults(recent, is_empty, spike.suspect.of)
-        why = explain(recent, is_empty, spike.suspect.of, "empty answers")
+        stretch = Stretch.since(spike.suspect_since, self._recent([variant]), attrgetter("empty"))
+        why, (bad, of) = explain(stretch, "empty answers"), _counts(stretch, spike)
         return self._alert(
             AlertKind.EMPTY_SPIKE,
             variant,
-            f"{_named(variant)} was empty on {spike.suspect.empty} of its last {spike.suspect.of} "
-            f"answers. Up to {normal:.3g}% is normal.",
+            f"{_named(variant)} was empty on {bad} of its last {of} answers. Up to {normal:.3g}% "
+            "is normal.",
             why.sentence,
-            *_details(empties),
-            _effect_on_users(empties),
+            *_details(stretch.bad),
+            _effect_on_users(stretch.bad),
             self._next_step(why, variant),
-            causes=[why.cause],
+            why=why,
+            faults=stretch.bad,
         )
 
-    def requests_failing(self) -> Alert:
+    def requests_failing(self) -> DueAlert:
         def has_failed(request: RequestSummary) -> bool | None:
             return None if request.failure is None else bool(request.failure)
 
-        suspect, primary = self._state.failing.suspect, self._standing.incumbent
+        failing, primary = self._state.failing, self._standing.incumbent
         recent = self._recent(list(self.serving.values()))
-        failures = _faults(recent, has_failed, suspect.of)
-        reasons = Counter(str(it.failure) for it in failures).most_common(3)
-        why = explain(recent, has_failed, suspect.of, "failures")
+        stretch = Stretch.since(failing.suspect_since, recent, has_failed)
+        reasons = Counter(str(it.failure) for it in stretch.bad).most_common(3)
+        why, (bad, of) = explain(stretch, "failures"), _counts(stretch, failing)
         return self._alert(
             AlertKind.REQUESTS_FAILING,
             primary,
-            f"Users are affected: {suspect.empty} of the last {suspect.of} requests got no answer "
+            f"Users are affected: {bad} of the last {of} requests got no answer "
             f"from {_named(primary)} or any other model.",
             f"Cause: {', '.join(f'{reason} ({n})' for reason, n in reasons)}." if reasons else "",
             why.sentence,
-            *_details(failures),
+            *_details(stretch.bad),
             self._next_step(why, primary),
-            causes=[*(reason for reason, _ in reasons[:1]), why.cause],
+            causes=[reason for reason, _ in reasons[:1]],
+            why=why,
         )
 
-    def providers_avoided(self) -> Iterator[Alert]:
+    def providers_avoided(self) -> Iterator[DueAlert]:
         for model, variant in {it.model: it for it in reversed(self.serving.values())}.items():
             avoided = [
                 it
@@ -116,25 +127,31 @@ class _Rules:
                     causes=[f"provider {it.provider}" for it in avoided],
                 )
 
-    def fallbacks_serving(self) -> Alert:
+    def fallbacks_serving(self) -> DueAlert:
         def needed_rescue(request: RequestSummary) -> bool | None:
-            return request.failed or request.empty
+            return request.lost or request.failed or request.empty
 
         primary = self._standing.incumbent
         recent = self._recent([primary])
-        first = next((n for n, it in enumerate(recent) if needed_rescue(it)), 0)
-        why = explain(recent, needed_rescue, len(recent) - first, "bad answers")
+        began = next((it.at for it in recent if needed_rescue(it)), 0)
+        stretch = Stretch.since(began, recent, needed_rescue)
+        why, lost = explain(stretch, "bad answers"), sum(it.lost for it in stretch.bad)
+        is_answered = all(it.is_answered for it in stretch.bad)
         return self._alert(
             AlertKind.FALLBACKS_SERVING,
             primary,
             f"Fallbacks serve over a quarter of the requests, in place of {_named(primary)}.",
-            why.sentence if why.cause else "",
-            "Users get answers, but from a model that may have passed no gate.",
-            self._next_step(why if why.cause else Explanation(""), primary),
-            causes=[why.cause],
+            f"It hung or was too slow on {lost} of its last {len(stretch.during)}." if lost else "",
+            why.sentence,
+            "Users get answers, but from a model that may have passed no gate."
+            if is_answered
+            else _effect_on_users(stretch.bad),
+            self._next_step(why, primary),
+            why=why,
+            faults=stretch.bad,
         )
 
-    def rollbacks_blocked(self) -> Iterator[Alert]:
+    def rollbacks_blocked(self) -> Iterator[DueAlert]:
         for guard in self._standing.guards:
             guarding = self._state.guardings[guard.variant.fingerprint]
             trip = guarding.blocked_trip(self._state.history(guarding.against))
@@ -147,7 +164,7 @@ class _Rules:
                     f"Next: {self._command('status', '--last', 'hour')}.",
                 )
 
-    def rolled_back(self, change: Change) -> Alert:
+    def rolled_back(self, change: Change) -> DueAlert:
         variant, model = change.variant or "", change.evidence.get("model", "")
         message = (
             f"{_named(Variant(variant, model or variant))} was rolled back to "
@@ -155,26 +172,49 @@ class _Rules:
             f"requests as first choice. Next: {self._command('history')}."
         )
         fingerprint = change.fingerprint or ""
-        return Alert(
+        return DueAlert(
             self._name, AlertKind.ROLLED_BACK, variant, fingerprint, message, change.at, model
         )
 
     def _alert(
-        self, kind: AlertKind, variant: Variant, *sentences: str, causes: Sequence[str] = ()
-    ) -> Alert:
-        message, proven = " ".join(filter(None, sentences)), tuple(filter(None, causes))
-        name, fingerprint = variant.name, variant.fingerprint
-        return Alert(self._name, kind, name, fingerprint, message, self._now, variant.model, proven)
+        self,
+        kind: AlertKind,
+        variant: Variant,
+        *sentences: str,
+        causes: Sequence[str] = (),
+        why: Explanation = _UNEXPLAINED,
+        faults: Sequence[RequestSummary] = (),
+    ) -> DueAlert:
+        return DueAlert(
+            self._name,
+            kind,
+            variant.name,
+            variant.fingerprint,
+            " ".join(filter(None, sentences)),
+            self._now,
+            variant.model,
+            tuple(filter(None, (*causes, why.cause))),
+            affects_users=not all(it.is_answered for it in faults),
+            hints=(f"provider {why.provider} alone",) if why.provider and not why.cause else (),
+            ruled_out=why.ruled_out,
+        )
 
     def _recent(self, variants: list[Variant]) -> list[RequestSummary]:
         kept = (self._state.recent.get(variant.fingerprint) for variant in variants)
         return sorted((it for each in kept if each for it in each.seen), key=attrgetter("at"))
 
     def _next_step(self, why: Explanation, variant: Variant) -> str:
-        avoided = {it.provider for it in self._standing.lineup.avoided}
+        avoided = [it.provider for it in self._standing.lineup.avoided if it.model == variant.model]
         status = f"Next: {self._command('status', '--last', 'hour')}"
         if not why.provider or why.provider in avoided:
             return f"{status}."
+        if avoided and {it.provider for it in self._recent([variant])} <= {
+            *avoided,
+            why.provider,
+            "",
+        }:
+            # No other provider is known to be left.
+            return f"{status}, or {self._command('avoid', avoided[-1], '--clear')}."
         avoid = self._command("avoid", why.provider)
         if why.cause:
             return f"Next: {avoid}."
@@ -184,8 +224,11 @@ class _Rules:
         return f"`{shlex.join(['understudy', command, self._name, *arguments])}`"
 
 
-def _faults(recent: list[RequestSummary], is_bad: IsBad, latest: int) -> list[RequestSummary]:
-    return list(filter(is_bad, [it for it in recent if is_bad(it) is not None][-latest:]))
+def _counts(stretch: Stretch, detector: SpikeDetector) -> tuple[int, int]:
+    """The detector's own are in the order of reporting, where those who waited come in a run."""
+    if stretch.bad:
+        return len(stretch.bad), len(stretch.during)
+    return detector.suspect.empty, detector.suspect.of
 
 
 def _details(faults: list[RequestSummary]) -> Iterator[str]:

@@ -12,7 +12,7 @@ import msgspec
 import sqlalchemy as sa
 import structlog
 from msgspec import Struct
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict, astuple, replace
 
 from understudy.evaluation.store.database import Store, upsert
 from understudy.evaluation.store.leases import Leases
@@ -20,7 +20,9 @@ from understudy.evaluation.store.tables import alerts, heartbeats, outbox, past_
 
 # Per route.
 MAX_WAITING = MAX_PAST = 200
-_MOST_CAUSES = 4
+# Of one alert, so that a cause that keeps changing does not flood the webhook.
+_MOST_TOLD = 6
+_AFFECTED = "users are affected"
 # With waits that double up to the longest, about two hours.
 MAX_TRIES = 30
 _LONGEST_WAIT_S = 300
@@ -45,12 +47,36 @@ class Alert(Struct, frozen=True):
     # For an alert on the whole route, the primary.
     variant: str
     fingerprint: str
-    # As things stood when it was raised. Counts and names only, never a user's text.
+    # As things stood at its latest news. Counts and names only, never a user's text.
     message: str
     since: float
     model: str = ""
-    # Those that it has named as proven, such as `provider DeepInfra`.
+    # Those that it names as proven, such as `provider DeepInfra`.
     causes: tuple[str, ...] = ()
+
+
+class DueAlert(Alert, frozen=True):
+    """With the rest of what it claims, by which to tell whether it is news."""
+
+    affects_users: bool = False
+    # Named without proof, such as `provider DeepInfra alone`.
+    hints: tuple[str, ...] = ()
+    # Kinds of cause, such as `provider`.
+    ruled_out: tuple[str, ...] = ()
+
+    @property
+    def stored(self) -> Alert:
+        return Alert(*astuple(self)[: len(Alert.__struct_fields__)])
+
+    def add_news(self, told: list[str]) -> bool:
+        """Brings `told` up to date, and says whether that changed it."""
+        claims = [it for it in told if not it.startswith(self.ruled_out)]
+        if len(claims) < _MOST_TOLD:
+            claims += [it for it in (*self.causes, *self.hints) if it not in claims]
+        if self.affects_users and _AFFECTED not in claims:
+            claims.append(_AFFECTED)
+        is_news, told[:] = claims != told, claims
+        return is_news
 
 
 class PastAlert(Struct, frozen=True):
@@ -72,25 +98,31 @@ def read_past_alerts(db: sa.Connection, routes: Collection[str], limit: int) -> 
 
 
 def replace_alerts(
-    db: sa.Connection, route: str, due: Sequence[Alert], now: float
+    db: sa.Connection, route: str, due: Sequence[DueAlert], told: dict[str, list[str]], now: float
 ) -> tuple[list[Alert], list[Alert]]:
-    """Returns those raised and those cleared. The caller holds the route's state.
+    """Returns those raised and those cleared. The caller holds the route's state, with `told`.
 
-    A live alert is raised again when a cause is proven that it has not named before.
+    A live alert is raised again when it has news: a cause, that one it named is not the cause, or
+    that users are now affected.
     """
-    live = {(alert.kind, alert.fingerprint): alert for alert in read_alerts(db, [route])}
-    raised = []
-    for key, alert in {(alert.kind, alert.fingerprint): alert for alert in due}.items():
-        if (known := live.pop(key, None)) is None:
+    live = {f"{alert.kind} {alert.fingerprint}": alert for alert in read_alerts(db, [route])}
+    by_key = {f"{alert.kind} {alert.fingerprint}": alert for alert in due}
+    for key in told.keys() - (live.keys() & by_key.keys()):
+        del told[key]
+    raised, reworded = [], []
+    for key, each in by_key.items():
+        known = live.pop(key, None)
+        is_news = each.add_news(told.setdefault(key, list(known.causes) if known else []))
+        alert = replace(each.stored, since=(known or each).since)
+        if known is None or is_news:
             raised.append(alert)
-        elif len(known.causes) < _MOST_CAUSES and not set(alert.causes) <= set(known.causes):
-            causes = tuple(dict.fromkeys((*known.causes, *alert.causes)))
-            raised.append(replace(alert, since=known.since, causes=causes))
+        elif not set(alert.causes) <= set(known.causes):
+            reworded.append(alert)
     cleared = list(live.values())
-    for alert in (*raised, *cleared):
+    for alert in (*raised, *reworded, *cleared):
         where = {"route": route, "kind": alert.kind, "fingerprint": alert.fingerprint}
         db.execute(alerts.delete().filter_by(**where))
-    for alert in raised:
+    for alert in (*raised, *reworded):
         db.execute(alerts.insert(), asdict(alert))
     for alert in cleared:
         row = {"route": route, "alert": msgspec.to_builtins(alert), "until": now}

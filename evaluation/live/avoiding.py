@@ -89,7 +89,7 @@ def mend_providers(
         # Asked for before any fault, so that it is at hand for one.
         listed = list_providers(variant)
         for suspect in recent.proven:
-            if _may_avoid(avoided, variant.model, suspect.provider, listed, now):
+            if may_avoid(avoided, variant.model, suspect.provider, listed, now):
                 wanted = _avoidance(store, name, variant.model, suspect, listed, now)
                 moves.append(partial(_avoid, wanted, listed, now))
     changes = [it for move in moves for it in amend(store, name, move, who=EVALUATOR, now=now)]
@@ -98,7 +98,7 @@ def mend_providers(
     return bool(changes)
 
 
-def _may_avoid(
+def may_avoid(
     avoided: tuple[Avoidance, ...], model: str, provider: str, listed: Providers, now: float
 ) -> bool:
     is_new = not any((it.model, it.provider) == (model, provider) for it in avoided)
@@ -109,7 +109,7 @@ def _may_avoid(
 def _avoid(wanted: Avoidance, listed: Providers, now: float, ledger: Ledger) -> Transition | None:
     """Another evaluator, or an operator, may have been quicker."""
     current = tuple(it for it in ledger.avoided if it.until > now)
-    may = _may_avoid(current, wanted.model, wanted.provider, listed, now)
+    may = may_avoid(current, wanted.model, wanted.provider, listed, now)
     return avoidance.avoid(ledger, [wanted], now) if may else None
 
 

@@ -4,6 +4,7 @@ The faulty requests are compared with the sound ones of the same stretch of time
 that is new is compared with the time before it.
 """
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
@@ -18,6 +19,9 @@ _PROVEN, _LIKELY = 0.002, 0.1
 # Something is new if this many requests came before it, and the fault began soon after it.
 _REQUESTS_BEFORE, _SOON_AFTER = 20, 10
 _MOST = 0.7
+_MOST_NAMED = 5
+# Fewer faults than this can look even wherever they lie.
+_FEWEST_EVEN = 8
 
 
 class RequestSummary(Struct, array_like=True, gc=False):
@@ -36,6 +40,8 @@ class RequestSummary(Struct, array_like=True, gc=False):
     # What its caller got, as in `Observation`.
     failure: str | None
     is_answered: bool
+    # Another variant answered while it was silent.
+    lost: bool = False
 
 
 IsBad = Callable[[RequestSummary], bool | None]
@@ -64,67 +70,101 @@ class Explanation(Struct, frozen=True):
     sentence: str
     # What is proven, such as `provider DeepInfra`. Blank if nothing is.
     cause: str = ""
-    # The provider that most of the faults came from, unless they are proven to lie elsewhere.
+    # The provider that is proven, or the only one to have served.
     provider: str = ""
+    # The nouns of the facets over which the faults are spread evenly.
+    ruled_out: tuple[str, ...] = ()
 
 
 class _Lead(Struct, frozen=True):
     chance: float
     facet: Facet
-    value: str
+    values: list[str]
     sentence: str
 
 
-def explain(
-    recent: Sequence[RequestSummary], is_bad: IsBad, latest: int, faults: str
-) -> Explanation:
-    """The fault is in the `latest` of the `recent` requests. `faults` names them in the plural."""
-    judged = [it for it in recent if is_bad(it) is not None]
-    before, during = judged[:-latest], judged[-latest:]
-    if not (bad := [it for it in during if is_bad(it)]):
+class Stretch(Struct, frozen=True):
+    """The requests that arrived since a fault began, whenever they were reported."""
+
+    before: list[RequestSummary]
+    during: list[RequestSummary]
+    bad: list[RequestSummary]
+    is_bad: IsBad
+
+    @classmethod
+    def since(cls, at: float, recent: Sequence[RequestSummary], is_bad: IsBad) -> "Stretch":
+        judged = [it for it in recent if is_bad(it) is not None]
+        during = [it for it in judged if it.at >= at]
+        return cls([it for it in judged if it.at < at], during, [*filter(is_bad, during)], is_bad)
+
+
+def explain(stretch: Stretch, faults: str) -> Explanation:
+    """Says only what the requests show. `faults` names them in the plural."""
+    if not (bad := stretch.bad):
         return Explanation("")
-    leads = list(_leads(before, during, bad, is_bad, faults))
+    leads = list(_leads(stretch, faults))
     best = min(leads, key=lambda lead: lead.chance, default=None)
-    if best and (chance := best.chance * len(leads)) <= _LIKELY:
-        provider = best.value if best.facet is PROVIDER else ""
-        if chance <= _PROVEN:
-            return Explanation(f"{best.sentence}.", f"{best.facet.noun} {best.value}", provider)
-        return Explanation(f"{best.sentence}, though that may yet be chance.", provider=provider)
-    if len(served := {it.provider for it in during}) == 1 and (only := served.pop()):
-        spread = "So far they are spread evenly over call sites, system prompts and request sizes"
-        return Explanation(f"{spread}. Only provider {only} has served since.", provider=only)
-    return Explanation(
-        "So far they are spread evenly over providers, call sites, system prompts and request "
-        "sizes."
-    )
+    if best and best.chance * len(leads) <= _PROVEN:
+        provider = best.values[0] if best.facet is PROVIDER and len(best.values) == 1 else ""
+        cause = f"{best.facet.noun} {', '.join(best.values)}"
+        return Explanation(f"{best.sentence}.", cause, provider)
+    likely = [lead.facet for lead in leads if lead.chance <= _LIKELY]
+    even = tuple(it.noun for it in _FACETS if it not in likely and _is_spread(bad, it))
+    sentence = "No cause is proven yet."
+    if even:
+        sentence = f"So far they are spread evenly over {', '.join(f'{it}s' for it in even)}."
+    served, only = sorted({it.provider for it in stretch.during} - {""}), ""
+    if not _is_known(bad, PROVIDER):
+        sentence += " Their provider is not known"
+        sentence += f"; the other requests went to {', '.join(served)}." if served else "."
+    elif len(served) == 1:
+        only = served[0]
+        sentence += f" Only provider {only} has served since."
+    return Explanation(sentence, provider=only, ruled_out=even)
 
 
-def _leads(
-    before: list[RequestSummary],
-    during: list[RequestSummary],
-    bad: list[RequestSummary],
-    is_bad: IsBad,
-    faults: str,
-) -> Iterator[_Lead]:
+def _is_known(bad: list[RequestSummary], facet: Facet) -> bool:
+    return sum(bool(facet.of(it)) for it in bad) >= _MOST * len(bad)
+
+
+def _is_spread(bad: list[RequestSummary], facet: Facet) -> bool:
+    values = set(map(facet.of, bad)) - {""}
+    return len(bad) >= _FEWEST_EVEN and len(values) > 1 and _is_known(bad, facet)
+
+
+def _leads(stretch: Stretch, faults: str) -> Iterator[_Lead]:
+    before, during, bad = stretch.before, stretch.during, stretch.bad
     for facet in _FACETS:
-        value, count = Counter(map(facet.of, bad)).most_common(1)[0]
-        if not value or count < _MOST * len(bad):
+        in_bad, in_all = Counter(map(facet.of, bad)), Counter(map(facet.of, during))
+        value, count = in_bad.most_common(1)[0]
+        values, choices = [value], 1
+        if count < _MOST * len(bad):
+            # Several may share the fault. The chance pays for picking them after the fact.
+            values = sorted(it for it in in_bad if in_bad[it] * len(during) > in_all[it] * len(bad))
+            count, choices = sum(in_bad[it] for it in values), math.comb(len(in_all), len(values))
+        if "" in values or count < _MOST * len(bad) or len(values) > _MOST_NAMED:
             continue
-        everything = before + during
-        first = next(n for n, it in enumerate(everything) if facet.of(it) == value)
+        everything, named = before + during, ", ".join(values)
+        first = next(n for n, it in enumerate(everything) if facet.of(it) in values)
         if facet.can_be_new and first >= max(_REQUESTS_BEFORE, len(before) - _SOON_AFTER):
             began = datetime.fromtimestamp(everything[first].at, UTC)
-            sentence = f"It began with a new {facet.noun} ({value}) at {began:%H:%M} UTC"
-            yield _Lead(_chance(everything, facet, value, is_bad), facet, value, sentence)
-        elif (share := sum(facet.of(it) == value for it in during) / len(during)) < 1:
+            sentence = f"It began with a new {facet.noun} ({named}) at {began:%H:%M} UTC"
+            chance = _chance(everything, facet, values, stretch.is_bad)
+        elif (share := sum(in_all[it] for it in values) / len(during)) < 1:
+            origin = " and ".join(map(facet.origin.format, values))
             sentence = (
-                f"{count} of {len(bad)} {faults} came from {facet.origin.format(value)}, with "
-                f"{share:.0%} of the requests"
+                f"{count} of {len(bad)} {faults} came from {origin}, with {share:.0%} of the "
+                "requests"
             )
-            yield _Lead(_chance(during, facet, value, is_bad), facet, value, sentence)
+            chance = _chance(during, facet, values, stretch.is_bad)
+        else:
+            continue
+        yield _Lead(chance * choices, facet, values, sentence)
 
 
-def _chance(requests: list[RequestSummary], facet: Facet, value: str, is_bad: IsBad) -> float:
-    inside = [bool(is_bad(it)) for it in requests if facet.of(it) == value]
-    outside = [bool(is_bad(it)) for it in requests if facet.of(it) not in (value, "")]
+def _chance(
+    requests: list[RequestSummary], facet: Facet, values: list[str], is_bad: IsBad
+) -> float:
+    inside = [bool(is_bad(it)) for it in requests if facet.of(it) in values]
+    outside = [bool(is_bad(it)) for it in requests if facet.of(it) not in (*values, "")]
     return chance_of_as_many([(sum(inside), len(inside), sum(outside), len(outside))])

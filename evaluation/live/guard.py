@@ -136,6 +136,8 @@ class Guarding(Struct):
     is_past_step: bool = False
     # The earliest request that it has guarded, by that request's own clock.
     first_at: float = math.inf
+    # By check: until when its requests could reach a provider that has since been avoided.
+    acquitted_until: dict[str, float] = field(default_factory=dict)
 
     @property
     def may_advance(self) -> bool:
@@ -190,6 +192,13 @@ class Guarding(Struct):
         for name, check in self.checks.items():
             check.detector.margin = margins[name] / 100
 
+    def acquit(self, name: str, now: float) -> None:
+        """The fault was a provider's, which is now avoided. `follow` starts that check afresh."""
+        self.checks.pop(name, None)
+        self.acquitted_until[name] = now + _SKEW_S
+        if self.blamed and self.blamed.check == name:
+            self.blamed = None
+
     def allow_for_open_requests(self) -> None:
         """If half of the good answers are still to come, the odds of a bad one look doubled."""
         for check in self.checks.values():
@@ -199,6 +208,8 @@ class Guarding(Struct):
     def observe(self, name: str, bad: bool, at: float, *, is_incumbent: bool) -> None:
         """One outcome, on one check, of a request that was assigned to either of the two."""
         if self.blamed or (check := self.checks.get(name)) is None:
+            return
+        if 0 <= self.acquitted_until.get(name, -math.inf) - at <= _REPORTED_WITHIN_S:
             return
         (check.observe_incumbent if is_incumbent else check.observe_candidate)(bad, at)
         if check.is_blamed:

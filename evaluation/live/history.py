@@ -27,6 +27,8 @@ _LIMIT = 0.25
 _STEEP_ODDS = 9.0
 _SLIGHT_ODDS = 1.3
 _FIRE_EVIDENCE = 10_000.0
+# For a half, as when one of two providers hangs. The other two are slow to prove that.
+_HALF_ODDS, _HALF_EVIDENCE = 3.0, 1_000.0
 # Clears under about a fifth, so that a route near the limit does not flap.
 _RECOVERY_ODDS = 1.8
 _CLEAR_EVIDENCE = 1_000.0
@@ -85,8 +87,11 @@ class History(Struct):
         repeats = self.repeats.get(signal) or self.repeats.setdefault(signal, Repeats())
         return repeats.observe(bad, keys)
 
-    def has_counted(self, keys: RepeatKeys) -> bool:
+    def would_repeat(self, keys: RepeatKeys) -> bool:
         return any(it.includes(keys) for it in (self.spike.repeats, *self.repeats.values()))
+
+    def has_counted(self, keys: RepeatKeys) -> bool:
+        return any(it.remembers(keys) for it in (self.spike.repeats, *self.repeats.values()))
 
     def forget_user(self, user: str) -> None:
         for repeats in (self.spike.repeats, *self.repeats.values()):
@@ -145,6 +150,7 @@ class FallbackLoad(Struct):
     primary: str = ""
     firing: bool = False
     steep: float = 1.0
+    half: float = 1.0
     slight: float = 1.0
     recovery: float = 1.0
     # Counts that fade with time. A run of ten is an outage on a quiet route, and a blink on a busy
@@ -165,7 +171,8 @@ class FallbackLoad(Struct):
             return
         self.steep = min(weigh(self.steep, by_fallback, _LIMIT, _STEEP_ODDS), _FIRE_EVIDENCE)
         self.slight = min(weigh(self.slight, by_fallback, _LIMIT, _SLIGHT_ODDS), _FIRE_EVIDENCE)
-        is_proven = max(self.steep, self.slight) >= _FIRE_EVIDENCE
+        self.half = min(weigh(self.half, by_fallback, _LIMIT, _HALF_ODDS), _HALF_EVIDENCE)
+        is_proven = max(self.steep, self.slight) >= _FIRE_EVIDENCE or self.half >= _HALF_EVIDENCE
         if is_proven and self.recent_by_fallback > _LIMIT * self.recent_served:
             self.firing = True
-            self.steep = self.slight = self.recovery = 1.0
+            self.steep = self.half = self.slight = self.recovery = 1.0

@@ -6,6 +6,7 @@ recent rate finds the stretch under suspicion. An exact test on that stretch alo
 the others were sound at the same time.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
@@ -27,7 +28,10 @@ _Z = 1.3
 # A stretch of this many of its own, or of the others', starts afresh or stops growing.
 _LONGEST_STRETCH, _MOST_COUNTED = 200, 2000
 _MOST_SUSPECTS = 32
-_ALL_FAILING = 10
+_LATEST, _MANY_ERRORS = 10, 6
+# A variant's faults may be one provider's while the others go wrong at most this share as often.
+_MUCH_LESS = 0.2
+_LATEST_FAULTS = 20
 
 
 class Counts(Struct, array_like=True):
@@ -80,10 +84,30 @@ class RecentRequests(Struct):
         return [it for it in self.suspects if it.is_proven]
 
     def fail_without(self, provider: str) -> bool:
-        """Whether each of the latest went wrong, and none of them at that provider."""
-        judged = [it for it in self.seen if it.failed is not None][-_ALL_FAILING:]
+        """Whether the others went wrong on all of the latest, or failed on most. A retry may go to
+        that provider, so one that came back empty is no reason to want it back."""
+        judged = [it for it in self.seen if it.failed is not None][-_LATEST:]
         bad = [it for it in judged if (it.failed or it.empty) and it.provider != provider]
-        return len(bad) == _ALL_FAILING
+        return len(bad) == _LATEST or sum(not it.empty for it in bad) >= _MANY_ERRORS
+
+    def likely_culprit(self, signal: str) -> tuple[str, Counts] | None:
+        """The provider that the latest faults on a signal point to, proven or not."""
+        judged = [
+            (it.provider, bad)
+            for it in self.seen
+            if signal in (EMPTY, FAILURE) and (bad := _is_bad(it, signal)) is not None
+        ]
+        if not (faults := [n for n, (_, bad) in enumerate(judged) if bad][-_LATEST_FAULTS:]):
+            return None
+        provider = Counter(judged[n][0] for n in faults).most_common(1)[0][0]
+        during = judged[max(faults[0] - _LATEST, 0) :]
+        own = [bad for name, bad in during if name == provider]
+        others = [bad for name, bad in during if name != provider]
+        if not (provider and others) or sum(others) * len(own) > _MUCH_LESS * sum(own) * len(
+            others
+        ):
+            return None
+        return provider, Counts(sum(own), len(own), sum(others), len(others))
 
     def add(self, request: RequestSummary, caution: float) -> None:
         """`caution` multiplies the evidence needed, since a busy route has more chances to err."""

@@ -29,6 +29,7 @@ from understudy.evaluation.statistics.spike import SpikeDetector
 from understudy.evaluation.statistics.summaries import percentile
 from understudy.evaluation.store.database import upsert
 from understudy.evaluation.store.tables import watch_states
+from understudy.policies.answers import Outcome
 from understudy.policies.config.route import Route
 from understudy.policies.errors import ConfigError
 from understudy.policies.ledger.standing import Standing
@@ -45,6 +46,8 @@ _MOST_SETTLE_S = 60
 # With this as the normal, a lasting rate over about 5% alerts.
 _NORMAL_FAILURE_RATE = 0.03
 _BY_FALLBACK = "by fallback"
+# This many errors in a row, with nobody answered, are no user's own.
+_OUTAGE = 3
 
 
 class RouteState(Struct):
@@ -69,6 +72,9 @@ class RouteState(Struct):
     recent: dict[str, RecentRequests] = field(default_factory=dict)
     # Its "empty" is a caller that got an error, or gave up.
     failing: SpikeDetector = field(default_factory=SpikeDetector)
+    errors_in_a_row: int = 0
+    # What the notices of each live alert have claimed.
+    told: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def settle_s(self) -> float:
@@ -90,6 +96,10 @@ class RouteState(Struct):
         }
         for guard in standing.guards:
             guarding = self.guardings[guard.variant.fingerprint]
+            recent = self.recent.get(guard.variant.fingerprint)
+            for suspect, it in product(recent.proven if recent else (), standing.lineup.avoided):
+                if (it.model, it.provider) == (guard.variant.model, suspect.provider):
+                    guarding.acquit(suspect.signal, now)
             guarding.follow(guard, route, self.history(guarding.against))
         if rollout := standing.rollout:
             guarding = self.guardings[rollout.variant.fingerprint]
@@ -148,8 +158,11 @@ class RouteState(Struct):
                 self.latencies_ms.append(observation.latency_ms)
             if observation.own.empty is False and not observation.own.failed:
                 self.answered_ms.append(observation.latency_ms)
-                # What only the incumbent can answer must not become usual by being repeated.
-                if not self._has_counted_against_a_new_variant(keys):
+                # Neither a busy user with faults of its own, nor what only the incumbent can
+                # answer, may become usual by being repeated.
+                if not (
+                    history.would_repeat(keys) or self._has_counted_against_a_new_variant(keys)
+                ):
                     self.usual_request.observe(observation.body)
                     self.usual_user.observe(observation.person or observation.session)
         del self.latencies_ms[:-_LATENCIES], self.answered_ms[:-_LATENCIES]
@@ -202,16 +215,18 @@ class RouteState(Struct):
                 repeats.forget_user(user)
         self.failing.repeats.forget_user(user)
         if self.usual_user.key == user:
-            self.usual_user = Majority()
+            self.usual_user = Majority(seen=self.usual_user.seen)
 
     def _has_counted_against_a_new_variant(self, keys: RepeatKeys) -> bool:
         return any(
-            self.history(key).has_counted(keys) or guarding.slow_repeats[0].includes(keys)
+            self.history(key).has_counted(keys) or guarding.slow_repeats[0].remembers(keys)
             for key, guarding in self.guardings.items()
         )
 
     def _repeat_keys(self, request: str | None, user: str | None) -> RepeatKeys:
-        return RepeatKeys(self.usual_request.without(request), self.usual_user.without(user))
+        # A route's only user is the route.
+        user = None if self.usual_user.is_alone(user) else self.usual_user.without(user)
+        return RepeatKeys(self.usual_request.without(request), user)
 
     def _note_alias(self, result: VariantResult, at: float, standing: Standing) -> None:
         target = self.aliases.setdefault(result.fingerprint, AliasTarget(result.alias_target))
@@ -243,8 +258,13 @@ class RouteState(Struct):
     ) -> None:
         own, failure, at = observation.own, observation.failure, observation.at
         if failure is not None:
-            # A key or a balance that is refused is refused for everyone.
-            keys = RepeatKeys() if own.locked_out else keys
+            is_error = failure and observation.outcome is not Outcome.INVALID
+            self.errors_in_a_row = self.errors_in_a_row + 1 if is_error else 0
+            if own.locked_out:
+                # A key or a balance that is refused is refused for everyone.
+                keys = RepeatKeys()
+            elif self.errors_in_a_row > _OUTAGE:
+                keys = RepeatKeys(keys.request)
             is_repeat = failure and self.failing.repeats.includes(keys)
             self.failing.observe(bool(failure), at, _NORMAL_FAILURE_RATE, keys)
             failure = None if is_repeat else failure
@@ -261,6 +281,7 @@ class RouteState(Struct):
             faults.get(FAILURE),
             failure,
             observation.is_answered,
+            lost=own.lost_after_ms is not None,
         )
         key = own.fingerprint
         recent = self.recent.get(key) or self.recent.setdefault(key, RecentRequests())

@@ -17,7 +17,7 @@ from understudy.evaluation.ledger.storage import history, load_ledgers, names_of
 from understudy.evaluation.live import requests, rollups
 from understudy.evaluation.live.alert_rules import ROLLBACK_SHOWN_S, describe_blame, due_alerts
 from understudy.evaluation.live.alerts import AlertKind, Notice, enqueue, replace_alerts
-from understudy.evaluation.live.avoiding import ListProviders, mend_providers
+from understudy.evaluation.live.avoiding import ListProviders, may_avoid, mend_providers
 from understudy.evaluation.live.observations import (
     FULL_TAKE,
     peek_observations,
@@ -33,6 +33,8 @@ from understudy.policies.ledger.standing import Standing, standing_of
 from understudy.policies.ledger.state import Change, ChangeKind, Guard
 
 _ROLLBACKS_SHOWN = 10
+# A rollback waits for the proof against a provider until that has had this many faults.
+_MOST_FAULTS_UNPROVEN = 20
 
 log = structlog.get_logger()
 
@@ -70,8 +72,8 @@ def watch_route(
         state.requests_kept -= requests.prune_requests(
             db, name, state.requests_kept, now, bool(route.rollout.feedback)
         )
-        save_state(db, name, state)
         notices = _update_alerts(store, db, name, route, standing, state, now)
+        save_state(db, name, state)
     for notice in notices:
         alert = notice.alert
         fields = {"route": name, "kind": alert.kind.value, "variant": alert.variant}
@@ -80,7 +82,7 @@ def watch_route(
         else:
             log.info("alert_cleared", **fields)
     moved = _follow_aliases(store, name, standing, state, now)
-    moved = moved or make_moves(store, name, route, standing, state, now)
+    moved = moved or make_moves(store, name, route, standing, state, list_providers, now)
     moved |= mend_providers(store, name, route, standing, state, list_providers, now)
     return moved or len(observations) >= FULL_TAKE
 
@@ -121,7 +123,7 @@ def _update_alerts(
     if any(at > now - ROLLBACK_SHOWN_S for at in standing.rolled_back_at.values()):
         rollbacks = history(store, name, kinds=[ChangeKind.ROLLED_BACK], limit=_ROLLBACKS_SHOWN)
     due = list(due_alerts(name, route, standing, state, rollbacks, now))
-    raised, cleared = replace_alerts(db, name, due, now)
+    raised, cleared = replace_alerts(db, name, due, state.told, now)
     notices = [Notice(alert, firing=True, at=now) for alert in raised]
     # A rollback is an event. That it is no longer shown is no news.
     notices += [
@@ -156,16 +158,51 @@ def requests_needed(guard: Guard, standing: Standing, route: Route) -> int:
 
 
 def make_moves(
-    store: Store, name: str, route: Route, standing: Standing, state: RouteState, now: float
+    store: Store,
+    name: str,
+    route: Route,
+    standing: Standing,
+    state: RouteState,
+    list_providers: ListProviders,
+    now: float,
 ) -> bool:
     """Returns whether the ledger changed. The state stays as it is until the ledger has moved, so
     a move that a crash prevented is made on the next pass."""
-    changes = [_move(store, name, route, standing, state, guard, now) for guard in standing.guards]
+    changes = [
+        _move(store, name, route, standing, state, guard, now)
+        for guard in standing.guards
+        if not _awaits_avoidance(route, standing, state, guard, list_providers, now)
+    ]
     for change in filter(None, changes):
         log.info(
             "rollout_moved", route=name, variant=change.variant, move=change.kind, why=change.why
         )
     return any(changes)
+
+
+def _awaits_avoidance(
+    route: Route,
+    standing: Standing,
+    state: RouteState,
+    guard: Guard,
+    list_providers: ListProviders,
+    now: float,
+) -> bool:
+    """A model is not blamed for one of its providers, where avoiding that would mend it."""
+    variant = guard.variant
+    trip, recent = (
+        state.guardings[variant.fingerprint].blamed,
+        state.recent.get(variant.fingerprint),
+    )
+    if route.avoid_providers == "off" or not (trip and recent):
+        return False
+    suspects = [it.provider for it in recent.proven if it.signal == trip.check]
+    if (culprit := recent.likely_culprit(trip.check)) and culprit[1].bad < _MOST_FAULTS_UNPROVEN:
+        suspects.append(culprit[0])
+    avoided = standing.lineup.avoided
+    return any(
+        may_avoid(avoided, variant.model, it, list_providers(variant), now) for it in suspects
+    )
 
 
 def _move(
@@ -180,7 +217,7 @@ def _move(
     guarding = state.guardings[guard.variant.fingerprint]
     if trip := guarding.blamed:
         failing = [key for key, history in state.histories.items() if history.is_failing]
-        why = describe_blame(trip, guard)
+        why = describe_blame(trip, guard, state.recent.get(guard.variant.fingerprint))
         return roll_back_guarded(
             store, name, guard, why=why, evidence=trip, failing=failing, now=now
         )

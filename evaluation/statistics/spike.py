@@ -87,6 +87,8 @@ class SpikeDetector(Struct):
     learned: Empties = field(default_factory=Empties)
     # The outcomes under suspicion; while firing, those of the spike.
     suspect: Empties = field(default_factory=Empties)
+    # When the earliest of them arrived, which need not be the first to have been reported.
+    suspect_since: float = 0.0
     # Ordinary outcomes since learning ended, which may show that `learned` was itself a fault.
     later: Empties = field(default_factory=Empties)
     mild: float = 1.0
@@ -96,12 +98,12 @@ class SpikeDetector(Struct):
     last_at: float = 0.0
     recent: RecentOutcomes = field(default_factory=RecentOutcomes, name="stragglers")
     empty_requests: dict[str, int | None] = {}
-    empty_users: dict[str, None] = {}
-    empty_users_in_a_row: list[str] = []
+    empty_users: dict[str, list[bool] | None] = {}
+    latest_users: list[tuple[str | None, bool]] = []
 
     @property
     def repeats(self) -> Repeats:
-        return Repeats(self.empty_requests, self.empty_users, self.empty_users_in_a_row)
+        return Repeats(self.empty_requests, self.empty_users, self.latest_users)
 
     @property
     def caution(self) -> float:
@@ -126,6 +128,7 @@ class SpikeDetector(Struct):
         # A repeat cannot raise an alert, but it does show that the fault is not over.
         if self.repeats.observe(empty, keys) and not self.firing:
             return None
+        self.suspect_since = min(self.suspect_since, at) if self.suspect.of else at
         self.suspect.empty += empty
         self.suspect.of += 1
         self.recent.observe(empty, at)

@@ -1,3 +1,5 @@
+from itertools import cycle, islice
+
 import pytest
 from structlog.testing import CapturingLogger
 
@@ -49,6 +51,7 @@ def test_a_spike_is_raised_once_lasts_and_clears_at_any_volume(sqlite_store, mon
 @pytest.mark.parametrize("fields", [{"user": "u1"}, {"body": 7}])
 def test_one_users_run_or_one_repeated_request_is_no_spike(sqlite_store, fields):
     scene = Scene(sqlite_store, alerts={"normal_empty_percent": 2})
+    scene.send(10)
     scene.behave(OLD, empty=1)
 
     scene.send(50, **fields)
@@ -177,7 +180,7 @@ USUAL = ("search", "p1", "under 4 kB")
     [
         (("summary", "p2", "under 4 kB"), "came from call site summary, with 5"),
         (("search", "p1", "over 256 kB"), "came from requests of over 256 kB"),
-        (USUAL, "spread evenly"),
+        (USUAL, "No cause is proven yet. Their provider is not known."),
     ],
 )
 def test_a_spike_says_where_it_is_concentrated(sqlite_store, faulty, said):
@@ -261,12 +264,107 @@ def test_failing_requests_alert_with_their_cause_and_are_kept_once_cleared(
 )
 def test_mistakes_changes_of_mind_and_repeats_raise_nothing(sqlite_store, attempts, fields):
     scene = Scene(sqlite_store, fallback=[SPARE.name])
+    scene.send(10 if fields else 0)
 
     scene.report([request(OLD, *attempts, **fields) for _ in range(50)])
     scene.settle()
 
     assert scene.alerts == []
     assert fields or scene.status.total.users_failed.of == 0
+
+
+@pytest.mark.parametrize(("users", "before"), [("ab", 70), ("a", 40), ("a", 0)])
+@pytest.mark.parametrize(("fault", "kind"), [("error", "requests_failing"), ("empty", SPIKE[0])])
+def test_a_route_of_one_or_two_users_is_not_down_in_silence(
+    sqlite_store, users, before, fault, kind
+):
+    scene = Scene(sqlite_store, alerts={"normal_empty_percent": 2})
+
+    for outcome, count in (("ok", before), (fault, 10)):
+        turns = islice(cycle(users), count)
+        scene.report([request(OLD, attempt(OLD, outcome), user=user) for user in turns])
+    scene.settle()
+
+    assert scene.alerts == [(kind, OLD.name)]
+
+
+def test_errors_in_a_row_alert_though_only_one_user_is_awake(sqlite_store):
+    scene = Scene(sqlite_store)
+    scene.send(30)
+    scene.behave(OLD, error=1)
+
+    scene.send(10, user="u1")
+    scene.settle()
+
+    assert scene.alerts == [("requests_failing", OLD.name)]
+
+
+def test_an_alert_is_sent_again_once_users_are_affected(sqlite_store):
+    scene = Scene(sqlite_store, fallback=[SPARE.name], alerts={"normal_empty_percent": 2})
+
+    for rescue, said in (("ok", "Users are not affected"), ("empty", "Users are affected")):
+        scene.script(OLD, attempt(OLD, "empty"), attempt(SPARE, rescue, "fallback"))
+        scene.send(30, per_tick=10)
+        messages = {it.kind: it.message for it in scene.status.alerts}
+        assert said in messages["empty_spike"]
+        assert ("Users get answers" in messages["fallbacks_serving"]) == (rescue == "ok")
+        assert sorted(deliver_all(scene)) == [("empty_spike", True), ("fallbacks_serving", True)]
+
+
+def test_two_call_sites_of_five_are_both_named(sqlite_store):
+    scene = Scene(sqlite_store, alerts={"normal_empty_percent": 2})
+
+    turns = zip("abcde" * 6, cycle("AB"))
+    scene.report([of_kind([it], "empty" if it < "c" else "ok", provider=by) for it, by in turns])
+
+    (alert,) = scene.status.alerts
+    assert alert.causes == ("call site a, b",)
+
+
+@pytest.mark.parametrize("first", [["A"], ["A", "B"]], ids=["the only one", "proven"])
+def test_a_provider_that_was_named_is_cleared_when_the_others_are_as_bad(sqlite_store, first):
+    scene = Scene(sqlite_store, alerts={"normal_empty_percent": 2})
+    scene.report([of_kind(USUAL, "ok" if it == "B" else "empty", provider=it) for it in first * 9])
+    assert "avoid books A" in scene.status.alerts[0].message
+
+    for _ in range(4):
+        scene.report([of_kind(USUAL, "empty", provider=it) for it in "AB" * 20])
+
+    (alert,) = scene.status.alerts
+    assert (alert.causes, "avoid" in alert.message) == ((), False)
+    assert "spread evenly over providers" in alert.message
+    assert deliver_all(scene) == [("empty_spike", True)] * 2
+
+
+def test_a_primary_that_hangs_on_half_behind_a_fallback_alerts(sqlite_store):
+    scene = Scene(sqlite_store, fallback=[SPARE.name])
+    scene.send(40)
+    hung = [attempt(OLD, "lost", ms=1900), attempt(SPARE, "ok", "hedge")]
+
+    turns = [hung, [attempt(OLD, provider="B")]] * 25
+    scene.report([request(OLD, *attempts) for attempts in turns])
+    scene.settle()
+
+    (alert,) = scene.status.alerts
+    assert "hung or was too slow on" in alert.message
+    assert "provider is not known; the other requests went to B." in alert.message
+
+
+def test_callers_who_gave_up_are_counted_among_those_who_arrived_with_them(sqlite_store):
+    scene = Scene(sqlite_store)
+    left = [
+        request(OLD, attempt(OLD, "cancelled", ms=5000), at=scene.now + 0.1 + number / 5)
+        for number in range(12)
+    ]
+    for record in left:
+        record.gave_up = True
+    scene.send(12)
+    scene.settle()
+
+    record_requests(sqlite_store, left)
+    scene.settle()
+
+    assert "12 of the last 24 requests" in scene.status.alerts[0].message
 
 
 def test_past_alerts_are_bounded(sqlite_store, monkeypatch):

@@ -21,6 +21,7 @@ def test_a_user_is_forgotten_everywhere_and_their_requests_still_count(store):
         return [request(OLD, attempt(OLD, "empty"), user=user, at=scene.now) for user in "ab"]
 
     scene = Scene(store)
+    scene.send(1)
     scene.report(empties())
     scene.settle()
     record_requests(store, empties())
@@ -33,4 +34,4 @@ def test_a_user_is_forgotten_everywhere_and_their_requests_still_count(store):
     assert tables_with(store, "a") == set()
     scene.settle()
     assert tables_with(store, "a") == set()
-    assert scene.status.total.requests == 4
+    assert scene.status.total.requests == 5

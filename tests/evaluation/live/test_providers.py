@@ -67,6 +67,46 @@ def test_it_is_tried_again_at_once_when_the_others_fail_too(sqlite_store):
     assert ignored(scene) == []
 
 
+@pytest.mark.parametrize(("retry", "is_avoided"), [("ok", False), ("empty", True)])
+def test_or_when_they_fail_on_most_unless_it_is_still_blank(sqlite_store, retry, is_avoided):
+    scene = two_providers(sqlite_store)
+    serve(scene, 30, "empty")
+    refused = [attempt(OLD, "error", provider="Good", status=429), attempt(OLD, retry, "retry")]
+
+    turns = [refused, refused, [attempt(OLD, provider="Good")]] * 4
+    scene.report([request(OLD, *attempts) for attempts in turns])
+    scene.settle()
+
+    assert bool(ignored(scene)) == is_avoided
+
+
+def test_no_alert_suggests_avoiding_the_last_provider(sqlite_store):
+    scene = two_providers(sqlite_store)
+    by_hand(scene, "blank")
+
+    scene.report([request(OLD, attempt(OLD, "error", provider="Good")) for _ in range(8)])
+    scene.settle()
+
+    assert scene.status.alerts[0].message.endswith("avoid books 'Blank Labs' --clear`.")
+
+
+@pytest.mark.parametrize("others_every", [1, 8])
+def test_one_busy_session_gets_no_provider_avoided(sqlite_store, others_every):
+    scene = two_providers(sqlite_store)
+
+    records = []
+    for number in range(200):
+        hard = attempt(OLD, "empty" if number % 2 else "ok", provider="Blank Labs")
+        records.append(request(OLD, hard, user="bob"))
+        if number % others_every == 0:
+            easy = attempt(OLD, provider=scene.random.choice(list(LISTED)))
+            records.append(request(OLD, easy, user=f"u{number}"))
+    scene.report(records)
+    scene.settle()
+
+    assert (ignored(scene), scene.alerts) == ([], [])
+
+
 def test_one_that_is_still_bad_is_tried_less_and_less_often(sqlite_store):
     scene = two_providers(sqlite_store)
 

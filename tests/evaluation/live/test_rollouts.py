@@ -296,14 +296,54 @@ def test_one_id_for_a_whole_application_is_not_taken_for_one_user(sqlite_store):
     assert rolled_back_for(scene) == ["empty"]
 
 
-def test_a_fault_that_meets_each_of_a_few_users_is_no_repeat(sqlite_store):
+@pytest.mark.parametrize("users", ["abc" * 4, "ab" * 6])
+def test_a_fault_that_meets_each_of_a_few_users_is_no_repeat(sqlite_store, users):
     scene = promoted(sqlite_store)
     scene.behave(NEW, empty=1)
 
-    for user in "abc" * 4:
+    for user in users:
         scene.send(4, user=user)
 
     assert rolled_back_for(scene) == ["empty"]
+
+
+def test_one_session_that_is_half_the_traffic_and_half_empty_rolls_nothing_back(sqlite_store):
+    scene = promoted(sqlite_store, rollout={"steps_percent": [50, 100], "min_requests": 1000})
+
+    records = []
+    for number in range(150):
+        hard, easy = scene.random.choice(["empty", "ok"]), scene.random.choice([OLD, NEW])
+        records += many(1, attempt(NEW, hard), user="bob")
+        records.append(request(easy, attempt(easy), user=f"u{number}"))
+    scene.report(records)
+
+    assert (rolled_back_for(scene), scene.changes("comparison_began"), scene.alerts) == ([], [], [])
+
+
+@pytest.mark.parametrize("avoid_providers", ["auto", "off"])
+def test_one_blank_provider_is_avoided_or_else_named_in_the_rollback(sqlite_store, avoid_providers):
+    scene = promoted(sqlite_store, usual_empty=0, avoid_providers=avoid_providers)
+    scene.providers = {"Alpha": ("alpha",), "Beta": ("beta",)}
+    blank = [attempt(NEW, "empty", provider="Alpha"), attempt(OLD, "ok", "fallback")]
+
+    # Beta serves too few to prove anything before the guard has its own proof.
+    while len(scene.sent) < 400 and not (
+        scene.standing.lineup.avoided or scene.standing.rolled_back_at
+    ):
+        is_alpha = sum(it.assigned == NEW.name for it in scene.sent) % 4
+        scene.script(NEW, *(blank if is_alpha else [attempt(NEW, provider="Beta")]))
+        scene.send(1)
+
+    if avoid_providers == "auto":
+        scene.script(NEW, attempt(NEW, provider="Beta"))
+        scene.send(10)
+        assert [it.provider for it in scene.status.avoided] == ["Alpha"]
+        assert (rolled_back_for(scene), shares(scene)) == ([], {NEW.name: 100})
+        scene.script(NEW, attempt(NEW, "empty", provider="Beta"), blank[1])
+        scene.send(50, per_tick=10)
+        assert rolled_back_for(scene) == ["empty"]
+    else:
+        assert "may be provider Alpha's" in scene.changes("rolled_back")[0].why
 
 
 def test_one_users_complaints_count_once(sqlite_store):

@@ -87,9 +87,18 @@ def test_repeats_count_once(hashes):
         assert traffic.send(1, 10, **hashes) + traffic.send(0, 1) == []
 
 
-def test_an_answer_ends_a_users_run():
+@pytest.mark.parametrize("users", [2, 20])
+def test_a_fault_that_users_share_is_nobodys_own(users):
     traffic = Traffic(normal_rate=0.02)
-    assert traffic.send(0.8, 100, user="only") == [FIRED]
+    changes = [it for n in range(80) for it in traffic.send(0.3, 1, user=str(n % users))]
+    assert changes == [FIRED]
+
+
+def test_the_users_that_an_earlier_release_remembered_still_count_once():
+    traffic = Traffic(normal_rate=0.02)
+    traffic.detector = msgspec.convert({"empty_users": {"u1": None}}, SpikeDetector)
+    traffic.send(1, 9, user="u1")
+    assert traffic.detector.suspect.of == 0
 
 
 def test_repeated_requests_do_not_clear_a_fault_that_goes_on():
