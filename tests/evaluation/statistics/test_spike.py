@@ -90,7 +90,7 @@ def test_repeats_count_once(hashes):
 @pytest.mark.parametrize("users", [2, 20])
 def test_a_fault_that_users_share_is_nobodys_own(users):
     traffic = Traffic(normal_rate=0.02)
-    changes = [it for n in range(80) for it in traffic.send(0.3, 1, user=str(n % users))]
+    changes = [it for n in range(200) for it in traffic.send(0.3, 1, user=str(n % users))]
     assert changes == [FIRED]
 
 
