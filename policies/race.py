@@ -18,6 +18,7 @@ from understudy.policies.entrants import Entrant, RaceRequest
 from understudy.policies.failures import Cause, Failure, Owner, breaks_data_policy
 from understudy.policies.hedge import (
     OVERDUE_FACTOR,
+    UNLEARNED_MS,
 )
 from understudy.policies.learning import RouteLearner
 from understudy.policies.live_route import LiveRoute
@@ -190,6 +191,14 @@ class RaceRules:
         return self._callers_mistake(attempts) or min(
             failed, key=lambda it: (_cause(it) is not Cause.TIMEOUT, self._chain.index(it.variant))
         )
+
+    def is_overdue(self, attempts: Sequence[Entrant], now: float) -> bool:
+        """Whether it has waited far longer than any answer should take, with no sign of work."""
+        limit_ms = max(self._rescue_ms(), UNLEARNED_MS)
+        at_work = any(
+            it.is_working and it.silent_ms < limit_ms for it in attempts if not it.outcome
+        )
+        return self._elapsed_ms(now) > limit_ms and not at_work
 
     def is_worth_waiting_for(self, attempt: Entrant, timeout_ms: float) -> bool:
         """Whether to keep a caller past its timeout. In an outage it is better off leaving."""

@@ -68,6 +68,8 @@ class GatewayState(Struct, frozen=True):
     turned_away: dict[str, int] = {}
     # Since it started: requests that matched no route.
     passed_through: int = 0
+    # By route: open requests that are long past their usual time, with none answered since.
+    overdue: dict[str, int] = {}
 
 
 @dataclass

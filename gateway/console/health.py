@@ -102,6 +102,23 @@ def _gateway_troubles(status: Status, gateway: GatewayState) -> Iterator[Assessm
 def route_health(
     context: PageContext, status: Status, route: RouteStatus, last_hour: LastHour
 ) -> Assessment:
+    recorded = _recorded_health(context, status, route, last_hour)
+    # A request is recorded when it ends, which in a hang is minutes away.
+    overdue = context.gateway.overdue.get(route.name)
+    if not overdue or recorded.tone is Tone.BAD:
+        return recorded
+    detail = (
+        f"This gateway has {plural(overdue, 'open request')} that should long since have been "
+        "answered, and has answered none since."
+    )
+    if overdue >= _FEWEST_TO_BE_SURE and recorded.tone is not Tone.IDLE:
+        return Assessment(Tone.BAD, _NOT_ANSWERING, detail, route.name)
+    return Assessment(Tone.WARN, "Callers are kept waiting", detail, route.name)
+
+
+def _recorded_health(
+    context: PageContext, status: Status, route: RouteStatus, last_hour: LastHour
+) -> Assessment:
     def answer(tone: Tone, headline: str, detail: str) -> Assessment:
         return Assessment(tone, headline, detail, route.name)
 
@@ -128,6 +145,11 @@ def route_health(
         if is_over and set(incidents) <= {AlertKind.REQUESTS_FAILING}:
             return answer(Tone.WARN, "Answering again", callers_text(last, status.at))
         return answer(Tone.BAD, _NOT_ANSWERING if is_down else ALERT_TITLES[incidents[0]], detail)
+    # Each looks like its caller's mistake, but an application seldom makes so many.
+    if (rejected := latest.total.mistaken) > max(failed.of, _FEWEST_TO_BE_SURE - 1):
+        share = f"{rejected:,} of {plural(rejected + failed.of, 'request')}"
+        detail = f"{period_text(latest, status.at)}, every model rejected {share} as invalid."
+        return answer(Tone.WARN, "Most requests are rejected", detail)
     if unanswered or not failed.of:
         return answer(Tone.WARN, "Too few requests to be sure", detail)
     if not status.evaluator.is_running:

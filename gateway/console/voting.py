@@ -53,6 +53,7 @@ class VotePages(Controller):
             trial=found,
             sample_id=text and text.sample_id,
             conversation=text and read_conversation(FORMATS[text.format], text.request),
+            tools=text and text.request.get("tools"),
             answers=(lay_out(left, right), lay_out(right, left)),
             voted=list(load_votes(store, found)),
             waiting=len(waiting),

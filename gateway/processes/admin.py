@@ -49,6 +49,7 @@ class RecentTraffic:
             taken=(taken - taken_before).total(),
             turned_away=dict(refused - refused_before),
             passed_through=taken[OTHER],
+            overdue=dict(self._totals.count(metrics.overdue)),
         )
 
     def _read(self) -> tuple[Counter[str], Counter[str]]:

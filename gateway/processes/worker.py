@@ -104,8 +104,8 @@ async def main() -> None:
             flag_shares = {}
             with contained("flags"):
                 flag_shares = serving.flags.intended_shares(serving.policy)
-            with contained("breakers"):
-                serving.show_breakers()
+            with contained("gauges"):
+                serving.set_gauges()
             reports.flush(flag_shares, serving.sampler.take_throttled(), was_asked_for)
 
         async def follow() -> None:

@@ -61,6 +61,10 @@ class Race:
     def hedge_was_put_off(self) -> bool:
         return self._rules.hedge_was_put_off
 
+    @property
+    def is_overdue(self) -> bool:
+        return self._rules.is_overdue(self.attempts, self._jobs.now())
+
     def has_hope(self, timeout_ms: float) -> bool:
         running = (attempt for attempt in self.attempts if not attempt.is_committed)
         return any(self._rules.is_worth_waiting_for(attempt, timeout_ms) for attempt in running)

@@ -112,16 +112,20 @@ class RoutedRequest:
         )
         started = jobs.now()
         result: Attempt | None = None
+        unanswered = self._serving.unanswered[self._route.name]
+        unanswered[race] = None
         try:
             async with jobs:
                 caller.cancel_on_leaving(jobs)
                 self._keep_alive(jobs, race, every_ms, timeout_ms)
                 result = await race.run()
                 if not result.failure:
+                    unanswered.clear()
                     self._answered_after_ms = (jobs.now() - started) * 1000
                 await self._begin_reply(result)
                 await jobs.keep_step()
         finally:
+            unanswered.pop(race, None)
             silent_ms = result.silent_ms if result else (jobs.now() - started) * 1000
             for attempt in race.attempts:
                 await attempt.end(Outcome.CANCELLED)

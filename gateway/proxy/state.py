@@ -1,6 +1,8 @@
 """All that a worker needs to serve. It is handed over whole, so serving never reads the store."""
 
 import time
+from collections import defaultdict
+from itertools import islice
 from random import Random
 from typing import Protocol
 
@@ -12,6 +14,7 @@ from understudy.gateway.proxy.admission import ClientKeys, Load
 from understudy.gateway.proxy.caller import Rejection, RejectReason
 from understudy.gateway.proxy.keep_alive import SeenTimeouts
 from understudy.gateway.proxy.losers import Losers
+from understudy.gateway.proxy.race import Race
 from understudy.gateway.proxy.upstream import Upstreams
 from understudy.gateway.settings import client_keys, operator_key
 from understudy.gateway.snapshot import Snapshot
@@ -31,6 +34,7 @@ from understudy.policies.wire import CHAT
 from understudy.policies.wire.base import WireFormat
 from understudy.policies.wire.rendering import named_models
 
+_MOST_OVERDUE = 100
 _CALLERS_FALLBACKS = 8
 _CALLERS_MODELS_TOLD_APART = 32
 
@@ -53,6 +57,8 @@ class WorkerState:
         self.load = Load()
         self.losers = Losers()
         self.timeouts = SeenTimeouts()
+        # By route: the open races that began since it last answered anybody, oldest first.
+        self.unanswered: defaultdict[str, dict[Race, None]] = defaultdict(dict)
         self.flags = Flags()
         self.cache_keys = CacheKeys()
         # The same test, on the first messages of conversations.
@@ -93,8 +99,11 @@ class WorkerState:
                 return sighting_of(wire, body, now, route, model if is_id else "", stands_for)
         return None
 
-    def show_breakers(self) -> None:
-        """Called now and then, since a breaker also closes with time alone."""
+    def set_gauges(self) -> None:
+        """Called now and then, since time alone changes them."""
+        for name, races in self.unanswered.items():
+            overdue = sum(race.is_overdue for race in islice(races, _MOST_OVERDUE))
+            metrics.overdue.of(name).set(overdue)
         open_now = {
             (route.name, variant.name): route.is_passed_over(variant)
             for route in self._routes.values()

@@ -58,6 +58,11 @@ first_output_seconds = _seconds(
 )
 shadow_seconds = _seconds("shadow_duration", "A completed replay", "route", "variant")
 breaker_open = _gauge("breaker_open", "1 while any worker's breaker is open", "route", "variant")
+overdue = _gauge(
+    "requests_overdue",
+    "Open requests long past their usual time, none answered since. The most in a worker, to 100",
+    "route",
+)
 store_written = _gauge(
     "store_written_timestamp_seconds", "When this gateway last had nothing left to write, or 0"
 )

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from socketserver import BaseRequestHandler, ThreadingTCPServer
 
 from litestar import Litestar
+from msgspec.structs import replace
 
 from tests.support.gateway import ADMIN_TOKEN, READ_TOKEN
 from tests.support.trials import policy_of
@@ -32,9 +33,11 @@ def context_of(scene):
     return context
 
 
-def health_of(scene):
+def health_of(scene, **gateway):
     status = read_status(scene.store, scene.policy, scene.now)
-    own = summarize(context_of(scene), status, status.routes[0]).health
+    context = context_of(scene)
+    context.gateway = replace(GATEWAY, **gateway)
+    own = summarize(context, status, status.routes[0]).health
     return overall_health(gateway_troubles(status, GATEWAY), [own])
 
 

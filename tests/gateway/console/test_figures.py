@@ -16,6 +16,7 @@ from understudy.evaluation.units import rate_text
 from understudy.gateway.console.charts import COLOURS, assign_colours, place
 from understudy.gateway.console.health import overall_health
 from understudy.gateway.console.pages import RoutePages
+from understudy.policies.failures import Cause
 
 QUIET_PER_S = 650 / 86_400
 
@@ -40,6 +41,24 @@ def test_healthy_needs_traffic_and_an_evaluator(scene):
     assert health_of(scene).headline == "Healthy"
     scene.tick(after_s=7200)
     assert health_of(scene).headline == "Quiet"
+
+
+def test_a_hang_is_not_healthy_while_its_callers_still_wait(scene):
+    scene.send(25)
+
+    assert [health_of(scene, overdue={"books": n}).tone for n in (0, 1, 3)] == [
+        "good",
+        "warn",
+        "bad",
+    ]
+
+
+def test_a_route_that_rejects_most_requests_is_not_healthy(scene):
+    scene.send(10)
+    scene.script(OLD, attempt(OLD, "error", cause=Cause.REQUEST))
+    scene.send(90)
+
+    assert health_of(scene).headline == "Most requests are rejected"
 
 
 @pytest.mark.parametrize(("per_s", "failures"), [(QUIET_PER_S, 5), (5, 60)])

@@ -410,7 +410,7 @@ def test_blind_votes_by_keyboard_take_a_wrong_judges_pass_away(page, stage):
     press("s")
     assert read(page) != first
     for _ in range(2):
-        press("1" if "Right" in page.get_by_label("Answer 1").inner_text() else "ArrowRight")
+        press("1" if "Right" in page.get_by_label("Answer 1").inner_text() else "2")
     assert list(load_votes(stage.store, trial).values()) == [1, 1]
     for sample_id in pairs_to_vote_on(stage.store, trial, time.time())[:5]:
         cast_vote(stage.store, trial, sample_id, 1, time.time())

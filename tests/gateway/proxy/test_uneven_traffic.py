@@ -6,6 +6,9 @@ from functools import partial
 
 import pytest
 
+from understudy.gateway.telemetry import metrics
+from understudy.gateway.telemetry.series import Totals
+
 STALL = {"fault": "stall", "pad_ms": 5000}
 QUICK = {"latency_ms": 500}
 
@@ -360,3 +363,23 @@ def test_a_thought_whose_text_is_left_out_is_reasoning_too(default, path, openin
     served = default({"raw": raw, "piece_ms": 5000}, learned_ms={"a/first": 500})
 
     assert served.ask(path=path, stream=True).took_ms == 10_000
+
+
+@pytest.mark.parametrize(
+    ("model", "overdue"),
+    [(STALL, 3), ({"reasoning": "hmm " * 400, "text": "Yes", "piece_ms": 1000}, 0)],
+    ids=["hung", "reasoning"],
+)
+def test_a_hang_shows_long_before_its_requests_end(default, model, overdue):
+    served = default(model, model)
+
+    async def look(after_s):
+        await asyncio.sleep(after_s)
+        served.serving.set_gauges()
+        return Totals().count(metrics.overdue)["r"]
+
+    async def everyone():
+        asking = [served.asking(stream=True, leave_ms=60_000) for _ in range(3)]
+        return await asyncio.gather(look(20), look(40), look(70), *asking)
+
+    assert served.run(everyone())[:3] == [0, overdue, 0]
