@@ -55,6 +55,9 @@ class Waits:
         while len(self._waits_ms) > _MOST_SITES:
             del self._waits_ms[next(iter(self._waits_ms))]
 
+    def longest_ms(self, streamed: bool) -> float:
+        return max(self._waits_ms.get((None, streamed), ()), default=0)
+
     def note_leaving(self, wait_ms: float, site: str, streamed: bool, now: float) -> bool:
         """Returns whether it gave up: the silence was longer than 19 in 20 answers took."""
         waits_ms = self._waits_ms.get((site, streamed), ())

@@ -195,6 +195,10 @@ class RaceRules:
     def is_overdue(self, attempts: Sequence[Entrant], now: float) -> bool:
         """Whether it has waited far longer than any answer should take, with no sign of work."""
         limit_ms = max(self._rescue_ms(), UNLEARNED_MS)
+        if self._elapsed_ms(now) > limit_ms:
+            # A route with no learned hedge has learned nothing else of how slow it is.
+            longest_ms = self.route.waits.longest_ms(self._request.streamed)
+            limit_ms = max(limit_ms, OVERDUE_FACTOR * longest_ms)
         at_work = any(
             it.is_working and it.silent_ms < limit_ms for it in attempts if not it.outcome
         )

@@ -40,6 +40,7 @@ class Latest(Struct, frozen=True):
     total: Figures
     # By fingerprint.
     variants: dict[str, Figures]
+    sites: list[SliceStatus]
 
 
 class LastHour:
@@ -62,7 +63,7 @@ class LastHour:
             return None
         variants = {key: figures_of(tally) for key, tally in pooled.variants.items()}
         until = self._minutes[0][0] + Period.HOUR.span_s
-        return Latest(since, until, figures_of(pooled.total()), variants)
+        return Latest(since, until, figures_of(pooled.total()), variants, list_slices(pooled.sites))
 
 
 def read_series(

@@ -154,13 +154,24 @@ def _recorded_health(
         return answer(Tone.WARN, "Too few requests to be sure", detail)
     if not status.evaluator.is_running:
         return answer(Tone.WARN, "Nothing is watching", f"{evaluator_line(status)} {detail}")
-    many = _MANY_EMPTY + usual_empty
-    if _is_above(longer.total.users_empty, many) and empty.count > many * empty.of:
-        advice = f"If that is normal, set `routes.{route.name}.alerts.normal_empty_percent`."
-        detail = f"{callers_text(longer, status.at)} {advice}"
-        return answer(Tone.WARN, "Many answers are empty", detail)
+    if doubt := next(_lesser_faults(route.name, latest, longer, usual_empty, status.at), None):
+        return answer(Tone.WARN, *doubt)
     remedies = (_REMEDIES[alert.kind] for alert in route.alerts)
     return answer(Tone.GOOD, next(remedies, "Healthy"), detail)
+
+
+def _lesser_faults(
+    route_name: str, latest: Latest, longer: Latest, usual_empty: float, now: float
+) -> Iterator[tuple[str, str]]:
+    for site in longer.sites:
+        if len(longer.sites) > 1 and _is_above(site.failed, 0.5):
+            failed = f"{site.failed.count:,} of {plural(site.failed.of, 'request')}"
+            detail = f"{period_text(longer, now)}, {failed} failed at call site {site.name}."
+            yield "One call site is failing", detail
+    many, empty = _MANY_EMPTY + usual_empty, latest.total.users_empty
+    if _is_above(longer.total.users_empty, many) and empty.count > many * empty.of:
+        advice = f"If that is normal, set `routes.{route_name}.alerts.normal_empty_percent`."
+        yield "Many answers are empty", f"{callers_text(longer, now)} {advice}"
 
 
 def alert_now(alert: Alert, latest: Latest | None, now: float) -> str:

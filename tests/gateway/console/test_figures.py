@@ -11,6 +11,7 @@ from tests.support.traffic import NEW, OLD, attempt, request
 from tests.support.watching import Scene
 from understudy.evaluation.gate.report import Interval
 from understudy.evaluation.live.intake import record_requests
+from understudy.evaluation.records import RequestKind
 from understudy.evaluation.statistics.verdict import Count
 from understudy.evaluation.units import rate_text
 from understudy.gateway.console.charts import COLOURS, assign_colours, place
@@ -51,6 +52,15 @@ def test_a_hang_is_not_healthy_while_its_callers_still_wait(scene):
         "warn",
         "bad",
     ]
+
+
+def test_a_small_call_site_that_always_fails_is_not_healthy(scene):
+    records = [request(OLD, attempt(OLD, "ok" if n % 30 else "error")) for n in range(1, 200)]
+    for record in records:
+        record.kind = RequestKind("large" if record.outcome == "ok" else "small")
+    scene.report(records)
+
+    assert "6 of 6 requests failed at call site small" in health_of(scene).detail
 
 
 def test_a_route_that_rejects_most_requests_is_not_healthy(scene):
