@@ -27,7 +27,7 @@ _WINDOW = 1000
 _LATELY, _SINCE_A_SPELL = 20, 200
 # Below this, scheduling noise alone would start hedges.
 _FLOOR_MS = 10.0
-# An answer that takes exactly the learned time must come in before its timer.
+# Where many answers take exactly the learned time, they must come in before its timer.
 _TICK_MS = 2
 # Fewer output tokens than this excuse no wait.
 _FEW_TOKENS = 50
@@ -161,7 +161,9 @@ def _limits(answers: _Answers, percentile: int, stalls_per_answer: float) -> Sil
     lately_ms = _at(sorted(ms for ms, _ in answers[-_LATELY:]), 75)
     if lately_ms > _at(healthy, 95):
         hedge_ms, yield_ms = max(hedge_ms, lately_ms), max(yield_ms, 2 * lately_ms)
-    hedge_ms, yield_ms = max(_FLOOR_MS, hedge_ms + _TICK_MS), max(_FLOOR_MS, yield_ms)
+    if _at(healthy, 99) - hedge_ms < _TICK_MS:
+        hedge_ms += _TICK_MS
+    hedge_ms, yield_ms = max(_FLOOR_MS, hedge_ms), max(_FLOOR_MS, yield_ms)
     return SilenceLimits(hedge_ms, yield_ms, False, _cautious_ms(healthy[-1]), _usual_ms(healthy))
 
 

@@ -22,8 +22,8 @@ def test_one_slow_answer_is_enough_to_wait_for_the_next():
 
 
 def test_it_is_the_percentile_of_all_attempts():
-    assert hedge_ms(range(1100, 1000, -1), 90) == 1092
-    assert hedge_ms([*range(1097, 1000, -1), None, None, None]) == 1097
+    assert hedge_ms(range(1100, 1000, -1), 90) == 1090
+    assert hedge_ms([*range(1097, 1000, -1), None, None, None]) == 1095
 
 
 def test_a_hedge_takes_over_only_from_what_is_later_than_nearly_every_answer():
