@@ -11,10 +11,10 @@ from understudy.policies.answers import Usage
 
 # Anthropic's, as multiples of the input price, for when no price of a write is known.
 _WRITE_PREMIUM, _HOUR_WRITE_PREMIUM = 1.25, 2
-_BYTES_PER_TOKEN = 4
+BYTES_PER_TOKEN = 4
 # An image or a file is billed for far less than its length.
 _ENCODED_MEDIA = re.compile(rb"[A-Za-z0-9+/]{512,}")
-_MEDIA_AS_TEXT = b"x" * 1000 * _BYTES_PER_TOKEN
+_MEDIA_AS_TEXT = b"x" * 1000 * BYTES_PER_TOKEN
 
 
 class Rates(Struct, frozen=True):
@@ -66,8 +66,8 @@ def usage_by_size(request: bytes, output_bytes: int, reported: Usage | None) -> 
     text_bytes = 0 if usage.input_tokens else len(_ENCODED_MEDIA.sub(_MEDIA_AS_TEXT, request))
     return replace(
         usage,
-        input_tokens=usage.input_tokens or text_bytes // _BYTES_PER_TOKEN,
-        output_tokens=max(usage.output_tokens, output_bytes // _BYTES_PER_TOKEN),
+        input_tokens=usage.input_tokens or text_bytes // BYTES_PER_TOKEN,
+        output_tokens=max(usage.output_tokens, output_bytes // BYTES_PER_TOKEN),
     )
 
 

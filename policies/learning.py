@@ -23,17 +23,16 @@ class RouteLearner:
         self.hedged: Entrant | None = None
         self._hedge_is_charged = False
         self._winning_stream: Entrant | None = None
-        self._guess: SilenceLimits | None = None
+        self._guess: tuple[LimitsKey, SilenceLimits] | None = None
 
     def begin(self, first: Variant) -> None:
-        if self._learns:
-            self._first_key = self.key(first)
-            self._guess = self.route.begin_guess(self._first_key)
+        if self._learns and (guess := self.route.begin_guess(key := self.key(first))):
+            self._guess = key, guess
 
     def finish(self) -> None:
         """Once, however the race ended."""
         if self._guess:
-            self.route.end_guess(self._first_key, self._guess)
+            self.route.end_guess(*self._guess)
 
     def key(self, variant: Variant) -> LimitsKey:
         return variant.fingerprint, self._request.streamed, self._request.kind

@@ -5,7 +5,6 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from random import Random
 
-from understudy.policies.answers import Usage
 from understudy.policies.config.route import Route
 from understudy.policies.costs import LearnedPrice
 from understudy.policies.hedge import (
@@ -147,9 +146,6 @@ class LiveRoute:
 
     def end_guess(self, key: LimitsKey, guess: SilenceLimits) -> None:
         self._guesses[key] -= Counter([guess])
-
-    def note_cost(self, variant: Variant, usage: Usage, cost_usd: float) -> None:
-        self.prices[variant.fingerprint].add(usage, cost_usd)
 
     def _learned(self, key: LimitsKey) -> SilenceLimits:
         times = self.hedge_times

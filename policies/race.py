@@ -86,7 +86,7 @@ class RaceRules:
             late_ms = min(limits.stalled_after_ms, max(limits.yield_after_ms, self._latest_ms))
             # A stream that has outlived its hedge time only because it keeps reasoning.
             if attempt.is_working and waited_ms < limits.hedge_after_ms < elapsed_ms - waited_ms:
-                self.learner.breaker(attempt.variant).record_work(now)
+                self.learner.book_work(attempt, now)
         else:
             waited_ms, late_ms = elapsed_ms, OVERDUE_FACTOR * self._set_ms
             wait_ms = _left_ms(self._set_ms, elapsed_ms)

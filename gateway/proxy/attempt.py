@@ -4,17 +4,17 @@ sees the start of an answer that another model has to finish."""
 import asyncio
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 
 from understudy.evaluation.calls.models import StreamLimits
 from understudy.gateway.proxy.call import UpstreamCall
 from understudy.policies.answers import Answer, Outcome, PartialCheck, Role, classify
+from understudy.policies.costs import BYTES_PER_TOKEN
 from understudy.policies.failures import Cause, Failure, under_pins
 from understudy.policies.live_route import LiveRoute
 from understudy.policies.rescue import Retry
 from understudy.policies.routing import Variant
 
-_BYTES_PER_TOKEN = 4
 _CACHE_HIT = (b"x-openrouter-cache-status", b"HIT")
 
 
@@ -94,7 +94,7 @@ class Attempt:
     def silent_tokens(self) -> int:
         draft = self.call.draft
         tokens = draft.usage.output_tokens if draft.usage else 0
-        sent = (draft.size_bytes + draft.reasoning_chars) // _BYTES_PER_TOKEN
+        sent = draft.sent_bytes // BYTES_PER_TOKEN
         return max(0, tokens - sent) if draft.is_stream else tokens
 
     @property
@@ -146,12 +146,11 @@ class Attempt:
         await asyncio.wait([self._reading], timeout=max(0, within_ms) / 1000)
         return self._reading.done()
 
-    async def read_to_end(self) -> None:
+    async def read_to_end(self, write: Callable[[bytes], Awaitable[None]] | None = None) -> None:
+        """Passes what it has held, and the rest of its stream, to `write`."""
         settings = self._route.settings
-        await self.call.read_to_end(StreamLimits(settings.stream_idle_ms, settings.stream_max_ms))
-
-    def take_held(self) -> Iterator[bytes]:
-        return self._held.take()
+        limits = StreamLimits(settings.stream_idle_ms, settings.stream_max_ms)
+        await self.call.read_to_end(limits, write, self._held.take() if write else ())
 
     def so_far(self) -> tuple[Outcome | None, Answer]:
         """No outcome while it is still open."""

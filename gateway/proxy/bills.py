@@ -21,7 +21,7 @@ def attempt_records(
         variant, usage = attempt.variant, attempt.answer.usage or _NO_USAGE
         cost_usd = _billed_usd(attempt)
         if cost_usd is not None and usage.input_tokens and not attempt.is_cache_hit:
-            route.note_cost(variant, usage, cost_usd)
+            route.prices[variant.fingerprint].add(usage, cost_usd)
         is_estimate = cost_usd is None or _assumes_a_price(attempt)
         if cost_usd is None:
             cost_usd = _estimate_usd(route, attempt, attempts, request)
@@ -66,7 +66,7 @@ def _estimate_usd(
     usages = [each.answer.usage for each in attempts if each.outcome in COMPLETED]
     if rivals := next((each for each in reversed(usages) if each and each.input_tokens), None):
         attempt.rivals_tokens = rivals.output_tokens
-    seen = usage_by_size(request, draft.size_bytes + draft.reasoning_chars, attempt.answer.usage)
+    seen = usage_by_size(request, draft.sent_bytes, attempt.answer.usage)
     usage = learned.likely_usage(seen, rivals) if learned else rivals or seen
     if listed := attempt.call.upstream.prices.get(attempt.variant.model):
         return max(listed.rates().cost_usd(usage), listed.rates().cost_usd(seen))

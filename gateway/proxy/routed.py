@@ -9,7 +9,6 @@ import anyio
 import structlog
 from msgspec.structs import replace
 
-from understudy.evaluation.calls.models import StreamLimits
 from understudy.evaluation.records import (
     Choice,
     FirstChoice,
@@ -210,9 +209,7 @@ class RoutedRequest:
             caller.reply_headers.append((b"x-understudy-served-by", self._served_by.encode()))
         if result.call.is_stream and (not result.failure or result.call.own_ending):
             await caller.begin(200, result.call.headers, streamed=True)
-            settings = self._route.settings
-            limits = StreamLimits(settings.stream_idle_ms, settings.stream_max_ms)
-            await result.call.read_to_end(limits, caller.write, result.take_held())
+            await result.read_to_end(caller.write)
             await result.end()
 
     async def _end_reply(self, result: Attempt) -> None:
@@ -265,7 +262,7 @@ class RoutedRequest:
             gave_up=gave_up,
         )
         metrics.count_request(record)
-        if outcome is Outcome.CANCELLED and not caller.status:
+        if has_left and not caller.status:
             self._serving.timeouts.note_leaving(route.name, caller, latency_ms)
         body = self._request.body
         if sighting := self._serving.spot(route.name, asked_model(body), self._caller.wire, body):

@@ -56,7 +56,7 @@ class Draft:
         self.has_text = False
         self.has_media = False
         self.has_reasoning = False
-        self.reasoning_chars = 0
+        self._reasoning_chars = 0
         self.is_stream = False
         self.is_finished = False
         self.hit_output_limit = False
@@ -73,6 +73,11 @@ class Draft:
         return bool(self._refusal)
 
     @property
+    def sent_bytes(self) -> int:
+        """Of its answer, and of the reasoning that it showed."""
+        return self.size_bytes + self._reasoning_chars
+
+    @property
     def has_output(self) -> bool:
         return self.has_text or self.has_media or bool(self._calls or self._refusal)
 
@@ -85,7 +90,7 @@ class Draft:
     def add_reasoning(self, sent: object) -> None:
         if sent:
             self.has_reasoning = True
-            self.reasoning_chars += len(sent) if isinstance(sent, str) else 0
+            self._reasoning_chars += len(sent) if isinstance(sent, str) else 0
 
     def add_refusal(self, text: str | None) -> None:
         if text:
