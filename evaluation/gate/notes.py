@@ -9,9 +9,9 @@ from understudy.evaluation.gate.evidence import Evidence, Finding
 from understudy.evaluation.gate.kinds import WHOLE_PROMPT
 from understudy.evaluation.gate.report import Check, SiteReport
 from understudy.evaluation.ledger.storage import history
+from understudy.evaluation.samples.lookup import FromLogs, find_exchanges
 from understudy.evaluation.samples.sample import UNDATED, SkipReason
 from understudy.evaluation.samples.sites import described_features, described_traits
-from understudy.evaluation.samples.storage import FromLogs, find_exchanges
 from understudy.evaluation.trials.trial import SampleCounts
 from understudy.evaluation.units import logged_text, rate_text, shortened, utc_text
 from understudy.policies.jsonio import JsonObject

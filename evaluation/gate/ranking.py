@@ -10,7 +10,7 @@ from understudy.evaluation.gate.report import GateReport
 from understudy.evaluation.gate.verdict import assess
 from understudy.evaluation.ledger.moves import plan
 from understudy.evaluation.live.rollups import Period, usual_rate
-from understudy.evaluation.samples.storage import FromLogs
+from understudy.evaluation.samples.lookup import FromLogs
 from understudy.evaluation.samples.volume import logged_rate
 from understudy.evaluation.scoring.judges.quality import QUALITY
 from understudy.evaluation.statistics.verdict import Count, Verdict

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from understudy.evaluation.samples.storage import FromLogs
+from understudy.evaluation.samples.lookup import FromLogs
 from understudy.evaluation.statistics.verdict import Count, Verdict
 from understudy.evaluation.trials.trial import SampleCounts, Stop
 from understudy.policies.answers import Outcome

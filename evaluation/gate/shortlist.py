@@ -25,7 +25,8 @@ from understudy.evaluation.calls.prices import (
     worst_case_usd,
 )
 from understudy.evaluation.gate.verdict import candidate_named
-from understudy.evaluation.samples.storage import DAY_S, Sample, iter_samples
+from understudy.evaluation.samples.lookup import Sample, iter_samples
+from understudy.evaluation.samples.storage import DAY_S
 from understudy.evaluation.store.database import Store
 from understudy.evaluation.trials.rounds import without_daily_cap
 from understudy.policies import jsonio

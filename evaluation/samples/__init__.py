@@ -3,6 +3,7 @@
 __all__ = [
     "cleaner",
     "importing",
+    "lookup",
     "sample",
     "sampler",
     "sightings",

@@ -28,6 +28,7 @@ from understudy.evaluation.inputs.logs import read_logs, time_of
 from understudy.evaluation.inputs.shapes import Logged, Unfit, UnfitRow
 from understudy.evaluation.records import AttemptRecord, Choice, RawSample, RequestRecord
 from understudy.evaluation.samples.cleaner import clean, turn_digests
+from understudy.evaluation.samples.lookup import stored_ids
 from understudy.evaluation.samples.sample import (
     KEPT,
     ROW_BYTES,
@@ -38,7 +39,7 @@ from understudy.evaluation.samples.sample import (
 )
 from understudy.evaluation.samples.sampler import Sampler
 from understudy.evaluation.samples.sites import sentence_hashes
-from understudy.evaluation.samples.storage import DAY_S, is_full, keep, read_sizes, stored_ids
+from understudy.evaluation.samples.storage import DAY_S, is_full, keep, read_sizes
 from understudy.evaluation.samples.volume import forget_logged, note_logged
 from understudy.evaluation.sanitizer import Sanitizer
 from understudy.evaluation.store.database import Store

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from understudy.evaluation.live.alerts import Alert
 from understudy.evaluation.live.rollups import Period
-from understudy.evaluation.samples.storage import SampleTotals
+from understudy.evaluation.samples.lookup import SampleTotals
 from understudy.evaluation.statistics.verdict import Count
 from understudy.evaluation.trials.trial import SampleCounts, Stop
 from understudy.policies.ledger.standing import AskedIn

@@ -11,7 +11,8 @@ from understudy.evaluation.live.requests import count_assigned
 from understudy.evaluation.live.rollups import Period, Rollup, Tally, read_total, usual_rate
 from understudy.evaluation.live.state import RouteState, read_state
 from understudy.evaluation.live.watch import requests_needed
-from understudy.evaluation.samples.storage import SampleTotals, read_sizes, sample_totals
+from understudy.evaluation.samples.lookup import SampleTotals, sample_totals
+from understudy.evaluation.samples.storage import read_sizes
 from understudy.evaluation.statistics.verdict import Count
 from understudy.evaluation.status.figures import figures_of, list_slices
 from understudy.evaluation.status.progress import read_progress

@@ -12,7 +12,7 @@ from cyclopts import App, Parameter, validators
 
 from understudy.evaluation import retention
 from understudy.evaluation.reports.blocks import Table
-from understudy.evaluation.samples.storage import (
+from understudy.evaluation.samples.lookup import (
     Sample,
     find_sample,
     iter_exchanges,

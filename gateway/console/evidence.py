@@ -7,7 +7,7 @@ from litestar.exceptions import NotFoundException
 from litestar.params import FromQuery
 
 from understudy.evaluation.ledger.storage import DECISIONS, history, read_standing
-from understudy.evaluation.samples.storage import find_exchanges, find_sample
+from understudy.evaluation.samples.lookup import find_exchanges, find_sample
 from understudy.evaluation.status.routes import project_month
 from understudy.evaluation.trials.trial import load_replays, load_texts, load_trial
 from understudy.gateway.console import charts

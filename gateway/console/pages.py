@@ -7,7 +7,7 @@ from understudy.evaluation.ledger.storage import history
 from understudy.evaluation.live.alerts import read_past_alerts
 from understudy.evaluation.live.requests import SEARCHED, RequestFilter, find_requests
 from understudy.evaluation.live.rollups import OTHERS, Period
-from understudy.evaluation.samples.storage import sampled_among
+from understudy.evaluation.samples.lookup import sampled_among
 from understudy.evaluation.status.figures import Series, read_series
 from understudy.evaluation.status.routes import read_status
 from understudy.gateway.console import charts

@@ -17,14 +17,8 @@ from understudy.evaluation.records import Choice
 from understudy.evaluation.reports.status import status_blocks
 from understudy.evaluation.retention import Purged, expire, limit_scores, purge
 from understudy.evaluation.samples.cleaner import clean
-from understudy.evaluation.samples.storage import (
-    SAMPLE_BYTES,
-    iter_samples,
-    keep,
-    read_sizes,
-    recount,
-    sample_totals,
-)
+from understudy.evaluation.samples.lookup import iter_samples, sample_totals
+from understudy.evaluation.samples.storage import SAMPLE_BYTES, keep, read_sizes, recount
 from understudy.evaluation.samples.throttle import Throttle
 from understudy.evaluation.status.routes import read_status
 from understudy.evaluation.store.database import Store

@@ -12,7 +12,8 @@ from tests.support.simulator import simulate
 from understudy.evaluation.gate.ranking import rank
 from understudy.evaluation.gate.verdict import assess
 from understudy.evaluation.samples.importing import import_logs
-from understudy.evaluation.samples.storage import iter_samples, read_sizes, results_since
+from understudy.evaluation.samples.lookup import iter_samples
+from understudy.evaluation.samples.storage import read_sizes, results_since
 from understudy.evaluation.samples.volume import logged_rate, note_logged
 from understudy.evaluation.trials.enrolment import enrol, open_trial
 from understudy.evaluation.trials.trial import count_samples, end_trial

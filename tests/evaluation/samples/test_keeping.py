@@ -14,14 +14,9 @@ from tests.support.shadow import (
 from understudy.evaluation.live.intake import record_requests
 from understudy.evaluation.retention import Purged, expire, purge
 from understudy.evaluation.samples.cleaner import clean
+from understudy.evaluation.samples.lookup import SampleTotals, iter_samples, sample_totals
 from understudy.evaluation.samples.sample import Skipped, SkipReason
-from understudy.evaluation.samples.storage import (
-    DAY_S,
-    SampleTotals,
-    iter_samples,
-    keep,
-    sample_totals,
-)
+from understudy.evaluation.samples.storage import DAY_S, keep
 from understudy.evaluation.store import database, sqlite
 from understudy.policies.config.policy import Policy
 

@@ -11,8 +11,9 @@ from tests.support.simulator import simulate
 from understudy.evaluation.gate.verdict import assess
 from understudy.evaluation.records import Choice
 from understudy.evaluation.retention import expire, make_space
+from understudy.evaluation.samples.lookup import iter_samples
 from understudy.evaluation.samples.sampler import Allowance, Allowances, Sampler
-from understudy.evaluation.samples.storage import iter_samples, read_sizes
+from understudy.evaluation.samples.storage import read_sizes
 from understudy.policies.wire import CHAT
 
 RANDOM = Random(1)

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from tests.support.shadow import NEW, OLD, Lab, policy_document, questions, record, until
 from tests.support.simulator import simulate, wait_until
 from understudy.evaluation.calls.spend import spend_by_day, spend_today
-from understudy.evaluation.samples.storage import sample_totals
+from understudy.evaluation.samples.lookup import sample_totals
 from understudy.evaluation.trials.trial import SampleCounts
 
 pytestmark = pytest.mark.anyio

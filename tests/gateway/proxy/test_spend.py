@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.shadow import SANITIZER, keep_records, make_policy
 from understudy.evaluation.samples.cleaner import clean
-from understudy.evaluation.samples.storage import iter_exchanges
+from understudy.evaluation.samples.lookup import iter_exchanges
 from understudy.evaluation.suites.sample_cases import case_from_sample
 from understudy.policies.answers import Outcome
 
