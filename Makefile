@@ -26,9 +26,10 @@ demo: $(RUNNABLE)
 	$(BIN)/understudy demo
 
 # The tests start hundreds of processes, and each would compile the source if caching is turned off.
+# Left in their own order, the slow files on real sockets start first and leave no core idle at the end.
 test: $(INSTALLED)
 	$(BIN)/python -m compileall -q evaluation gateway policies
-	$(BIN)/pytest --numprocesses 3 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -56,8 +56,7 @@ def checks(gateway, requests):
     print(*map(json.dumps, errors[:5]), sep="\n")
     yield "Requests answered", answered, requests, requests
     yield "Requests in the store", stored_requests(gateway), requests, requests
-    yield "Samples kept, or counted as skipped", metric("samples_total"), requests, requests
-    yield "Samples kept", metric("samples_total", result="kept"), _ROUTES, None
+    yield "Samples kept", metric("samples_total", result="kept"), requests, requests
     yield "Pairs scored", metric("shadow_pairs_total"), _ROUTES, None
     yield "Store errors in the log", len(errors), 0, 0
     yield "store_failures_total", metric("store_failures_total"), 0, 0
@@ -66,7 +65,7 @@ def checks(gateway, requests):
 
 def main():
     parser = argparse.ArgumentParser("python -m tests.bench.soak_crowd", description=__doc__)
-    parser.add_argument("--requests", type=int, default=4000)
+    parser.add_argument("--requests", type=int, default=10_000)
     parser.add_argument("--postgres", action="store_true")
     options = parser.parse_args()
     shadow = SHADOWING["shadow"] | {"candidates": [callers.CANDIDATE]}
