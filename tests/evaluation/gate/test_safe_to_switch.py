@@ -292,7 +292,7 @@ async def test_a_task_that_sanitizing_spoils_blocks_a_pass_until_it_is_spared(tr
 
     lab = trial(needs_the_name, needs_the_name, sample={"names": "introduced"})
     async with lab.evaluator():
-        await until(lambda: lab.trial() and lab.trial().id != report.trial_id)
+        await until(lambda: (current := lab.trial()) and current.id != report.trial_id)
 
 
 async def test_what_was_as_empty_live_is_no_damage(trial):
