@@ -106,6 +106,8 @@ class LearnedPrice:
     def __init__(self) -> None:
         self.bills = 0
         self.losers_seen = 0
+        # The calls that were closed before its first bill, and their input.
+        self._owed_calls = self._owed_tokens = 0
         self._usual_tokens = 0.0
         # Output tokens, its own and the winner's, in the races that it lost and then finished.
         self._own_tokens = self._rivals_tokens = 0.0
@@ -122,6 +124,17 @@ class LearnedPrice:
         self._price += step * price_off
         self._variance = (1 - step) * (self._variance + step * share_off * share_off)
         self._covariance = (1 - step) * (self._covariance + step * share_off * price_off)
+
+    def owe(self, input_tokens: int) -> None:
+        self._owed_calls += 1
+        self._owed_tokens += input_tokens
+
+    def take_owed_usd(self) -> float:
+        if not self._owed_calls:
+            return 0.0
+        owed = Usage(self._owed_tokens, round(self._owed_calls * self._usual_tokens), None)
+        self._owed_calls = self._owed_tokens = 0
+        return self.cost_usd(owed)
 
     def add_loser(self, own_tokens: int, rivals_tokens: int) -> None:
         self.losers_seen += 1

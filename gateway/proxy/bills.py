@@ -1,8 +1,6 @@
 """What each attempt of a request came to, and what it cost, billed or not."""
 
-from understudy.evaluation.records import (
-    AttemptRecord,
-)
+from understudy.evaluation.records import AttemptRecord
 from understudy.gateway.proxy.attempt import Attempt
 from understudy.policies.answers import COMPLETED, Outcome, Usage
 from understudy.policies.costs import billed_usd, usage_by_size
@@ -20,9 +18,11 @@ def attempt_records(
         assert attempt.outcome is not None
         variant, usage = attempt.variant, attempt.answer.usage or _NO_USAGE
         cost_usd = _billed_usd(attempt)
-        if cost_usd is not None and usage.input_tokens and not attempt.is_cache_hit:
-            route.prices[variant.fingerprint].add(usage, cost_usd)
         is_estimate = cost_usd is None or _assumes_a_price(attempt)
+        if cost_usd is not None and usage.input_tokens and not attempt.is_cache_hit:
+            (price := route.prices[variant.fingerprint]).add(usage, cost_usd)
+            if owed_usd := price.take_owed_usd():
+                cost_usd, is_estimate = cost_usd + owed_usd, True
         if cost_usd is None:
             cost_usd = _estimate_usd(route, attempt, attempts, request)
         records.append(
@@ -72,7 +72,11 @@ def _estimate_usd(
         return max(listed.rates().cost_usd(usage), listed.rates().cost_usd(seen))
     if learned and learned.bills:
         return learned.cost_usd(usage)
-    return max(_billed_usd(other) or 0.0 for other in attempts)
+    rivals_usd = max(_billed_usd(other) or 0.0 for other in attempts)
+    if not rivals_usd and attempt.has_begun:
+        # Its variant's first bill will give the price, and is booked with this.
+        route.prices[attempt.variant.fingerprint].owe(usage.input_tokens)
+    return rivals_usd
 
 
 def _assumes_a_price(attempt: Attempt) -> bool:

@@ -94,3 +94,15 @@ def test_reasoning_is_paid_for_although_its_stream_is_cut(direct):
     gateway = direct(events({"choices": [{"delta": {"reasoning": "hmm " * 5000}}]}))
 
     assert gateway.ask(stream=True).record.attempts[0].cost_usd >= 2 * 5000
+
+
+def test_a_call_that_is_left_before_any_bill_is_booked_with_the_first(gateway):
+    served = gateway({"latency_ms": 1000, "price": {"prompt": 1, "completion": 4}}, fallback=[])
+
+    served.ask(leave_ms=500)
+    served.ask()
+    served.ask()
+
+    left, first, second = (record.attempts[0] for record in served.records)
+    assert (first.cost_is_estimate, second.cost_is_estimate) == (True, False)
+    assert left.cost_usd + first.cost_usd == pytest.approx(2 * second.cost_usd, rel=0.2)
