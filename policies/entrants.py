@@ -7,9 +7,7 @@ from msgspec import Struct
 from understudy.policies import jsonio
 from understudy.policies.answers import Answer, Outcome, Role
 from understudy.policies.failures import limits_providers
-from understudy.policies.hedge import (
-    kind_of,
-)
+from understudy.policies.hedge import kind_of
 from understudy.policies.jsonio import JsonObject
 from understudy.policies.routing import Variant
 from understudy.policies.wire.rendering import named_models
@@ -21,6 +19,8 @@ class RaceRequest(Struct, gc=False):
     """A request, as far as the rules need to know it."""
 
     streamed: bool
+    # A plain request that is streamed upstream.
+    is_assembled: bool
     kind: str
     # Tells one choice of providers from another. 0 for none.
     pins: int
@@ -33,12 +33,21 @@ class RaceRequest(Struct, gc=False):
     is_resent: bool
 
     @classmethod
-    def of(cls, body: JsonObject, size_bytes: int, timeout_ms: float, is_resent: bool) -> Self:
+    def of(
+        cls,
+        body: JsonObject,
+        size_bytes: int,
+        timeout_ms: float,
+        *,
+        is_resent: bool,
+        is_assembled: bool,
+    ) -> Self:
         choice = list(map(body.get, _CHOOSES_PROVIDERS))
         pins = hash(jsonio.encode(choice)) if any(choice) else 0
-        kind = kind_of(body, size_bytes, is_pinned=bool(pins))
+        kind = kind_of(body, size_bytes, is_pinned=bool(pins), is_assembled=is_assembled)
         streamed, models = body.get("stream") is True, named_models(body)[1:]
-        return cls(streamed, kind, pins, limits_providers(body), models, timeout_ms, is_resent)
+        is_limited = limits_providers(body)
+        return cls(streamed, is_assembled, kind, pins, is_limited, models, timeout_ms, is_resent)
 
 
 class Entrant(Protocol):
@@ -60,6 +69,10 @@ class Entrant(Protocol):
     @property
     def is_working(self) -> bool:
         """It has sent reasoning or output."""
+
+    @property
+    def may_pause(self) -> bool:
+        """It is at work that comes in bursts, or whose pauses are not timed."""
 
     @property
     def has_begun(self) -> bool:

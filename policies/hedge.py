@@ -38,7 +38,7 @@ _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _SLOW_OPTIONS = ("plugins", "web_search_options", "modalities")
 
 
-def kind_of(body: JsonObject, size_bytes: int, *, is_pinned: bool) -> str:
+def kind_of(body: JsonObject, size_bytes: int, *, is_pinned: bool, is_assembled: bool) -> str:
     """What a request shows beforehand of how long it may take. Most are of the kind "".
 
     Sizes go by powers of four from 4 KiB. Kinds are stored, and there are few of them.
@@ -56,6 +56,8 @@ def kind_of(body: JsonObject, size_bytes: int, *, is_pinned: bool) -> str:
         kind += " flex"
     if any(map(body.get, _SLOW_OPTIONS)):
         kind += " options"
+    if is_assembled:
+        kind += " assembled"
     return kind + " pinned" if is_pinned else kind
 
 

@@ -42,8 +42,7 @@ class RouteLearner:
 
     def limits(self, attempt: Entrant) -> SilenceLimits:
         learned = self.route.limits(self.key(attempt.variant))
-        # Reasoning comes in bursts, with pauses far longer than the wait for its first token.
-        return learned.at_least(UNLEARNED_MS) if attempt.is_working else learned
+        return learned.at_least(UNLEARNED_MS) if attempt.may_pause else learned
 
     def book_hedge(self, hedged: Entrant) -> None:
         if self._learns:

@@ -16,10 +16,7 @@ from typing import TypeVar
 from understudy.policies.answers import COMPLETED, Outcome, Role
 from understudy.policies.entrants import Entrant, RaceRequest
 from understudy.policies.failures import Cause, Failure, Owner, breaks_data_policy
-from understudy.policies.hedge import (
-    OVERDUE_FACTOR,
-    UNLEARNED_MS,
-)
+from understudy.policies.hedge import OVERDUE_FACTOR, UNLEARNED_MS
 from understudy.policies.learning import RouteLearner
 from understudy.policies.live_route import LiveRoute
 from understudy.policies.rescue import Retry, backoff_ms, decide_retry
@@ -83,13 +80,19 @@ class RaceRules:
         if self._set_ms is None:
             waited_ms, limits = attempt.silent_ms, self.learner.limits(attempt)
             wait_ms = self._learned_hedge_wait_ms(attempt, now)
+            if self._request.is_assembled:
+                # Its limit falls when it turns from reasoning to text.
+                wait_ms = min(
+                    wait_ms, self.route.limits(self.learner.key(attempt.variant)).hedge_after_ms
+                )
             late_ms = min(limits.stalled_after_ms, max(limits.yield_after_ms, self._latest_ms))
             # A stream that has outlived its hedge time only because it keeps reasoning.
             if attempt.is_working and waited_ms < limits.hedge_after_ms < elapsed_ms - waited_ms:
                 self.learner.book_work(attempt, now)
         else:
-            waited_ms, late_ms = elapsed_ms, OVERDUE_FACTOR * self._set_ms
-            wait_ms = _left_ms(self._set_ms, elapsed_ms)
+            is_flowing = self._request.is_assembled and attempt.is_working and not attempt.outcome
+            waited_ms = attempt.silent_ms if is_flowing else elapsed_ms
+            wait_ms, late_ms = _left_ms(self._set_ms, waited_ms), OVERDUE_FACTOR * self._set_ms
         is_spent = self.route.hedges.is_spent
         if wait_ms or not (is_spent or self._only_worse_are_left(attempt, now)):
             return wait_ms

@@ -102,6 +102,13 @@ class Attempt:
         return self.call.draft.has_reasoning or self.call.draft.has_output
 
     @property
+    def may_pause(self) -> bool:
+        # Reasoning and tool calls pause for far longer than the wait for a first token.
+        draft = self.call.draft
+        is_writing = self.call.is_assembled and draft.has_text and not draft.has_tool_call
+        return self.is_working and not is_writing
+
+    @property
     def has_begun(self) -> bool:
         return self.call.status == 200
 
@@ -163,8 +170,14 @@ class Attempt:
         return classify(answer, wants_json=self._wants_json, requires=self._route.requires), answer
 
     def settle(self, cut_as: Outcome | None = None) -> None:
+        if self.call.is_assembled and not (cut_as or self.call.draft.failure):
+            self.body = self.call.assemble(self._held.take())
         outcome, self.answer = self.so_far()
-        if cut_as is Outcome.CANCELLED and self.call.draft.is_finished:
+        if (
+            cut_as is Outcome.CANCELLED
+            and self.call.draft.is_finished
+            and not self.call.is_assembled
+        ):
             # Many callers stop reading at the finish reason. They had their answer.
             cut_as = None
         self.outcome = cut_as or outcome
@@ -208,7 +221,7 @@ class Attempt:
     def _can_commit(self, partial: PartialCheck | None) -> bool:
         draft, mode = self.call.draft, self._route.settings.stream_commit
         # A refusal is short, and may have to wait for another attempt, so it is read whole.
-        if mode == "complete" or draft.has_refusal:
+        if mode == "complete" or draft.has_refusal or self.call.is_assembled:
             return False
         if draft.has_tool_call or (mode == "reasoning" and draft.has_reasoning):
             return True

@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from time import time
 from typing import Protocol
@@ -24,24 +25,44 @@ from understudy.gateway.proxy.connections import (
 )
 from understudy.policies import jsonio
 from understudy.policies.config.services import Upstream
-from understudy.policies.failures import Failure, timed_out
+from understudy.policies.failures import Failure, broken, timed_out
+from understudy.policies.wire.assembly import assemble
 from understudy.policies.wire.base import WireFormat
 from understudy.policies.wire.draft import Draft, as_token
-from understudy.policies.wire.reader import EventReader, read_whole, too_large
+from understudy.policies.wire.reader import (
+    MISSHAPEN,
+    EventReader,
+    decode_events,
+    read_whole,
+    too_large,
+)
 
 _LAST_CHUNK_S = 0.1
 _HOLD_STEP_BYTES = 2**14
-_NO_PROVIDER_LEFT = (400, 404, 503)
+_JSON = (b"content-type", b"application/json")
+_STREAMS_OWN = (b"content-type", b"cache-control", b"x-accel-buffering")
 
 
 class Sender(Protocol):
     max_reply_bytes: int
     max_event_bytes: int
-    takes_usage_option: dict[tuple[str, str], bool]
 
     def send(self, request: httpx.Request) -> Awaitable[httpx.Response]: ...
 
     def without_keys(self, text: bytes) -> bytes: ...
+
+
+@dataclass(slots=True)
+class Additions:
+    """What we added to a request, which must never be why it is refused."""
+
+    build_without: Callable[[], httpx.Request]
+    # The statuses that they may cause.
+    refusals: tuple[int, ...]
+    asks_for_stream: bool
+    asks_for_usage: bool
+    # Told whether the server took them, once it has taken the request.
+    on_taken: Callable[[bool], None] | None
 
 
 class UpstreamCall:
@@ -54,6 +75,7 @@ class UpstreamCall:
         wire: WireFormat,
         request: httpx.Request,
         draft: Draft,
+        additions: Additions | None,
     ) -> None:
         self.upstream = upstream
         self._upstreams = upstreams
@@ -69,15 +91,13 @@ class UpstreamCall:
         self.has_ended = False
         # None unless the network failed it.
         self.never_connected: bool | None = None
-        # Set where we asked for a stream's usage, and the caller did not.
-        self.hides_usage = False
-        self.without_usage_option: tuple[tuple[str, str], httpx.Request] | None = None
+        self._additions = additions
+        # It is a stream that the caller is to get as a plain reply.
+        self.is_assembled = False
         # Asked before more of the reply is held than ever before.
         self.hold: Callable[[int], Failure | None] = lambda _more_bytes: None
         self._held_bytes = 0
-        # The request as it was before we added to its `provider.ignore`.
-        self.with_every_provider: Callable[[], httpx.Request] | None = None
-        # Only a stream has one.
+        # Only a stream that the caller asked for has one.
         self.first_output_ms: float | None = None
         self._loop = asyncio.get_running_loop()
         self._started = self._loop.time()
@@ -89,6 +109,11 @@ class UpstreamCall:
         return self._events is not None
 
     @property
+    def is_relayed(self) -> bool:
+        """It is a stream that the caller is to get as one."""
+        return self._events is not None and not self.is_assembled
+
+    @property
     def is_silent(self) -> bool:
         """The last read brought no real event."""
         return self._silent_since is not None
@@ -97,7 +122,7 @@ class UpstreamCall:
     def own_ending(self) -> bytes:
         """The upstream's event that failed its stream, where the caller must get it as it is."""
         ending = self._events.own_ending if self._events else b""
-        return ending and self._upstreams.without_keys(ending)
+        return b"" if self.is_assembled else ending and self._upstreams.without_keys(ending)
 
     async def read(self) -> bytes:
         """The next bytes that are fit to pass on: some whole events, or a whole body."""
@@ -132,8 +157,15 @@ class UpstreamCall:
         elif self.draft.failure:
             self._explain(self.draft.failure)
         if self.first_output_ms is None and self._events and self.draft.has_output:
-            self.first_output_ms = self.elapsed_ms()
+            self.first_output_ms = None if self.is_assembled else self.elapsed_ms()
         return piece
+
+    def assemble(self, pieces: Iterable[bytes]) -> bytes:
+        try:
+            return assemble(self._wire, decode_events(pieces))
+        except MISSHAPEN:
+            self.draft.failure = broken("The upstream's stream cannot be made into a plain reply")
+            return b""
 
     async def read_to_end(
         self,
@@ -205,15 +237,17 @@ class UpstreamCall:
 
     async def _start(self) -> None:
         response = self._response = await self._upstreams.send(self._request)
-        if self.without_usage_option:
-            response = await self._learn_usage_option(response, *self.without_usage_option)
-        elif self.with_every_provider and response.status_code in _NO_PROVIDER_LEFT:
-            # Only OpenRouter knows whether the others can serve this request, and this account.
-            await self.close()
-            response = self._response = await self._upstreams.send(self.with_every_provider())
+        additions, self._additions = self._additions, None
+        if additions:
+            on_taken = additions.on_taken
+            if response.status_code in additions.refusals:
+                await self.close()
+                response = self._response = await self._upstreams.send(additions.build_without())
+                additions = None
+            if on_taken and response.status_code == 200:
+                on_taken(additions is not None)
         # A long stream should not keep its request's body alive.
         del self._request
-        self.with_every_provider = None
         self.status = response.status_code
         self.headers = [(name.lower(), value) for name, value in response.headers.raw]
         named = dict(self.headers)
@@ -221,19 +255,11 @@ class UpstreamCall:
         self._chunks = body_chunks(response, is_encoded=b"content-encoding" in named)
         if self.status == 200 and named.get(b"content-type", b"").startswith(b"text/event-stream"):
             self._events = EventReader(self._wire, self.draft, self._upstreams.max_event_bytes)
-            self._events.hides_usage = self.hides_usage
-
-    async def _learn_usage_option(
-        self, response: httpx.Response, server: tuple[str, str], plain: httpx.Request
-    ) -> httpx.Response:
-        """What we added to a request must never be why it is refused."""
-        self.without_usage_option = None
-        if was_refused := response.status_code in (400, 422):
-            await self.close()
-            response = self._response = await self._upstreams.send(plain)
-        if response.status_code == 200:
-            self._upstreams.takes_usage_option[server] = not was_refused
-        return response
+            if additions and additions.asks_for_stream:
+                self.is_assembled = True
+                self.headers = [_JSON, *(it for it in self.headers if it[0] not in _STREAMS_OWN)]
+            elif additions:
+                self._events.hides_usage = additions.asks_for_usage
 
     async def _read_whole(self) -> bytes:
         chunks, size = [], 0

@@ -37,6 +37,7 @@ from understudy.policies.jsonio import JsonObject
 from understudy.policies.live_route import LiveRoute
 from understudy.policies.race import LAST_CALL
 from understudy.policies.routing import Arm, Variant, sticky
+from understudy.policies.wire.assembly import can_assemble
 from understudy.policies.wire.headers import SHAPING
 from understudy.policies.wire.rendering import (
     Request,
@@ -79,6 +80,11 @@ class RoutedRequest:
         self._pinned: set[str] = set()
         self._arrived_at = time.time()
         self._streamed = body.get("stream") is True
+        self._is_assembled = (
+            route.settings.stream_upstream
+            and not self._streamed
+            and can_assemble(caller.wire, body)
+        )
         self._user = caller.header(b"x-understudy-user") or caller.wire.user(body)
         self._session = str(body.get("session_id") or "") or caller.header(b"x-session-id")
         asked = asked_model(body)
@@ -106,7 +112,13 @@ class RoutedRequest:
             self._prepare,
             partial(self._serving.losers.adopt, size_bytes=len(self._raw)),
             jobs,
-            request=RaceRequest.of(body, len(self._raw), timeout_ms, is_resent),
+            request=RaceRequest.of(
+                body,
+                len(self._raw),
+                timeout_ms,
+                is_resent=is_resent,
+                is_assembled=self._is_assembled,
+            ),
             max_held_bytes=self._serving.upstreams.max_reply_bytes,
         )
         started = jobs.now()
@@ -185,7 +197,8 @@ class RoutedRequest:
         elif role is Role.RETRY:
             # The providers that were left have just failed it.
             avoided = []
-        call = self._serving.upstreams.prepare(upstream, wire, body, headers, avoided)
+        as_stream = self._is_assembled and can_assemble(wire, body)
+        call = self._serving.upstreams.prepare(upstream, wire, body, headers, avoided, as_stream)
         call.hold = self._share.hold_reply
         return call, wire.wants_json(body)
 
@@ -207,14 +220,14 @@ class RoutedRequest:
         if result.outcome not in (Outcome.ERROR, Outcome.TIMEOUT):
             self._served_by = result.variant.name
             caller.reply_headers.append((b"x-understudy-served-by", self._served_by.encode()))
-        if result.call.is_stream and (not result.failure or result.call.own_ending):
+        if result.call.is_relayed and (not result.failure or result.call.own_ending):
             await caller.begin(200, result.call.headers, streamed=True)
             await result.read_to_end(caller.write)
             await result.end()
 
     async def _end_reply(self, result: Attempt) -> None:
         caller, headers = self._caller, result.call.headers
-        if not (result.failure or result.call.is_stream):
+        if not (result.failure or result.call.is_relayed):
             await caller.answer(200, headers, result.body)
             return
         # A caller that has stopped reading would hold this open for ever.

@@ -10,7 +10,7 @@ import httpx
 
 from understudy.evaluation.calls.models import CatalogError, Link, Reply, StreamLimits
 from understudy.gateway.outbound_proxy import proxy_for
-from understudy.gateway.proxy.call import UpstreamCall
+from understudy.gateway.proxy.call import Additions, UpstreamCall
 from understudy.gateway.proxy.connections import NETWORK_ERRORS, Headers, PooledTransport
 from understudy.gateway.settings import secret
 from understudy.policies import jsonio
@@ -27,6 +27,9 @@ _JSON = (b"content-type", b"application/json")
 _FOR_EVALUATION = ((b"x-openrouter-cache", b"false"), (b"x-openrouter-metadata", b"enabled"))
 _EXTENSIONS = {"timeout": {"connect": 10.0}}
 _CATALOG_TIMEOUT_S = 30
+_REFUSALS = (400, 422)
+# Only OpenRouter knows whether the others can serve this request, and this account.
+_NO_PROVIDER_LEFT = (400, 404, 503)
 
 _parsed_url = lru_cache(maxsize=256)(httpx.URL)
 
@@ -39,7 +42,7 @@ class Upstreams:
         self._transports: dict[object, httpx.AsyncBaseTransport] = {}
         self._keys: dict[str, bytes] = {}
         # By base URL and model, once known. Some servers refuse to be asked for a stream's usage.
-        self.takes_usage_option: dict[tuple[str, str], bool] = {}
+        self._takes_usage_option: dict[tuple[str, str], bool] = {}
         self.configure(policy)
 
     def configure(self, policy: Policy) -> None:
@@ -54,6 +57,7 @@ class Upstreams:
         body: JsonObject,
         caller_headers: Headers = (),
         avoided: Sequence[str] = (),
+        as_stream: bool = False,
     ) -> UpstreamCall:
         if not upstream.is_openrouter:
             caller_headers = [pair for pair in caller_headers if pair[0].startswith(b"anthropic-")]
@@ -67,23 +71,26 @@ class Upstreams:
         def build(sent: JsonObject) -> httpx.Request:
             return self.request(upstream, "POST", wire.path, headers, jsonio.encode(sent))
 
+        sent, refusals, on_taken = body, tuple[int, ...](), None
         if upstream.is_openrouter and avoided:
-            call = UpstreamCall(
-                self, upstream, wire, build(without_providers(body, avoided)), draft
-            )
-            call.with_every_provider = partial(build, body)
-            return call
-        if upstream.is_openrouter or (asking := wire.with_usage_asked(body)) is body:
-            return UpstreamCall(self, upstream, wire, build(body), draft)
-        server = upstream.base_url, body["model"]
-        takes_it = self.takes_usage_option.get(server)
-        call = UpstreamCall(
-            self, upstream, wire, build(body if takes_it is False else asking), draft
-        )
-        call.hides_usage = takes_it is not False
-        if takes_it is None:
-            call.without_usage_option = server, build(body)
-        return call
+            sent, refusals = without_providers(sent, avoided), _NO_PROVIDER_LEFT
+        if as_stream:
+            sent, refusals = sent | {"stream": True}, refusals + _REFUSALS
+        asking = sent if upstream.is_openrouter else wire.with_usage_asked(sent)
+        if asks_for_usage := asking is not sent:
+            server = upstream.base_url, body["model"]
+            if server not in self._takes_usage_option:
+                refusals, on_taken = (
+                    _REFUSALS,
+                    partial(self._takes_usage_option.__setitem__, server),
+                )
+            # A plain reply has its usage, so a stream that lacks it would not be the same.
+            sent = asking if self._takes_usage_option.get(server, True) else body
+        additions = None
+        if sent is not body:
+            plain = partial(build, body)
+            additions = Additions(plain, refusals, as_stream, asks_for_usage, on_taken)
+        return UpstreamCall(self, upstream, wire, build(sent), draft, additions)
 
     def request(
         self, upstream: Upstream, method: str, path: str, headers: Headers = (), body: bytes = b""

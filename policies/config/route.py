@@ -120,6 +120,9 @@ class Route(Section):
     stream_commit: Literal["output", "reasoning", "complete"] = Field(
         "output", description="When a stream wins and starts to flow"
     )
+    stream_upstream: bool = Field(
+        False, description="Stream plain requests upstream, to see a stall early"
+    )
     keep_alive_ms: Milliseconds | None = Field(
         None, description="Send a 200 and padding this often while the race is undecided"
     )

@@ -10,6 +10,7 @@ __all__ = [
     "FORMATS",
     "MESSAGES",
     "RESPONSES",
+    "assembly",
     "base",
     "conversation",
     "draft",

@@ -33,6 +33,7 @@ _LONGEST_TAG = max(map(len, _TAGS))
 
 @dataclass(slots=True)
 class _Call:
+    position: int
     id: str
     name: str
     arguments: bytearray
@@ -105,12 +106,12 @@ class Draft:
         *,
         takes_json: bool = True,
         is_whole: bool = False,
-    ) -> None:
-        """Pieces with the same `slot` belong to one call, until one brings a name and a new id.
-        Some servers give parallel calls no index, and some give them all the same one."""
+    ) -> int:
+        """Gives the call's position. Pieces with the same `slot` belong to one call, until one
+        brings a name and a new id: some servers give parallel calls no index, or all the same."""
         call = self._call_at.get((slot, call_id)) or self._call_at.get(slot)
         if call is None or (name and _begins_another(call, slot, call_id)):
-            call = _Call("", "", bytearray(), takes_json)
+            call = _Call(len(self._calls), "", "", bytearray(), takes_json)
             self._calls.append(call)
         if call_id and not call.id:
             call.id, self._call_at[slot, call_id] = str(call_id), call
@@ -122,6 +123,7 @@ class Draft:
                 call.arguments.clear()
             text = arguments if isinstance(arguments, str) else jsonio.encode(arguments).decode()
             self._append(call.arguments, text)
+        return call.position
 
     def has_tool_call_at(self, slot: object) -> bool:
         return slot in self._call_at

@@ -2,17 +2,18 @@
 
 import re
 from codecs import BOM_UTF8
+from collections.abc import Iterable, Iterator
 
 from understudy.policies import jsonio
 from understudy.policies.failures import Cause, Failure, broken, read_failure
-from understudy.policies.jsonio import mapping
+from understudy.policies.jsonio import JsonObject, mapping
 from understudy.policies.wire.base import WireFormat
 from understudy.policies.wire.draft import Draft
 
 _BLANK_LINE = re.compile(rb"\n\r?\n")
 _DATA_LINE = re.compile(rb"^data: ?(.*)", re.MULTILINE)
 # What the formats raise on JSON that is not shaped as they expect.
-_MISSHAPEN = (ValueError, AttributeError, KeyError, TypeError)
+MISSHAPEN = (ValueError, AttributeError, KeyError, TypeError)
 _CUT = broken("The upstream's stream ended before the answer did")
 
 
@@ -29,12 +30,24 @@ def read_whole(wire: WireFormat, status: int, body: bytes, draft: Draft) -> byte
         draft.add_origin(mapping(reply))
         if status == 200:
             wire.read_body(reply, draft)
-    except _MISSHAPEN:
+    except MISSHAPEN:
         reply = None
         draft.failure = broken("The upstream's reply is cut short or is not the JSON expected")
     if status != 200:
         draft.failure = read_failure(mapping(reply), status)
     return body
+
+
+def decode_events(pieces: Iterable[bytes]) -> Iterator[JsonObject]:
+    """Takes what an `EventReader` found fit."""
+    for piece in pieces:
+        for event in _BLANK_LINE.split(piece):
+            if (data := _data(event).strip()) and not data.startswith(b"[DONE]"):
+                yield jsonio.decode(data)
+
+
+def _data(event: bytes) -> bytes:
+    return b"\n".join(_DATA_LINE.findall(event))
 
 
 class EventReader:
@@ -102,7 +115,7 @@ class EventReader:
         if len(event) > self._max_event_bytes:
             draft.failure = too_large("event", self._max_event_bytes)
             return False
-        data = b"\n".join(_DATA_LINE.findall(event))
+        data = _data(event)
         if data.startswith(b"[DONE]"):
             self.saw_done = True
             # Some providers give no finish reason, but usage comes last, after a whole answer.
@@ -125,6 +138,6 @@ class EventReader:
                     return False
                 if draft.failure and self._wire.is_own_ending(decoded):
                     self.own_ending = event.rstrip() + b"\n\n"
-            except _MISSHAPEN:
+            except MISSHAPEN:
                 draft.failure = broken("The upstream sent an event that cannot be read")
         return not draft.failure

@@ -30,6 +30,7 @@ def gateway(shared_upstream, tmp_path_factory):
     routes = {
         "pair": PAIR | {"match": ["old/model"], "hedge_after_ms": "off"},
         "hedged": PAIR | {"hedge_after_ms": 300, "hedge_waste_percent": 100},
+        "assembled": PAIR | {"stream_upstream": True, "hedge_after_ms": 300},
         "alone": PAIR | {"fallback": []},
         "hurried": PAIR | {"fallback": [], "deadline_ms": 600, "stream_idle_ms": 600},
         "limited": PAIR | {"fallback": [], "stream_idle_ms": 5000, "stream_max_ms": 800},

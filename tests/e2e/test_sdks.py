@@ -48,6 +48,28 @@ def test_openai_gets_plain_and_streamed_chat(client, upstream):
     assert chunks[-1].usage.completion_tokens == plain.usage.completion_tokens > 0
 
 
+def test_each_sdk_takes_a_stream_put_together_and_the_stalled_one_is_closed(
+    client, claude, gateway, upstream
+):
+    upstream.set_model("a/first", {"text": "word " * 40, "fault": "stall", "midway": True})
+    upstream.set_model("b/second", CALLS_WEATHER | {"reasoning": "Let me look that up."})
+    own = openrouter.OpenRouter(api_key=CLIENT_KEY, server_url=gateway.base_url)
+
+    chats = [
+        send(model="assembled", messages=HELLO).choices[0].message
+        for send in (client.chat.completions.create, own.chat.send)
+    ]
+    response = client.responses.create(model="assembled", input="Hello")
+    message = claude.messages.create(model="assembled", messages=HELLO, max_tokens=100)
+
+    arguments = [it.tool_calls[0].function.arguments for it in chats] + [
+        response.output[1].arguments
+    ]
+    assert [*map(json.loads, arguments), message.content[1].input] == [{"city": "Oslo"}] * 4
+    assert message.content[0].signature and chats[1].reasoning_details[0].signature
+    wait_until(lambda: upstream.open_calls == 0)
+
+
 def test_openai_gets_tool_calls(client, upstream):
     upstream.set_model("a/first", CALLS_WEATHER)
     tools = [{"type": "function", "function": {"name": "weather", "parameters": CITY}}]

@@ -44,6 +44,21 @@ def _traced(lengths, slower=1):
     return job
 
 
+def _token_by_token(draw_job):
+    """Eight tokens to a piece, and half of the stalls come in the middle."""
+
+    def in_pieces(answer):
+        pauses = max(1, len(answer["text"]) // 32 - 1)
+        chars = -(-len(answer["text"]) // (pauses + 1))
+        return answer | {"piece_chars": chars, "piece_ms": answer["piece_ms"] / pauses}
+
+    def job(chance):
+        first, second = map(in_pieces, draw_job(chance))
+        return first | {"stalls_midway": chance.random() < 0.5}, second
+
+    return job
+
+
 def _of_any_size(draw_job):
     def job(chance):
         first, second = draw_job(chance)
@@ -88,10 +103,12 @@ def _cached(chance):
     return {"raw": hit, "latency_ms": 20}, _answer(500)
 
 
+ASSEMBLED = "Chat, with `stream_upstream`"
 # Each draws one job, as the primary and the fallback would do it, and says whether it is streamed.
 WORKLOADS = {
     "Chat": (_traced(_CHAT_TOKENS), False),
     "Chat, streamed": (_traced(_CHAT_TOKENS), True),
+    ASSEMBLED: (_token_by_token(_traced(_CHAT_TOKENS)), False),
     "Chat, prompts of 1 to 100 KB": (_of_any_size(_traced(_CHAT_TOKENS)), False),
     "Code": (_traced(_CODE_TOKENS), False),
     "Chat, 5 times slower": (_traced(_CHAT_TOKENS, slower=5), False),
@@ -136,16 +153,19 @@ class Workload:
         chance = Random(f"{name}/{seed}")
         self.primary, self.fallback = f"{lab}/first", f"{lab}/second"
         self.route = {"primary": self.primary, "fallback": [self.fallback]}
+        self.route["stream_upstream"] = name == ASSEMBLED
         self.jobs, rules, at_s = [], ([], []), 0.0
         for number in range(requests):
             first, second = draw_job(chance)
-            pauses = 35 if "reasoning" in first else 1
+            said = first.get("reasoning", "") + first.get("text", "")
+            pauses = -(-len(said) // first.get("piece_chars", 1)) - 1
+            stall = {"fault": "stall", "midway": first.pop("stalls_midway", False)}
             takes_s = (first["latency_ms"] + pauses * first.get("piece_ms", 0)) / 1000
             prompt_chars = first.pop("prompt_chars", 200 + number * 370 % 2000)
             job = Job(at_s, takes_s, chance.random() < stalls and "raw" not in first, prompt_chars)
             self.jobs.append(job)
             when = {"when": f"<{number}>"}
-            rules[0].append(first | when | ({"fault": "stall"} if job.stalls else {}))
+            rules[0].append(first | when | (stall if job.stalls else {}))
             rules[1].append(second | when)
             at_s += chance.expovariate(per_s)
         self.models = {

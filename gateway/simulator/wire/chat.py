@@ -17,7 +17,8 @@ class ChatWriter(Writer):
     _tool_index = -1
 
     def body(self, reply: Generation) -> JsonObject:
-        choice = _choice(_FINISH_REASONS[reply.finish], message=self._message(reply.parts))
+        message = self._message(reply.parts)
+        choice = _choice(_FINISH_REASONS[reply.finish], message=message, logprobs=None)
         return self._envelope(
             "chat.completion", [choice], system_fingerprint=None, usage=_usage(reply.usage)
         )
@@ -82,8 +83,9 @@ class ChatWriter(Writer):
         message.update(content=None, refusal=None, reasoning=None)
         for index, part in enumerate(parts):
             if part.kind is PartKind.TOOL_CALL:
+                calls = message.setdefault("tool_calls", [])
                 call = self._tool_call(index, part.tool_name, part.text)
-                message.setdefault("tool_calls", []).append(call)
+                calls.append({"index": len(calls), **call})
             elif part.kind is PartKind.REASONING:
                 details = self._details(text=part.text, signature=self.signature)
                 message.update(reasoning=part.text, reasoning_details=details)
