@@ -4,6 +4,8 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 
+import msgspec
+
 from understudy.policies import jsonio
 from understudy.policies.failures import Cause, Failure, broken, read_failure
 from understudy.policies.jsonio import JsonObject, mapping
@@ -14,6 +16,9 @@ _BLANK_LINE = re.compile(rb"\n\r?\n")
 _DATA_LINE = re.compile(rb"^data: ?(.*)", re.MULTILINE)
 # What the formats raise on JSON that is not shaped as they expect.
 MISSHAPEN = (ValueError, AttributeError, KeyError, TypeError)
+# Where events are numbered or padded, no frame is seen twice.
+_FRAMES_TO_TRY = 20
+_decode_string = msgspec.json.Decoder(str).decode
 _CUT = broken("The upstream's stream ended before the answer did")
 
 
@@ -47,6 +52,8 @@ def decode_events(pieces: Iterable[bytes]) -> Iterator[JsonObject]:
 
 
 def _data(event: bytes) -> bytes:
+    if event.startswith(b"data: ") and event.find(b"\n") == len(event) - 2:
+        return event[6:]
     return b"\n".join(_DATA_LINE.findall(event))
 
 
@@ -71,6 +78,9 @@ class EventReader:
         # The event that failed the stream, where the caller must get it as it is.
         self.own_ending = b""
         self._ended_on_usage = False
+        # What stood before and after the text of an event that added text and nothing else.
+        self._frame: tuple[bytes, bytes] | None = None
+        self._frames_left = _FRAMES_TO_TRY
 
     @property
     def pending_bytes(self) -> int:
@@ -85,13 +95,15 @@ class EventReader:
                 return b""
             chunk = bytes(pending)
             pending.clear()
+        elif self._read_framed(chunk):
+            return chunk
         start, fit = 0, []
         while boundary := _BLANK_LINE.search(chunk, start):
             event = chunk[start : (start := boundary.end())]
             if not self.events_seen:
                 # SDKs would lose the event behind it, as we would.
                 event = event.removeprefix(BOM_UTF8)
-            if self._read(event):
+            if self._read_framed(event) or self._read(event):
                 fit.append(event)
             elif draft.failure:
                 return b"".join(fit)
@@ -109,6 +121,30 @@ class EventReader:
             self._draft.failure = _CUT
         return rest if is_fit and not self._draft.failure else b""
 
+    def _read_framed(self, event: bytes) -> bool:
+        """Most events differ from the last only in their text, and need no more parsing."""
+        if self._frame is None or len(event) > self._max_event_bytes:
+            return False
+        before, after = self._frame
+        if not (event.startswith(before) and event.endswith(after)):
+            return False
+        try:
+            text = _decode_string(event[len(before) - 1 : 1 - len(after)])
+        except ValueError:
+            return False
+        self._draft.add_text(text)
+        self._frames_left, self._ended_on_usage = _FRAMES_TO_TRY, False
+        self.events_seen += text != ""
+        return True
+
+    def _learn_frame(self, event: bytes, text: str) -> None:
+        """Takes an event whose one effect was to add that text."""
+        self._frames_left -= 1
+        start = event.find(written := jsonio.encode(text))
+        # Without these escapes a string has one spelling, so its only match is the text itself.
+        if 0 < start == event.rfind(written) and b"\\u" not in event and b"\\/" not in event:
+            self._frame = event[: start + 1], event[start + len(written) - 1 :]
+
     def _read(self, event: bytes) -> bool:
         """Whether it may be passed on."""
         draft = self._draft
@@ -124,20 +160,25 @@ class EventReader:
                 draft.failure = _CUT
             # OpenRouter gives it a name on Messages, where Anthropic's SDK then fails to parse it.
             return not (draft.failure or event.startswith(b"event:"))
-        if data and not data.isspace():
-            try:
-                decoded, earlier_usage = jsonio.decode(data), draft.usage
-                earlier_bytes = draft.size_bytes
-                self._wire.read_event(decoded, draft)
-                if draft.size_bytes != earlier_bytes or not self._wire.is_filler(decoded):
-                    self.events_seen += 1
-                self._ended_on_usage = draft.usage is not earlier_usage
-                if draft.is_finished or draft.failure or not draft.model:
-                    draft.add_origin(decoded)
-                if self.hides_usage and self._wire.holds_only_usage(decoded):
-                    return False
-                if draft.failure and self._wire.is_own_ending(decoded):
-                    self.own_ending = event.rstrip() + b"\n\n"
-            except MISSHAPEN:
-                draft.failure = broken("The upstream sent an event that cannot be read")
-        return not draft.failure
+        try:
+            return not data or data.isspace() or self._read_json(event, jsonio.decode(data))
+        except MISSHAPEN:
+            draft.failure = broken("The upstream sent an event that cannot be read")
+            return False
+
+    def _read_json(self, event: bytes, decoded: JsonObject) -> bool:
+        draft, wire = self._draft, self._wire
+        usage, size_bytes, sent_bytes = draft.usage, draft.size_bytes, draft.sent_bytes
+        text_bytes = len(draft.text)
+        wire.read_event(decoded, draft)
+        if draft.size_bytes != size_bytes or not wire.is_filler(decoded):
+            self.events_seen += 1
+        self._ended_on_usage = draft.usage is not usage
+        if (is_ending := draft.is_finished or draft.failure) or not draft.model:
+            draft.add_origin(decoded)
+        if draft.failure and wire.is_own_ending(decoded):
+            self.own_ending = event.rstrip() + b"\n\n"
+        is_ordinary = self._frames_left and not (is_ending or self._ended_on_usage)
+        if is_ordinary and 0 < len(draft.text) - text_bytes == draft.sent_bytes - sent_bytes:
+            self._learn_frame(event, draft.text[text_bytes:].decode())
+        return not (draft.failure or (self.hides_usage and wire.holds_only_usage(decoded)))

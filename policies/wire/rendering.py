@@ -65,9 +65,11 @@ def can_serve(request: Request, upstream: Upstream, variant: Variant | None = No
 
 def named_models(body: JsonObject) -> list[str]:
     """The caller's own choices in order: `model`, and then its list of fallbacks."""
-    listed = body.get("models")
-    named = [body.get("model"), *(listed if isinstance(listed, list) else ())]
-    named += [each.get("model") for each in objects(body.get("fallbacks"))]
+    first, listed, fallbacks = body.get("model"), body.get("models"), body.get("fallbacks")
+    if first and type(first) is str and not (listed or fallbacks):
+        return [first]
+    named = [first, *(listed if isinstance(listed, list) else ())]
+    named += [each.get("model") for each in objects(fallbacks)]
     return [model for model in named if model and isinstance(model, str)]
 
 

@@ -165,3 +165,40 @@ def test_empty_if_reads_what_a_user_would(answer, wants_json, expected):
     requires = Requirement(None, [r"^Sorry\.$"])
 
     assert classify(answer, wants_json=wants_json, requires=requires) == expected
+
+
+PIECES = st.sampled_from(
+    ["a", " word", "", ":", ",", "assistant", "m", '"', "\\", "é", "\n", "a/b"]
+)
+
+
+@settings(max_examples=200, derandomize=True, deadline=None)
+@given(
+    st.lists(st.tuples(PIECES, st.sampled_from(["", "", "", "x"]), st.booleans())), st.booleans()
+)
+def test_events_that_look_alike_are_read_as_each_would_be_alone(pieces, is_escaped):
+    draft, texts = Draft(), []
+    reader = EventReader(CHAT, draft, 2**20)
+    for text, refusal, is_split in pieces:
+        delta = {"role": "assistant", "content": text} | ({"refusal": refusal} if refusal else {})
+        data = json.dumps(
+            {"model": "m", "choices": [{"delta": delta}]}, separators=",:", ensure_ascii=is_escaped
+        )
+        event, seen = f"data: {data}\n\n".encode(), reader.events_seen
+        texts.append(text)
+
+        assert b"".join(map(reader.feed, [event[:9], event[9:]] if is_split else [event])) == event
+        assert reader.events_seen - seen == bool(text or refusal)
+
+    assert draft.answer().text == "".join(texts)
+    assert draft.answer().refusal == "".join(refusal for _, refusal, _ in pieces)
+
+
+def test_an_event_that_only_looks_like_the_last_fails_the_stream():
+    draft = Draft()
+    reader = EventReader(CHAT, draft, 2**20)
+    event = b'data: {"choices":[{"delta":{"content":"%b"}}]}\n\n'
+
+    passed = reader.feed(event % b"One") + reader.feed(event % b'Two"Three')
+
+    assert passed == event % b"One" and draft.failure
