@@ -2,16 +2,22 @@
 
 import os
 import time
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Annotated, Any
 
 import msgspec
 import structlog
-from litestar import Litestar, asgi
 
 from understudy.evaluation.records import Feedback
 from understudy.gateway.proxy.admission import LoadShare, parse_body
-from understudy.gateway.proxy.caller import Caller, CallerLeft, Rejection, RejectReason
+from understudy.gateway.proxy.caller import (
+    Caller,
+    CallerLeft,
+    Receive,
+    Rejection,
+    RejectReason,
+    Send,
+)
 from understudy.gateway.proxy.passthrough import pass_through
 from understudy.gateway.proxy.routed import RoutedRequest, asked_model
 from understudy.gateway.proxy.state import WorkerState
@@ -30,17 +36,19 @@ _TEXT = [(b"content-type", b"text/plain")]
 _PASSING = (RejectReason.OVERLOADED, RejectReason.NOT_READY)
 
 
-def serving_app(serving: WorkerState) -> Litestar:
-    # One raw handler, since a proxy must control when the status line and each byte go out.
-    @asgi("/", is_mount=True, copy_scope=False)
-    async def every_path(scope: Any, receive: Any, send: Any) -> None:
+def serving_app(serving: WorkerState) -> Callable[[Any, Receive, Send], Awaitable[None]]:
+    request_ids = _request_ids()
+
+    # No framework: a proxy must control when the status line and each byte go out.
+    async def every_path(scope: Any, receive: Receive, send: Send) -> None:
         path = scope["raw_path"].decode()
         api_path = _under_api(path)
         wire = _WIRE_OF_PATH.get(api_path.rstrip("/"), CHAT)
-        caller = Caller(_new_request_id(), wire, scope["headers"], receive, send)
+        caller = Caller(next(request_ids), wire, scope["headers"], receive, send)
         try:
-            with suppress(CallerLeft):
-                await _dispatch(serving, caller, scope, path, api_path)
+            await _dispatch(serving, caller, scope, path, api_path)
+        except CallerLeft:
+            pass
         except Rejection as rejection:
             await _reject(caller, rejection)
         except ConfigError as error:
@@ -55,7 +63,7 @@ def serving_app(serving: WorkerState) -> Litestar:
         metrics.rejected.of(reason)
     for owner in Owner:
         metrics.failures.of(OTHER, owner)
-    return Litestar([every_path], openapi_config=None, logging_config=None)
+    return every_path
 
 
 async def _dispatch(
@@ -102,9 +110,13 @@ def _under_api(path: str) -> str:
     return ""
 
 
-def _new_request_id() -> str:
-    # Ids that rise with time keep the store's index compact.
-    return f"{time.time_ns() // 1_000_000:012x}{os.urandom(10).hex()}"
+def _request_ids() -> Iterator[str]:
+    """Ids that rise with time keep the store's index compact."""
+    while True:
+        # Each read of the system's randomness lets another thread in.
+        digits = os.urandom(1000).hex()
+        for start in range(0, len(digits), 20):
+            yield f"{time.time_ns() // 1_000_000:012x}{digits[start : start + 20]}"
 
 
 class _Body(msgspec.Struct, forbid_unknown_fields=True):

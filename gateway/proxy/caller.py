@@ -136,8 +136,8 @@ class Caller:
         if not self.status:
             await self._start(status, _returned(upstream_headers), streamed=streamed)
 
-    async def write(self, piece: bytes) -> None:
-        await self._send({"type": "http.response.body", "body": piece, "more_body": True})
+    def write(self, piece: bytes) -> Awaitable[None]:
+        return self._send({"type": "http.response.body", "body": piece, "more_body": True})
 
     async def finish(self, piece: bytes = b"") -> None:
         self._is_answered = True
