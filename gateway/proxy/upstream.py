@@ -25,7 +25,6 @@ from understudy.policies.wire.rendering import with_limit_renamed, without_provi
 _JSON = (b"content-type", b"application/json")
 # A cached answer says nothing of a model, and not every format names its provider unasked.
 _FOR_EVALUATION = ((b"x-openrouter-cache", b"false"), (b"x-openrouter-metadata", b"enabled"))
-_EXTENSIONS = {"timeout": {"connect": 10.0}}
 _CATALOG_TIMEOUT_S = 30
 _REFUSALS = (400, 422)
 # Only OpenRouter knows whether the others can serve this request, and this account.
@@ -102,10 +101,7 @@ class Upstreams:
             headers.append((b"authorization", b"Bearer " + self._keys[variable]))
         url = _parsed_url(upstream.base_url + path)
         # Given a stream, httpx leaves the host and the length to aiohttp, which sets them anyway.
-        stream = httpx.ByteStream(body)
-        request = httpx.Request(method, url, headers=headers, stream=stream, extensions=_EXTENSIONS)
-        request.read()
-        return request
+        return httpx.Request(method, url, headers=headers, stream=httpx.ByteStream(body))
 
     def send(self, request: httpx.Request) -> Awaitable[httpx.Response]:
         """Raises one of NETWORK_ERRORS. It follows no redirect."""
@@ -185,9 +181,7 @@ def _link(call: UpstreamCall) -> Link:
 
 
 def _connect(url: httpx.URL) -> httpx.AsyncBaseTransport:
-    # `limits.in_flight` bounds connections. A bound here would queue them unseen.
-    limits = httpx.Limits(max_connections=None, keepalive_expiry=30)
-    return PooledTransport(limits=limits, proxy=proxy_for(url))
+    return PooledTransport(url, proxy_for(url))
 
 
 @asynccontextmanager

@@ -12,12 +12,13 @@ from pathlib import Path
 import psutil
 
 from tests.bench import nginx
-from tests.bench.processes import CACHE, GATEWAY_CORE, on_core, server
+from tests.bench.processes import CACHE, GATEWAY_CORE, BenchError, on_core, server
 from tests.support.gateway import CLIENT_KEY, Gateway, serve
 from tests.support.ports import free_port
 
 US, NGINX, PORTKEY, LITELLM = "Understudy", "nginx", "Portkey", "LiteLLM"
-VERSIONS = {PORTKEY: "1.15.2", LITELLM: "1.108.22"}
+TENSORZERO = "TensorZero"
+VERSIONS = {TENSORZERO: "2026.6.0", PORTKEY: "1.15.2", LITELLM: "1.108.22"}
 PRIMARY, ARM, FALLBACK, CANDIDATE = "lab-a/primary", "lab-b/arm", "lab-c/fallback", "lab-d/next"
 ROUTE = {
     "primary": PRIMARY,
@@ -45,7 +46,19 @@ _LITELLM_DOWNLOADS = (
     *("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS"),
     *("BLOG_POSTS", "POLICY_TEMPLATES"),
 )
+# Its package has no command for the gateway, which takes a free loopback port of its own.
+_RUN_TENSORZERO = """
+import signal, tensorzero
+stores = dict.fromkeys(("clickhouse_url", "postgres_url", "valkey_url"))
+gateway = tensorzero._start_http_gateway(config_file="config.toml", async_setup=False, **stores)
+print(gateway.base_url, flush=True)
+signal.pause()
+"""
 _INSTALLS = {
+    TENSORZERO: [
+        [sys.executable, "-m", "venv", "."],
+        ["bin/pip", "install", "--quiet", "tensorzero=={version}"],
+    ],
     PORTKEY: [
         ["npm", "install", "--prefix=.", "--ignore-scripts", "@portkey-ai/gateway@{version}"]
     ],
@@ -145,9 +158,41 @@ def _litellm(folder, upstream):
         yield Target(LITELLM, f"http://127.0.0.1:{port}/v1", process, headers=headers)
 
 
+@contextmanager
+def _tensorzero(folder, upstream, models=(PRIMARY,), timeout_ms=None):
+    """Tries `models` in turn. The timeout is the first one's."""
+    lines = [
+        "gateway.disable_pseudonymous_usage_analytics = true",
+        "gateway.observability.enabled = false",
+        f"models.books.routing = {[f'p{place}' for place in range(len(models))]}",
+    ]
+    for place, model in enumerate(models):
+        lines += [f"[models.books.providers.p{place}]", 'type = "openai"']
+        lines += [f'model_name = "{model}"', f'api_base = "{upstream.base_url}/"']
+        lines += ['api_key_location = "none"']
+        if timeout_ms and not place:
+            lines += [f"timeouts.non_streaming.total_ms = {round(timeout_ms)}"]
+    (folder / "config.toml").write_text("\n".join(lines))
+    command = [installed(TENSORZERO) / "bin/python", "-c", _RUN_TENSORZERO]
+    env = _environment(TENSORZERO_DISABLE_PSEUDONYMOUS_USAGE_ANALYTICS="1", RUST_LOG="error")
+    with psutil.Popen(command, cwd=folder, env=env, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            if not (url := process.stdout.readline().strip()).startswith("http://127.0.0.1:"):
+                raise BenchError(f"TensorZero did not start on loopback: {url}")
+            yield Target(TENSORZERO, url.rstrip("/"), process, "tensorzero::model_name::books")
+        finally:
+            process.kill()
+
+
 def _environment(**settings):
     """Peers see none of the keys or proxies in ours."""
     return {"PATH": os.environ["PATH"], **settings}
 
 
-_STARTERS = {US: _understudy, NGINX: _nginx, PORTKEY: _portkey, LITELLM: _litellm}
+_STARTERS = {
+    US: _understudy,
+    NGINX: _nginx,
+    PORTKEY: _portkey,
+    LITELLM: _litellm,
+    TENSORZERO: _tensorzero,
+}

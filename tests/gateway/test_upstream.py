@@ -1,12 +1,17 @@
 """The client that replays and suites call models through."""
 
+import asyncio
 import os
+import shutil
+from contextlib import suppress
 
 import httpx
 import pytest
 
+from tests.support.console import tls_proxy
+from tests.support.programs import require
 from tests.support.simulator import simulate, wait_until
-from understudy.evaluation.calls.models import StreamLimits
+from understudy.evaluation.calls.models import Link, StreamLimits
 from understudy.gateway.outbound_proxy import proxy_for
 from understudy.gateway.processes.environment import check_environment
 from understudy.gateway.proxy.upstream import open_upstreams
@@ -94,3 +99,66 @@ async def test_the_environments_proxy_is_used(monkeypatch, no_proxy):
             await models.call("openrouter", CHAT, body, timeout_ms=10_000)
 
         assert (upstream.total_calls, proxy.total_calls) == ((1, 0) if no_proxy else (0, 1))
+
+
+@pytest.fixture(scope="module")
+def secure(tmp_path_factory):
+    """The base URL of an upstream that speaks TLS, and its certificate."""
+    require(shutil.which("openssl"), "OpenSSL")
+    folder = tmp_path_factory.mktemp("tls")
+    with (
+        simulate() as upstream,
+        tls_proxy(folder, upstream.base_url.removesuffix("/api/v1")) as url,
+    ):
+        yield f"https://localhost:{httpx.URL(url).port}/api/v1", str(folder / "certificate")
+
+
+async def ask(base_url):
+    local = {"openrouter": {"base_url": base_url, "api_key_env": None}}
+    body = {"model": "a/b", "messages": [{"role": "user", "content": "Hi"}]}
+    async with open_upstreams(Policy(routes={}, upstreams=local)) as models:
+        return await models.call("openrouter", CHAT, body, timeout_ms=10_000)
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("is_trusted", "host", "is_answered"),
+    [(True, "localhost", True), (False, "localhost", False), (True, "127.0.0.1", False)],
+)
+async def test_only_a_trusted_certificate_for_that_host_is_taken(
+    monkeypatch, secure, is_trusted, host, is_answered
+):
+    base_url, certificate = secure
+    name_proxies(monkeypatch, {"SSL_CERT_FILE": certificate} if is_trusted else {})
+
+    reply = await ask(base_url.replace("localhost", host))
+
+    assert (bool(reply.answer.text), reply.link is Link.NEVER_MADE) == (
+        is_answered,
+        not is_answered,
+    )
+
+
+@pytest.mark.anyio
+async def test_tls_goes_through_a_proxy_that_asks_for_a_password(monkeypatch, secure):
+    (base_url, certificate), heads = secure, []
+
+    async def relay(reader, writer):
+        with suppress(OSError):
+            while chunk := await reader.read(2**16):
+                writer.write(chunk)
+        writer.close()
+
+    async def tunnel(reader, writer):
+        heads.append(await reader.readuntil(b"\r\n\r\n"))
+        back, onward = await asyncio.open_connection("127.0.0.1", httpx.URL(base_url).port)
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        await asyncio.gather(relay(reader, onward), relay(back, writer))
+
+    async with await asyncio.start_server(tunnel, "127.0.0.1", 0) as proxy:
+        address = f"http://me:a%40b@127.0.0.1:{proxy.sockets[0].getsockname()[1]}"
+        name_proxies(monkeypatch, {"HTTPS_PROXY": address, "SSL_CERT_FILE": certificate})
+        reply = await ask(base_url)
+
+    assert reply.answer.text
+    assert heads[0].startswith(b"CONNECT localhost:") and b"Basic bWU6YUBi" in heads[0]

@@ -96,7 +96,7 @@ class _Transport(httpx.AsyncBaseTransport):
         self.simulator, self.links = simulator, []
 
     async def handle_async_request(self, request):
-        link = Link(self.simulator, request.url.path, request.headers.raw, request.content)
+        link = Link(self.simulator, request.url.path, request.headers.raw, request.read())
         self.links.append(link)
         try:
             start = await link.next_message()
