@@ -14,7 +14,7 @@ from understudy.gateway.cli.common import Exit
 from understudy.policies.errors import ConfigError
 
 COMMANDS = {
-    "demo": ("simulate", "Run the whole story against simulated models, with no key."),
+    "demo": ("simulate", "Show the gateway at work on simulated models, with no key."),
     "init": ("setup", "Write a starter policy."),
     "check": ("setup", "Validate a policy."),
     "serve": ("serve", "Run the gateway, its console and one evaluator."),

@@ -97,7 +97,7 @@ def show(
     as_json: JsonOption = False,
     policy: PolicyOption = None,
 ) -> None:
-    """Show one sample's request, answer and replays, with what was replaced marked by its kind."""
+    """Show one sample's sanitized request, answer and replays."""
     with open_store(load_project(policy)) as store:
         found = find_sample(store, sample, time.time())
         replays = load_replays(store, found.id) if found else []

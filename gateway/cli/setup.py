@@ -21,7 +21,7 @@ def init(*, policy: PolicyOption = None, simulated: bool = False) -> None:
     Parameters
     ----------
     simulated
-        Point it at `understudy simulate`, with a candidate in shadow, to try it with no key.
+        Point it at `understudy simulate`, to try it with no key.
         Also write a made-up log to import, example-log.jsonl.
     """
     from understudy.gateway.settings import policy_path

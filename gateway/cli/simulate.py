@@ -15,11 +15,11 @@ def simulate(scenario: Path | None = None, *, host: str = "127.0.0.1", port: int
     Parameters
     ----------
     scenario
-        A YAML file of models and their behaviour. Without one, any model id answers.
+        A YAML file of models' behaviour. By default, any model answers.
     host
         The address to listen on.
     port
-        The port to listen on; 0 picks a free one.
+        0 picks a free one.
     """
     import asyncio
     import signal
@@ -51,7 +51,7 @@ def simulate(scenario: Path | None = None, *, host: str = "127.0.0.1", port: int
 
 
 def demo(*, stay: bool = False) -> Exit:
-    """Run the whole story against simulated models, with no key.
+    """Show the gateway at work on simulated models, with no key.
 
     Parameters
     ----------

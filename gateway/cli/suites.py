@@ -48,10 +48,11 @@ def run_suite(
     *,
     model: Annotated[
         tuple[str, ...],
-        Parameter(help="A model id or a variant. Repeat it for a bake-off.", show_default=False),
+        Parameter(help="A model id or a variant. Repeat it to compare models.", show_default=False),
     ] = (),
     route: Annotated[
-        str | None, Parameter(help="Run this route's primary and fallbacks, or its --model.")
+        str | None,
+        Parameter(help="Run this route's primary and fallbacks, unless --model is given."),
     ] = None,
     max_cost: Annotated[float | None, Parameter(help="The most to spend, in US dollars.")] = None,
     trials: Annotated[int | None, Parameter(help="How often to run each case.")] = None,

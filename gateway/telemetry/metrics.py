@@ -30,7 +30,7 @@ requests = _counter("requests", "Requests, by what the caller got", "route", "ou
 failures = _counter(
     "failures", "Requests that failed or whose caller gave up, by whose fault", "route", "owner"
 )
-rescues = _counter("rescues", "Requests that a variant other than the assigned one served", "route")
+rescues = _counter("rescues", "Requests not served by their first choice", "route")
 rejected = _counter("rejected", "Requests that the gateway itself turned away", "reason")
 attempts = _counter(
     "attempts", "Attempts, by their own outcome", "route", "variant", "role", "outcome"
@@ -49,7 +49,7 @@ shadow_pairs = _counter("shadow_pairs", "Pairs scored", "route")
 dropped = _counter("dropped", "Items that a full queue turned away", "queue")
 policy_reloads = _counter("policy_reloads", "Policy changes, applied or refused", "result")
 chore_failures = _counter("store_failures", "Failed reads and writes of the store", "work")
-crashes = _counter("crashes", "Errors in a chore of ours, which then carried on", "work")
+crashes = _counter("crashes", "Unexpected errors in background work, which carried on", "work")
 restarts = _counter("restarts", "Processes that died and were started again", "process")
 request_seconds = _seconds("request_duration", "A request's time to its last byte", "route")
 attempt_seconds = _seconds("attempt_duration", "A completed live attempt", "route", "variant")
@@ -58,11 +58,7 @@ first_output_seconds = _seconds(
 )
 shadow_seconds = _seconds("shadow_duration", "A completed replay", "route", "variant")
 breaker_open = _gauge("breaker_open", "1 while any worker's breaker is open", "route", "variant")
-overdue = _gauge(
-    "requests_overdue",
-    "Open requests long past their usual time, none answered since. The most in a worker, to 100",
-    "route",
-)
+overdue = _gauge("requests_overdue", "Stalled requests in the worst worker, up to 100", "route")
 store_written = _gauge(
     "store_written_timestamp_seconds", "When this gateway last had nothing left to write, or 0"
 )

@@ -34,11 +34,11 @@ OTHER = "other"
 class Limits(Section):
     request_mb: float = Field(64, gt=0, description="A request's body, images included")
     json_depth: int = Field(128, ge=8, le=200, description="Nesting in a request's JSON")
-    response_mb: float = Field(128, gt=0, description="What is held of one upstream reply")
+    response_mb: float = Field(128, gt=0, description="The most kept in memory of one reply")
     event_mb: float = Field(32, gt=0, description="One event of a stream")
     in_flight: int = Field(4096, ge=1, description="Open requests per worker")
     in_flight_mb: float = Field(
-        256, gt=0, description="Their bodies together, per worker, and likewise their replies"
+        256, gt=0, description="Open requests' bodies per worker, and likewise their replies"
     )
 
 

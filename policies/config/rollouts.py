@@ -46,13 +46,13 @@ class RolloutSettings(Section):
 
 class AlertSettings(Section):
     normal_empty_percent: Percent | None = Field(
-        None, description="The usual empty rate. By default it is learned per variant"
+        None, description="The usual empty rate. By default, learned"
     )
     webhook_url_env: VariableName | None = Field(
-        None, description="The variable that holds the URL of a webhook for alerts"
+        None, description="The variable that holds a webhook's URL"
     )
     webhook_format: Literal["auto", "slack", "discord", "teams"] = Field(
-        "auto", description="The webhook's body. `auto` goes by its host, and otherwise is `slack`"
+        "auto", description="`slack`, `discord` or `teams`. `auto` goes by the host, else `slack`"
     )
     console_url: HttpUrl | None = Field(
         None, description="The console's address, for links. By default the one that `serve` prints"

@@ -77,7 +77,7 @@ class AnswerSettings(Section):
         (), description="RE2 patterns. An answer whose text matches one is empty"
     )
     on_empty: Literal["auto", "fallback", "return"] = Field(
-        "auto", description="What happens to an answer that `requires` or `empty_if` finds empty"
+        "auto", description="What to do when either finds an answer empty"
     )
 
     def requirement(self) -> Requirement | None:
@@ -103,7 +103,7 @@ class Route(Section):
         {}, description="Percent of requests per arm. The primary takes the rest"
     )
     override: dict[str, Annotated[str, Field(min_length=1)]] = Field(
-        {}, description="Variants admitted without a verdict, each with the reason"
+        {}, description="Variants that skip the gate, each with the reason"
     )
     assign: AssignSetting = Field("request", description="`request`, `user` or a PostHog flag")
     fallback: Names = Field((), description="Variants to try next, in order")
@@ -111,12 +111,18 @@ class Route(Section):
         "p95", description="When a fallback is raced: milliseconds, a learned `pNN`, or `off`"
     )
     hedge_waste_percent: Percent = Field(10, description="Needless hedges allowed per 100 requests")
-    attempt_timeout_ms: Milliseconds | None = Field(None, description="For one attempt to win")
+    attempt_timeout_ms: Milliseconds | None = Field(
+        None, description="The time limit of one attempt"
+    )
     # Just inside the ten minutes after which OpenAI's and Anthropic's SDKs send a request again.
-    deadline_ms: Milliseconds = Field(570_000, description="For any attempt to win")
+    deadline_ms: Milliseconds = Field(
+        570_000, description="The time limit of all attempts together"
+    )
     # Some models go quiet for minutes while they write a long tool call.
-    stream_idle_ms: Milliseconds = Field(300_000, description="Between a winning stream's events")
-    stream_max_ms: Milliseconds = Field(1_800_000, description="For a winning stream to end")
+    stream_idle_ms: Milliseconds = Field(
+        300_000, description="The longest pause in a winning stream"
+    )
+    stream_max_ms: Milliseconds = Field(1_800_000, description="The time limit of a winning stream")
     stream_commit: Literal["output", "reasoning", "complete"] = Field(
         "output", description="When a stream wins and starts to flow"
     )
@@ -124,10 +130,10 @@ class Route(Section):
         False, description="Stream plain requests upstream, to see a stall early"
     )
     keep_alive_ms: Milliseconds | None = Field(
-        None, description="Send a 200 and padding this often while the race is undecided"
+        None, description="Send a 200, then padding this often, until an attempt wins"
     )
     avoid_providers: Annotated[Literal["auto", "off"], BeforeValidator(_avoid_setting)] = Field(
-        "auto", description="Keep off a provider that is proven much worse than a model's others"
+        "auto", description="Avoid a provider that does much worse than the others"
     )
     breaker: BreakerSettings = Field(default_factory=BreakerSettings)
     answer: AnswerSettings = Field(default_factory=AnswerSettings)

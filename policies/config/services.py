@@ -46,13 +46,13 @@ _PROVIDER_AT = {
 
 
 class Price(Section):
-    input_usd_per_million: float = Field(ge=0, description="Price of a million input tokens")
-    output_usd_per_million: float = Field(ge=0, description="Price of a million output tokens")
+    input_usd_per_million: float = Field(ge=0, description="Input tokens")
+    output_usd_per_million: float = Field(ge=0, description="Output tokens")
     cache_read_usd_per_million: float | None = Field(
-        None, ge=0, description="Price of a million read from the prompt cache. Else the input's"
+        None, ge=0, description="Prompt cache reads. By default the input price"
     )
     cache_write_usd_per_million: float | None = Field(
-        None, ge=0, description="Price of a million written to it. Else 1.25 times the input's"
+        None, ge=0, description="Prompt cache writes. By default 1.25 times the input price"
     )
 
     def rates(self) -> Rates:
@@ -69,19 +69,19 @@ class Upstream(Section):
     base_url: HttpUrl = Field(description="The URL up to and including `/v1`")
     api_key_env: VariableName | None = Field(None, description="The variable that holds its key")
     kind: Literal["openrouter", "openai"] = Field(
-        "openai", description="An `openai` server is sent only the vendor's standard fields"
+        "openai", description="`openrouter`, or `openai` to send only standard fields"
     )
     formats: Annotated[tuple[FormatName, ...], BeforeValidator(one_or_many)] = Field(
         ("chat",), description="The wire formats that an `openai` server speaks"
     )
     provider: str | None = Field(
         None,
-        description="Its slug in callers' `provider.only` and `ignore`. OpenAI, Azure OpenAI and "
-        "Anthropic are known by their URLs",
+        description="Its slug in callers' `provider.only` and `ignore`. Implied for OpenAI, Azure "
+        "and Anthropic",
     )
     extra_fields: Names = Field((), description="Further request fields that it understands")
     honours: Annotated[tuple[PrivacyLimit, ...], BeforeValidator(one_or_many)] = Field(
-        (), description="Callers' privacy limits that it meets. Requests with others skip it"
+        (), description="Callers' privacy limits that it meets"
     )
     prices: dict[str, Price] = Field({}, description="Prices by model id, where none are published")
 
@@ -106,10 +106,10 @@ class PostHogSettings(Section):
         "POSTHOG_PROJECT_KEY", description="The variable that holds the project key"
     )
     secret_key_env: VariableName = Field(
-        "POSTHOG_SECRET_KEY", description="The variable that holds the key for reading flags"
+        "POSTHOG_SECRET_KEY", description="Likewise, the key for reading flags"
     )
     poll_seconds: int = Field(30, ge=5, description="How often flags are fetched")
-    events: bool = Field(True, description="Send generation and rollout events")
+    events: bool = Field(True, description="Send events")
 
 
 class FlagAssignment(Section):

@@ -27,14 +27,12 @@ class SampleSettings(Section):
         None, description="Share of requests to keep: 100 where `shadow` is set, else 0"
     )
     keep_days: float = Field(14, gt=0, le=3650, description="Samples are erased after this long")
-    max_mb: float = Field(
-        500, gt=0, description="The most that the route's samples and their replays take"
-    )
+    max_mb: float = Field(500, gt=0, description="Room for the route's samples and replays")
     media: Literal["skip", "keep"] = Field(
-        "skip", description="`keep` stores images, audio and files, which cannot be sanitized"
+        "skip", description="`skip` or `keep` requests with media, which cannot be sanitized"
     )
     names: Literal["remove", "introduced"] = Field(
-        "remove", description="`introduced` removes only the names that a text announces or labels"
+        "remove", description="`remove` all names, or only those that a text has `introduced`"
     )
     redact_keys: Names = Field((), description="JSON keys whose values are removed")
     redact_patterns: Patterns = Field((), description="RE2 patterns to remove")
@@ -68,7 +66,7 @@ class ShadowSettings(Section):
         4096, ge=16, description="The output limit of a replay whose request sets none"
     )
     data_collection: Literal["deny", "allow"] = Field(
-        "deny", description="`deny` keeps replays from providers that may store or train on them"
+        "deny", description="`deny` or `allow` providers that may store or train on replays"
     )
 
 
@@ -116,7 +114,7 @@ _ID_OR_KEYS = WithJsonSchema({"type": ["string", "object", "null"]})
 class QualitySettings(Section):
     model: Annotated[VariantSettings | None, _ID_OR_KEYS] = Field(
         None,
-        description="The judge: a model id, or its `model`, `upstream` and `params`",
+        description="The judge: a model id",
     )
 
     @field_validator("model")
@@ -149,9 +147,9 @@ QualitySetting = Annotated[
 
 
 class GateSettings(Section):
-    confidence: float = Field(0.95, ge=0.5, lt=1, description="Per check, per trial")
+    confidence: float = Field(0.95, ge=0.5, lt=1, description="How sure each check must be")
     empty_margin_points: float = Field(
-        5, gt=0, lt=100, description="How much more often it may be empty or refuse"
+        5, gt=0, lt=100, description="How much more often a candidate may be empty or refuse"
     )
     failure_margin_points: float = Field(3, gt=0, lt=100, description="How much more it may fail")
     slow_margin_points: float = Field(5, gt=0, lt=100, description="How much more it may be slow")
@@ -182,7 +180,7 @@ class GateSettings(Section):
     )
     suites: GateFiles = Field((), description="Files of suites that it must have passed")
     verdict_days: float = Field(
-        14, gt=0, le=3650, description="How long a pass or a fail stands before a new trial begins"
+        14, gt=0, le=3650, description="How long a verdict stands before a new trial"
     )
 
     @property
