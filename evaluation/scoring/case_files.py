@@ -1,5 +1,7 @@
 """Reads cases from JSON Lines, JSON, YAML and spreadsheets. No case is dropped without an error."""
 
+import difflib
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache, partial
@@ -8,7 +10,7 @@ from typing import Any
 
 import msgspec
 from ruamel.yaml import YAML
-from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from understudy.evaluation.inputs.rows import plain_name, read_rows, suffix_of
 from understudy.evaluation.scoring.cases import (
@@ -17,12 +19,16 @@ from understudy.evaluation.scoring.cases import (
     Case,
     Row,
     as_case,
+    lookup,
 )
 from understudy.policies import jsonio
 from understudy.policies.config.documents import parse_yaml, read_text
 from understudy.policies.errors import ConfigError
 
 MAX_FILE_BYTES = 512 * 2**20
+_LEADING_ZERO = re.compile(r"(?<![\w.:-])0\d+(?![\w.:-])")
+# Of two names of eight letters, one may differ.
+_MISSPELT_AT = 0.87
 
 
 def load_cases(
@@ -34,6 +40,7 @@ def load_cases(
     cases: dict[str, Case] = {}
     files = reread([load_rows(path, [*OWN_FIELDS, *known_fields]) for path in paths])
     for path, records in zip(paths, files, strict=True):
+        _check_spelling(records, [*known_fields, "answerable", "critical"])
         prefix = f"{path.stem}-" if len(paths) > 1 else ""
         for number, record in enumerate(records, 1):
             case = as_case(record, f"{prefix}{number}")
@@ -93,6 +100,28 @@ def _check_shape(record: Row) -> None:
         raise ConfigError(f"{record.place()}: {twins} name one field. Remove or rename one.")
 
 
+def _check_spelling(rows: list[Row], read_fields: Collection[str]) -> None:
+    """A misspelt label or `critical` would leave its case unchecked. A name that some row has
+    beside the right one, or that only adds to it, is taken for a field of the user's own."""
+    paths = {tuple(map(plain_name, field.split("."))) for field in read_fields}
+    for outer in {path[:depth] for path in paths for depth in range(len(path))}:
+        depth = len(outer)
+        read = {path[depth] for path in paths if path[:depth] == outer and path[depth:]}
+        first_with: dict[frozenset[str], Row] = {}
+        for row in rows:
+            if isinstance(holder := lookup(row.fields, outer), dict):
+                first_with.setdefault(frozenset(map(plain_name, holder)), row)
+        for right in sorted(read):
+            own = read.union(*(names for names in first_with if right in names))
+            for names, row in first_with.items():
+                others = [name for name in names - own if right not in name]
+                if close := difflib.get_close_matches(right, others, 1, _MISSPELT_AT):
+                    raise ConfigError(
+                        f"{row.place()}: has {close[0]}, which nothing reads. "
+                        f"Did you mean {right}? If not, rename it."
+                    )
+
+
 def _yaml_rows(path: Path) -> Iterator[Row]:
     text = read_text(path)
     document = parse_yaml(path, text) or []
@@ -109,6 +138,7 @@ def _yaml_rows(path: Path) -> Iterator[Row]:
     def place(index: int) -> str:
         return f"{path}:{nodes()[index].start_mark.line + 1}"
 
+    has_zeros = _LEADING_ZERO.search(text)
     for index, fields in enumerate(document):
         try:
             # Dates become text, as they would be in JSON.
@@ -117,14 +147,25 @@ def _yaml_rows(path: Path) -> Iterator[Row]:
             raise ConfigError(
                 f"{place(index)}: has a key or a value that JSON cannot hold. Put it in quotes."
             ) from None
-        blanks = frozenset(_blank_keys(nodes()[index]) if b":null" in encoded else ())
+        # Parsing it again is slow, so that is done only where it could find something.
+        scalars = list(_scalars(nodes()[index])) if has_zeros or b":null" in encoded else []
+        for steps, node in scalars:
+            if steps != ("id",) and not node.style and _LEADING_ZERO.fullmatch(node.value):
+                raise ConfigError(
+                    f"{path}:{node.start_mark.line + 1}: {node.value} would be read as a number, "
+                    f'without its first 0. Write "{node.value}", or drop the 0.'
+                )
+        blanks = frozenset(steps for steps, node in scalars if not node.value)
         yield Row(plain, partial(place, index), is_untyped=False, blanks=blanks)
 
 
-def _blank_keys(node: Node, steps: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
-    if isinstance(node, ScalarNode) and not node.value:
-        yield steps
+def _scalars(node: Node, steps: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    if isinstance(node, ScalarNode):
+        yield steps, node
+    elif isinstance(node, SequenceNode):
+        for index, value in enumerate(node.value):
+            yield from _scalars(value, (*steps, str(index)))
     elif isinstance(node, MappingNode):
         for key, value in node.value:
             step = () if key.value == "<<" else (plain_name(str(key.value)),)
-            yield from _blank_keys(value, steps + step)
+            yield from _scalars(value, steps + step)

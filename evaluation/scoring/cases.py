@@ -89,7 +89,7 @@ class Row:
 
     def mistake(self, path: str, fix: str) -> ConfigError:
         value = self.get(path)
-        state = "missing" if value is MISSING else f"{value!r:.80}"
+        state = "missing" if value is MISSING else "null" if value is None else f"{value!r:.80}"
         return ConfigError(f"{self.place()}: {path} is {state}. {fix}.")
 
 

@@ -18,8 +18,6 @@ _PUNCTUATION = re.compile(r"(?!(?<!\w)-\d|(?<=\d)\.\d|(?<=[\w+#])[+#])[^\w\s]|_"
 _LATIN_ACCENTS = re.compile(r"(?<=[a-z])[\u0300-\u036f]+")
 _APOSTROPHES = str.maketrans("", "", "'’")
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
-
-
 _BOOLEANS = {"true": True, "false": False}
 
 
@@ -44,7 +42,10 @@ def as_number(value: Any) -> float | None:
 def same(label: Any, found: Any, *, normalize: bool = False, as_written: bool = False) -> bool:
     """`as_written` is for when one side is text that may stand for a number, true or null."""
     if isinstance(label, str) and isinstance(found, str):
-        return label == found or (normalize and normalized(label) == normalized(found))
+        if normalize:
+            return normalized(label) == normalized(found)
+        # Nobody sees the line break that ends a YAML block, or how an accent is encoded.
+        return _composed(found) in (_composed(label), _composed(label.strip()))
     if isinstance(label, list) and isinstance(found, list):
         return len(label) == len(found) and all(
             same(a, b, normalize=normalize) for a, b in zip(label, found, strict=True)
@@ -57,6 +58,10 @@ def same(label: Any, found: Any, *, normalize: bool = False, as_written: bool = 
         if isinstance(found, str):
             return _stands_for(found, label)
     return isinstance(label, bool) == isinstance(found, bool) and bool(label == found)
+
+
+def _composed(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
 
 
 def has_all(label: dict[str, Any], found: Any, *, normalize: bool = False) -> bool:
@@ -103,6 +108,8 @@ class _CaseInterpreter(TreeInterpreter):
         # A spreadsheet's 3 is text too, which would differ from `3`.
         if None not in numbers and sum(isinstance(side, str) for side in sides) == 1:
             sides = numbers
+        # One `Urgent` among the `urgent` would otherwise not be critical.
+        sides = [side.strip().casefold() if isinstance(side, str) else side for side in sides]
         literals = [{"type": "literal", "value": side} for side in sides]
         return super().visit_comparator(node | {"children": literals}, value)
 

@@ -1,6 +1,7 @@
 """A suite in `tmp_path` with simulated models behind it."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -53,9 +54,14 @@ def failed_checks(model):
 
 
 @pytest.fixture
-def bench(understudy, monkeypatch):
+def bench(understudy, monkeypatch, tmp_path, empty_sqlite):
     """`a/one` answers "yes", which is right for every case of the default suite."""
     monkeypatch.setenv("OPENROUTER_API_KEY", "sk-or-v1-TESTONLY")
+    # Migrating a new store and loading certificates would be most of a test's time.
+    if not (tmp_path / "understudy.db").exists():
+        shutil.copy(empty_sqlite, tmp_path)
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))
     with simulate({"a/one": {"text": "yes"}}) as upstream:
         made = Bench(understudy, upstream)
         made.suite()

@@ -105,6 +105,7 @@ def test_files_as_people_save_them_read_the_same(load, name, text):
         ("c.json", "[]", "holds no rows"),
         ("c.yaml", "- id: 1\n- id: 2\n  critical: maybe", "c.yaml:2: critical is 'maybe'"),
         ("c.yaml", "id: 1", "should be a list"),
+        ("c.yaml", "- id: 01\n  zips: [10115,\n    02134]", "c.yaml:3: 02134 would be read as"),
         ("c.csv", 'id,input\n1,"two\nlines"\n2,a,b', "c.csv:4: column 3 holds 'b'"),
         ("c.csv", 'id,input\n1,"open\n2,b', "c.csv:2: a quote opens"),
         ("c.csv", "id,input,Input\n1,a,b", "c.csv:1: two columns"),

@@ -97,3 +97,38 @@ def test_nothing_to_look_for_or_to_count_is_no_pass(bench, scorer, code):
 def test_a_report_never_replaces_what_the_run_reads(bench, path):
     assert bench.live("--markdown", path).code == 3
     assert bench.sent == []
+
+
+def test_a_condition_holds_whatever_the_letter_case_of_a_cell(bench):
+    scorer = {"type": "equals", "critical": "priority == 'urgent'"}
+    cases = "input,expected,priority\nq,yes,urgent\nq,yes,low\nq,no,Urgent\n"
+    csv_suite(bench, cases, right=scorer)
+    assert failed_checks(bench.report()["models"][0]) == ["critical"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "meant"),
+    [({"expceted": "no"}, "expected"), ({"expected": "no", "critcal": True}, "critical")],
+)
+def test_a_misspelt_field_in_one_case_is_refused(bench, fields, meant):
+    bench.suite([*YES, {"input": "q"} | fields])
+    ran = bench.eval("--validate")
+    assert ran.code == 3
+    assert ran.err.startswith("cases.jsonl:5: ")
+    assert f"Did you mean {meant}?" in ran.err
+
+
+def test_a_field_of_the_users_own_may_look_like_one_that_is_read(bench):
+    own = [
+        {"input": "q", "expected": "yes", "expecter": "Ann"},
+        {"input": "q", "expecter": "Bo", "answer": "a", "uncritical": True},
+    ]
+    bench.suite(own)
+    assert bench.eval("--validate").code == 0
+
+
+@pytest.mark.parametrize("label", ["Zoe\u0308", "Zoë\n", " Zoë"])
+def test_a_label_that_only_differs_unseen_is_equal(bench, label):
+    bench.model(text="Zoë")
+    bench.suite([{"input": "q", "expected": label}])
+    assert bench.live().code == 0
