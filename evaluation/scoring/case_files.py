@@ -39,11 +39,11 @@ def load_cases(
     """`reread` is given each file's rows, and may put others in their place."""
     cases: dict[str, Case] = {}
     files = reread([load_rows(path, [*OWN_FIELDS, *known_fields]) for path in paths])
-    for path, records in zip(paths, files, strict=True):
-        _check_spelling(records, [*known_fields, "answerable", "critical"])
+    for path, rows in zip(paths, files, strict=True):
+        _check_spelling(rows, [*known_fields, "answerable", "critical"])
         prefix = f"{path.stem}-" if len(paths) > 1 else ""
-        for number, record in enumerate(records, 1):
-            case = as_case(record, f"{prefix}{number}")
+        for number, row in enumerate(rows, 1):
+            case = as_case(row, f"{prefix}{number}")
             if case.id in cases:
                 raise ConfigError(
                     f"{case.place()}: the id {case.id!r:.80} is also at {cases[case.id].place()}. "
@@ -58,18 +58,18 @@ def load_rows(path: Path, known_fields: Collection[str]) -> list[Row]:
     if path.is_file() and path.stat().st_size > MAX_FILE_BYTES:
         raise _too_large(path)
     if path.suffix.lower() in (".yaml", ".yml"):
-        records = list(_yaml_rows(path))
+        rows = list(_yaml_rows(path))
     elif suffix_of(path) in (".csv", ".tsv", ".xlsx", ".jsonl", ".ndjson", ".json"):
-        records = list(_file_rows(path, known_fields))
+        rows = list(_file_rows(path, known_fields))
     else:
         raise ConfigError(
             f"{path}: cannot be read. Save it as .jsonl, .json, .yaml, .csv or .xlsx."
         )
-    if not records:
+    if not rows:
         raise ConfigError(f"{path}: holds no rows. Add at least one.")
-    for record in records:
-        _check_shape(record)
-    return records
+    for row in rows:
+        _check_shape(row)
+    return rows
 
 
 def _too_large(path: Path) -> ConfigError:
@@ -86,18 +86,18 @@ def _file_rows(path: Path, known_fields: Collection[str]) -> Iterator[Row]:
         yield Row(row.fields, partial(str, row.place), row.is_untyped)
 
 
-def _check_shape(record: Row) -> None:
-    if not isinstance(record.fields, dict):
+def _check_shape(row: Row) -> None:
+    if not isinstance(row.fields, dict):
         raise ConfigError(
-            f"{record.place()}: is {record.fields!r:.60}. It should have named fields, such as "
+            f"{row.place()}: is {row.fields!r:.60}. It should have named fields, such as "
             '{"input": "..."}.'
         )
-    if jsonio.is_deeper_than(record.fields, MAX_DEPTH):
-        raise ConfigError(f"{record.place()}: is nested over {MAX_DEPTH} deep. Flatten it.")
-    if len(set(map(plain_name, record.fields))) < len(record.fields):
-        [(name, _)] = Counter(map(plain_name, record.fields)).most_common(1)
-        twins = " and ".join(key for key in record.fields if plain_name(key) == name)
-        raise ConfigError(f"{record.place()}: {twins} name one field. Remove or rename one.")
+    if jsonio.is_deeper_than(row.fields, MAX_DEPTH):
+        raise ConfigError(f"{row.place()}: is nested over {MAX_DEPTH} deep. Flatten it.")
+    if len(set(map(plain_name, row.fields))) < len(row.fields):
+        [(name, _)] = Counter(map(plain_name, row.fields)).most_common(1)
+        twins = " and ".join(key for key in row.fields if plain_name(key) == name)
+        raise ConfigError(f"{row.place()}: {twins} name one field. Remove or rename one.")
 
 
 def _check_spelling(rows: list[Row], read_fields: Collection[str]) -> None:

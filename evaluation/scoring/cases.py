@@ -101,19 +101,19 @@ class Case(Row):
     critical: bool
 
 
-def as_case(record: Row, default_id: str) -> Case:
-    given_id = record.get("id")
+def as_case(row: Row, default_id: str) -> Case:
+    given_id = row.get("id")
     if isinstance(given_id, dict | list):
-        raise record.mistake("id", "Give a short name or a number")
+        raise row.mistake("id", "Give a short name or a number")
     return Case(
-        record.fields,
-        record.place,
-        record.is_untyped,
-        blanks=record.blanks,
+        row.fields,
+        row.place,
+        row.is_untyped,
+        blanks=row.blanks,
         id=default_id if given_id is MISSING or given_id is None else as_text(given_id).strip(),
-        tags=tuple(dict.fromkeys(filter(None, map(plain_tag, record.items("tags", ",;|"))))),
-        answerable=record.flag("answerable", True),
-        critical=record.flag("critical", False),
+        tags=tuple(dict.fromkeys(filter(None, map(plain_tag, row.items("tags", ",;|"))))),
+        answerable=row.flag("answerable", True),
+        critical=row.flag("critical", False),
     )
 
 

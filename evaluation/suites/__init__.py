@@ -10,7 +10,6 @@ __all__ = [
     "results",
     "runner",
     "sample_cases",
-    "saved_cases",
     "saved_runs",
     "suite",
 ]

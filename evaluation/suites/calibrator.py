@@ -89,7 +89,7 @@ async def _judge_all(
 
         async def call(question: JsonObject) -> Answer:
             body = rendered(Request(CHAT, question), variant, upstreams)
-            return (await calls.call(slot, variant.upstream, CHAT, body, goes_on=False)).answer
+            return (await calls.call(slot, variant.upstream, CHAT, body, keeps_turns=False)).answer
 
         done[variant.name, example.id] = await ask_judge(judge, example.subject, call)
 

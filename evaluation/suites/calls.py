@@ -87,11 +87,11 @@ class Calls:
         wire: WireFormat,
         body: JsonObject,
         *,
-        goes_on: bool,
+        keeps_turns: bool,
         headers: Mapping[str, str] | None = None,
         about: JsonObject | None = None,
     ) -> Call:
-        """Raises CapReached. `goes_on` keeps the reply in the form that a conversation needs."""
+        """Raises CapReached. `keeps_turns` keeps the reply as a conversation needs it."""
         # The meter adds this limit, and a reply under one says nothing of another.
         added = {} if wire.output_limit(body) else {"max_output_tokens": self._max_output_tokens}
         hashes = request_hashes(upstream, body | added | ({"headers": headers} if headers else {}))
@@ -101,7 +101,7 @@ class Calls:
             if self._meter is None or (is_under_test and not self._may_replace):
                 raise self._not_in_log(slot, call, hashes)
             tries = await self._live(self._meter, upstream, wire, body, headers, about)
-            call = _as_call(slot, hashes, tries, wire if goes_on else None)
+            call = _as_call(slot, hashes, tries, wire if keeps_turns else None)
             self._keep(call)
         self.made.append(call)
         return call
@@ -209,7 +209,7 @@ class CaseRun:
     calls: list[Call] = field(default_factory=list)
 
     async def call(
-        self, speaker: str, upstream: str, wire: WireFormat, body: JsonObject, *, goes_on: bool
+        self, speaker: str, upstream: str, wire: WireFormat, body: JsonObject, *, keeps_turns: bool
     ) -> Call:
         step = sum(call.slot.speaker == speaker for call in self.calls)
         slot = Slot(self.case.id, self.variant.name, self.trial, speaker, step)
@@ -219,7 +219,7 @@ class CaseRun:
             upstream,
             wire,
             body,
-            goes_on=goes_on,
+            keeps_turns=keeps_turns,
             headers=headers_of(self.case) if is_under_test else None,
             about=None if is_under_test else self.request.body,
         )
@@ -241,7 +241,9 @@ class CaseServices:
         if preset_of(shown) and upstream and not upstream.is_openrouter:
             chat_body = with_limits(chat_body, {"provider": STRICTEST})
         body = rendered(Request(CHAT, with_limits(chat_body, shown)), variant, upstreams)
-        call = await self.case_run.call(self.speaker, variant.upstream, CHAT, body, goes_on=False)
+        call = await self.case_run.call(
+            self.speaker, variant.upstream, CHAT, body, keeps_turns=False
+        )
         return call.answer
 
     async def ask(self, hook: Hook, question: JsonObject) -> Any:

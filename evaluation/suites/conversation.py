@@ -1,4 +1,4 @@
-"""Plays one case: a single call, or a conversation with tools and a user who answers back."""
+"""Runs one case: a single call, or a conversation with tools and a user who answers back."""
 
 from typing import Annotated, Any, Self
 
@@ -115,7 +115,7 @@ class ConversationSettings(Section):
             )
 
 
-class Played(Struct, frozen=True):
+class CaseEnding(Struct, frozen=True):
     transcript: Transcript
     # The model was still calling tools when its rounds ran out.
     is_stuck: bool = False
@@ -123,37 +123,39 @@ class Played(Struct, frozen=True):
     user_error: str = ""
 
 
-async def play(
+async def converse(
     case_run: CaseRun, settings: ConversationSettings | None, requires: Requirement | None
-) -> Played:
+) -> CaseEnding:
     request, variant, wire = case_run.request, case_run.variant, case_run.request.wire
     opening = body = rendered(request, variant, case_run.resources.upstreams)
-    others = _Others(case_run, settings) if settings else None
+    partners = _UserAndTools(case_run, settings) if settings else None
     turns: list[Turn] = []
     while True:
-        call = await case_run.call(UNDER_TEST, variant.upstream, wire, body, goes_on=bool(others))
+        call = await case_run.call(
+            UNDER_TEST, variant.upstream, wire, body, keeps_turns=bool(partners)
+        )
         answer = call.answer
         outcome = classify(answer, wants_json=wire.wants_json(body), requires=requires)
         turns.append(Turn("assistant", answer.text or answer.refusal, answer.tool_calls))
-        played = Played(Transcript(case_run.case, wire, opening, turns, answer, outcome))
-        if others is None or outcome is not Outcome.OK:
-            return played
+        ending = CaseEnding(Transcript(case_run.case, wire, opening, turns, answer, outcome))
+        if partners is None or outcome is not Outcome.OK:
+            return ending
         if answer.tool_calls:
-            if others.rounds_left == 0:
-                return replace(played, is_stuck=True)
-            results = await others.run_tools(answer.tool_calls)
+            if partners.rounds_left == 0:
+                return replace(ending, is_stuck=True)
+            results = await partners.run_tools(answer.tool_calls)
             turns += [Turn("tool", text) for _, text in results]
             added = wire.result_turns(results)
-        elif message := await others.next_message(turns):
+        elif message := await partners.next_message(turns):
             turns.append(Turn("user", message))
             added = [user_turn(message)]
         else:
-            return replace(played, user_error=others.user_error)
+            return replace(ending, user_error=partners.user_error)
         # Not rendered again, which could take the model's own signed reasoning for another's.
         body = body | {wire.turns_key: [*wire.turns(body), *call.own_turns, *added]}
 
 
-class _Others:
+class _UserAndTools:
     """The user and the tools of one conversation."""
 
     def __init__(self, case_run: CaseRun, settings: ConversationSettings) -> None:

@@ -54,7 +54,7 @@ class ResolverSettings(Section):
                 raise ConfigError(f"{self.snapshot}: no row has {field}. Check resolver.match.")
         return {name: as_text(row.get("id")) for name, row in rows.items()}
 
-    def essence(self, item: Any) -> Any:
+    def matched_fields(self, item: Any) -> Any:
         """Only the `match` fields. The rest, such as a model's reasons, would defeat the cache."""
         if not (self.match and isinstance(item, dict)):
             return item
@@ -62,7 +62,7 @@ class ResolverSettings(Section):
         return {k: None if v is MISSING else v for k, v in zip(self.match, values, strict=True)}
 
     def name_of(self, item: Any) -> _Name:
-        parts = self.essence(item).values() if isinstance(item, dict) else [item]
+        parts = self.matched_fields(item).values() if isinstance(item, dict) else [item]
         return tuple(normalized(as_text(part)) for part in parts)
 
     def definition(self) -> list[Any]:
@@ -76,7 +76,7 @@ class Resolver:
         self._settings = settings
         self._hooks = hooks
         self._cached: dict[str, str | None] = {}
-        self._has_news = False
+        self._has_unsaved = False
         self._asking = anyio.Lock(fast_acquire=True)
         if settings and settings.hook:
             self._path = cache_folder / f"ids-v1-{settings_digest(settings.hook)}.json"
@@ -92,7 +92,7 @@ class Resolver:
         found = settings.known.get(settings.name_of(item))
         if found is not None or not settings.hook:
             return found
-        item = settings.essence(item)
+        item = settings.matched_fields(item)
         key = jsonio.canonical(item).decode()
         async with self._asking:
             if key not in self._cached:
@@ -100,10 +100,10 @@ class Resolver:
                 if answer is not None and type(answer) not in (str, int):
                     raise wrong_answer(settings.hook, about, answer, "an id, or null for none")
                 self._cached[key] = None if answer is None else str(answer)
-                self._has_news = True
+                self._has_unsaved = True
         return self._cached[key]
 
     def save(self) -> None:
         """Only after the hook has ended cleanly, since a stray line shifts all its answers."""
-        if self._has_news:
+        if self._has_unsaved:
             write_whole(self._path, jsonio.encode(self._cached))

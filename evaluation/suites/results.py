@@ -19,7 +19,7 @@ from understudy.evaluation.scoring.scorers.values import UNRESOLVED
 from understudy.evaluation.scoring.transcript import Transcript
 from understudy.evaluation.statistics.summaries import geometric_mean, percentile, wilson_interval
 from understudy.evaluation.suites.calls import UNDER_TEST, CaseRun, CaseServices
-from understudy.evaluation.suites.conversation import Played
+from understudy.evaluation.suites.conversation import CaseEnding
 from understudy.policies.answers import FAILED, UNANSWERED, Outcome
 
 EXCERPT_CHARACTERS = 2000
@@ -39,7 +39,7 @@ class CaseResult(Struct, frozen=True, kw_only=True):
     # What kept it from being scored at all.
     problem: str
     scores: dict[str, Score]
-    # Excerpts, kept only where it did not pass. `saved_cases` has the whole of every case.
+    # Excerpts, kept only where it did not pass. `saved_runs` has the whole of every case.
     input: str
     answer: str
     answerable: bool
@@ -52,9 +52,11 @@ class CaseResult(Struct, frozen=True, kw_only=True):
     cut_by_our_limit: bool
 
 
-async def score_case(case_run: CaseRun, played: Played, scorers: dict[str, Scorer]) -> CaseResult:
-    case, transcript = case_run.case, played.transcript
-    for_all = _unscorable(played)
+async def score_case(
+    case_run: CaseRun, ending: CaseEnding, scorers: dict[str, Scorer]
+) -> CaseResult:
+    case, transcript = case_run.case, ending.transcript
+    for_all = _unscorable(ending)
     scores = {}
     for name, scorer in scorers.items():
         if not scorer.applies(case) or (for_all and scorer.is_measurement):
@@ -92,18 +94,18 @@ async def score_case(case_run: CaseRun, played: Played, scorers: dict[str, Score
     )
 
 
-def _unscorable(played: Played) -> Score | None:
+def _unscorable(ending: CaseEnding) -> Score | None:
     """What every scorer gives without being asked. Silence would pass `forbids`, for one."""
-    transcript = played.transcript
+    transcript = ending.transcript
     outcome, failure = transcript.outcome, transcript.answer.failure
     if outcome in FAILED:
         cause = f"{failure.status} {failure.message:.200}" if failure else "the answer is not JSON"
         return missed(f"{outcome}: {cause}")
     if outcome in UNANSWERED and transcript.case.answerable:
         return missed(f"{outcome} on an answerable case")
-    if played.is_stuck:
+    if ending.is_stuck:
         return missed("still calling tools at max_tool_rounds")
-    return could_not_score(played.user_error) if played.user_error else None
+    return could_not_score(ending.user_error) if ending.user_error else None
 
 
 def _worst(scores: Iterable[Score]) -> ScoreStatus:

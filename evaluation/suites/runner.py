@@ -16,7 +16,7 @@ from understudy.evaluation.statistics.verdict import combine
 from understudy.evaluation.suites.baseline import Baseline
 from understudy.evaluation.suites.call_log import Call, add_to_run
 from understudy.evaluation.suites.calls import Calls, CaseRun, RunResources
-from understudy.evaluation.suites.conversation import play
+from understudy.evaluation.suites.conversation import converse
 from understudy.evaluation.suites.plan import RunPlan, checked_requests
 from understudy.evaluation.suites.report import (
     CapStop,
@@ -28,7 +28,7 @@ from understudy.evaluation.suites.report import (
 )
 from understudy.evaluation.suites.resolver import Resolver
 from understudy.evaluation.suites.results import CaseResult, score_case
-from understudy.evaluation.suites.saved_cases import CaseConversation, conversation_of
+from understudy.evaluation.suites.saved_runs import CaseConversation, conversation_of
 from understudy.evaluation.suites.suite import applies_to_no_case
 from understudy.policies.errors import ConfigError
 from understudy.policies.wire.rendering import Request
@@ -77,24 +77,24 @@ async def run(
         write_whole(suite.work_folder / ".gitignore", b"*\n")
     async with open_hooks() as hooks:
         resolver = Resolver(settings.resolver, hooks, suite.work_folder / "cache")
-        work = _Work(plan, requests, RunResources(calls, hooks, resolver, plan.upstreams))
+        queue = _CaseQueue(plan, requests, RunResources(calls, hooks, resolver, plan.upstreams))
         async with anyio.create_task_group() as workers:
             for _ in range(plan.concurrency):
                 workers.start_soon(
-                    work.take_cases, lambda done: progress(done, work.size, budget.settled_usd)
+                    queue.take_cases, lambda done: progress(done, queue.size, budget.settled_usd)
                 )
-        if work.error:
-            raise work.error
+        if queue.error:
+            raise queue.error
     resolver.save()
-    stop = work.stop()
-    results = {} if stop else work.results_by_variant()
+    stop = queue.stop()
+    results = {} if stop else queue.results_by_variant()
     return Run(
         results,
         calls.made,
         stop,
         budget.settled_usd,
         budget.reserved_usd,
-        {} if stop else work.conversations,
+        {} if stop else queue.conversations,
     )
 
 
@@ -138,7 +138,7 @@ def report_on(
     )
 
 
-class _Work:
+class _CaseQueue:
     """After an error or at the cap no case starts, but open calls end: they are paid for."""
 
     def __init__(self, plan: RunPlan, requests: list[Request], resources: RunResources) -> None:
@@ -161,31 +161,31 @@ class _Work:
         settings = self._plan.suite.settings
         while not (self.error or self._cap) and (case_run := next(self._case_runs, None)):
             try:
-                played = await play(case_run, settings.conversation, self._requires)
-                result = await score_case(case_run, played, settings.scorers)
+                ending = await converse(case_run, settings.conversation, self._requires)
+                result = await score_case(case_run, ending, settings.scorers)
             except CapReached as reached:
                 self._cap = reached
             except ConfigError as error:
                 self.error = self.error or error
             else:
                 self._results[case_run.variant.name, result.case, result.trial] = result
-                said = conversation_of(case_run.variant.name, result.trial, played.transcript)
+                said = conversation_of(case_run.variant.name, result.trial, ending.transcript)
                 self.conversations.setdefault(result.case, []).append(said)
                 on_done(len(self._results))
 
     def stop(self) -> CapStop | None:
         if not self._cap:
             return None
-        goes = list(product(self._plan.variants, self._trials))
+        pairs = list(product(self._plan.variants, self._trials))
         skipped = sum(
-            any((variant.name, case.id, trial) not in self._results for variant, trial in goes)
+            any((variant.name, case.id, trial) not in self._results for variant, trial in pairs)
             for case in self._plan.cases
         )
         return CapStop(skipped, self._cap.cap_usd, self._cap.needed_usd)
 
     def results_by_variant(self) -> dict[str, list[CaseResult]]:
-        goes = list(product(self._plan.cases, self._trials))
+        pairs = list(product(self._plan.cases, self._trials))
         return {
-            variant.name: [self._results[variant.name, case.id, trial] for case, trial in goes]
+            variant.name: [self._results[variant.name, case.id, trial] for case, trial in pairs]
             for variant in self._plan.variants
         }

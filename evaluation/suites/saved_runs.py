@@ -8,26 +8,30 @@ import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import msgspec
 import sqlalchemy as sa
 from msgspec import Struct
 
-from understudy.evaluation.scoring.files import read_versioned
+from understudy.evaluation.scoring.files import digest, read_versioned
+from understudy.evaluation.scoring.scorers.base import ScoreStatus
+from understudy.evaluation.scoring.transcript import Transcript
 from understudy.evaluation.statistics.verdict import Verdict, combine
 from understudy.evaluation.store.database import Store, upsert
-from understudy.evaluation.store.tables import suite_evidence, suite_runs
+from understudy.evaluation.store.tables import suite_conversations, suite_evidence, suite_runs
 from understudy.evaluation.suites.baseline import load_baseline
 from understudy.evaluation.suites.checks import run_checks
 from understudy.evaluation.suites.report import FORMAT, VERSION, RunReport, Source
 from understudy.evaluation.suites.results import Rate, Scorecard
-from understudy.evaluation.suites.saved_cases import CaseConversation, packed, save_conversations
 from understudy.evaluation.suites.suite import load_suite
 from understudy.policies import jsonio
 from understudy.policies.config.route import AnswerSettings
+from understudy.policies.wire.conversation import Message, read_conversation
 
 _SCORES_FORMAT, _SCORES_VERSION = "understudy scorecard", 1
-
-
 RUNS_KEPT_PER_SUITE = 200
+# Of whole conversations, compressed. Past the first, a run keeps its misses. Past the second, the
+# oldest runs keep none.
+_BYTES_PER_RUN, _BYTES_IN_ALL = 32 * 2**20, 256 * 2**20
 
 
 class LatestRun(Struct, frozen=True):
@@ -110,6 +114,22 @@ class RunSummary(Struct, frozen=True, kw_only=True):
     best: str | None = None
 
 
+class CaseConversation(Struct, frozen=True):
+    """The whole of what a report has only excerpts of."""
+
+    model: str
+    trial: int
+    opening: list[Message]
+    # All that followed it.
+    turns: list[Message]
+
+
+def conversation_of(model: str, trial: int, transcript: Transcript) -> CaseConversation:
+    turns = [Message(turn.role, turn.text, turn.tool_calls) for turn in transcript.turns]
+    opening = read_conversation(transcript.wire, transcript.request)
+    return CaseConversation(model, trial, opening, turns)
+
+
 def save_run(
     store: Store,
     report: RunReport,
@@ -117,7 +137,7 @@ def save_run(
     conversations: Mapping[str, Sequence[CaseConversation]],
 ) -> None:
     """A resumed run replaces its earlier self. `conversations` are by case."""
-    rows = packed(report, conversations)
+    rows = _packed(report, conversations)
     content = {
         "summary": jsonio.encode(_summary(report)),
         "report": zlib.compress(jsonio.encode(report), 1),
@@ -134,7 +154,7 @@ def save_run(
             .values(id=report.run_id, suite=report.suite, started_at=report.started_at, **content)
             .on_conflict_do_update(index_elements=[suite_runs.c.id], set_=content)
         )
-        save_conversations(db, report.run_id, rows)
+        _save_conversations(db, report.run_id, rows)
         db.execute(suite_runs.delete().where(suite_runs.c.id.in_(oldest)))
         record_evidence(db, report, suite_digest)
 
@@ -172,3 +192,43 @@ def _summary(report: RunReport) -> RunSummary:
         models=[ModelSummary(m.name, m.verdict, m.scorecard.passed) for m in report.models],
         best=report.best,
     )
+
+
+def _packed(
+    report: RunReport, by_case: Mapping[str, Sequence[CaseConversation]]
+) -> dict[str, bytes]:
+    """By the hash of each case's id, which may hold what a database cannot."""
+    results = (result for model in report.models for result in model.results)
+    missed = {it.case for it in results if it.status is not ScoreStatus.PASSED}
+    rows, room = {}, _BYTES_PER_RUN
+    for case in sorted(by_case, key=lambda case: case not in missed):
+        data = zlib.compress(jsonio.encode(by_case[case]), 1)
+        if (room := room - len(data)) < 0:
+            break
+        rows[digest(case)] = data
+    return rows
+
+
+def _save_conversations(db: sa.Connection, run_id: str, rows: dict[str, bytes]) -> None:
+    def replace_with(run_id: str, rows: dict[str, bytes]) -> None:
+        db.execute(suite_conversations.delete().filter_by(run_id=run_id))
+        if rows:
+            listed = [{"case_hash": key, "conversations": data} for key, data in rows.items()]
+            db.execute(suite_conversations.insert().values(run_id=run_id), listed)
+        size = sum(map(len, rows.values()))
+        db.execute(suite_runs.update().filter_by(id=run_id).values(conversation_bytes=size))
+
+    replace_with(run_id, rows)
+    column, room = suite_runs.c, _BYTES_IN_ALL
+    sizes = sa.select(column.id, column.conversation_bytes).where(column.conversation_bytes > 0)
+    for each, size in db.execute(sizes.order_by(column.started_at.desc())).all():
+        if (room := room - size) < 0:
+            replace_with(each, {})
+
+
+def load_conversations(store: Store, run_id: str, case: str) -> list[CaseConversation]:
+    """Empty where they are no longer kept."""
+    query = sa.select(suite_conversations.c.conversations)
+    with store.read() as db:
+        data = db.scalar(query.filter_by(run_id=run_id, case_hash=digest(case)))
+    return msgspec.json.decode(zlib.decompress(data), type=list[CaseConversation]) if data else []

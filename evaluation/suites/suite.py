@@ -183,5 +183,5 @@ def _check_ids(scorer: Ranking, resolver: ResolverSettings, cases: list[Case]) -
     known = set(resolver.known.values())
     for case in () if resolver.hook else cases:
         if unknown := [each for each in map(as_text, scorer.labels(case)) if each not in known]:
-            record, path = scorer.source(case)
-            raise record.mistake(path, f"{resolver.snapshot} has no id {unknown[0]!r:.80}")
+            row, path = scorer.source(case)
+            raise row.mistake(path, f"{resolver.snapshot} has no id {unknown[0]!r:.80}")

@@ -24,6 +24,7 @@ from understudy.evaluation.suites.checks import unfit_for_baseline
 from understudy.evaluation.suites.plan import Choices, RunPlan, checked_requests, plan_run
 from understudy.evaluation.suites.report import RunReport, Source
 from understudy.evaluation.suites.runner import Progress, Run, report_on, run
+from understudy.evaluation.suites.saved_runs import save_run
 from understudy.evaluation.units import printable, usd_text
 from understudy.gateway.cli.common import (
     EXITS,
@@ -224,8 +225,6 @@ def _saved_baseline(plan: RunPlan, report: RunReport) -> Baseline | None:
 
 def _store(project: Project, plan: RunPlan, report: RunReport, done: Run) -> None:
     """CI often cannot reach the store, which changes no score."""
-    from understudy.evaluation.suites.saved_runs import save_run
-
     try:
         with open_store(project) as store:
             save_run(store, report, plan.suite.digest, done.conversations)

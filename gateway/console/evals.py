@@ -89,7 +89,7 @@ class EvalPages(Controller):
     def case(
         self, context: Context, id: FromQuery[str] = "", case: FromQuery[str] = ""
     ) -> Response[bytes]:
-        from understudy.evaluation.suites.saved_cases import load_conversations
+        from understudy.evaluation.suites.saved_runs import load_conversations
 
         report = _known_run(context, id)
         results = [(each, it) for each in report.models for it in each.results if it.case == case]

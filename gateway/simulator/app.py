@@ -37,7 +37,7 @@ from understudy.policies.jsonio import JsonObject
 
 PREFIX = "/api/v1"
 
-_WIRES: dict[str, type[Writer]] = {
+_WRITERS: dict[str, type[Writer]] = {
     f"{PREFIX}/chat/completions": ChatWriter,
     f"{PREFIX}/responses": ResponsesWriter,
     f"{PREFIX}/messages": MessagesWriter,
@@ -102,14 +102,14 @@ class Simulator:
             prompt = await self._read(call, connection)
             if call.method == "GET":
                 await connection.send_json(200, self._look_up(call))
-            elif call.method == "POST" and call.path in _WIRES:
+            elif call.method == "POST" and call.path in _WRITERS:
                 await self._plan(call, prompt, connection).play()
             elif call.method == "POST" and call.path == f"{PREFIX}/embeddings":
                 await connection.send_json(200, self._embed(call, prompt))
             else:
                 raise _Refused(404, "Not Found")
         except _Refused as refused:
-            body = _WIRES.get(call.path, Writer).error_body(refused.error)
+            body = _WRITERS.get(call.path, Writer).error_body(refused.error)
             await connection.send_json(refused.error.status, body)
 
     async def _read(self, call: ReceivedCall, connection: Connection) -> Prompt:
@@ -151,9 +151,9 @@ class Simulator:
         chooser = self._admit(call, prompt)
         if target := chooser.model.alias_of:
             chooser = self._find(target) or chooser
-        wire_class = _WIRES[call.path]
+        writer_class = _WRITERS[call.path]
         is_stateful = prompt.body.get("store") or prompt.body.get("previous_response_id")
-        if wire_class is ResponsesWriter and is_stateful:
+        if writer_class is ResponsesWriter and is_stateful:
             raise _Refused(400, "store and previous_response_id are not supported")
         behaviour, is_judging = chooser.next_behaviour(prompt), asks_for_a_verdict(prompt)
         if (endpoint := chooser.next_endpoint(prompt)) is None:
@@ -176,9 +176,9 @@ class Simulator:
         call.generation_id = f"gen-{now}-sim{next(self._generations):09}"
         model_id = chooser.model.reported_as or target or prompt.model
         is_asked = call.headers.get("x-openrouter-metadata") == "enabled"
-        wire = wire_class(call.generation_id, now, model_id, endpoint.provider, is_asked)
+        writer = writer_class(call.generation_id, now, model_id, endpoint.provider, is_asked)
         latency_s = chooser.draw_latency_s(behaviour)
-        return Delivery(connection, wire, behaviour, reply, prompt.streamed, latency_s)
+        return Delivery(connection, writer, behaviour, reply, prompt.streamed, latency_s)
 
     def _admit(self, call: ReceivedCall, prompt: Prompt) -> BehaviourChooser:
         self._check_key(call)

@@ -14,8 +14,8 @@ from understudy.policies.config.documents import Section, mistake
 from understudy.policies.config.fields import RelativePath
 
 _P95_IN_SIGMAS = 1.6449
-_SAYS = ("text", "json_text", "tool_calls", "refusal")
-_GOES_WRONG = ("fault", "error", "raw")
+_ANSWER_KEYS = ("text", "json_text", "tool_calls", "refusal")
+_FAILURE_KEYS = ("fault", "error", "raw")
 
 
 def _as_json_text(value: Any) -> str:
@@ -138,7 +138,7 @@ class Behaviour(Section):
 
     @model_validator(mode="after")
     def _is_one_thing(self) -> Self:
-        for rivals in (("text", "json_text", "refusal"), _GOES_WRONG):
+        for rivals in (("text", "json_text", "refusal"), _FAILURE_KEYS):
             given = [name.removesuffix("_text") for name in rivals if getattr(self, name)]
             if len(given) > 1:
                 raise mistake([given[1]], f"is given together with {given[0]}. Remove one.")
@@ -150,8 +150,8 @@ class Behaviour(Section):
     def overlaid(self, layer: "Behaviour") -> "Behaviour":
         """A layer that says something replaces all that is said, and clears any fault beneath."""
         names = layer.model_fields_set & Behaviour.model_fields.keys()
-        if not names.isdisjoint(_SAYS):
-            names.update(_SAYS, _GOES_WRONG, ["wrong"])
-        if not names.isdisjoint(_GOES_WRONG):
-            names.update(_GOES_WRONG, ["midway"])
+        if not names.isdisjoint(_ANSWER_KEYS):
+            names.update(_ANSWER_KEYS, _FAILURE_KEYS, ["wrong"])
+        if not names.isdisjoint(_FAILURE_KEYS):
+            names.update(_FAILURE_KEYS, ["midway"])
         return self.model_copy(update={name: getattr(layer, name) for name in names})

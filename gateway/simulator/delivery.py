@@ -35,7 +35,7 @@ def is_billed(behaviour: Behaviour) -> bool:
 @dataclass
 class Delivery:
     connection: Connection
-    wire: Writer
+    writer: Writer
     behaviour: Behaviour
     reply: Generation
     streamed: bool
@@ -48,7 +48,7 @@ class Delivery:
         elif is_turned_away(behaviour):
             await self.connection.wait(self.latency_s)
             if error := behaviour.error:
-                body = self.wire.error_body(error)
+                body = self.writer.error_body(error)
                 await self.connection.send_json(error.status, body, error.retry_after_s)
             else:
                 await self._break()
@@ -58,7 +58,7 @@ class Delivery:
 
     def _headers(self) -> dict[str, str]:
         content_type = EVENTS if self.streamed else JSON
-        return {"content-type": content_type, "x-generation-id": self.wire.generation_id}
+        return {"content-type": content_type, "x-generation-id": self.writer.generation_id}
 
     def _parts_before_the_break(self) -> list[Part] | None:
         """None when the reply is delivered whole."""
@@ -71,48 +71,48 @@ class Delivery:
         await self._pad(self.latency_s + max(pieces - 1, 0) * self.behaviour.piece_ms / 1000)
         said = self._parts_before_the_break()
         if error := self.behaviour.error:
-            body = self.wire.failed_body(error, replace(self.reply, parts=said or []))
+            body = self.writer.failed_body(error, replace(self.reply, parts=said or []))
             return await self.connection.write(jsonio.encode(body), last=True)
-        whole = jsonio.encode(self.wire.body(self.reply))
+        whole = jsonio.encode(self.writer.body(self.reply))
         if said is None:
             return await self.connection.write(whole, last=True)
         if said:
             await self.connection.write(whole[: len(whole) // 2])
         while self.behaviour.fault is Fault.TRICKLE:
-            await self._wait_for_a_drip()
+            await self._wait_between_pieces()
             await self.connection.write(b".")
         return await self._break()
 
     async def _play_stream(self) -> None:
         await self.connection.write(_COMMENT)
-        await self._emit(*self.wire.opening())
+        await self._emit(*self.writer.opening())
         await self._pad(self.latency_s)
         said = self._parts_before_the_break()
         parts = self.reply.parts if said is None else said
         pause_s = 0.0
         for index, part in enumerate(parts):
-            await self._emit(*self.wire.part_start(index, part))
+            await self._emit(*self.writer.part_start(index, part))
             for text in self._pieces(part):
                 await self._pad(pause_s)
-                await self._emit(self.wire.piece(index, part, text))
+                await self._emit(self.writer.piece(index, part, text))
                 pause_s = self.behaviour.piece_ms / 1000
             if said is None or part is not said[-1]:
-                await self._emit(*self.wire.part_end(index, part))
+                await self._emit(*self.writer.part_end(index, part))
         if said is None:
-            await self._emit(*self.wire.closing(self.reply))
+            await self._emit(*self.writer.closing(self.reply))
             await self.connection.write(_DONE, last=True)
         else:
             await self._break_stream(said)
 
     async def _break_stream(self, said: list[Part]) -> None:
         if error := self.behaviour.error:
-            event = self.wire.frame(self.wire.error_event(error))
+            event = self.writer.frame(self.writer.error_event(error))
             return await self.connection.write(event, last=True)
         if self.behaviour.fault is Fault.TRICKLE:
             index, part = (len(said) - 1, said[-1]) if said else (0, Part(PartKind.TEXT, ""))
             while True:
-                await self._wait_for_a_drip()
-                await self._emit(self.wire.piece(index, part, "."))
+                await self._wait_between_pieces()
+                await self._emit(self.writer.piece(index, part, "."))
         return await self._break()
 
     async def _break(self) -> None:
@@ -151,12 +151,12 @@ class Delivery:
 
     async def _emit(self, *events: JsonObject) -> None:
         for event in events:
-            await self.connection.write(self.wire.frame(event))
+            await self.connection.write(self.writer.frame(event))
 
     async def _pad(self, seconds: float) -> None:
         if seconds > 0:
             padding = _COMMENT if self.streamed else _PADDING
             await self.connection.pad(seconds, padding, self.behaviour.pad_ms / 1000)
 
-    async def _wait_for_a_drip(self) -> None:
+    async def _wait_between_pieces(self) -> None:
         await self.connection.wait((self.behaviour.piece_ms or self.behaviour.pad_ms) / 1000)

@@ -161,14 +161,14 @@ class Labelled(Scorer):
         return super().definition() | ({"value": self.value} if self._has_value else {})
 
     def source(self, case: Case) -> tuple[Row, str]:
-        """The record that holds the label, and the label's path in it."""
+        """The row that holds the label, and the label's path in it."""
         if self._has_value:
             return Row({"value": self.value}, lambda: f"A {self.type} scorer", False), "value"
         return case, self.expected or "expected"
 
     def label(self, case: Case) -> Any:
-        record, path = self.source(case)
-        return record.structure(path)
+        row, path = self.source(case)
+        return row.structure(path)
 
     def has_label(self, case: Case) -> bool:
         return self.label(case) is not MISSING
@@ -188,13 +188,13 @@ class ListLabelled(Labelled):
         return False
 
     def labels(self, case: Case) -> list[Any]:
-        record, path = self.source(case)
-        return record.items(path, self.separator)
+        row, path = self.source(case)
+        return row.items(path, self.separator)
 
     def has_label(self, case: Case) -> bool:
         label = self.label(case)
-        record, path = self.source(case)
-        is_one_line = record.is_untyped and isinstance(label, str) and "\n" not in label
+        row, path = self.source(case)
+        is_one_line = row.is_untyped and isinstance(label, str) and "\n" not in label
         if is_one_line and not (self.separator or self.allows_commas) and set(label) & set(",;|"):
             raise case.mistake(
                 path, 'It could be one item or several. Write ["a", "b"], or set `separator`'

@@ -117,6 +117,6 @@ class Tool(ListLabelled):
         arguments = {} if arguments is MISSING or arguments is None else arguments
         has_strays = {key.lower() for key in call.fields} - {"name", "arguments"}
         if has_strays or not (isinstance(name, str) and isinstance(arguments, dict)):
-            record, path = self.source(case)
-            raise record.mistake(path, "Give a tool's name, {name, arguments}, or none")
+            row, path = self.source(case)
+            raise row.mistake(path, "Give a tool's name, {name, arguments}, or none")
         return name, arguments

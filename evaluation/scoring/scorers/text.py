@@ -65,8 +65,8 @@ class _Phrases(FieldScorer, ListLabelled):
             if self.regex:
                 self.present(case, "")
         except ValueError as error:
-            record, path = self.source(case)
-            raise record.mistake(path, str(error)) from None
+            row, path = self.source(case)
+            raise row.mistake(path, str(error)) from None
         return super().has_label(case)
 
     def present(self, case: Case, text: str) -> dict[str, bool]:

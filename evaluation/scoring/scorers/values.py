@@ -86,8 +86,8 @@ class InRange(FieldScorer, Labelled):
         ]
         low, high = numbers if len(ends) == 2 else (None, None)
         if low is None or high is None or low > high or (low, high) == (-math.inf, math.inf):
-            record, path = self.source(case)
-            raise record.mistake(path, "Give a number such as 1200.5, or a range such as [2, 4]")
+            row, path = self.source(case)
+            raise row.mistake(path, "Give a number such as 1200.5, or a range such as [2, 4]")
         return low, high
 
 

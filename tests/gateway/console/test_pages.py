@@ -17,7 +17,7 @@ from understudy.evaluation.live.intake import record_requests
 from understudy.evaluation.retention import purge
 from understudy.evaluation.statistics.verdict import Verdict
 from understudy.evaluation.store.database import Store
-from understudy.evaluation.suites.saved_cases import load_conversations
+from understudy.evaluation.suites.saved_runs import load_conversations
 from understudy.gateway.console.handlers import PAGES
 from understudy.policies.answers import Outcome
 from understudy.policies.routing import Variant
@@ -225,7 +225,7 @@ def test_saved_conversations_keep_to_their_budget(site, understudy, tmp_path, mo
     first = run()
     assert kept(first) == {"passed": 14, "missed": 2}
     for budget in ("_BYTES_PER_RUN", "_BYTES_IN_ALL"):
-        monkeypatch.setattr(f"understudy.evaluation.suites.saved_cases.{budget}", 2000)
+        monkeypatch.setattr(f"understudy.evaluation.suites.saved_runs.{budget}", 2000)
     second = kept(run())
     assert (kept(first), second["missed"]) == ({}, 2) and second["passed"] < 14
     case = first["models"][0]["results"][0]["case"]
