@@ -160,6 +160,7 @@ class Scorecard(Struct, frozen=True, kw_only=True):
     critical_unscored: list[str]
     p50_ms: float | None
     p95_ms: float | None
+    # As billed, so a model whose prompt cache is warm looks cheaper.
     cost_usd: float
     scoring_cost_usd: float
     cost_is_partial: bool

@@ -75,6 +75,7 @@ class Error(Section):
     message: str = "Provider returned error"
     error_type: str | None = None
     retry_after_s: int | None = Field(None, ge=0)
+    # Sent in the body of a 200, as when a provider fails after it has accepted the call.
     inside_200: bool = False
 
     @classmethod
@@ -90,6 +91,7 @@ class Raw(Section):
     status: int = Field(200, ge=200, le=599)
     content_type: HeaderValue | None = None
     headers: dict[HeaderName, HeaderValue] = Field(default_factory=dict)
+    # The size of each write. `piece_ms` separates them.
     write_bytes: int | None = Field(None, gt=0)
     gzip: bool = False
 
@@ -110,11 +112,15 @@ class Raw(Section):
 
 
 class Behaviour(Section):
+    # Before the first output, or before an error's status.
     latency_ms: LatencySpread = LatencySpread(median=0)
+    # How often a wait is padded, with whitespace or comment lines as OpenRouter does.
     pad_ms: float = Field(100, ge=1)
+    # A plain reply takes as long as its stream would.
     piece_chars: int = Field(16, gt=0)
     piece_ms: float = Field(0, ge=0)
 
+    # Sent first, with the signature `signed-by:MODEL`.
     reasoning: str | None = None
     text: str | None = None
     json_text: JsonText | None = Field(None, alias="json")
@@ -125,6 +131,7 @@ class Behaviour(Section):
     fault: Fault | None = None
     error: Error | None = None
     raw: Raw | None = None
+    # An error, stall, silence or drop comes after the 200 and half of the answer.
     midway: bool = False
 
     @classmethod

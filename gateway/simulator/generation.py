@@ -149,7 +149,7 @@ def _first(characters: int, parts: list[Part]) -> list[Part]:
 
 
 def example_of(schema: Any) -> Any:
-    """Raises ValueError for a schema that is malformed or describes an enormous value."""
+    """Ignores `pattern` and string lengths. Raises ValueError if it is malformed or enormous."""
     try:
         return _Builder(schema).build(schema or {"type": "object"}, depth=0)
     except (AttributeError, LookupError, TypeError):

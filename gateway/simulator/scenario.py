@@ -46,6 +46,8 @@ class Mix(Behaviour):
 
 
 class Rule(Mix):
+    # Texts that must all be in the last user message, or anywhere in the request, in any case.
+    # A rule's own `sometimes` replaces the model's.
     when: Names = ()
     when_anywhere: Names = ()
 
@@ -78,6 +80,7 @@ class ListPrice(TokenPrices):
 
 
 USUAL_PRICE = ListPrice(prompt=1, completion=4)
+# `unknown` is listed as "-1" and billed at the usual price.
 PriceOrUnknown = Annotated[
     ListPrice | None,
     BeforeValidator(lambda typed: None if typed in ("unknown", "-1", -1) else typed),
@@ -85,6 +88,8 @@ PriceOrUnknown = Annotated[
 
 
 class Endpoint(Section):
+    """What the catalog lists. Its parameters and limits are not enforced."""
+
     provider: str = "Simulator"
     tag: str | None = None
     price: PriceOrUnknown = USUAL_PRICE
@@ -114,10 +119,15 @@ class Model(Mix, Endpoint):
     rules: tuple[Rule, ...] = ()
     script: tuple[Behaviour, ...] = ()
     other_endpoints: tuple[OtherEndpoint, ...] = ()
+    # The `model` in replies, where it differs from the id sent.
     reported_as: str | None = None
+    # Usage has `cost: 0`, and the amount in `upstream_inference_cost`.
     byok: bool = False
+    # Every model plays the built-in judge, unless its `json` has a `prefer`. It errs this often.
     judge_error_percent: Percent = 0
+    # The model that answers for it. It lists no endpoints.
     alias_of: str | None = None
+    # The share of each prompt that is billed as read from the cache.
     cached_percent: WholePercent = 0
     input_modalities: Names = ("text",)
     expiration_date: date | None = None
@@ -131,6 +141,7 @@ class Scenario(Section):
     seed: int = 0
     api_key: str | None = None
     models: dict[str, Model] = Field(default_factory=_any_model)
+    # Listed, and never applied.
     presets: dict[str, dict[str, Any]] = Field(default_factory=dict)
 
 

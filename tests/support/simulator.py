@@ -1,4 +1,4 @@
-"""A simulated OpenRouter in one line. docs/simulator.md lists what a model can be told to do.
+"""A simulated OpenRouter in one line. docs/simulator.md says what a model can be told to do.
 
 with simulate({"a/slow": {"latency_ms": 5000}, "b/fast": {"text": "Hello"}}) as upstream:
     ...  # send requests to upstream.base_url
