@@ -122,7 +122,7 @@ def test_a_later_fail_withdraws_trust_but_an_outage_or_the_cap_does_not(
         ({"calibration": None}, "names no labelled examples"),
         ({"examples": [EXAMPLES[0] | {"label": 4}]}, "examples.jsonl:1: label is 4"),
         ({"examples": [EXAMPLES[0] | {"answer": ""}]}, "examples.jsonl:1: answer is missing"),
-        ({"examples": [EXAMPLES[0] | {"input": None}]}, "examples.jsonl:1: input is None"),
+        ({"examples": [EXAMPLES[0] | {"input": None}]}, "examples.jsonl:1: input is null"),
         ({"type": "pairwise", "examples": [EXAMPLES[0] | {"reference": ""}]}, "reference is"),
     ],
 )

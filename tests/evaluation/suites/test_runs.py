@@ -22,6 +22,7 @@ def edit(path, old, new):
 
 
 def test_a_suite_needs_no_policy(bench, monkeypatch):
+    Path("understudy.db").unlink()
     Path("understudy.yaml").unlink()
     monkeypatch.setitem(OPENROUTER_DEFAULTS, "base_url", bench.upstream.base_url)
 
