@@ -24,6 +24,7 @@ from understudy.evaluation.suites.checks import unfit_for_baseline
 from understudy.evaluation.suites.plan import Choices, RunPlan, checked_requests, plan_run
 from understudy.evaluation.suites.report import RunReport, Source
 from understudy.evaluation.suites.runner import Progress, Run, report_on, run
+from understudy.evaluation.suites.saved_runs import save_run
 from understudy.evaluation.units import printable, usd_text
 from understudy.gateway.cli.common import (
     EXITS,
@@ -48,10 +49,11 @@ def run_suite(
     *,
     model: Annotated[
         tuple[str, ...],
-        Parameter(help="A model id or a variant. Repeat it for a bake-off.", show_default=False),
+        Parameter(help="A model id or a variant. Repeat it to compare models.", show_default=False),
     ] = (),
     route: Annotated[
-        str | None, Parameter(help="Run this route's primary and fallbacks, or its --model.")
+        str | None,
+        Parameter(help="Run this route's primary and fallbacks, unless --model is given."),
     ] = None,
     max_cost: Annotated[float | None, Parameter(help="The most to spend, in US dollars.")] = None,
     trials: Annotated[int | None, Parameter(help="How often to run each case.")] = None,
@@ -223,8 +225,6 @@ def _saved_baseline(plan: RunPlan, report: RunReport) -> Baseline | None:
 
 def _store(project: Project, plan: RunPlan, report: RunReport, done: Run) -> None:
     """CI often cannot reach the store, which changes no score."""
-    from understudy.evaluation.suites.saved_runs import save_run
-
     try:
         with open_store(project) as store:
             save_run(store, report, plan.suite.digest, done.conversations)

@@ -14,8 +14,8 @@ from understudy.policies.config.documents import Section, mistake
 from understudy.policies.config.fields import RelativePath
 
 _P95_IN_SIGMAS = 1.6449
-_SAYS = ("text", "json_text", "tool_calls", "refusal")
-_GOES_WRONG = ("fault", "error", "raw")
+_ANSWER_KEYS = ("text", "json_text", "tool_calls", "refusal")
+_FAILURE_KEYS = ("fault", "error", "raw")
 
 
 def _as_json_text(value: Any) -> str:
@@ -75,6 +75,7 @@ class Error(Section):
     message: str = "Provider returned error"
     error_type: str | None = None
     retry_after_s: int | None = Field(None, ge=0)
+    # Sent in the body of a 200, as when a provider fails after it has accepted the call.
     inside_200: bool = False
 
     @classmethod
@@ -90,6 +91,7 @@ class Raw(Section):
     status: int = Field(200, ge=200, le=599)
     content_type: HeaderValue | None = None
     headers: dict[HeaderName, HeaderValue] = Field(default_factory=dict)
+    # The size of each write. `piece_ms` separates them.
     write_bytes: int | None = Field(None, gt=0)
     gzip: bool = False
 
@@ -110,11 +112,15 @@ class Raw(Section):
 
 
 class Behaviour(Section):
+    # Before the first output, or before an error's status.
     latency_ms: LatencySpread = LatencySpread(median=0)
+    # How often a wait is padded, with whitespace or comment lines as OpenRouter does.
     pad_ms: float = Field(100, ge=1)
+    # A plain reply takes as long as its stream would.
     piece_chars: int = Field(16, gt=0)
     piece_ms: float = Field(0, ge=0)
 
+    # Sent first, with the signature `signed-by:MODEL`.
     reasoning: str | None = None
     text: str | None = None
     json_text: JsonText | None = Field(None, alias="json")
@@ -125,6 +131,7 @@ class Behaviour(Section):
     fault: Fault | None = None
     error: Error | None = None
     raw: Raw | None = None
+    # An error, stall, silence or drop comes after the 200 and half of the answer.
     midway: bool = False
 
     @classmethod
@@ -138,7 +145,7 @@ class Behaviour(Section):
 
     @model_validator(mode="after")
     def _is_one_thing(self) -> Self:
-        for rivals in (("text", "json_text", "refusal"), _GOES_WRONG):
+        for rivals in (("text", "json_text", "refusal"), _FAILURE_KEYS):
             given = [name.removesuffix("_text") for name in rivals if getattr(self, name)]
             if len(given) > 1:
                 raise mistake([given[1]], f"is given together with {given[0]}. Remove one.")
@@ -150,8 +157,8 @@ class Behaviour(Section):
     def overlaid(self, layer: "Behaviour") -> "Behaviour":
         """A layer that says something replaces all that is said, and clears any fault beneath."""
         names = layer.model_fields_set & Behaviour.model_fields.keys()
-        if not names.isdisjoint(_SAYS):
-            names.update(_SAYS, _GOES_WRONG, ["wrong"])
-        if not names.isdisjoint(_GOES_WRONG):
-            names.update(_GOES_WRONG, ["midway"])
+        if not names.isdisjoint(_ANSWER_KEYS):
+            names.update(_ANSWER_KEYS, _FAILURE_KEYS, ["wrong"])
+        if not names.isdisjoint(_FAILURE_KEYS):
+            names.update(_FAILURE_KEYS, ["midway"])
         return self.model_copy(update={name: getattr(layer, name) for name in names})
