@@ -20,7 +20,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.bench import command_rows, serving_rows
+from tests.bench import command_rows, serving_rows, stalls
 from tests.bench.processes import GATEWAY_CORE, LOAD_CORE, BenchError
 from tests.bench.session import Figure, Session
 from tests.bench.targets import VERSIONS
@@ -28,6 +28,7 @@ from tests.bench.targets import VERSIONS
 ROWS = {
     row.__name__: row
     for row in (
+        *(stalls.stall, serving_rows.arrivals),
         *(serving_rows.throughput, serving_rows.latency, serving_rows.events),
         *(serving_rows.callers, serving_rows.streams, serving_rows.large, serving_rows.sampling),
         *(serving_rows.tail, serving_rows.idle, command_rows.store, serving_rows.evaluator),

@@ -11,7 +11,7 @@ from tests.bench.load import Load, run_load
 from tests.bench.nginx import canned_upstream
 from tests.bench.payloads import PATHS, answer_text
 from tests.bench.processes import LOAD_CORE, BenchError, family, peak_mb
-from tests.bench.session import Figure, bounded, compared, medians
+from tests.bench.session import Figure, bounded, compared, medians, ratios
 from tests.bench.targets import (
     FALLBACK,
     LITELLM,
@@ -19,6 +19,7 @@ from tests.bench.targets import (
     PORTKEY,
     PRIMARY,
     SHADOWING,
+    TENSORZERO,
     US,
     Target,
     with_portkey_fallback,
@@ -34,7 +35,7 @@ _MS, _US, _PER_S, _MB = "{:,.2f} ms", "{:,.1f} µs", "{:,.0f}/s", "{:,.0f} MB"
 def throughput(session):
     with (
         canned_upstream(session.scratch) as upstream,
-        session.gateways(upstream, NGINX, PORTKEY, LITELLM) as targets,
+        session.gateways(upstream, NGINX, TENSORZERO, PORTKEY, LITELLM) as targets,
     ):
         runs = session.take_turns(targets, Load(), 3)
     yield compared(
@@ -44,6 +45,14 @@ def throughput(session):
         "2× Portkey, 30× LiteLLM",
         {PORTKEY: lambda us, peer: us >= 2 * peer, LITELLM: lambda us, peer: us >= 30 * peer},
     )
+    yield compared(
+        "… against the fastest",
+        medians(runs, lambda run: 1e6 / run.cpu_us),
+        _PER_S,
+        "3× Portkey, 0.6× TensorZero",
+        {PORTKEY: lambda us, peer: us >= 3 * peer, TENSORZERO: lambda us, peer: us >= 0.6 * peer},
+    )
+    yield ratios("… in each round", runs, lambda run: 1 / run.cpu_us)
     yield compared("… by the clock", medians(runs, lambda run: run.per_s), _PER_S)
     yield compared("… CPU per request", medians(runs, lambda run: run.cpu_us), _US)
     answers = sum(run.answers for run in runs[US])
@@ -52,10 +61,20 @@ def throughput(session):
     yield _by_process("… by process", split, _US)
 
 
+def arrivals(session):
+    with (
+        canned_upstream(session.scratch, delay_s=0.3) as upstream,
+        session.gateways(upstream, NGINX, TENSORZERO, PORTKEY) as targets,
+    ):
+        runs = session.take_turns(targets, Load(callers=300, mean_pause_ms=300), 3)
+    work = "CPU per plain request, at random moments, 0.3 s upstream"
+    yield compared(work, medians(runs, lambda run: run.cpu_us), _US)
+
+
 def latency(session):
     with (
         canned_upstream(session.scratch) as upstream,
-        session.gateways(upstream, NGINX, PORTKEY, LITELLM) as targets,
+        session.gateways(upstream, NGINX, TENSORZERO, PORTKEY, LITELLM) as targets,
     ):
         direct = Target("direct", *upstream)
         runs = session.take_turns([*targets, direct], Load(callers=1, is_timed=True), 3)
@@ -75,7 +94,7 @@ def events(session):
     pieces = 200
     with (
         canned_upstream(session.scratch, streamed=True, pieces=pieces, pause_s=0.01) as upstream,
-        session.gateways(upstream, NGINX) as targets,
+        session.gateways(upstream, NGINX, TENSORZERO) as targets,
     ):
         runs = session.take_turns(targets, Load(callers=100, streamed=True), 4, warm_s=1)
     # The opening, the finish, the usage and [DONE] are events too.
@@ -83,15 +102,16 @@ def events(session):
         "CPU per streamed event",
         medians(runs, lambda run: run.cpu_us / (pieces + 4)),
         _US,
-        "4× nginx at most",
-        {NGINX: lambda us, peer: us <= 4 * peer},
+        "4× nginx at most, and level with TensorZero",
+        {NGINX: lambda us, peer: us <= 4 * peer, TENSORZERO: lambda us, peer: us <= peer},
     )
+    yield ratios("… events per second of CPU, in each round", runs, lambda run: 1 / run.cpu_us)
 
 
 def callers(session):
     with (
         canned_upstream(session.scratch, delay_s=1) as upstream,
-        session.gateways(upstream, NGINX, PORTKEY) as targets,
+        session.gateways(upstream, NGINX, TENSORZERO, PORTKEY) as targets,
     ):
         runs = session.take_turns(targets, Load(callers=1000), 8)
     work = "1,000 callers, 1 s upstream"
@@ -120,7 +140,7 @@ def large(session):
     ours_ms = []
     with (
         canned_upstream(session.scratch) as upstream,
-        session.gateways(upstream, NGINX, PORTKEY, LITELLM) as targets,
+        session.gateways(upstream, NGINX, TENSORZERO, PORTKEY, LITELLM) as targets,
     ):
         for label, size_bytes in (("100 KB", 10**5), ("1 MB", 10**6)):
             load = Load(callers=8, size_bytes=size_bytes)
@@ -133,7 +153,9 @@ def large(session):
                 for name, each in runs.items()
             }
             ours_ms.append(costs_ms[US])
-            yield compared(f"CPU per {label} request", costs_ms, _MS, "below both peers", needs)
+            yield compared(
+                f"CPU per {label} request", costs_ms, _MS, "below Portkey and LiteLLM", needs
+            )
     yield bounded("… 1 MB against 100 KB", ours_ms[1] / ours_ms[0], "{:.1f}×", under=12)
 
 

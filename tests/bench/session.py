@@ -85,6 +85,18 @@ def medians(runs, read):
     return {name: statistics.median(map(read, each)) for name, each in runs.items()}
 
 
+def ratios(work, runs, read):
+    """Ours over each peer's, from the worst round to the best."""
+    ours = list(map(read, runs[US]))
+    values = {
+        name: sorted(us / read(run) for us, run in zip(ours, each, strict=True))
+        for name, each in runs.items()
+        if name != US
+    }
+    text = "; ".join(f"{each[0]:.2f} to {each[-1]:.2f}× {name}" for name, each in values.items())
+    return Figure(work, text, values=values)
+
+
 def compared(work, values, form, target="", needs=None):
     """`needs` gives, by peer, what must be true of our value and that peer's."""
     peers = "; ".join(

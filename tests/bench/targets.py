@@ -131,12 +131,12 @@ def _portkey(folder, upstream):
         yield replace(target, headers=target.headers | routing)
 
 
-def with_portkey_fallback(portkey, upstream, timeout_ms):
+def with_portkey_fallback(portkey, upstream, timeout_ms, models=(PRIMARY, FALLBACK)):
     place = {"provider": "openai", "api_key": CLIENT_KEY, "custom_host": upstream.base_url}
     first = place | {"request_timeout": round(timeout_ms)}
-    second = place | {"override_params": {"model": FALLBACK}}
+    second = place | {"override_params": {"model": models[1]}}
     config = {"strategy": {"mode": "fallback"}, "targets": [first, second]}
-    return replace(portkey, headers={"x-portkey-config": json.dumps(config)})
+    return replace(portkey, model=models[0], headers={"x-portkey-config": json.dumps(config)})
 
 
 @contextmanager

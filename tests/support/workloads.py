@@ -129,6 +129,7 @@ class Job:
     takes_s: float
     stalls: bool
     prompt_chars: int
+    is_midway: bool = False
     served_by: str | None = None
     took_s: float = 0
 
@@ -163,6 +164,7 @@ class Workload:
             takes_s = (first["latency_ms"] + pauses * first.get("piece_ms", 0)) / 1000
             prompt_chars = first.pop("prompt_chars", 200 + number * 370 % 2000)
             job = Job(at_s, takes_s, chance.random() < stalls and "raw" not in first, prompt_chars)
+            job.is_midway = stall["midway"]
             self.jobs.append(job)
             when = {"when": f"<{number}>"}
             rules[0].append(first | when | (stall if job.stalls else {}))
