@@ -12,6 +12,11 @@ from understudy.policies.answers import Usage
 # Anthropic's, as multiples of the input price, for when no price of a write is known.
 _WRITE_PREMIUM, _HOUR_WRITE_PREMIUM = 1.25, 2
 BYTES_PER_TOKEN = 4
+# The providers that OpenRouter says stop billing when a stream is closed, as answers name them.
+STOP_BILLING_AT_CLOSE = frozenset(
+    {"OpenAI", "Azure", "Anthropic", "xAI", "DeepSeek", "Fireworks", "Together", "DeepInfra"}
+    | {"Novita", "Cohere", "Cloudflare"}
+)
 # An image or a file is billed for far less than its length.
 _ENCODED_MEDIA = re.compile(rb"[A-Za-z0-9+/]{512,}")
 _MEDIA_AS_TEXT = b"x" * 1000 * BYTES_PER_TOKEN

@@ -83,4 +83,4 @@ class Entrant(Protocol):
 
     @property
     def silent_tokens(self) -> int:
-        """The output tokens that it wrote without sending an event."""
+        """The output tokens that it wrote in silence: unseen, or sent in a burst afterwards."""

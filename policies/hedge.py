@@ -98,7 +98,7 @@ class Timing(Struct, array_like=True, gc=False):
     streamed: bool
     # None for a stall.
     silence_ms: int | None
-    # Those written in silence: all of a plain answer's, and a stream's hidden reasoning.
+    # Those written in silence: all of a plain answer's, and a stream's hidden reasoning or burst.
     output_tokens: int = 0
     kind: str = ""
 

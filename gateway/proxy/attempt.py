@@ -11,11 +11,14 @@ from understudy.gateway.proxy.call import UpstreamCall
 from understudy.policies.answers import Answer, Outcome, PartialCheck, Role, classify
 from understudy.policies.costs import BYTES_PER_TOKEN
 from understudy.policies.failures import Cause, Failure, under_pins
+from understudy.policies.jsonio import JsonObject
 from understudy.policies.live_route import LiveRoute
 from understudy.policies.rescue import Retry
 from understudy.policies.routing import Variant
 
 _CACHE_HIT = (b"x-openrouter-cache-status", b"HIT")
+# What comes this soon after a silence was written during it.
+_BURST_MS = 200
 
 
 class HeldBytes:
@@ -53,7 +56,7 @@ class Attempt:
         role: Role,
         call: UpstreamCall,
         *,
-        wants_json: bool,
+        body: JsonObject,
         is_pinned: bool,
         in_first_lane: bool,
         on_end: Callable[["Attempt"], None],
@@ -75,7 +78,10 @@ class Attempt:
         self._reading: asyncio.Task[None] | None = None
         self._is_pinned = is_pinned
         self._route = route
-        self._wants_json = wants_json
+        self._wants_json = call.wire.wants_json(body)
+        self._may_call_tools = bool(body.get("tools") or body.get("functions"))
+        # The bytes that it had sent before its longest silence, and just after.
+        self._burst: tuple[int, int | None] = 0, 0
         self._on_end: Callable[[Attempt], None] | None = on_end
 
     @property
@@ -94,8 +100,11 @@ class Attempt:
     def silent_tokens(self) -> int:
         draft = self.call.draft
         tokens = draft.usage.output_tokens if draft.usage else 0
-        sent = draft.sent_bytes // BYTES_PER_TOKEN
-        return max(0, tokens - sent) if draft.is_stream else tokens
+        if not draft.is_stream:
+            return tokens
+        before, after = self._burst
+        burst_bytes = (draft.sent_bytes if after is None else after) - before
+        return max(0, tokens - draft.sent_bytes // BYTES_PER_TOKEN) + burst_bytes // BYTES_PER_TOKEN
 
     @property
     def is_working(self) -> bool:
@@ -103,10 +112,10 @@ class Attempt:
 
     @property
     def may_pause(self) -> bool:
-        # Reasoning and tool calls pause for far longer than the wait for a first token.
-        draft = self.call.draft
-        is_writing = self.call.is_assembled and draft.has_text and not draft.has_tool_call
-        return self.is_working and not is_writing
+        # Reasoning pauses for far longer than the wait for a first token, and some models write a
+        # tool call in silence.
+        is_writing = self.call.is_assembled and self.call.draft.has_text
+        return self.is_working and (self._may_call_tools or not is_writing)
 
     @property
     def has_begun(self) -> bool:
@@ -122,6 +131,7 @@ class Attempt:
         partial = PartialCheck(requires) if requires else None
         while True:
             silent_since_ms = call.elapsed_ms() - call.silent_ms()
+            sent_bytes = call.draft.sent_bytes
             piece = await call.read()
             if not call.is_stream:
                 self.body = piece
@@ -130,8 +140,8 @@ class Attempt:
             elif self._held.length > max_bytes:
                 call.overflow()
             if call.has_ended or not call.is_silent:
-                silence_ms = call.elapsed_ms() - silent_since_ms
-                self.longest_silence_ms = max(self.longest_silence_ms, silence_ms)
+                if (silence_ms := call.elapsed_ms() - silent_since_ms) > self.longest_silence_ms:
+                    self._note_longest(silence_ms, sent_bytes)
                 # A stream that has lost is billed as it goes, so its reader decides on the rest.
                 if call.has_ended or (self.outcome and self.is_working):
                     return
@@ -217,6 +227,16 @@ class Attempt:
             "status": status,
             "ms": round(self.latency_ms),
         } | {key: value for key, value in if_known.items() if value}
+
+    def _note_longest(self, silence_ms: float, sent_bytes: int) -> None:
+        def end_burst() -> None:
+            if self._burst == (sent_bytes, None):
+                self._burst = sent_bytes, self.call.draft.sent_bytes
+
+        self.longest_silence_ms = silence_ms
+        if silence_ms > _BURST_MS and self.call.is_stream:
+            self._burst = sent_bytes, None
+            asyncio.get_running_loop().call_later(_BURST_MS / 1000, end_burst)
 
     def _can_commit(self, partial: PartialCheck | None) -> bool:
         draft, mode = self.call.draft, self._route.settings.stream_commit

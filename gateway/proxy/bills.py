@@ -1,9 +1,11 @@
 """What each attempt of a request came to, and what it cost, billed or not."""
 
+from msgspec.structs import replace
+
 from understudy.evaluation.records import AttemptRecord
 from understudy.gateway.proxy.attempt import Attempt
 from understudy.policies.answers import COMPLETED, Outcome, Usage
-from understudy.policies.costs import billed_usd, usage_by_size
+from understudy.policies.costs import STOP_BILLING_AT_CLOSE, billed_usd, usage_by_size
 from understudy.policies.live_route import LiveRoute
 
 _NO_USAGE = Usage(0, 0, None)
@@ -68,6 +70,8 @@ def _estimate_usd(
         attempt.rivals_tokens = rivals.output_tokens
     seen = usage_by_size(request, draft.sent_bytes, attempt.answer.usage)
     usage = learned.likely_usage(seen, rivals) if learned else rivals or seen
+    if draft.is_stream and draft.provider in STOP_BILLING_AT_CLOSE:
+        usage = replace(usage, output_tokens=seen.output_tokens)
     if listed := attempt.call.upstream.prices.get(attempt.variant.model):
         return max(listed.rates().cost_usd(usage), listed.rates().cost_usd(seen))
     if learned and learned.bills:

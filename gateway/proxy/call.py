@@ -79,7 +79,7 @@ class UpstreamCall:
     ) -> None:
         self.upstream = upstream
         self._upstreams = upstreams
-        self._wire = wire
+        self.wire = wire
         self._request = request
         self._response: httpx.Response | None = None
         self._chunks: AsyncIterator[bytes]
@@ -161,8 +161,11 @@ class UpstreamCall:
         return piece
 
     def assemble(self, pieces: Iterable[bytes]) -> bytes:
+        if not (self.draft.usage or (self._events and self._events.saw_done)):
+            self.draft.failure = broken("The upstream's stream ended before its usage")
+            return b""
         try:
-            return assemble(self._wire, decode_events(pieces))
+            return assemble(self.wire, decode_events(pieces))
         except MISSHAPEN:
             self.draft.failure = broken("The upstream's stream cannot be made into a plain reply")
             return b""
@@ -254,7 +257,7 @@ class UpstreamCall:
         self.draft.generation_id = as_token(named.get(b"x-generation-id", b"").decode("latin-1"))
         self._chunks = body_chunks(response, is_encoded=b"content-encoding" in named)
         if self.status == 200 and named.get(b"content-type", b"").startswith(b"text/event-stream"):
-            self._events = EventReader(self._wire, self.draft, self._upstreams.max_event_bytes)
+            self._events = EventReader(self.wire, self.draft, self._upstreams.max_event_bytes)
             if additions and additions.asks_for_stream:
                 self.is_assembled = True
                 self.headers = [_JSON, *(it for it in self.headers if it[0] not in _STREAMS_OWN)]
@@ -271,7 +274,7 @@ class UpstreamCall:
                 self.hold(-self._held_bytes)
                 return b""
         self.has_ended = True
-        return read_whole(self._wire, self.status, b"".join(chunks), self.draft)
+        return read_whole(self.wire, self.status, b"".join(chunks), self.draft)
 
     def _may_hold(self, size_bytes: int) -> bool:
         # By steps, so that most of a stream's events need not ask.

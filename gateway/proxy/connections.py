@@ -112,6 +112,7 @@ class PooledTransport(httpx.AsyncBaseTransport):
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("User-Agent", "Accept", "Accept-Encoding", "Content-Type"),
             auto_decompress=False,
+            max_field_size=2**16,
             timeout=_TIMEOUT,
             proxy=self._proxy,
         )

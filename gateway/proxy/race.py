@@ -15,14 +15,15 @@ from understudy.gateway.proxy.jobs import Jobs
 from understudy.policies.answers import Outcome, Role
 from understudy.policies.entrants import RaceRequest
 from understudy.policies.failures import Failure, timed_out
+from understudy.policies.jsonio import JsonObject
 from understudy.policies.learning import RouteLearner
 from understudy.policies.live_route import LiveRoute
 from understudy.policies.race import RaceRules
 from understudy.policies.rescue import Retry
 from understudy.policies.routing import Variant
 
-# Opens nothing yet. Also says whether that variant is asked for JSON.
-Prepare = Callable[[Variant, Role], tuple[UpstreamCall, bool]]
+# Opens nothing yet. Also gives the request as that variant sends it.
+Prepare = Callable[[Variant, Role], tuple[UpstreamCall, JsonObject]]
 # Whether a loser has been taken over, to run on unseen.
 Adopt = Callable[[Attempt, RouteLearner], bool]
 
@@ -141,13 +142,13 @@ class Race:
 
     async def _attempt(self, variant: Variant, role: Role, in_first_lane: bool) -> Attempt:
         rules, jobs = self._rules, self._jobs
-        call, wants_json = self._prepare(variant, role)
+        call, body = self._prepare(variant, role)
         attempt = Attempt(
             self._route,
             variant,
             role,
             call,
-            wants_json=wants_json,
+            body=body,
             is_pinned=self._is_pinned,
             in_first_lane=in_first_lane,
             on_end=self._book,

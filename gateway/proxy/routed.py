@@ -186,7 +186,7 @@ class RoutedRequest:
             )
         return chain[:1] if self._says_no(b"x-understudy-fallback") else chain
 
-    def _prepare(self, variant: Variant, role: Role) -> tuple[UpstreamCall, bool]:
+    def _prepare(self, variant: Variant, role: Role) -> tuple[UpstreamCall, JsonObject]:
         wire, upstream = self._caller.wire, self._upstreams[variant.upstream]
         body = render(self._request, variant, upstream)
         headers = self._caller.forwarded_headers()
@@ -200,7 +200,7 @@ class RoutedRequest:
         as_stream = self._is_assembled and can_assemble(wire, body)
         call = self._serving.upstreams.prepare(upstream, wire, body, headers, avoided, as_stream)
         call.hold = self._share.hold_reply
-        return call, wire.wants_json(body)
+        return call, body
 
     def _keep_alive(self, jobs: Jobs, race: Race, every_ms: float | None, stated_ms: float) -> None:
         caller, streamed = self._caller, self._streamed

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 from pydantic_core import from_json
 
-from understudy.policies.jsonio import JsonObject, objects
+from understudy.policies.jsonio import JsonObject, mapping, objects
 from understudy.policies.wire.base import WireFormat
 from understudy.policies.wire.draft import Draft
 from understudy.policies.wire.rendering import preset_of
@@ -23,7 +23,6 @@ _JOINED = {
 }
 # A streamed `audio` has another encoding, and the others change what a stream is.
 _PLAIN_ONLY = ("audio", "background", "debug", "stream_options")
-_encode = msgspec.json.Encoder(enc_hook=StringIO.getvalue).encode
 
 
 def can_assemble(wire: WireFormat, body: JsonObject) -> bool:
@@ -43,7 +42,12 @@ def can_assemble(wire: WireFormat, body: JsonObject) -> bool:
 
 def assemble(wire: WireFormat, events: Iterable[JsonObject]) -> bytes:
     """Raises one of `reader.MISSHAPEN`."""
-    return _encode(_ASSEMBLERS[wire.name](events))
+    return msgspec.json.encode(_ASSEMBLERS[wire.name](events), enc_hook=_whole_text)
+
+
+def _whole_text(pieces: StringIO) -> str:
+    """With the halves of each emoji joined."""
+    return pieces.getvalue().encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _chat(events: Iterable[JsonObject]) -> JsonObject:
@@ -107,7 +111,7 @@ def _messages(events: Iterable[JsonObject]) -> JsonObject:
             _update(reply.setdefault("usage", {}), event.pop("usage", None) or {})
             _update(reply, (event.pop("delta", None) or {}) | event)
     for block in blocks.values():
-        if (pieces := block.pop("partial_json", None)) and (text := pieces.getvalue().strip()):
+        if (pieces := block.pop("partial_json", None)) and (text := _whole_text(pieces).strip()):
             block["input"] = from_json(text, allow_partial=True)
     return reply | {"content": [*(reply.get("content") or ()), *blocks.values()]}
 
@@ -139,11 +143,10 @@ def _merge(whole: JsonObject, piece: JsonObject) -> None:
         elif type(value) is dict:
             whole[key] = held or {}
             _merge(whole[key], value)
-        elif type(value) is list:
-            if held:
-                held.extend(value)
-            else:
-                whole[key] = value
+        elif list in (type(value), type(held)):
+            whole[key] = _parts(held)
+            for part in _parts(value):
+                _add_part(whole[key], part)
         elif key in _JOINED and type(value) is str:
             if type(held) is not StringIO:
                 value = (held or "") + value
@@ -151,6 +154,19 @@ def _merge(whole: JsonObject, piece: JsonObject) -> None:
             held.write(value)
         else:
             whole[key] = value
+
+
+def _parts(content: Any) -> list[Any]:
+    """Mistral's `content` is a list while it reasons, and then a string."""
+    return content if type(content) is list else [{"type": "text", "text": content}] * bool(content)
+
+
+def _add_part(parts: list[Any], piece: Any) -> None:
+    kind = mapping(piece).get("type")
+    if parts and kind in ("text", "thinking") and mapping(parts[-1]).get("type") == kind:
+        _merge(parts[-1], piece)
+    else:
+        parts.append(piece)
 
 
 _ASSEMBLERS: dict[str, Callable[[Iterable[JsonObject]], JsonObject]] = {

@@ -1,5 +1,6 @@
 """Turns an upstream's bytes into an answer, wherever the network happened to split them."""
 
+import json
 import re
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
@@ -14,6 +15,7 @@ from understudy.policies.wire.draft import Draft
 
 _BLANK_LINE = re.compile(rb"\n\r?\n")
 _DATA_LINE = re.compile(rb"^data: ?(.*)", re.MULTILINE)
+_HALF = re.compile(rb"\\u[dD][89a-fA-F]")
 # What the formats raise on JSON that is not shaped as they expect.
 MISSHAPEN = (ValueError, AttributeError, KeyError, TypeError)
 # Where events are numbered or padded, no frame is seen twice.
@@ -48,7 +50,8 @@ def decode_events(pieces: Iterable[bytes]) -> Iterator[JsonObject]:
     for piece in pieces:
         for event in _BLANK_LINE.split(piece):
             if (data := _data(event).strip()) and not data.startswith(b"[DONE]"):
-                yield jsonio.decode(data)
+                # Only this parser keeps half of an emoji, whose other half is in the next event.
+                yield json.loads(data) if _HALF.search(data) else jsonio.decode(data)
 
 
 def _data(event: bytes) -> bytes:

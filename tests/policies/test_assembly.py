@@ -159,6 +159,25 @@ def test_calls_that_share_an_index_stay_apart_and_keep_their_signatures(index):
     ]
 
 
+def test_content_in_parts_is_joined():
+    def thought(text):
+        return [{"type": "thinking", "thinking": [{"type": "text", "text": text}]}]
+
+    contents = ["", thought("Let me"), thought(" see"), "It is", " four"]
+
+    message = message_of(*(chunk(content=it) for it in contents))
+
+    assert message["content"] == [*thought("Let me see"), {"type": "text", "text": "It is four"}]
+
+
+def test_an_emoji_that_is_cut_in_two_is_whole_again():
+    stream = framed([chunk(content="a\ud83d"), chunk("stop", content="\ude00b")])
+
+    body = assemble(CHAT, decode_events([stream]))
+
+    assert json.loads(body)["choices"][0]["message"]["content"] == "a😀b"
+
+
 def test_a_signature_ends_a_block_of_reasoning():
     text, sealed = (
         {"type": "reasoning.text", "index": 0},

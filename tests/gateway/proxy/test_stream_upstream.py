@@ -124,17 +124,55 @@ def test_only_silence_is_hedged_and_the_loser_is_closed(gateway, hedge_after_ms,
     assert late.took_ms <= healthy[0].took_ms + 1000
 
 
-def test_a_long_tool_call_may_pause(gateway):
-    slow = {"when": "<tool>", "tool_calls": CALLS[:1], "piece_chars": 12, "piece_ms": 6000}
-    served = gateway(
-        LONG | {"text": "Yes", "rules": [slow]}, stream_upstream=True, hedge_after_ms="p95"
-    )
+@pytest.mark.parametrize(
+    ("rare", "fields", "lost_at_most"),
+    [
+        (
+            {"text": "Wait", "tool_calls": CALLS[:1], "piece_chars": 99, "piece_ms": 6000},
+            {"tools": [{}]},
+            0,
+        ),
+        ({"text": "word" * 3000, "piece_chars": 6000, "piece_ms": 30_000}, {}, 1),
+        ({"text": "word" * 300, "piece_chars": 1200, "latency_ms": 6000}, {}, 1),
+        ({"text": "word" * 300, "piece_chars": 1200, "latency_ms": 6000}, {"stream": True}, 1),
+    ],
+    ids=["a tool call after a sentence", "a burst midway", "one burst", "one burst, to a stream"],
+)
+def test_a_rare_answer_that_is_written_in_silence_keeps_its_model(
+    gateway, rare, fields, lost_at_most
+):
+    usual = LONG | {"text": "Yes", "pad_ms": 20_000, "rules": [rare | {"when": "<rare>"}]}
+    served, lost = gateway(usual, stream_upstream=True, hedge_after_ms="p95"), 0
     for _ in range(60):
-        served.ask()
+        served.ask(**fields)
 
-    got = served.ask(messages=[{"role": "user", "content": "<tool>"}])
+    for _ in range(4):
+        got = served.ask(messages=[{"role": "user", "content": "<rare>"}], **fields)
+        lost += got.served_by != "a/first"
+        served.sleep(60)
+        for _ in range(20):
+            served.ask(**fields)
 
-    assert got.attempts == ["a/first first ok"]
+    assert lost <= lost_at_most
+
+
+def test_a_stream_that_is_cut_before_its_usage_is_no_plain_reply(gateway):
+    finish = 'data: {"choices": [{"delta": {"content": "Yes"}, "finish_reason": "stop"}]}\n\n'
+    served = gateway({"raw": {"body": finish}}, stream_upstream=True)
+
+    assert "usage" in json.loads(served.ask().body)
+
+
+@pytest.mark.parametrize(("provider", "share"), [("OpenAI", 0.5), ("Google", 1)])
+def test_a_closed_stream_is_booked_as_its_provider_bills(gateway, provider, share):
+    model = LONG | {"provider": provider, "price": {"prompt": 0, "completion": 1}}
+    stalls = {"when": "<stall>", "fault": "stall", "midway": True}
+    served = gateway(model | {"rules": [stalls]}, LONG, stream_upstream=True)
+    whole_usd = served.ask().record.attempts[0].cost_usd
+
+    closed = served.ask(messages=[{"role": "user", "content": "<stall>"}]).record.attempts[0]
+
+    assert (closed.outcome, closed.cost_usd) == ("lost", pytest.approx(share * whole_usd, rel=0.2))
 
 
 def test_stalls_in_real_chat_are_rescued_early(monkeypatch):
