@@ -113,7 +113,7 @@ class RequestRecord(Struct, array_like=True):
     gave_up: bool = False
 
 
-class Sighting(Struct, array_like=True):
+class SiteRecord(Struct, array_like=True):
     """A request, routed or passed through, that was drawn to show which call sites there are. Of
     its text it has only hashes."""
 

@@ -7,14 +7,15 @@ from collections.abc import Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
+from understudy.evaluation.samples.clustering import Site, find_sites
 from understudy.evaluation.samples.sites import (
+    DEPTHS,
     MOST_SITES,
-    Site,
-    find_sites,
+    Aspect,
+    Trait,
     traits_of,
     without_traits,
 )
-from understudy.evaluation.samples.traits import DEPTHS, Aspect, Trait
 from understudy.evaluation.store.tables import SCORED, WAITING
 from understudy.evaluation.trials.trial import SPARE, Placed
 

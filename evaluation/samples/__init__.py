@@ -2,17 +2,15 @@
 
 __all__ = [
     "cleaner",
+    "clustering",
     "importing",
     "lookup",
     "sample",
     "sampler",
-    "sightings",
     "sites",
     "splitting",
-    "spotter",
     "storage",
     "survey",
     "throttle",
-    "traits",
     "volume",
 ]

@@ -1,9 +1,8 @@
-"""Finds a route's call sites: requests that share their tools, their response schema and the fixed
-text of their system prompt.
+"""What is kept of a request to show its call site: its tools, its response schema and the fixed
+text of its system prompt.
 
 One prompt cannot show which of its text is fixed, so each request keeps only a signature, a hash of
-each sentence, and sites are found among many. What tells sites apart divides the requests cleanly
-into a few groups. What fills a slot, such as retrieved text, has many values or overlapping ones.
+each sentence, and `clustering` finds the sites among many.
 """
 
 import calendar
@@ -11,16 +10,17 @@ import re
 import zlib
 from array import array
 from bisect import bisect
-from collections import Counter, defaultdict
-from collections.abc import Container, Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Container, Hashable, Iterator, Mapping
+from enum import IntEnum
 from functools import lru_cache
 from itertools import takewhile
+from random import Random
+from typing import NamedTuple
 
-from understudy.evaluation.records import RequestKind
-from understudy.evaluation.samples.traits import Aspect, Trait, shape
+from understudy.evaluation.records import RequestKind, SiteRecord
 from understudy.policies.answers import Answer
 from understudy.policies.jsonio import JsonObject, mapping
+from understudy.policies.matching import schema_name
 from understudy.policies.wire.base import WireFormat
 
 MOST_SITES = 50
@@ -36,23 +36,66 @@ _SENTENCE_END = re.compile(r"[.!?:;](?:\s|$)|[\n。！？：]")
 _LABELLED = re.compile(r": +((?:[^\s.!?:;]{1,40} ){0,4}[^\s.!?:;]{1,40}) *(?=[.!?;\r\n]|$)")
 _HAS_DIGIT = re.compile(r"\b\w*[\d@]\w*", re.ASCII)
 _WORD = re.compile(r"[^\W\d_]+")
-# Groups must be this large on average, unless there are very few.
-_USUAL_GROUP, _FEW_GROUPS = 4, 3
-_USUAL_NAMED_GROUP = 15
-_UNEXPLAINED_SHARE = 0.1
-_TRIES = 4
 
 _OPENING_CHARACTERS, _OPENING_WORDS = 300, 12
 _SIZE_LIMITS = (4_000, 32_000, 256_000)
 _SIZES = ("under 4 kB", "4 to 32 kB", "32 to 256 kB", "over 256 kB")
+
+_FIRST_OF_DAY, _FIRST_OF_HOUR = 300, 30
+# What a programmer calls a tool or a schema. Anything else could be any text.
+_NAME = re.compile(r"[A-Za-z_][\w.-]{0,63}", re.ASCII)
+_MOST_TOOLS, _MOST_SIGNATURE_BYTES = 32, 4096
 
 _CALENDAR = {*calendar.day_name, *calendar.day_abbr, *calendar.month_name, *calendar.month_abbr}
 
 
 # Odd hashes are of what may fill a slot: a sentence with its capitalized words, or a label's value.
 Features = frozenset[int]
-# Each distinct set of features, with its number of requests.
-_Requests = Mapping[Features, int]
+
+# Close enough that a model which breaks at any depth is broken on much of the next step down.
+DEPTHS = (4, 8, 12, 16, 24, 32, 48, 64, 96, 128)
+
+
+class Aspect(IntEnum):
+    # It has at least so many replies.
+    DEPTH = 0
+    MEDIA = 1
+    TOOL_RESULT = 2
+    # The live answer called this tool.
+    TOOL_CALL = 3
+    # The first and last sentences of the user's first message, where a template's fixed text is.
+    OPENING = 4
+    CLOSING = 5
+
+
+class Trait(NamedTuple):
+    """What some requests of any call site have, and some models are broken on. It is known before
+    any replay, so grouping pairs by it favours neither side."""
+
+    aspect: Aspect
+    # A depth, or a hash of 26 bits.
+    value: int = 0
+
+    @property
+    def code(self) -> int:
+        """Its lowest three bits are clear, as those of a call site's feature never are."""
+        return self.value << 6 | self.aspect << 3
+
+    @classmethod
+    def of(cls, code: int) -> "Trait":
+        return cls(Aspect(code >> 3 & 7), code >> 6)
+
+
+def _shape(wire: WireFormat, body: JsonObject) -> Iterator[Trait]:
+    """Those that take no reading of text."""
+    replies = sum(
+        turn.get("role") == "assistant" or "arguments" in turn for turn in wire.turns(body)
+    )
+    yield from (Trait(Aspect.DEPTH, depth) for depth in DEPTHS if replies >= depth)
+    if wire.has_media(body):
+        yield Trait(Aspect.MEDIA)
+    if wire.follows_tool_result(body):
+        yield Trait(Aspect.TOOL_RESULT)
 
 
 def signature(wire: WireFormat, body: JsonObject) -> bytes:
@@ -61,7 +104,7 @@ def signature(wire: WireFormat, body: JsonObject) -> bytes:
 
 def sample_signature(wire: WireFormat, body: JsonObject, answer: Answer | None) -> bytes:
     # Only a sanitized request's, since some traits are hashes of what the user wrote.
-    traits = [*shape(wire, body), *described_traits(wire, body, answer)]
+    traits = [*_shape(wire, body), *described_traits(wire, body, answer)]
     return array("I", [trait.code for trait in traits]).tobytes() + signature(wire, body)
 
 
@@ -72,7 +115,7 @@ def site_clues(
     there. Fixed text stands as far from the start of its prompt, or from the end."""
     prompt = wire.system_prompt(body)
     places = {
-        "traits": tuple(shape(wire, body)),
+        "traits": tuple(_shape(wire, body)),
         "tools": frozenset(wire.tool_schemas(body)),
         "schema": _schema(wire, body),
         "prompt": prompt,
@@ -231,107 +274,34 @@ def _has_no_case(word: str) -> bool:
     return bool(word) and word == word.upper()
 
 
-@dataclass(eq=False)
-class Site:
-    """A site has the requests that none of the sites inside it has."""
+class SiteRecordPicker:
+    """Hashing a prompt's sentences is too slow for every request. So the nth of a route's day has a
+    chance of 300 in n, and the nth of its hour at least 30 in n."""
 
-    # What all of its requests have, and those of the site around it do not.
-    own: Features = frozenset()
-    inside: dict[int, "Site"] = field(default_factory=dict)
+    def __init__(self, random: Random) -> None:
+        self._random = random
+        # By route: the hour, and the requests so far of that hour and of its day.
+        self._counts: dict[str, tuple[int, int, int]] = {}
 
-    @property
-    def name(self) -> str:
-        return f"{min(self.own):08x}" if self.own else "other"
-
-    def of(self, features: Features) -> "Site":
-        return next((it.of(features) for key, it in self.inside.items() if key in features), self)
-
-
-def find_sites(
-    signatures: Iterable[bytes], others: Iterable[bytes] = (), *, most_named: int = _FEW_GROUPS
-) -> dict[bytes, Site]:
-    """The site of each signature, and of `others`, which have no say in what sites there are.
-    Up to `most_named` prompts that differ only in a name or a label's value are a site each."""
-    counts = Counter(signatures)
-    features = {each: frozenset(features_of(each)) for each in counts}
-    by_features: Counter[Features] = Counter()
-    for each, count in counts.items():
-        by_features[features[each]] += count
-    root, steady = Site(), _steady(counts)
-    # Breadth first, so that the limit leaves out the finest distinctions.
-    waiting = [(root, dict(by_features), Features())]
-    for site, requests, outer in waiting:
-        common = frozenset.intersection(*requests) if requests else Features()
-        site.own = common - outer
-        for key, group in _divide(requests, common, steady, most_named)[
-            : MOST_SITES - len(waiting)
-        ]:
-            site.inside[key] = Site()
-            waiting.append((site.inside[key], group, common))
-    features |= {each: frozenset(features_of(each)) for each in others}
-    return {each: root.of(its) for each, its in features.items()}
+    def draw(self, route: str, now: float) -> float:
+        """How many requests this one stands for. 0 where it is passed by."""
+        hour = int(now // 3600)
+        last_hour, of_hour, of_day = self._counts.get(route, (hour, 0, 0))
+        of_hour = of_hour + 1 if hour == last_hour else 1
+        of_day = of_day + 1 if hour // 24 == last_hour // 24 else 1
+        self._counts[route] = hour, of_hour, of_day
+        one_in = max(1, min(of_day / _FIRST_OF_DAY, of_hour / _FIRST_OF_HOUR))
+        return one_in if self._random.random() * one_in < 1 else 0
 
 
-def _steady(signatures: Iterable[bytes]) -> Features:
-    """Those that nearly always stand as far from the start, or from the end, as fixed text does."""
-    seen, at = Counter[int](), Counter[tuple[int, int]]()
-    for each in map(features_of, signatures):
-        seen.update(each)
-        at.update(zip(each, range(len(each)), strict=True))
-        at.update(zip(each, range(-len(each), 0), strict=True))
-    return frozenset(feature for (feature, _), count in at.items() if count > 0.9 * seen[feature])
-
-
-def _divide(
-    requests: _Requests, common: Features, steady: Features, most_named: int
-) -> list[tuple[int, dict[Features, int]]]:
-    """Nothing where what varies among these requests only fills slots."""
-    holders: defaultdict[int, list[Features]] = defaultdict(list)
-    for features in requests:
-        for feature in features - common:
-            holders[feature].append(features)
-    counts = {key: sum(map(requests.__getitem__, each)) for key, each in holders.items()}
-    # Beside common text, two requests may well have retrieved one passage.
-    least = 3 if common else 2
-    recurring = [key for key in counts if counts[key] >= least]
-    recurring.sort(key=lambda key: (key not in steady, -counts[key], key))
-    recurring, named = ([key for key in recurring if key % 2 == odd] for odd in (0, 1))
-    left = recurring
-    for _ in range(_TRIES):
-        groups = dict(_exclusive(left, holders))
-        if groups and (not common or _is_clean(groups, requests, frozenset(recurring), steady)):
-            break
-        # The commonest may be a passage that runs across the sites.
-        left = [key for key in left if holders[key] != holders[left[0]]]
-    else:
-        # "Into French" beside "into German" is two sites. Many such values are people's names.
-        groups = dict(_exclusive(named, holders))
-        are_few = len(groups) <= min(most_named, sum(requests.values()) / _USUAL_NAMED_GROUP)
-        if not are_few or not _is_clean(groups, requests, Features(), Features()):
-            return []
-    return [(key, {it: requests[it] for it in group}) for key, group in groups.items()]
-
-
-def _exclusive(
-    features: list[int], holders: Mapping[int, list[Features]]
-) -> Iterator[tuple[int, list[Features]]]:
-    taken: set[Features] = set()
-    for feature in features:
-        if taken.isdisjoint(holders[feature]):
-            taken.update(holders[feature])
-            yield feature, holders[feature]
-
-
-def _is_clean(
-    groups: dict[int, list[Features]], requests: _Requests, recurring: Features, steady: Features
-) -> bool:
-    grouped = {features for group in groups.values() for features in group}
-    covered = sum(map(requests.__getitem__, grouped))
-    # Steady text may be an extra paragraph that the others lack. Other text must account for all.
-    is_extra = bool(groups) and steady.issuperset(groups)
-    left = (
-        n for it, n in requests.items() if it not in grouped and (it & recurring or not is_extra)
+def site_record_of(
+    wire: WireFormat, body: JsonObject, at: float, route: str, model: str, stands_for: float
+) -> SiteRecord:
+    tools = sorted(filter(_NAME.fullmatch, wire.tool_schemas(body)))[:_MOST_TOOLS]
+    schema = name if _NAME.fullmatch(name := schema_name(wire, body)) else ""
+    hashes = signature(wire, body)[:_MOST_SIGNATURE_BYTES]
+    sentences = len(sentence_hashes(wire.system_prompt(body)))
+    live_name = request_kind(wire, body, 0).site
+    return SiteRecord(
+        at, route, model, stands_for, hashes, sentences, tools, schema, None, live_name
     )
-    unexplained = sum(left)
-    are_few = len(groups) <= min(max(_FEW_GROUPS, covered / _USUAL_GROUP), MOST_SITES)
-    return are_few and unexplained <= _UNEXPLAINED_SHARE * sum(requests.values())

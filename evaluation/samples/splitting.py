@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
-from understudy.evaluation.records import Sighting
+from understudy.evaluation.records import SiteRecord
 from understudy.evaluation.samples.sites import features_of
 from understudy.policies.config.matches import (
     MOST_VALUES,
@@ -35,14 +35,14 @@ _WORDS = re.compile(r"(?<![\w@.-])[^\W\d_]+(?:(?:,? |')[^\W\d_]+)*(?![\w@-]|\.\w
 class Seen:
     """A request, with its sanitized system prompt if it is a sample."""
 
-    sighting: Sighting
+    record: SiteRecord
     prompt: str | None = None
     # Those in the prompt. No live request has them.
     stand_ins: Sequence[str] = ()
 
     @cached_property
     def sentences(self) -> Sequence[int]:
-        return features_of(self.sighting.signature)[: self.sighting.sentences]
+        return features_of(self.record.signature)[: self.record.sentences]
 
     @cached_property
     def plain_prompt(self) -> str | None:
@@ -86,8 +86,8 @@ class Splitter:
         def common(values: Iterable[T]) -> list[T]:
             return [it for it, count in Counter(values).items() if count >= _NEARLY_ALL * len(site)]
 
-        yield from ((SCHEMA, it) for it in common(s.sighting.schema for s in site) if it)
-        yield from ((TOOL, it) for it in common(t for s in site for t in s.sighting.tools))
+        yield from ((SCHEMA, it) for it in common(s.record.schema for s in site) if it)
+        yield from ((TOOL, it) for it in common(t for s in site for t in s.record.tools))
         hashes = common(it for seen in site for it in seen.sentences)
         stand_ins = sorted({it for seen in site for it in seen.stand_ins}, key=len, reverse=True)
         is_live = any(seen.prompt is None for seen in site)
@@ -124,9 +124,9 @@ class Splitter:
 
     def _holds(self, seen: Seen, kind: str, value: str) -> bool:
         if kind == TOOL:
-            return value in seen.sighting.tools
+            return value in seen.record.tools
         if kind == SCHEMA:
-            return value == seen.sighting.schema
+            return value == seen.record.schema
         if kind == SYSTEM_HASH:
             return int(value, 16) in seen.sentences
         if seen.plain_prompt is None:

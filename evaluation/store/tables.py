@@ -110,14 +110,14 @@ samples = sa.Table(
     sqlite_autoincrement=True,
 )
 
-# A `Sighting` in each row.
-sightings = sa.Table(
-    "sightings",
+# A `SiteRecord` in each row.
+site_records = sa.Table(
+    "site_records",
     metadata,
     sa.Column("id", RowId, primary_key=True),
     sa.Column("route", sa.Text, nullable=False),
     sa.Column("at", sa.Float, nullable=False, index=True),
-    sa.Column("sighting", sa.LargeBinary, nullable=False),
+    sa.Column("record", sa.LargeBinary, nullable=False),
     sa.Index(None, "route", "id"),
 )
 

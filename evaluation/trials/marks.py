@@ -9,9 +9,8 @@ import msgspec
 import sqlalchemy as sa
 from msgspec import Struct
 
-from understudy.evaluation.samples.sites import traits_of
+from understudy.evaluation.samples.sites import Aspect, Trait, traits_of
 from understudy.evaluation.samples.storage import add_sizes
-from understudy.evaluation.samples.traits import Aspect, Trait
 from understudy.evaluation.scoring.judges.judge import CALL_TIMEOUT_MS, Judge
 from understudy.evaluation.scoring.judges.quality import Control
 from understudy.evaluation.store.database import Store, upsert

@@ -9,7 +9,7 @@ from typing import Self
 
 import msgspec
 
-from understudy.evaluation.records import Feedback, RequestRecord, Sighting
+from understudy.evaluation.records import Feedback, RequestRecord, SiteRecord
 from understudy.gateway.telemetry.series import SeriesReading, take_changes
 from understudy.policies.hedge import Timing
 
@@ -25,7 +25,7 @@ class Batch(msgspec.Struct):
 
     requests: list[RequestRecord] = []
     feedback: list[Feedback] = []
-    sightings: list[Sighting] = []
+    site_records: list[SiteRecord] = []
     timings: list[Timing] = []
     # By route and variant name: the percent that its PostHog flag intends.
     flag_shares: dict[str, dict[str, float]] = {}

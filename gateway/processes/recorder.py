@@ -19,8 +19,8 @@ from understudy.evaluation.live.intake import (
     record_requests,
     save_timings,
 )
-from understudy.evaluation.records import Feedback, RequestRecord, Sighting
-from understudy.evaluation.samples.sightings import record_sightings
+from understudy.evaluation.records import Feedback, RequestRecord, SiteRecord
+from understudy.evaluation.samples.survey import keep_site_records
 from understudy.evaluation.store.database import Store
 from understudy.gateway.processes.channel import Batch
 from understudy.gateway.processes.sample_queue import SampleQueue
@@ -45,7 +45,9 @@ class Recorder:
             "requests", 100_000, partial(record_requests, store, gateway=self._id)
         )
         self._feedback = WriteBuffer[Feedback]("feedback", 20_000, partial(record_feedback, store))
-        self._sightings = WriteBuffer[Sighting]("sightings", 5000, partial(record_sightings, store))
+        self._site_records = WriteBuffer[SiteRecord](
+            "site_records", 5000, partial(keep_site_records, store)
+        )
         self._flag_shares: dict[str, dict[str, float]] = {}
         self.samples = SampleQueue(store, current_policy)
         self.hedges = HedgeLearner(store)
@@ -63,7 +65,7 @@ class Recorder:
         self._requests.add(records)
         self.events.add(records)
         self._feedback.add(batch.feedback)
-        self._sightings.add(batch.sightings)
+        self._site_records.add(batch.site_records)
         self._flag_shares |= batch.flag_shares
         with contained("hedge_times"):
             self.hedges.observe(batch.timings)
@@ -72,7 +74,7 @@ class Recorder:
         """Blocks."""
         self._requests.write()
         self._feedback.write()
-        self._sightings.write()
+        self._site_records.write()
         for route, shares in list(self._flag_shares.items()):
             record_flag_shares(self._store, route, shares)
             if self._flag_shares[route] is shares:

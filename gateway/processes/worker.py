@@ -8,7 +8,7 @@ import signal
 import anyio
 import msgspec
 
-from understudy.evaluation.records import Feedback, RawSample, RequestRecord, Sighting
+from understudy.evaluation.records import Feedback, RawSample, RequestRecord, SiteRecord
 from understudy.evaluation.samples.sample import MAX_BODY_BYTES
 from understudy.evaluation.samples.sampler import Allowances
 from understudy.evaluation.samples.throttle import QueueSpace
@@ -41,9 +41,9 @@ class ReportBuffer:
         self._dropped = metrics.dropped.of("reports")
         self._flag_shares: dict[str, dict[str, float]] = {}
 
-    def add(self, report: RequestRecord | Feedback | Timing | Sighting) -> None:
-        if isinstance(report, Sighting):
-            self._batch.sightings.append(report)
+    def add(self, report: RequestRecord | Feedback | Timing | SiteRecord) -> None:
+        if isinstance(report, SiteRecord):
+            self._batch.site_records.append(report)
             return
         if isinstance(report, Timing):
             self._batch.timings.append(report)
@@ -74,7 +74,7 @@ class ReportBuffer:
         batch.throttled = throttled
         if not self._channel.unsent_bytes:
             self._space = QueueSpace(_SAMPLE_QUEUE_BYTES)
-        undelivered = len(batch.requests) + len(batch.feedback) + len(batch.sightings)
+        undelivered = len(batch.requests) + len(batch.feedback) + len(batch.site_records)
         has_room = self._channel.unsent_bytes <= _MAX_UNSENT_BYTES
         if flag_shares != self._flag_shares and has_room:
             batch.flag_shares = self._flag_shares = flag_shares

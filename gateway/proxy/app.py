@@ -84,16 +84,16 @@ async def _dispatch(
         raw = await share.read_body(caller)
         if is_feedback:
             return await take_feedback(serving, caller, raw)
-        sighting = None
+        site_record = None
         if method == "POST" and api_path.rstrip("/") == caller.wire.path:
             share.allow_for_parsing(raw)
             body = parse_body(raw, serving.policy.limits)
             named, model = caller.header(b"x-understudy-route"), asked_model(body)
             if route := serving.find_route(named, model, caller.wire, body):
                 return await RoutedRequest(serving, route, caller, share, raw, body).serve()
-            sighting = serving.spot(OTHER, model, caller.wire, body)
+            site_record = serving.site_record(OTHER, model, caller.wire, body)
         query = scope["query_string"].decode("latin-1")
-        return await pass_through(serving, caller, method, api_path, query, raw, sighting)
+        return await pass_through(serving, caller, method, api_path, query, raw, site_record)
 
 
 async def _reject(caller: Caller, rejection: Rejection) -> None:

@@ -8,7 +8,7 @@ import anyio
 import structlog
 from anyio.lowlevel import checkpoint_if_cancelled
 
-from understudy.evaluation.records import Sighting
+from understudy.evaluation.records import SiteRecord
 from understudy.gateway.proxy.caller import Caller, Rejection, RejectReason
 from understudy.gateway.proxy.connections import (
     NETWORK_ERRORS,
@@ -77,7 +77,7 @@ async def pass_through(
     path: str,
     query: str,
     body: bytes,
-    sighting: Sighting | None = None,
+    site_record: SiteRecord | None = None,
 ) -> None:
     target = _safe_target(path, query)
     if (openrouter := serving.openrouter) is None:
@@ -93,7 +93,7 @@ async def pass_through(
             "A client key reaches only inference and the catalog. Send the OpenRouter key itself.",
         )
     jobs, outcome = Jobs(), Outcome.CANCELLED
-    started, reply = jobs.now(), _ReplyEnd() if sighting else None
+    started, reply = jobs.now(), _ReplyEnd() if site_record else None
     try:
         async with jobs:
             caller.cancel_on_leaving(jobs)
@@ -111,9 +111,9 @@ async def pass_through(
                     await caller.fail(failure, may_retry=True)
     finally:
         metrics.requests.of(OTHER, outcome).inc()
-        if sighting and reply:
-            sighting.cost_usd = 0 if caller.status >= 400 else reply.cost_usd(caller.wire)
-            serving.reports.add(sighting)
+        if site_record and reply:
+            site_record.cost_usd = 0 if caller.status >= 400 else reply.cost_usd(caller.wire)
+            serving.reports.add(site_record)
         latency_ms = round((jobs.now() - started) * 1000)
         log.info(
             "request",

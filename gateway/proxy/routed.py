@@ -278,9 +278,11 @@ class RoutedRequest:
         if has_left and not caller.status:
             self._serving.timeouts.note_leaving(route.name, caller, latency_ms)
         body = self._request.body
-        if sighting := self._serving.spot(route.name, asked_model(body), self._caller.wire, body):
-            sighting.cost_usd = sum(attempt.cost_usd for attempt in record.attempts)
-            self._serving.reports.add(sighting)
+        if site := self._serving.site_record(
+            route.name, asked_model(body), self._caller.wire, body
+        ):
+            site.cost_usd = sum(attempt.cost_usd for attempt in record.attempts)
+            self._serving.reports.add(site)
         if result and outcome in FAILED:
             owner = result.failure.owner if result.failure else Owner.MODEL
             metrics.failures.of(route.name, owner).inc()

@@ -6,10 +6,9 @@ from itertools import islice
 from random import Random
 from typing import Protocol
 
-from understudy.evaluation.records import Feedback, RequestRecord, Sighting
+from understudy.evaluation.records import Feedback, RequestRecord, SiteRecord
 from understudy.evaluation.samples.sampler import Sampler
-from understudy.evaluation.samples.sites import sentence_hashes
-from understudy.evaluation.samples.spotter import Spotter, sighting_of
+from understudy.evaluation.samples.sites import SiteRecordPicker, sentence_hashes, site_record_of
 from understudy.gateway.proxy.admission import ClientKeys, Load
 from understudy.gateway.proxy.caller import Rejection, RejectReason
 from understudy.gateway.proxy.keep_alive import SeenTimeouts
@@ -46,7 +45,7 @@ class _OtherModel(Variant, frozen=True):
 
 
 class Reports(Protocol):
-    def add(self, report: RequestRecord | Feedback | Timing | Sighting) -> None:
+    def add(self, report: RequestRecord | Feedback | Timing | SiteRecord) -> None:
         """Never waits."""
 
 
@@ -65,7 +64,7 @@ class WorkerState:
         self.openings = CacheKeys()
         self._random = Random()
         self.sampler = Sampler(self._random)
-        self.spotter = Spotter(Random())
+        self._picker = SiteRecordPicker(Random())
         self._routes: dict[str, LiveRoute] = {}
         self._shown_breakers: set[tuple[str, str]] = set()
         self._callers_models: dict[str, Variant] = {}
@@ -90,13 +89,15 @@ class WorkerState:
             self._routes[name] = route
             metrics.start_series(name, lineup)
 
-    def spot(self, route: str, model: str, wire: WireFormat, body: JsonObject) -> Sighting | None:
+    def site_record(
+        self, route: str, model: str, wire: WireFormat, body: JsonObject
+    ) -> SiteRecord | None:
         """For a few of a route's requests, or of those that pass through."""
-        with contained("sightings"):
-            if stands_for := self.spotter.draw(route, now := time.time()):
+        with contained("site_records"):
+            if stands_for := self._picker.draw(route, now := time.time()):
                 # Anything else that a caller writes there could be any text.
                 is_id = MODEL_ID.fullmatch(model) if route == OTHER else model in self._table.models
-                return sighting_of(wire, body, now, route, model if is_id else "", stands_for)
+                return site_record_of(wire, body, now, route, model if is_id else "", stands_for)
         return None
 
     def set_gauges(self) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import httpx
 
-from understudy.evaluation.records import Sighting
+from understudy.evaluation.records import SiteRecord
 from understudy.gateway.processes.recorder import HedgeLearner
 from understudy.gateway.proxy.app import serving_app
 from understudy.gateway.proxy.state import WorkerState
@@ -165,7 +165,7 @@ class VirtualGateway:
         self.serving.find_route("r", "").update(policy.routes["r"], lineups["r"], times)
 
     def add(self, record):
-        if isinstance(record, Sighting):
+        if isinstance(record, SiteRecord):
             return
         if isinstance(record, Timing):
             self.timings.append(record)

@@ -3,7 +3,8 @@ from collections import Counter
 
 import pytest
 
-from understudy.evaluation.samples.sites import MOST_SITES, find_sites, signature
+from understudy.evaluation.samples.clustering import find_sites
+from understudy.evaluation.samples.sites import MOST_SITES, signature
 from understudy.policies.wire import CHAT, MESSAGES, RESPONSES
 
 WORDS = [

@@ -7,9 +7,13 @@ import pytest
 
 from tests.support import logs
 from tests.support.shadow import keep_records, record
-from understudy.evaluation.samples.sightings import record_sightings
-from understudy.evaluation.samples.sites import request_kind, sentence_hashes
-from understudy.evaluation.samples.spotter import Spotter, sighting_of
+from understudy.evaluation.samples.sites import (
+    SiteRecordPicker,
+    request_kind,
+    sentence_hashes,
+    site_record_of,
+)
+from understudy.evaluation.samples.survey import keep_site_records
 from understudy.policies.config.policy import load_policy
 from understudy.policies.matching import RouteTable
 from understudy.policies.wire import CHAT
@@ -71,8 +75,8 @@ def test_a_live_routes_samples_lend_their_words_and_add_no_call_site(understudy,
     bodies = [request(n, system, {}) for n in range(20) for system in said]
     now, policy = time.time(), load_policy(Path("understudy.yaml"))
     keep_records(sqlite_store, [record(it, route="default") for it in bodies], policy)
-    record_sightings(
-        sqlite_store, [sighting_of(CHAT, it, now, "default", MODEL, 10) for it in bodies]
+    keep_site_records(
+        sqlite_store, [site_record_of(CHAT, it, now, "default", MODEL, 10) for it in bodies]
     )
 
     found = json.loads(understudy("sites", "--json").out)
@@ -102,9 +106,9 @@ def test_no_match_holds_a_name_that_the_sanitizer_made_up(understudy):
 
 
 def test_few_of_a_busy_routes_requests_are_sighted_and_they_stand_for_all():
-    spotter = Spotter(Random(1))
+    picker = SiteRecordPicker(Random(1))
 
-    weights = [spotter.draw("books", n / 2) for n in range(100_000)]
+    weights = [picker.draw("books", n / 2) for n in range(100_000)]
 
     assert sum(map(bool, weights)) < 4000
     assert sum(weights[:50_000]) == pytest.approx(50_000, rel=0.1)

@@ -11,13 +11,13 @@ def upgrade() -> None:
     op.add_column("samples", sa.Column("logged_at", sa.Float))
     op.create_index("ix_samples_route_logged_at", "samples", ["route", "logged_at"])
     op.create_table(
-        "sightings",
+        "site_records",
         sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
         sa.Column("route", sa.Text, nullable=False),
         sa.Column("at", sa.Float, nullable=False, index=True),
-        sa.Column("sighting", sa.LargeBinary, nullable=False),
+        sa.Column("record", sa.LargeBinary, nullable=False),
     )
-    op.create_index("ix_sightings_route_id", "sightings", ["route", "id"])
+    op.create_index("ix_site_records_route_id", "site_records", ["route", "id"])
     op.create_table(
         "logged_days",
         sa.Column("route", sa.Text, primary_key=True),
