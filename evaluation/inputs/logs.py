@@ -6,18 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
+from understudy.evaluation.inputs.requests import Appending, Logged, UnfitRow, read_logged
 from understudy.evaluation.inputs.rows import FileRow, read_rows
-from understudy.evaluation.inputs.shapes import (
-    LOG_FIELDS,
-    LogFields,
-    Logged,
-    UnfitRow,
-    page_rows,
-    read_logged,
-)
+from understudy.evaluation.inputs.shapes import LOG_FIELDS, LogFields, page_rows
 from understudy.policies import jsonio
 from understudy.policies.errors import ConfigError
 
@@ -52,14 +47,23 @@ def read_logs(
 def logged_in(
     rows: Callable[[], Iterable[FileRow]],
 ) -> Iterator[tuple[FileRow, Logged | UnfitRow]]:
-    """A batch's lines come last, each request with its answer. `rows` is called again for them."""
-    has_batch, output_bytes = False, 0
+    """Rows that only others can explain come last, and `rows` is called again for them: those in
+    which a turn may be the answer, and a batch's lines, each request with its answer."""
+    has_batch, output_bytes, appending, is_in_doubt = False, 0, Appending(), bytearray()
     for row in rows():
+        is_in_doubt.append(False)
         if batch := _batch_line(row):
             has_batch = True
             output_bytes += 0 if batch[1] else len(jsonio.encode(row.fields))
-        else:
-            yield row, read_logged(row)
+            continue
+        if isinstance(logged := read_logged(row), Logged):
+            appending.note(logged)
+            is_in_doubt[-1] = logged.said_at is not None
+        if not is_in_doubt[-1]:
+            yield row, logged
+    for row in compress(rows(), is_in_doubt) if any(is_in_doubt) else ():
+        logged = read_logged(row)
+        yield row, appending.settled(logged) if isinstance(logged, Logged) else logged
     parts = output_bytes // _HELD_BYTES + 1
     for part in range(parts * has_batch):
         yield from _joined(partial(_batch_part, rows, part, parts), has_outputs=output_bytes > 0)

@@ -1,4 +1,4 @@
-"""Knows a logged request in a row, by the fields that each kind of log has.
+"""Where each kind of log keeps the parts of a request, and how a row shows which kind it is from.
 
 A field is found whatever its letter case, and whether it holds JSON or the text of some, since one
 exporter's JSON, CSV and API each spell the same row in their own way.
@@ -10,38 +10,23 @@ from enum import StrEnum
 from functools import reduce
 from typing import Any, NamedTuple
 
-from msgspec import Struct
-from msgspec.structs import replace
-
 from understudy.evaluation.inputs.rows import FileRow, plain_name
 from understudy.policies import jsonio
-from understudy.policies.answers import Answer, Usage
+from understudy.policies.answers import Usage
 from understudy.policies.jsonio import JsonObject, mapping, objects
-from understudy.policies.wire import FORMATS
-from understudy.policies.wire.base import WireFormat
 from understudy.policies.wire.limits import with_limits
 from understudy.policies.wire.logged import (
     REQUEST_FIELDS,
-    answer_in,
     format_of,
-    split_answer,
-    with_tools_apart,
     with_turns,
 )
 
-_MAX_DEPTH = 100
 _REQUEST_FIELDS = {plain_name(name): name for name in sorted(REQUEST_FIELDS)}
 # In a spreadsheet, `123` under one of these is still text.
 _TEXTS = {"model", "user", "input", "system", "instructions", "stop", "session_id", "preset"}
-_NUMBERS = {
-    *("temperature", "top_p", "top_k", "n", "seed", "frequency_penalty", "presence_penalty"),
-    *(key for wire in FORMATS.values() for key in wire.output_limit_keys),
-}
-_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _REQUEST = ("request", "request_body", "body")
 # Where a log keeps some of a request's fields.
 _HOLDERS = ("params", "parameters", "model_parameters", "model_params", "kwargs")
-_SYSTEM = ("system_prompt", "system_message", "system")
 # Arguments of an SDK's call that are not in the body that it sends.
 _SDK_OPTIONS = {"extra_body", "extra_headers", "extra_query", "api_key", "timeout"}
 _ANSWER = ("response", "response_body", "output", "completion", "answer", "preferred_output")
@@ -51,7 +36,6 @@ _OPENS_REPLY = re.compile(r'\s*\{\s*"(role|choices|object|status_code)"|.{0,20}"
 _TIME = ("timestamp", "created_at", "created", "date", "logged_at", "at")
 # Langfuse's OpenAI client writes these down where the application sent nothing.
 _FILLED_IN = {"temperature": 1, "top_p": 1, "frequency_penalty": 0, "presence_penalty": 0}
-_CUT = re.compile(rb"litellm_truncated|truncated by litellm|@@@langfuseMedia:")
 _LITELLM_CHAT = re.compile("(?!.*text_completion).*(completion|responses|messages)")
 
 # What may be a spreadsheet's header.
@@ -69,41 +53,6 @@ class Shape(StrEnum):
     LITELLM = "LiteLLM"
     LANGFUSE = "Langfuse"
     HELICONE = "Helicone"
-
-
-class Unfit(StrEnum):
-    UNREADABLE = "unreadable"
-    NOT_CHAT = "not_chat"
-    NO_REQUEST = "no_request"
-
-
-class UnfitRow(NamedTuple):
-    cause: Unfit
-    # In whole sentences, after the row's place.
-    problem: str
-
-
-class Logged(Struct, frozen=True):
-    """A user's own words. Its body never holds its answer."""
-
-    shape: Shape
-    wire: WireFormat
-    body: JsonObject
-    answer: Answer | None
-    id: str | None
-    user: str | None
-    session: str | None
-    # As the log has it.
-    when: Any
-
-    @property
-    def model(self) -> str:
-        return str(self.body.get("model") or (self.answer and self.answer.model) or "")
-
-    @property
-    def was_cut(self) -> bool:
-        """The log has only a part of the request."""
-        return bool(_CUT.search(jsonio.encode(self.body)))
 
 
 class LogFields:
@@ -168,7 +117,7 @@ def _merged(*layers: JsonObject) -> JsonObject:
     return reduce(with_limits, layers, body)
 
 
-class _Parts(NamedTuple):
+class RowParts(NamedTuple):
     """What one kind of log has of a request."""
 
     body: Any
@@ -192,56 +141,29 @@ def shape_of(fields: LogFields) -> Shape:
         return Shape.LITELLM
     if fields.has("request_created_at", "helicone_user", "signed_body_url"):
         return Shape.HELICONE
-    if fields.has("start_time") and fields.has("trace_id", "model_parameters"):
+    is_observation = fields.has("start_time") and fields.has("trace_id", "model_parameters")
+    if is_observation or _is_trace(fields):
         return Shape.LANGFUSE
     has_body = any(map(format_of, (mapping(fields.get(name)) for name in (*_REQUEST, "input"))))
     return Shape.PAIR if has_body else Shape.PLAIN
 
 
-def read_logged(row: FileRow, batch_reply: Any = None) -> Logged | UnfitRow:
-    """`batch_reply` is the line of an output file that answers this line of a batch."""
-    if row.problem or not isinstance(row.fields, dict):
-        return UnfitRow(Unfit.UNREADABLE, row.problem or "is not an object with named fields.")
-    fields = LogFields(row.fields, is_untyped=row.is_untyped)
-    if name := _broken_field(fields):
-        cut = " A spreadsheet cuts a cell at 32,767 characters." * row.is_untyped
-        return UnfitRow(Unfit.UNREADABLE, f"{name} is not valid JSON.{cut}")
+def _is_trace(row: LogFields) -> bool:
+    """Langfuse exports them too. Their `input` is the application's, and not a model's."""
+    return row.has("bookmarked", "html_path") and row.has("timestamp") and not row.has("start_time")
+
+
+def parts_of(fields: LogFields, batch_reply: Any) -> tuple[Shape, RowParts]:
     shape = shape_of(fields)
     parts = (
         _batch(fields, LogFields(batch_reply)) if shape is Shape.BATCH else _READERS[shape](fields)
     )
     body = mapping(parts.body)
     body = with_limits(_merged(body, mapping(_decoded(body.get("extra_body")))), fields.request())
-    is_embedding = "embed" in str(body.get("model")) or "embed" in (parts.path or "")
-    if is_embedding or not parts.is_chat or (parts.path and "prompt" in body):
-        return UnfitRow(Unfit.NOT_CHAT, "is not a call to a chat model.")
-    if not (wire := format_of(body, parts.path or "")) or b"redacted-by-litellm" in _said(body):
-        return UnfitRow(Unfit.NO_REQUEST, f"holds no request. {parts.fix}")
-    if problem := _problem(wire, body, parts.reply):
-        return UnfitRow(Unfit.UNREADABLE, problem)
-    body = _with_system_column(wire, with_tools_apart(wire, body), fields)
-    body, answer = split_answer(wire, body, answer_in(parts.reply, int(parts.status or 200)))
-    if not wire.turns(body):
-        return UnfitRow(Unfit.NO_REQUEST, f"holds only an answer. {parts.fix}")
-    if answer and parts.usage:
-        usage = answer.usage if answer.usage and answer.usage.input_tokens else parts.usage
-        cost_usd = parts.usage.cost_usd if usage.cost_usd is None else usage.cost_usd
-        answer = replace(answer, usage=replace(usage, cost_usd=cost_usd))
-    when = parts.when or LogFields(parts.reply).get("created", "created_at")
-    return Logged(
-        shape, wire, body, answer, parts.id, parts.user or wire.user(body), parts.session, when
-    )
+    return shape, parts._replace(body=body)
 
 
-def _with_system_column(wire: WireFormat, body: JsonObject, row: LogFields) -> JsonObject:
-    texts = (row.all.get(plain_name(name)) for name in _SYSTEM)
-    prompt = next((it for it in texts if isinstance(it, str) and it.strip()), None)
-    if not prompt or wire.system_prompt(body).strip():
-        return body
-    return wire.with_system_prompt({key: body[key] for key in body if key != "system"}, prompt)
-
-
-def _broken_field(row: LogFields) -> str | None:
+def broken_field(row: LogFields) -> str | None:
     """It would be taken for a user's text or a model's. A model may write bad JSON itself."""
     for names, opening in ((_STRUCTURED, _OPENS_JSON), (_ANSWER, _OPENS_REPLY)):
         for name in names:
@@ -251,32 +173,13 @@ def _broken_field(row: LogFields) -> str | None:
     return None
 
 
-def _said(body: JsonObject) -> bytes:
-    return jsonio.encode([body.get("messages"), body.get("input")])
-
-
-def _problem(wire: WireFormat, body: JsonObject, reply: Any) -> str | None:
-    if jsonio.is_deeper_than([body, reply], _MAX_DEPTH):
-        return f"is nested over {_MAX_DEPTH} deep."
-    for role in (turn["role"] for turn in wire.turns(body) if "role" in turn):
-        if str(role).strip().lower() not in _ROLES:
-            return f"has a message whose role is {role!r:.40}. Use one of {', '.join(_ROLES)}."
-    for name in sorted(_NUMBERS & body.keys()):
-        if not isinstance(body[name], int | float | None):
-            return f"{name} is {body[name]!r:.40}. Write a number, such as 1200 or 0.5."
-    for name in ("tools", "response_format"):
-        if isinstance(body.get(name), str):
-            return f"{name} is text, and not JSON. Check its quotes and brackets."
-    return None
-
-
-def _plain(row: LogFields) -> _Parts:
+def _plain(row: LogFields) -> RowParts:
     """A line of a fine-tuning file is a body that ends in its answer."""
     is_duration = (number := row.number("time")) is not None and number < 1e9
     reply, error = row.get(*_ANSWER), row.get("error")
     status = row.number("status_code", "status") or 0
     is_failed = (row.text("status") or "").lower() in ("error", "failed", "failure")
-    return _Parts(
+    return RowParts(
         row.request(),
         {"error": error} if error and reply is None else reply,
         row.text("request_id", "id"),
@@ -288,7 +191,7 @@ def _plain(row: LogFields) -> _Parts:
     )
 
 
-def _pair(row: LogFields) -> _Parts:
+def _pair(row: LogFields) -> RowParts:
     body = next(filter(format_of, (mapping(row.get(name)) for name in (*_REQUEST, "input"))))
     parts = _plain(row)._replace(body=body, path=row.text("url", "path", "format"))
     if not (row.has("expires_at") and (answer := mapping(parts.reply))):
@@ -299,10 +202,10 @@ def _pair(row: LogFields) -> _Parts:
     return parts._replace(reply=None if answer.get("failure") else {"role": "assistant"} | message)
 
 
-def _batch(row: LogFields, output: LogFields) -> _Parts:
+def _batch(row: LogFields, output: LogFields) -> RowParts:
     outcome = output if output.all else row
     response, error = outcome.inner("response"), outcome.get("error")
-    return _Parts(
+    return RowParts(
         row.get("body", "params"),
         response.get("body") or (error and {"error": error}),
         row.text("custom_id"),
@@ -312,7 +215,7 @@ def _batch(row: LogFields, output: LogFields) -> _Parts:
     )
 
 
-def _litellm(row: LogFields) -> _Parts:
+def _litellm(row: LogFields) -> RowParts:
     """Its standard logging payload, or a row of its spend logs."""
     sent = row.inner("proxy_server_request")
     sent = sent.inner("body") if sent.has("body") else sent
@@ -323,7 +226,7 @@ def _litellm(row: LogFields) -> _Parts:
     error = error if error.all else row.inner("metadata").inner("error_information")
     message = row.text("error_str") or error.text("error_message") or "The call failed"
     has_failed = (row.text("status") or "").lower() == "failure"
-    return _Parts(
+    return RowParts(
         _named(row.text("model_group", "model"), body),
         {"error": message} if has_failed else row.get("response"),
         row.text("request_id", "id"),
@@ -339,7 +242,7 @@ def _litellm(row: LogFields) -> _Parts:
     )
 
 
-def _langfuse(row: LogFields) -> _Parts:
+def _langfuse(row: LogFields) -> RowParts:
     """An observation, from the UI, the API or blob storage."""
     given = row.inner("model_parameters").request()
     params = {
@@ -353,7 +256,7 @@ def _langfuse(row: LogFields) -> _Parts:
     body = params | sent if format_of(sent) else with_turns(params, row.get("input"))
     has_failed = (row.text("level") or "").upper() == "ERROR"
     usage = _usage(row, "total_cost", "calculated_total_cost")
-    return _Parts(
+    return RowParts(
         _named(row.text("provided_model_name", "model"), body),
         {"error": row.text("status_message") or "The call failed"}
         if has_failed
@@ -364,14 +267,14 @@ def _langfuse(row: LogFields) -> _Parts:
         row.text("session_id"),
         status=500 if has_failed else None,
         usage=usage,
-        is_chat=(row.text("type") or "generation").lower() == "generation",
+        is_chat=(row.text("type") or "generation").lower() == "generation" and not _is_trace(row),
         fix="Export observations with their input and output.",
     )
 
 
-def _helicone(row: LogFields) -> _Parts:
+def _helicone(row: LogFields) -> RowParts:
     status = row.number("response_status")
-    return _Parts(
+    return RowParts(
         _named(row.text("request_model", "model"), mapping(row.get("request_body"))),
         row.get("response_body"),
         # Its CSV has no `request_id`.
@@ -400,10 +303,14 @@ def _named(model: str | None, body: JsonObject) -> JsonObject:
 
 
 def _usage(row: LogFields, *cost_names: str) -> Usage | None:
-    details = row.inner("usage_details", "usage")
+    usage, details = row.inner("usage"), row.inner("usage_details")
     cost_usd = row.number(*cost_names)
     tokens = [
-        row.number(*names) or details.number(side, *names) or 0
+        # Langfuse counts cached and reasoning tokens apart, as `output_reasoning_tokens`.
+        sum(details.number(key) or 0 for key in details.all if side in key)
+        or row.number(*names)
+        or usage.number(side, *names)
+        or 0
         for side, *names in (
             ("input", "prompt_tokens", "input_usage"),
             ("output", "completion_tokens", "output_usage"),

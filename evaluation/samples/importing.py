@@ -25,7 +25,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from understudy.evaluation.inputs.logs import read_logs, time_of
-from understudy.evaluation.inputs.shapes import Logged, Unfit, UnfitRow
+from understudy.evaluation.inputs.requests import Logged, Unfit, UnfitRow
 from understudy.evaluation.records import AttemptRecord, Choice, RawSample, RequestRecord
 from understudy.evaluation.samples.cleaner import clean, turn_digests
 from understudy.evaluation.samples.lookup import stored_ids

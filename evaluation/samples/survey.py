@@ -1,7 +1,7 @@
 """The call sites in live, passed-through and imported traffic, with their shares and costs.
 
-Live traffic is counted from site records, which hold no text. A route's samples lend them the words of
-their prompts, and stand in for them where there are none.
+Live traffic is counted from site records, which hold no text. A route's samples lend them the words
+of their prompts, and stand in for them where there are none.
 """
 
 from collections import Counter, defaultdict

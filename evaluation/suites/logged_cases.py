@@ -4,16 +4,9 @@ ordinary cases, they would lose their parameters and tools, and show the model i
 from collections.abc import Collection
 
 from understudy.evaluation.inputs.logs import logged_in
+from understudy.evaluation.inputs.requests import Logged, Unfit
 from understudy.evaluation.inputs.rows import FileRow, plain_name
-from understudy.evaluation.inputs.shapes import (
-    LogFields,
-    Logged,
-    Shape,
-    Unfit,
-    page_rows,
-    read_logged,
-    shape_of,
-)
+from understudy.evaluation.inputs.shapes import LogFields, Shape, page_rows, shape_of
 from understudy.evaluation.scoring.cases import MISSING, OWN_FIELDS, Row, fields_in
 from understudy.evaluation.suites.requests import RequestSettings
 from understudy.evaluation.suites.sample_cases import observed_fields
@@ -32,25 +25,27 @@ def with_logs_read(
         return files
     labels = {plain_name(name.partition(".")[0]) for name in known_fields}
     listed = [[each for row in rows for each in _unpaged(row)] for rows in files]
-    exports = {
-        id(row.fields): FileRow(row.place(), row.fields, row.is_untyped)
-        for rows in listed
-        for row in rows
-        if _is_export(row)
-    }
-    cases = {}
+    # By the identity of each one's fields.
+    exports, own = dict[int, FileRow](), dict[int, FileRow]()
+    for row in (row for rows in listed for row in rows):
+        if _is_export(row):
+            exports[id(row.fields)] = FileRow(row.place(), row.fields, row.is_untyped)
+        elif request := _as_request(settings, labels, row):
+            own[id(row.fields)] = request
+    read = {id(source.fields): logged for source, logged in logged_in(own.values)}
     for source, logged in logged_in(exports.values):
-        if isinstance(logged, Logged):
-            cases[id(source.fields)] = _case_fields(source.fields, logged)
-        elif logged.cause is not Unfit.NOT_CHAT:
+        if not isinstance(logged, Logged) and logged.cause is not Unfit.NOT_CHAT:
             raise ConfigError(f"{source.place}: {logged.problem}")
+        read[id(source.fields)] = logged
 
     def reread(row: Row) -> Row | None:
-        if id(row.fields) not in exports:
-            return _own_case(settings, labels, row)
+        request = own.get(id(row.fields))
+        logged = read.get(id((request or row).fields))
+        if isinstance(logged, Logged) and not (request and _is_alike(request, logged)):
+            blanks = row.blanks if request else ()
+            return Row(_case_fields(row.fields, logged), row.place, row.is_untyped, blanks=blanks)
         # A span, an embedding or a batch's answer is no case.
-        fields = cases.get(id(row.fields))
-        return Row(fields, row.place, row.is_untyped) if fields else None
+        return None if id(row.fields) in exports else row
 
     found = [[case for row in rows if (case := reread(row))] for rows in listed]
     if not any(found):
@@ -74,18 +69,18 @@ def _is_export(row: Row) -> bool:
     return row.get("request") is MISSING and shape_of(LogFields(row.fields)) is not Shape.PLAIN
 
 
-def _own_case(settings: RequestSettings, labels: set[str], row: Row) -> Row:
-    """A request body or a line of a fine-tuning file, where that differs from the case that it
-    also is. What the suite reads as a label is never a parameter."""
+def _as_request(settings: RequestSettings, labels: set[str], row: Row) -> FileRow | None:
+    """A case may also be a request body or a line of a fine-tuning file. What the suite reads as a
+    label is never a parameter."""
     template = settings.user_template
     fills_template = template is not None and (
         not (names := fields_in(template)) or any(row.get(name) is not MISSING for name in names)
     )
     has_input = row.get("input") is not MISSING
     if fills_template or row.get("request") is not MISSING:
-        return row
+        return None
     if has_input and (row.get("model") is MISSING or row.get("messages") is not MISSING):
-        return row
+        return None
     unlabelled = {
         key: value
         for key, value in row.fields.items()
@@ -96,14 +91,16 @@ def _own_case(settings: RequestSettings, labels: set[str], row: Row) -> Row:
     if has_input and not any(isinstance(it, dict | list) for it in sent.values()):
         own = {*map(plain_name, sent), *labels, *map(plain_name, OWN_FIELDS)}
         if not own.issuperset(map(plain_name, row.fields)):
-            return row
-    logged = read_logged(FileRow("", unlabelled, row.is_untyped))
-    if not isinstance(logged, Logged) or (sent.get("tools") and not objects(sent["tools"])):
-        return row
-    is_alike = logged.wire.turns(logged.body) == logged.wire.turns(sent)
-    if is_alike and logged.body.keys() <= _CASES_TOO:
-        return row
-    return Row(_case_fields(row.fields, logged), row.place, row.is_untyped, blanks=row.blanks)
+            return None
+    if sent.get("tools") and not objects(sent["tools"]):
+        return None
+    return FileRow("", unlabelled, row.is_untyped)
+
+
+def _is_alike(row: FileRow, logged: Logged) -> bool:
+    sent = LogFields(row.fields, is_untyped=row.is_untyped).request()
+    has_same_turns = logged.wire.turns(logged.body) == logged.wire.turns(sent)
+    return has_same_turns and logged.body.keys() <= _CASES_TOO
 
 
 def _case_fields(fields: JsonObject, logged: Logged) -> JsonObject:

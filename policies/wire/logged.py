@@ -29,7 +29,7 @@ _RESPONSES_TYPES = {
 _MESSAGES_TYPES = {"tool_use", "tool_result", "thinking", "redacted_thinking", "image", "document"}
 _STREAM = re.compile(r'\s*(?:(?::|event:|id:).*\s+)*data: ?\{\s*"')
 _THINKING = re.compile(r"\A\s*<(think|thinking|reasoning)>.*?</\1>", re.DOTALL)
-# A shorter answer, such as a label, may well be what an earlier turn or an example said too.
+_WORD = re.compile(r"\w+")
 _TELLING_WORDS = 4
 
 
@@ -69,8 +69,10 @@ def with_turns(params: JsonObject, turns: Any) -> JsonObject:
     return rest | {wire.turns_key: turns}
 
 
-def with_tools_apart(wire: WireFormat, body: JsonObject) -> JsonObject:
-    """Langfuse's LangChain handler logs each tool's definition as a turn."""
+def with_turns_only(wire: WireFormat, body: JsonObject) -> JsonObject:
+    """Loggers make turns of what was none: each tool's definition, and the `system` of Messages."""
+    if wire is MESSAGES and (first := wire.turns(body)[0]).get("role") == "system":
+        body = body | {"system": first.get("content"), "messages": body["messages"][1:]}
     turns, tools = [], []
     for turn in wire.turns(body):
         content = mapping(turn.get("content"))
@@ -156,27 +158,29 @@ def _is_error(fields: JsonObject) -> bool:
 
 def split_answer(
     wire: WireFormat, body: JsonObject, answer: Answer | None
-) -> tuple[JsonObject, Answer | None]:
-    """The request as it was sent, and its answer: the one given, or else its own last turns.
+) -> tuple[JsonObject, Answer | None, int | None]:
+    """The request as it was sent, and its answer: the one given, or else its own last turns. Then
+    where an earlier turn says the same, which may be the answer too.
 
     Applications append to the list that they sent, often before their logger has read it.
     """
     if not isinstance(body.get(wire.turns_key), list):
-        return body, answer
-    turns = list(map(_as_sent, wire.turns(body)))
+        return body, answer, None
+    turns, said_at = list(map(_as_sent, wire.turns(body))), None
     end = _start_of_reply(turns, len(turns))
+    last = answer_in(turns[end:]) if turns[end:] else None
     if answer is None:
-        answer = answer_in(turns[end:]) if turns[end:] else None
+        answer = last
     elif (call_at := _turn_with_calls(turns, answer)) is not None:
         end = _start_of_reply(turns, call_at)
-    elif not turns[end:]:
-        end = _answered_earlier(turns, answer)
-    elif not _says(answer_in(turns[end:]), answer):
-        # It began the answer for the model.
-        end = len(turns)
+    elif not (last and _says(last, answer)):
+        said_at = None if answer.is_blank else _said_earlier(turns, answer)
+        # A last turn that is no part of the answer began it for the model, or is a later one.
+        if said_at or not (last and _overlaps(last.text, answer.text)):
+            end = len(turns)
     if answer and wire.follows_tool_result(body | {wire.turns_key: turns[:end]}):
         answer = replace(answer, is_silent_turn=answer.is_blank and not answer.failure)
-    return body | {wire.turns_key: turns[:end]}, answer
+    return body | {wire.turns_key: turns[:end]}, answer, said_at
 
 
 def _as_sent(turn: JsonObject) -> JsonObject:
@@ -221,34 +225,49 @@ def _turn_with_calls(turns: list[JsonObject], answer: Answer) -> int | None:
     return None
 
 
-def _answered_earlier(turns: list[JsonObject], answer: Answer) -> int:
-    """Where the request ends, if the user's next turn was appended after its answer."""
-    after = len(turns)
-    while after and turns[after - 1].get("role") == "user":
-        after -= 1
-    start = _start_of_reply(turns, after)
-    # A question that is asked again may get the same answer.
-    is_new = 0 < start < after and turns[start - 1] != turns[-1]
-    if is_new and _is_telling(_gist(answer)) and _says(answer_in(turns[start:after]), answer):
-        return start
-    return len(turns)
+def _said_earlier(turns: list[JsonObject], answer: Answer) -> int | None:
+    """The last reply, before the caller's next turn. Or any, in a conversation that has ended."""
+    ends = (at + 1 for at in reversed(range(len(turns))) if _is_models(turns[at]))
+    for end in (it for it in ends if it == len(turns) or not _is_models(turns[it])):
+        start = _start_of_reply(turns, end)
+        # A question that is asked again may get the same answer.
+        is_new = start > 0 and turns[start - 1] != turns[-1]
+        if is_new and (said := answer_in(turns[start:end])) and _says(said, answer):
+            return start
+        if not _is_models(turns[-1]):
+            break
+    return None
 
 
-def _is_telling(gist: Any) -> bool:
-    if isinstance(gist, dict | list):
-        return any(map(_is_telling, gist.values() if isinstance(gist, dict) else gist))
-    return isinstance(gist, str) and len(gist.split()) >= _TELLING_WORDS
+def is_telling(answer: Answer) -> bool:
+    """Too long for an earlier turn to have said the same by chance, as it may with a label."""
+
+    def is_long(gist: Any) -> bool:
+        if isinstance(gist, dict | list):
+            return any(map(is_long, gist.values() if isinstance(gist, dict) else gist))
+        return isinstance(gist, str) and len(gist.split()) >= _TELLING_WORDS
+
+    return is_long(_gist(answer.text))
 
 
-def _says(one: Answer | None, other: Answer) -> bool:
-    if one is None or [it.name for it in one.tool_calls] != [it.name for it in other.tool_calls]:
-        return False
-    return bool(_gist(one) == _gist(other))
+def _says(one: Answer, other: Answer) -> bool:
+    def said(answer: Answer) -> list[Any]:
+        return [_gist(answer.text), *((it.name, _gist(it.arguments)) for it in answer.tool_calls)]
+
+    return said(one) == said(other)
 
 
-def _gist(answer: Answer) -> Any:
+def _overlaps(one: str, other: str) -> bool:
+    """As when the application has trimmed the answer or wrapped it, or the logger has cut it."""
+    shorter, longer = sorted(
+        (" ".join(_WORD.findall(it.casefold())) for it in (one, other)), key=len
+    )
+    return bool(shorter) and f" {shorter} " in f" {longer} "
+
+
+def _gist(text: str) -> Any:
     """What it says, however an application or a logger has spelled it."""
-    text = _THINKING.sub("", answer.text).strip()
+    text = _THINKING.sub("", text).strip()
     try:
         return answer_json(text)
     except (ValueError, RecursionError):

@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 
 from tests.support import logs
 from tests.support.logs import ANSWER, AT, write_csv, write_jsonl
-from understudy.evaluation.inputs.logs import read_logs, time_of
+from tests.support.shadow import chat
+from understudy.evaluation.inputs.logs import logged_in, read_logs, time_of
+from understudy.evaluation.inputs.requests import Logged
 from understudy.evaluation.inputs.rows import FileRow, read_rows
-from understudy.evaluation.inputs.shapes import Logged, read_logged
 from understudy.policies.errors import ConfigError
 
 
@@ -19,7 +20,8 @@ def read(*paths):
 
 
 def one(row):
-    return read_logged(FileRow("log:1", row))
+    [(_, logged)] = logged_in(lambda: [FileRow("log:1", row)])
+    return logged
 
 
 def write_gzipped_list(path, rows):
@@ -49,11 +51,20 @@ def test_each_log_gives_the_request_as_sent_and_its_answer_in_any_kind_of_file(t
 def test_pages_of_an_api_are_read_and_its_spans_and_embeddings_told_apart(tmp_path):
     [call] = logs.langfuse(1)
     others = [call | {"type": "SPAN"}, call | {"model": "text-embedding-3-small", "input": "a"}]
+    others.append({"id": "t", "timestamp": AT, "bookmarked": False, "input": "Hi", "output": "Yes"})
     pages = [{"data": [call, *others], "meta": {"page": 1}}, {"data": logs.langfuse(2)}]
 
     found = read(write_jsonl(tmp_path / "pages.json", pages))
 
-    assert [getattr(it, "cause", "read") for it in found] == ["read", *["not_chat"] * 2, "read"]
+    assert [getattr(it, "cause", "read") for it in found] == ["read", *["not_chat"] * 3, "read"]
+
+
+def test_langfuses_cached_and_reasoning_tokens_are_counted():
+    details = {"input": 7, "input_cached_tokens": 3, "output": 5, "output_reasoning_tokens": 15}
+
+    usage = one(logs.langfuse(1)[0] | {"usageDetails": details | {"total": 30}}).answer.usage
+
+    assert (usage.input_tokens, usage.output_tokens) == (10, 20)
 
 
 CALL = {"id": "call_a81Kx0", "type": "function", "function": {"name": "f", "arguments": "{}"}}
@@ -81,11 +92,65 @@ PARSED = {"role": "assistant", "content": '{"a": 1}'}
         ([ASK, PARSED | {"content": '```json\n{"a": 1}\n```'}], {"a": 1}, [ASK]),
         ([ASK, ANSWER], f"<think>A whale?</think>{ANSWER['content']}", [ASK]),
         ([ASK, ANSWER, NEXT], ANSWER, [ASK]),
-        ([ASK, PARSED, NEXT], PARSED, [ASK, PARSED, NEXT]),
+        ([ASK, PARSED, NEXT], PARSED, [ASK]),
+        ([ASK, ANSWER, NEXT, PARSED], ANSWER, [ASK]),
+        ([ASK, PARSED | {"content": "Billing."}], {"label": "billing"}, [ASK]),
     ],
 )
 def test_the_logged_answer_leaves_the_prompt_and_earlier_ones_stay(turns, output, sent):
     assert one(logs.langfuse(1)[0] | {"input": turns, "output": output}).body["messages"] == sent
+
+
+LABELS = ["spam", "ham", "ham", "spam", "ham", "ham"]
+EXAMPLES = ["Win a prize", "spam", "Lunch at noon?", "ham"]
+
+
+@pytest.mark.parametrize(
+    ("logged_texts", "sent_texts"),
+    [
+        # The label and the next message were appended, or else the whole conversation was.
+        (lambda n: [f"Mail {n}", LABELS[n], f"Mail {n + 1}"], lambda n: [f"Mail {n}"]),
+        (lambda n: [f"Mail {n}", LABELS[n], "Why?", "Its tone"], lambda n: [f"Mail {n}"]),
+        (lambda n: [*EXAMPLES, f"Mail {n}", LABELS[n], "Next"], lambda n: [*EXAMPLES, f"Mail {n}"]),
+        # Fixed examples, retrieved ones and earlier turns have the same labels by chance.
+        (lambda n: [*EXAMPLES, f"Mail {n}"], None),
+        (lambda n: [f"Like mail {n}", LABELS[max(n, 1)], f"Mail {n}"], None),
+        (lambda n: [it for k in range(n + 1) for it in (f"Mail {k}", LABELS[k])][:-1], None),
+    ],
+)
+def test_a_label_leaves_the_prompt_only_where_the_log_shows_that_it_is_the_answer(
+    tmp_path, logged_texts, sent_texts
+):
+    def turns(texts):
+        return [{"role": "system", "content": "Say spam or ham."}, *chat(*texts)["messages"]]
+
+    rows = [
+        {"id": n, "messages": turns(logged_texts(n)), "response": label}
+        for n, label in enumerate(LABELS)
+    ]
+
+    found = read(write_jsonl(tmp_path / "log.jsonl", [*rows, *logs.plain(1)]))
+
+    assert {int(it.id): it.body["messages"] for it in found if it.id} == {
+        n: turns((sent_texts or logged_texts)(n)) for n in range(len(LABELS))
+    }
+
+
+def test_an_example_stays_though_every_request_got_its_answer(tmp_path):
+    rows = [chat("Hm", "I found no such book", f"No. {n}") for n in range(3)]
+    answered = [row | {"response": "I found no such book"} for row in rows]
+
+    assert [it.body for it in read(write_jsonl(tmp_path / "log.jsonl", answered))] == rows
+
+
+def test_a_system_prompt_that_the_logger_made_a_turn_goes_back_where_messages_has_it():
+    params = {"max_tokens": 9, "tools": [{"name": "f", "input_schema": {}}]}
+    logged = one(
+        logs.litellm(1)[0] | {"call_type": "anthropic_messages", "model_parameters": params}
+    )
+
+    assert (logged.wire.name, logged.body["system"]) == ("messages", logs.SYSTEM["content"])
+    assert logged.body["messages"] == logs.messages(1)[1:]
 
 
 LIMITS = {"zdr": True, "only": ["azure"]}
