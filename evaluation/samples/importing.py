@@ -5,19 +5,15 @@ A log is in some order: by time, by call site, by label. A trial stops as soon a
 are shuffled, and go in whole until the route is full.
 
 That takes two readings. The first notes only hashes and sizes. The second sanitizes what will fit.
-Both wait in a temporary database, which never holds unsanitized text.
 """
 
 import hashlib
-import pickle
 import re
-import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from random import Random
 
@@ -39,6 +35,7 @@ from understudy.evaluation.samples.sample import (
 )
 from understudy.evaluation.samples.sampler import Sampler
 from understudy.evaluation.samples.sites import sentence_hashes
+from understudy.evaluation.samples.spool import Cleaned, Noted, Spool, open_spool
 from understudy.evaluation.samples.storage import DAY_S, is_full, keep, read_sizes
 from understudy.evaluation.samples.volume import forget_logged, note_logged
 from understudy.evaluation.sanitizer import Sanitizer
@@ -56,7 +53,7 @@ OTHER_ROUTE, OTHER_MODEL = "other_route", "other_model"
 # Of `sample.max_mb`. Above it the evaluator erases samples, to leave room for replays' answers.
 _FILL_TO = 0.85
 # Sizes are estimates until a request has been sanitized, and a further reading is slow.
-_SPARE = 1.2
+_SPARE, _SPARE_BYTES = 1.2, 2**18
 _BATCH_SAMPLES, _BATCH_BYTES = 500, 4 * 2**20
 _MODEL_NAME = re.compile(r"[\w.:/@~+-]{1,160}", re.ASCII)
 _MODELS_TOLD_APART = 100
@@ -101,32 +98,8 @@ def import_logs(
     on_progress: OnProgress = lambda _doing, _share: None,
 ) -> Imported:
     """A fault in a file stops it before anything is stored. An interrupted one can be run again."""
-    # With no name, SQLite keeps it in a file that it has already unlinked.
-    with closing(sqlite3.connect("")) as spool:
-        try:
-            return _Import(store, policy, route_name, paths, now, on_progress, spool).run()
-        except sqlite3.OperationalError as error:
-            raise ConfigError(
-                f"The import's temporary file cannot be written: {error}. Set TMPDIR to a folder "
-                "with room for `sample.max_mb`."
-            ) from None
-
-
-_TABLES = """
-PRAGMA journal_mode = OFF;
-CREATE TABLE rows (
-    number INTEGER PRIMARY KEY, id TEXT UNIQUE, place TEXT, at REAL, size INTEGER,
-    site_rank INTEGER, depth INTEGER, turns TEXT, earlier TEXT, conversation TEXT,
-    state TEXT CHECK (state IN ('new', 'chosen', 'clean', 'done'))
-);
-CREATE INDEX by_turns ON rows (turns, at, number);
-CREATE TABLE cleaned (number INTEGER PRIMARY KEY, sample BLOB);
-"""
-_BEFORE = """SELECT conversation FROM rows WHERE turns = ? AND (at, number) <= (?, ?)
-    ORDER BY at DESC, number DESC LIMIT 1"""
-_ANY = "SELECT conversation FROM rows WHERE turns = ? ORDER BY at, number LIMIT 1"
-# A conversation's name is a hash, so this is the shuffle.
-_SHUFFLED = "ORDER BY conversation, depth, at, rows.number"
+    with open_spool() as spool:
+        return _Import(store, policy, route_name, paths, now, on_progress, spool).run()
 
 
 @dataclass
@@ -137,7 +110,7 @@ class _Import:
     paths: Sequence[Path]
     now: float
     on_progress: OnProgress
-    spool: sqlite3.Connection
+    spool: Spool
 
     def __post_init__(self) -> None:
         self.route = self.policy.routes[self.name]
@@ -148,19 +121,19 @@ class _Import:
         self.meant_by = lru_cache(_MODELS_TOLD_APART)(partial(models_meant, models=known))
         self.result = Imported(self.name)
         self.unkept: Counter[SkipReason] = Counter()
-        self.last_conversation = ""
 
     def run(self) -> Imported:
-        self.spool.executescript(_TABLES)
         self._note_rows()
-        self._link_conversations()
+        self.spool.link_conversations()
         self._leave_out_stored()
         forget_logged(self.store, self.name, self.now)
-        while (room_bytes := self._room_bytes()) > 0 and self._choose(room_bytes * _SPARE):
+        while (room_bytes := self._room_bytes()) > 0:
+            if not self.spool.choose(room_bytes * _SPARE + _SPARE_BYTES):
+                break
             self._clean_chosen()
             self._keep_shuffled(room_bytes)
         self._keep_small_sites()
-        for (place,) in self.spool.execute("SELECT place FROM rows WHERE state != 'done'"):
+        for place in chain(self.spool.places("new"), self.spool.places("clean")):
             self.result.skip(SkipReason.OVER_MAX_MB, place)
         self._count_unkept()
         self._count_days()
@@ -216,14 +189,10 @@ class _Import:
         session = logged.session and _digest([logged.user, logged.session])
         is_left_out = logged.wire.has_media(logged.body) and self.route.sample.media == "skip"
         size = 0 if is_left_out else ROW_BYTES + len(jsonio.encode([logged.body, logged.answer]))
-        added = self.spool.execute(
-            "INSERT OR IGNORE INTO rows VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'new')",
-            (
-                *(number, own_id, place, at, size, rank, len(logged.wire.turns(logged.body))),
-                *(turns, "" if session else " ".join(earlier), session or own_id),
-            ),
+        depth, before = len(logged.wire.turns(logged.body)), "" if session else " ".join(earlier)
+        return self.spool.add(
+            Noted(number, own_id, place, at, size, rank, depth, turns, before, session or own_id)
         )
-        return added.rowcount > 0
 
     def _id_of(self, logged: Logged, at: float) -> str:
         """The same in any export. A log's ids alone repeat: `request-1` is in every batch."""
@@ -232,28 +201,13 @@ class _Import:
     def _request_id(self, own_id: str) -> str:
         return f"imported{self.store.keyed_hash(f'{self.name} {own_id}')}"
 
-    def _link_conversations(self) -> None:
-        """As the store will, but whatever the log's order: many exports have the newest first."""
-        later = "SELECT number, at, earlier FROM rows WHERE earlier != '' ORDER BY depth"
-        for number, at, earlier in self.spool.execute(later):
-            for turns in reversed(earlier.split()):
-                found = self.spool.execute(_BEFORE, (turns, at, number)).fetchone()
-                if found := found or self.spool.execute(_ANY, (turns,)).fetchone():
-                    linking = "UPDATE rows SET conversation = ? WHERE number = ?"
-                    self.spool.execute(linking, (found[0], number))
-                    break
-
     def _leave_out_stored(self) -> None:
-        noted = self.spool.execute("SELECT number, id, place FROM rows ORDER BY number")
-        while page := noted.fetchmany(_BATCH_SAMPLES):
+        for page in self.spool.pages(_BATCH_SAMPLES):
             by_id = {self._request_id(own_id): (number, place) for number, own_id, place in page}
             stored = stored_ids(self.store, by_id)
             for number, place in (each for key, each in by_id.items() if key in stored):
-                self._mark(number, "done")
+                self.spool.finish(number)
                 self.result.skip(ALREADY_IMPORTED, place)
-
-    def _mark(self, number: int, state: str) -> None:
-        self.spool.execute("UPDATE rows SET state = ? WHERE number = ?", (state, number))
 
     def _room_bytes(self) -> float:
         return _FILL_TO * self.route.sample.max_bytes - self._size_bytes()
@@ -262,37 +216,16 @@ class _Import:
         with self.store.read() as db:
             return read_sizes(db, self.name)[self.name]
 
-    def _choose(self, size_bytes: float) -> bool:
-        """The next conversations in the shuffle, and the first few requests of each call site."""
-        last = None
-        for conversation, size in self.spool.execute(
-            f"SELECT conversation, size FROM rows WHERE state != 'done' {_SHUFFLED}"
-        ):
-            last, size_bytes = conversation, size_bytes - size
-            if size_bytes < -_BATCH_BYTES / 16:
-                break
-        self.spool.execute(
-            """UPDATE rows SET state = 'chosen'
-            WHERE state = 'new' AND (conversation <= ? OR site_rank IS NOT NULL)""",
-            (last,),
-        )
-        self.last_conversation = last or ""
-        return last is not None
-
     def _clean_chosen(self) -> None:
-        chosen = "SELECT id, at, site_rank FROM rows WHERE number = ? AND state = 'chosen'"
         for number, place, logged in self._read("Sanitizing"):
-            if row := self.spool.execute(chosen, (number,)).fetchone():
+            if row := self.spool.chosen(number):
                 own_id, at, rank = row
                 if isinstance(logged, UnfitRow) or self._id_of(logged, at) != own_id:
                     raise _changed(place)
                 sample = self._clean(logged, self._request_id(own_id), at, Choice(site_rank=rank))
-                self.spool.execute(
-                    "INSERT INTO cleaned VALUES (?, ?)", (number, pickle.dumps(sample))
-                )
-                self._mark(number, "clean")
-        if lost := self.spool.execute("SELECT place FROM rows WHERE state = 'chosen'").fetchone():
-            raise _changed(lost[0])
+                self.spool.add_clean(number, sample)
+        if lost := next(self.spool.places("chosen"), None):
+            raise _changed(lost)
 
     def _clean(
         self, logged: Logged, request_id: str, logged_at: float, choice: Choice
@@ -321,23 +254,11 @@ class _Import:
             return sample
         return replace(sample, outcome=outcome, logged_at=min(logged_at, self.now))
 
-    def _cleaned(self, which: str, *values: str) -> Iterator["_Cleaned"]:
-        rows = self.spool.execute(
-            f"SELECT conversation, number, place FROM rows WHERE state = 'clean' AND {which}",
-            values,
-        )
-        for conversation, number, place in rows:
-            blob = self.spool.execute("SELECT sample FROM cleaned WHERE number = ?", (number,))
-            yield _Cleaned(conversation, number, place, pickle.loads(blob.fetchone()[0]))
-
     def _keep_shuffled(self, room_bytes: float) -> None:
         """Until it is full a route takes conversations of any size, or short ones would win."""
-        (waiting,) = self.spool.execute(
-            "SELECT count(*) FROM rows WHERE state = 'clean'"
-        ).fetchone()
-        batch, batch_bytes, done = list[_Cleaned](), 0, 0
-        cleaned = self._cleaned(f"conversation <= ? {_SHUFFLED}", self.last_conversation)
-        for _, group in groupby(cleaned, lambda it: it.conversation):
+        waiting = sum(1 for _ in self.spool.places("clean"))
+        batch, batch_bytes, done = list[Cleaned](), 0, 0
+        for _, group in groupby(self.spool.shuffled(), lambda it: it.conversation):
             if batch_bytes >= room_bytes:
                 break
             kept_any = False
@@ -354,17 +275,17 @@ class _Import:
 
     def _keep_small_sites(self) -> None:
         """They count in no rate, since chance did not choose them."""
-        for each in self._cleaned("site_rank IS NOT NULL ORDER BY site_rank, number"):
+        for each in self.spool.first_of_sites():
             if isinstance(each.sample, CleanSample) and not is_full(self._size_bytes(), self.route):
                 choice = replace(each.sample.choice, stands_for=0)
-                self._keep([replace(each, sample=replace(each.sample, choice=choice))])
+                self._keep([each._replace(sample=replace(each.sample, choice=choice))])
 
-    def _keep(self, batch: list["_Cleaned"]) -> None:
+    def _keep(self, batch: list[Cleaned]) -> None:
         result = self.result
         samples = [it.sample for it in batch if isinstance(it.sample, CleanSample)]
         fates = iter(keep(self.store, self.policy, samples, self.now))
         for each in batch:
-            self._mark(each.number, "done")
+            self.spool.finish(each.number)
             if isinstance(sample := each.sample, Skipped):
                 self.unkept[sample.reason] += 1
                 result.skip(sample.reason, each.place)
@@ -378,8 +299,7 @@ class _Import:
                     result.last_logged_at = max(result.last_logged_at or at, at)
 
     def _count_days(self) -> None:
-        dated = self.spool.execute("SELECT at, id FROM rows WHERE at > ? ORDER BY at", (UNDATED,))
-        hashed = ((at, self.store.keyed_hash(own_id)) for at, own_id in dated)
+        hashed = ((at, self.store.keyed_hash(own_id)) for at, own_id in self.spool.dated_ids())
         note_logged(self.store, self.name, hashed, self.now + self.route.sample.keep_days * DAY_S)
 
     def _count_unkept(self) -> None:
@@ -389,17 +309,6 @@ class _Import:
         counts = {reason: round(rows * new_share) for reason, rows in self.unkept.items()}
         unkept = [Skipped(self.name, reason, rows) for reason, rows in counts.items() if rows]
         keep(self.store, self.policy, unkept, self.now)
-
-
-class _Cleaned(Struct, frozen=True):
-    conversation: str
-    number: int
-    place: str
-    sample: CleanSample | Skipped
-
-    @property
-    def size_bytes(self) -> int:
-        return ROW_BYTES + len(self.sample.exchange) if isinstance(self.sample, CleanSample) else 0
 
 
 def _changed(place: str) -> ConfigError:

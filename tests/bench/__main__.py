@@ -33,6 +33,7 @@ ROWS = {
         *(serving_rows.callers, serving_rows.streams, serving_rows.large, serving_rows.sampling),
         *(serving_rows.tail, serving_rows.idle, command_rows.store, serving_rows.evaluator),
         *(command_rows.replay, command_rows.startup, serving_rows.formats),
+        *(command_rows.importing, command_rows.scout, command_rows.judging),
     )
 }
 _RESULTS = {True: "met", False: "**missed**", None: ""}

@@ -2,13 +2,16 @@
 
 import html
 import json
+import os
 import re
 import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections import defaultdict
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -18,9 +21,12 @@ from tests.bench.processes import GATEWAY_CORE, BenchError, on_core, settle
 from tests.bench.session import Figure, bounded
 from tests.bench.stores import CANDIDATE, copy_of_store
 from tests.support.gateway import ADMIN_TOKEN, Gateway, environment
+from tests.support.simulator import simulate
 from tests.support.suites import FIXTURES
 from understudy.evaluation.suites.suite import load_suite
+from understudy.gateway.cli.common import Exit
 from understudy.gateway.console.handlers import PAGES
+from understudy.gateway.simulator.demo.example_log import write_example_log
 
 _S = "{:.2f} s"
 _UNDERSTUDY = Path(sys.executable).with_name("understudy")
@@ -29,6 +35,7 @@ _REPLAY = ("eval", "suite.yaml", "--replay", "recording.jsonl")
 _COMMANDS = ("status", "status --last month", _GATE, "history", "samples list", "check")
 _UNDER_A_SECOND = ("status", "gate", "/")
 _LINKS_PER_PAGE = 6
+_OLD = "lab/old"
 
 
 def store(session):
@@ -106,6 +113,71 @@ def _enlarged_suite(folder, count):
     text = suite.path.read_text()
     suite.path.write_text(text.replace(suite.settings.cases[0].name, "many.jsonl"))
     return folder
+
+
+def importing(session):
+    yield from _growth(session, "`samples import`", "rows", 100_000, _imported)
+
+
+def scout(session):
+    """Of twelve models, the first four are mostly empty and the fifth passes."""
+    blank = {"sometimes": [{"percent": 60, "fault": "blank"}]}
+    models = {f"lab-{n}/new": _priced(n / 20) | (blank if n < 5 else {}) for n in range(1, 13)}
+    yield from _growth(session, "`scout`", "samples", 10_000, partial(_scouted, models, 0))
+
+
+def judging(session):
+    """A margin this narrow is never decided, so the judge reads every pair."""
+    models = {"lab-1/new": _priced(0.5) | {"text": "The same book, in other words"}}
+    work = partial(_scouted, models, Exit.NOT_ENOUGH_EVIDENCE, judge_margin_points=0.001)
+    yield from _growth(session, "Replaying and judging", "pairs", 3000, work)
+
+
+def _growth(session, work, unit, most, measure):
+    """Start-up is in both figures, so linear work takes less than ten times as long."""
+    most = min(most, 3000) if session.is_quick else most
+    counts = most // 10, most
+    small, big = (measure(Path(tempfile.mkdtemp(dir=session.scratch)), it) for it in counts)
+    name = f"{work}, {counts[0]:,} and {most:,} {unit}"
+    yield Figure(
+        name,
+        "; ".join(
+            f"{_S.format(cpu_s)} of CPU, {peak_mb:.0f} MB" for cpu_s, peak_mb in (small, big)
+        ),
+        target="linear",
+        is_met=big[0] / small[0] <= 10,
+        values={"small": small, "big": big},
+    )
+
+
+def _priced(usd):
+    return {"price": {"prompt": usd, "completion": 4 * usd}, "text": "A book"}
+
+
+def _imported(folder, rows, base_url="http://127.0.0.1:9/api/v1", **gate):
+    upstreams = {"openrouter": {"base_url": base_url, "api_key_env": None}}
+    policy = {"upstreams": upstreams, "routes": {"books": {"primary": _OLD, "gate": gate}}}
+    (folder / "understudy.yaml").write_text(json.dumps(policy))
+    write_example_log(folder / "log.jsonl", _OLD, time.time(), rows=rows, only_searches=True)
+    return _usage(folder, "samples import books log.jsonl")
+
+
+def _scouted(models, exit_code, folder, samples, **gate):
+    with simulate({_OLD: _priced(1), **models}) as upstream:
+        _imported(folder, samples, upstream.base_url, **gate)
+        return _usage(folder, "scout books --max-cost 1000 --yes", exit_code)
+
+
+def _usage(folder, line, exit_code=0):
+    """The command's CPU seconds and peak megabytes."""
+    with on_core(GATEWAY_CORE), (log := folder / "output").open("w") as out:
+        command = [_UNDERSTUDY, *line.split()]
+        process = subprocess.Popen(command, cwd=folder, env=environment(), stdout=out, stderr=out)
+    _, status, used = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode != exit_code:
+        raise BenchError(f"{line} gave exit code {process.returncode}: {log.read_text()[-300:]}")
+    return used.ru_utime + used.ru_stime, used.ru_maxrss * 1024 / 1e6
 
 
 def startup(session):

@@ -10,8 +10,6 @@ from understudy.gateway.simulator.demo.searches import Search, searches
 from understudy.policies import jsonio
 from understudy.policies.jsonio import JsonObject
 
-ROWS = 1000
-
 _FIND = "Name the book. Reply as JSON, under `recommendations`."
 _BLURB = "Write a blurb of one sentence for the shop's page. Give away nothing of the ending."
 _SHELVE = "File the reader's request under the right shelf."
@@ -26,15 +24,19 @@ _MONTH_S = 30 * 86_400
 _USD_PER_TOKEN = 1e-6
 
 
-def write_example_log(path: Path, model: str, now: float, *, only_searches: bool = False) -> None:
+def write_example_log(
+    path: Path, model: str, now: float, *, rows: int = 1000, only_searches: bool = False
+) -> None:
     """It has three call sites, or else only the first. Raises FileExistsError."""
     with path.open("xb") as file:
-        file.writelines(jsonio.encode(row) + b"\n" for row in _rows(model, now, only_searches))
+        file.writelines(
+            jsonio.encode(row) + b"\n" for row in _rows(model, now, rows, only_searches)
+        )
 
 
-def _rows(model: str, now: float, only_searches: bool) -> Iterator[JsonObject]:
+def _rows(model: str, now: float, rows: int, only_searches: bool) -> Iterator[JsonObject]:
     random = Random(7)
-    for number, search in enumerate(islice(searches(), ROWS), 1):
+    for number, search in enumerate(islice(searches(), rows), 1):
         system, params, reply = _call(search, 0 if only_searches else random.random())
         messages = [{"role": "system", "content": system}, {"role": "user", "content": search.text}]
         prompt_tokens, completion_tokens = (len(jsonio.encode(it)) // 4 for it in (messages, reply))
@@ -42,7 +44,7 @@ def _rows(model: str, now: float, only_searches: bool) -> Iterator[JsonObject]:
             "id": f"example-{number}",
             "call_type": "acompletion",
             "status": "success",
-            "startTime": round(now - 86_400 - _MONTH_S * (1 - number / ROWS)),
+            "startTime": round(now - 86_400 - _MONTH_S * (1 - number / rows)),
             "model": model,
             "end_user": search.user,
             "messages": messages,
