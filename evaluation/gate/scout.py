@@ -25,7 +25,7 @@ from understudy.evaluation.gate.search import (
     fewest_pairs,
     is_hopeless,
     next_round,
-    risk_share,
+    risk_shares,
 )
 from understudy.evaluation.gate.shortlist import Listed, Shortlist, shortlist
 from understudy.evaluation.gate.verdict import assess
@@ -94,7 +94,7 @@ async def plan_scout(
     """It reads the catalog, and neither calls a model nor writes to the store."""
     route, usable = policy.routes[route_name], count_usable(store, route_name, now)
     if not usable:
-        return ScoutPlan(route_name, 0, fewest_pairs(route.gate, risk_share(1, 0)))
+        return ScoutPlan(route_name, 0, fewest_pairs(route.gate, risk_shares(1, 0)[0]))
     incumbent = plan(store, policy, only=route_name).standings[route_name].incumbent
     listed = await shortlist(store, models, policy, route_name, incumbent, named, now)
     trials = [
@@ -104,7 +104,7 @@ async def plan_scout(
     shares = [it.risk_share for it in trials if it and it.scouted_at is not None]
     since = now - route.gate.verdict_days * DAY_S
     earlier = count_searches(store, route_name, incumbent, since)
-    share = max(shares, default=risk_share(len(trials), earlier))
+    share = max(shares, default=risk_shares(len(trials) or 1, earlier)[0])
     over = count_usable(store, route_name, now, per_user=math.inf) - usable
     return ScoutPlan(route_name, usable, fewest_pairs(route.gate, share), listed, len(shares), over)
 
@@ -177,12 +177,12 @@ class Scout:
             if trial.scouted_at is None and not has_passed:
                 newcomers.append(listed)
         since = now - self._route.gate.verdict_days * DAY_S
-        share = risk_share(len(newcomers), count_searches(store, name, incumbent, since))
-        join_search(store, [self._trials[it].id for it in newcomers], share, now)
+        shares = risk_shares(len(newcomers), count_searches(store, name, incumbent, since))
+        for listed, share in zip(newcomers, shares, strict=True):
+            join_search(store, [self._trials[listed].id], share, now)
+            self._trials[listed] = replace(self._trials[listed], risk_share=share, scouted_at=now)
         self._review = Reviews()
-        for listed, trial in self._trials.items():
-            if listed in newcomers:
-                self._trials[listed] = replace(trial, risk_share=share, scouted_at=now)
+        for listed in self._trials:
             self._look_at(listed)
 
     async def _play(self, wanted: dict[str, int]) -> None:
@@ -198,9 +198,11 @@ class Scout:
                     enrol(store, [trial.id], time.time(), further=True)
             demands.append(Demand(trial, takes_any=False, first=sample_ids))
         await self._rounds.replay(demands)
-        for demand in demands:
+        for demand, count in zip(demands, wanted.values(), strict=True):
             for task in self._review(store, policy, demand.trial, time.time()).judges:
-                await self._rounds.judge(demand.trial, task, _MOST_JUDGED_AT_A_TIME)
+                # A judge that is being tested is paid for its controls until the next review.
+                for _ in range(0, 1 if task.controls else count, _MOST_JUDGED_AT_A_TIME):
+                    await self._rounds.judge(demand.trial, task, _MOST_JUDGED_AT_A_TIME)
 
     def _assess(self, name: str) -> GateReport:
         return assess(
@@ -220,8 +222,8 @@ class Scout:
                 prospect = Prospect.OUT_OF_SAMPLES
             elif self._must_save and ratio >= 1:
                 prospect = Prospect.DROPPED
-        lab = self._trials[name].candidate.lab
-        self._contenders[name] = Contender(name, lab, ratio, report.pairs, prospect)
+        lab, needed = self._trials[name].candidate.lab, report.needed and report.needed.pairs
+        self._contenders[name] = Contender(name, lab, ratio, report.pairs, prospect, needed)
 
     def _cost_ratio(self, listed: Listed, report: GateReport) -> float:
         lengths = (0, 1) if self._length is None else (self._length,)

@@ -21,8 +21,8 @@ FIRST_PAIRS = 8
 FALLBACK_PAIRS = 40
 # So many of the cheapest get their first pairs together. A dearer one waits until they are out.
 _AT_A_TIME = 12
-# In standard deviations. Six losses to none is enough.
-_CLEARLY_WORSE = 2.4
+# In standard deviations. Eight losses to none is enough. With six, 3% of equal models are dropped.
+_CLEARLY_WORSE = 2.8
 _MOST_PAIRS = 100_000
 
 
@@ -45,11 +45,17 @@ class Contender(Struct, frozen=True):
     cost_ratio: float
     pairs: int = 0
     prospect: Prospect = Prospect.OPEN
+    # More, for a verdict, if they are like those so far.
+    pairs_needed: int | None = None
 
 
-def risk_share(newcomers: int, earlier_searches: int) -> float:
-    """The first search gets four fifths, and all that follow it the last fifth between them."""
-    return 4 / ((4 * earlier_searches + 1) * (4 * earlier_searches + 5)) / max(newcomers, 1)
+def risk_shares(newcomers: int, earlier_searches: int) -> list[float]:
+    """For models in order of price. The nth gets 1/n of the first's, since it is scored only if all
+    before it fail. The first search has four fifths, and all later ones the last between them."""
+    whole = 4 / ((4 * earlier_searches + 1) * (4 * earlier_searches + 5))
+    weights = [1 / place for place in range(1, newcomers + 1)]
+    total = math.fsum(weights)
+    return [whole * it / total for it in weights]
 
 
 def fewest_pairs(gate: GateSettings, share: float) -> int:
@@ -92,7 +98,10 @@ def next_round(contenders: Sequence[Contender]) -> dict[str, int]:
     if leader.pairs < FIRST_PAIRS:
         untried = [it for it in alive if it.prospect is Prospect.OPEN and it.pairs < FIRST_PAIRS]
         return {it.name: FIRST_PAIRS - it.pairs for it in untried[:_AT_A_TIME]}
-    return {leader.name: max(FIRST_PAIRS, leader.pairs // 16)}
+    # Each look reads all the pairs, so looks are few until a verdict is near.
+    most = leader.pairs // 4
+    more = min(most, leader.pairs_needed // 3) if leader.pairs_needed else most // 2
+    return {leader.name: max(FIRST_PAIRS, more)}
 
 
 def cheapest_first(contenders: Iterable[Contender]) -> list[Contender]:

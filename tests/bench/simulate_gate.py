@@ -185,6 +185,7 @@ WORSE_PASSES = ("% of runs that ever pass", percent, judges.quality_ever_passes)
 SITES_FAIL = ("% of runs failed on sites", percent, judges.fails_on_sites)
 SCOUT_CALLS = ("median calls to name it", statistics.median, scout.calls_to_name_the_cheapest)
 SCOUT_OVERRUNS = ("% of runs past 1,000 calls", percent, scout.takes_over_1000_calls)
+SCOUT_MISSES = ("% that name a dearer one", percent, scout.names_another)
 SCOUT_PASSES = ("% of runs that pass any", percent, scout.passes_any_on_the_margin)
 ALERTS_AFTER = ("median requests to alert", statistics.median, requests_to_alert)
 FALSE_ALERTS = ("false alerts per 100,000", statistics.fmean, false_alerts_per_100_000)
@@ -229,9 +230,10 @@ ROWS = [
     ("Scout: 4 equal among 12", SCOUT_CALLS, (), 1000),
     ("Scout: 4 equal among 12", SCOUT_OVERRUNS, (), None),
     ("Scout: 12 on the margin", SCOUT_PASSES, (), 5),
+    ("Scout: 4 equal among 12", SCOUT_MISSES, (), None),
 ]
 # A search is many trials, so these rows make a fifth of the runs.
-SEARCHES = {SCOUT_CALLS, SCOUT_OVERRUNS, SCOUT_PASSES}
+SEARCHES = {SCOUT_CALLS, SCOUT_OVERRUNS, SCOUT_PASSES, SCOUT_MISSES}
 
 
 def seeded(measure, summarize, simulate):

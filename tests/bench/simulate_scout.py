@@ -17,20 +17,21 @@ from understudy.evaluation.gate.search import (
     fewest_pairs,
     is_hopeless,
     next_round,
-    risk_share,
+    risk_shares,
 )
 from understudy.evaluation.statistics.paired import compare_rates
 from understudy.policies.config.trials import GateSettings
 
 GATE = GateSettings()
 SAMPLES, USUAL, MARGIN = 1000, 0.02, GATE.empty_margin_points / 100
-SHARE = risk_share(12, 0)
+SHARES = risk_shares(12, 0)
 # What the other checks need, where nothing fails and nothing is slow.
-FEWEST = fewest_pairs(GATE, SHARE)
+FEWEST = [fewest_pairs(GATE, share) for share in SHARES]
 
 
-def prospect(candidate, incumbent):
-    found = compare_rates(candidate, incumbent, MARGIN, GATE.confidence, SHARE)
+def looked_at(contender, candidate, incumbent):
+    place, pairs = int(contender.name), len(candidate)
+    found = compare_rates(candidate, incumbent, MARGIN, GATE.confidence, SHARES[place])
     check = Check(
         name="empty",
         about="",
@@ -40,13 +41,17 @@ def prospect(candidate, incumbent):
         interval=Interval("points", MARGIN, found.estimate),
         pairs_needed=found.pairs_needed,
     )
+    prospect = Prospect.OPEN if pairs < SAMPLES else Prospect.OUT_OF_SAMPLES
     if found.verdict == "fail":
-        return Prospect.FAILED
-    if found.verdict == "pass" and len(candidate) >= FEWEST:
-        return Prospect.PASSED
-    if is_hopeless([check], SAMPLES - len(candidate)):
-        return Prospect.DROPPED
-    return Prospect.OPEN if len(candidate) < SAMPLES else Prospect.OUT_OF_SAMPLES
+        prospect = Prospect.FAILED
+    elif found.verdict == "pass" and pairs >= FEWEST[place]:
+        prospect = Prospect.PASSED
+    elif is_hopeless([check], SAMPLES - pairs):
+        prospect = Prospect.DROPPED
+    needed = found.pairs_needed
+    if "pass" in (found.verdict, found.leaning):
+        needed = max(needed or 0, FEWEST[place] - pairs)
+    return replace(contender, pairs=pairs, prospect=prospect, pairs_needed=needed)
 
 
 def search(rng, rates):
@@ -56,8 +61,7 @@ def search(rng, rates):
     while wanted := next_round(list(field.values())):
         for name, more in wanted.items():
             pairs = min(field[name].pairs + more, SAMPLES)
-            outlook = prospect(empty[int(name)][:pairs], incumbent[:pairs])
-            field[name] = replace(field[name], pairs=pairs, prospect=outlook)
+            field[name] = looked_at(field[name], empty[int(name)][:pairs], incumbent[:pairs])
     passed = (int(it.name) for it in cheapest_first(field.values()) if it.prospect == "passed")
     pairs = [it.pairs for it in field.values()]
     return next(passed, None), sum(pairs) + max(pairs)
@@ -70,6 +74,10 @@ def calls_to_name_the_cheapest(rng):
     return calls if winner == rates.index(USUAL) else math.inf
 
 
+def names_another(rng):
+    return calls_to_name_the_cheapest(rng) == math.inf
+
+
 def takes_over_1000_calls(rng):
     return calls_to_name_the_cheapest(rng) > 1000
 
@@ -79,5 +87,8 @@ def passes_any_on_the_margin(rng):
     shadowing that goes on after it, could pass."""
     incumbent = rng.random(SAMPLES) < USUAL
     candidates = rng.random((12, SAMPLES)) < USUAL + MARGIN
-    checks = (compare_rates(it, incumbent, MARGIN, GATE.confidence, SHARE) for it in candidates)
+    checks = (
+        compare_rates(it, incumbent, MARGIN, GATE.confidence, share)
+        for it, share in zip(candidates, SHARES, strict=True)
+    )
     return any(check.first_passed_at for check in checks)

@@ -65,7 +65,7 @@ def test_it_names_the_cheapest_pass_and_its_command_promotes_it(project, scout, 
     assert {json.loads(it.raw_body)["provider"]["data_collection"] for it in posts(upstream)} == {
         "deny"
     }
-    assert "part is 1 in 100" in understudy("gate", "books", "b/best").out
+    assert "part is 1 in 104" in understudy("gate", "books", "b/best").out
     promoted = understudy(*shlex.split(ran.out.splitlines()[-1])[1:])
     assert (promoted.code, "b/best is rolling out" in promoted.out) == (0, True)
 
