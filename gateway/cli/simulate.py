@@ -58,6 +58,7 @@ def demo(*, stay: bool = False) -> Exit:
     stay
         Then leave the console open, with traffic flowing.
     """
+    from understudy.gateway.cli.main import main
     from understudy.gateway.cli.terminal import terminal
     from understudy.gateway.simulator.demo.stage import DemoFailed, open_stage
     from understudy.gateway.simulator.demo.story import Story
@@ -66,7 +67,7 @@ def demo(*, stay: bool = False) -> Exit:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     console = terminal()
     try:
-        with open_stage() as stage:
+        with open_stage(main) as stage:
             story = Story(stage, console)
             story.tell()
             if stay:

@@ -35,7 +35,7 @@ def test_the_demo_tells_its_story_with_no_key_and_then_stays(tmp_path):
     story = " ".join(story.split())
     assert demo.returncode == 0
     assert "The models are simulated" in story
-    assert "sanitized 1,000 logged searches" in story
+    assert "sanitized 300 logged searches" in story
     assert re.search(r"PASS sim-west/\w+ costs \d+% less", story)
     assert "FAIL sim-east/cheap" in story and "is blocked, with exit code 1" in story
     assert "FAIL sim-east/fluent answers fluently, but the judge" in story

@@ -1,5 +1,6 @@
 """A real `understudy serve` in a scratch folder, and the application that calls it."""
 
+import io
 import json
 import os
 import re
@@ -8,9 +9,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -46,6 +47,10 @@ _LOGGED_SETTINGS = {
 }
 
 
+# Takes the arguments of `understudy`, and gives its exit code.
+Main = Callable[[Sequence[str]], int]
+
+
 class DemoFailed(Exception):
     """The run did not go as the story says, so the story must not be told."""
 
@@ -60,12 +65,12 @@ class Found(NamedTuple):
 
 class Stage:
     def __init__(
-        self, folder: Path, env: dict[str, str], upstream: RunningSimulator, app: httpx.Client
+        self, folder: Path, main: Main, upstream: RunningSimulator, app: httpx.Client
     ) -> None:
         self.folder = folder
         self.upstream = upstream
         self.banner = ""
-        self._env = env
+        self._main = main
         self._app = app
         self._searches = searches.searches()
 
@@ -95,17 +100,18 @@ class Stage:
             return list(threads.map(lambda search: self.ask(search, model), asked))
 
     def command(self, *arguments: str) -> tuple[int, Any]:
-        """Runs `understudy` as an operator would. Gives its exit code and its JSON."""
-        done = subprocess.run(
-            [*_UNDERSTUDY, *arguments, "--json"], env=self._env, capture_output=True, text=True
-        )
-        if not done.stdout:
-            raise DemoFailed(f"`understudy {' '.join(arguments)}` failed: {done.stderr}")
-        return done.returncode, json.loads(done.stdout)
+        """Runs `understudy` as an operator would, but in this process. Gives its exit code and
+        its JSON."""
+        with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as errors:
+            code = self._main([*arguments, "--json"])
+        if not out.getvalue():
+            raise DemoFailed(f"`understudy {' '.join(arguments)}` failed: {errors.getvalue()}")
+        return code, json.loads(out.getvalue())
 
 
 @contextmanager
-def open_stage() -> Iterator[Stage]:
+def open_stage(main: Main) -> Iterator[Stage]:
+    """It takes over the environment of this process."""
     with (
         tempfile.TemporaryDirectory(prefix="understudy-demo-") as scratch,
         running(searches.scenario()) as upstream,
@@ -115,28 +121,29 @@ def open_stage() -> Iterator[Stage]:
         routes = {ROUTE: _SETTINGS, LOGGED_ROUTE: _LOGGED_SETTINGS}
         (folder / "understudy.yaml").write_text(json.dumps(policy | {"routes": routes}))
         # The user's own key and store must stay out of it.
-        env = {name: value for name, value in os.environ.items() if "UNDERSTUDY_" not in name}
-        env |= {"no_proxy": "127.0.0.1"}
-        env |= {"OPENROUTER_API_KEY": key, "UNDERSTUDY_POLICY": str(folder / "understudy.yaml")}
-        with _serving(folder, env) as banner:
+        for name in [it for it in os.environ if "UNDERSTUDY_" in it]:
+            del os.environ[name]
+        os.environ.update(no_proxy="127.0.0.1", OPENROUTER_API_KEY=key)
+        os.environ.update(UNDERSTUDY_POLICY=str(folder / "understudy.yaml"))
+        with _serving(folder) as banner:
             base_url = re.findall(r"http://\S+", banner)[0]
             headers = {"authorization": f"Bearer {key}"}
             with httpx.Client(
                 base_url=base_url, headers=headers, timeout=30, trust_env=False
             ) as app:
                 _wait_until_ready(app)
-                stage = Stage(folder, env, upstream, app)
+                stage = Stage(folder, main, upstream, app)
                 stage.banner = banner
                 yield stage
 
 
 @contextmanager
-def _serving(folder: Path, env: dict[str, str]) -> Iterator[str]:
+def _serving(folder: Path) -> Iterator[str]:
     """Gives what `serve` printed as it started."""
     command = [*_UNDERSTUDY, "serve", "--port=0", "--admin-port=0", "--drain-seconds=2"]
     with (
         (folder / "serve.log").open("w") as log,
-        subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=log, text=True) as serve,
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True) as serve,
     ):
         try:
             banner = ""

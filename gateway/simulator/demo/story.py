@@ -32,7 +32,7 @@ from understudy.policies.ledger.state import Change, ChangeKind
 
 _VERDICTS = {CHEAP: "fail", FLUENT: "fail", FICKLE: "pass", GOOD: "pass"}
 _STALL_MS = 5000
-_MOST_SEARCHES = 3000
+_MOST_SEARCHES, _MOST_LOOKS = 3000, 120
 _SEARCHES_PER_S = 5
 
 
@@ -71,7 +71,7 @@ class Story:
     def _log(self) -> None:
         stage, log = self._stage, self._stage.folder / "last-month.jsonl"
         self._scene("Last month's log is enough to find a cheaper model")
-        write_example_log(log, PRIMARY, time.time(), only_searches=True)
+        write_example_log(log, PRIMARY, time.time(), rows=300, only_searches=True)
         _, imported = stage.command("samples", "import", LOGGED_ROUTE, str(log))
         self._say(f"`understudy samples import` sanitized {imported['kept']:,} logged searches.")
         code, found = stage.command("scout", LOGGED_ROUTE, "--max-cost=5", "--yes")
@@ -114,14 +114,15 @@ class Story:
         stage = self._stage
         self._scene("Live searches are replayed on four candidates, where no user sees them")
         reports: dict[str, Any] = {}
-        for _ in range(_MOST_SEARCHES // 250):
-            stage.ask_all(stage.next_searches(250))
-            for candidate in (name for name in _VERDICTS if name not in reports):
-                _, report = stage.command("gate", ROUTE, candidate, "--timeout=1")
+        stage.ask_all(stage.next_searches(250))
+        for candidate in _VERDICTS:
+            for _ in range(_MOST_LOOKS):
+                _, report = stage.command("gate", ROUTE, candidate, "--timeout=0.5")
                 if report["verdict"] != "inconclusive":
                     reports[candidate] = report
-            if len(reports) == len(_VERDICTS):
-                break
+                    break
+                if not (report["buckets"] or {}).get("waiting"):
+                    stage.ask_all(stage.next_searches(50))
         for candidate, verdict in _VERDICTS.items():
             report = reports.get(candidate, {})
             _expect(report.get("verdict") == verdict, f"{candidate} did not {verdict} the gate")
