@@ -30,7 +30,10 @@ from understudy.evaluation.gate.search import (
 from understudy.evaluation.gate.shortlist import Listed, Shortlist, shortlist
 from understudy.evaluation.gate.verdict import assess
 from understudy.evaluation.ledger.moves import plan, reconcile
+from understudy.evaluation.samples.importing import refuse_moved
 from understudy.evaluation.samples.storage import DAY_S
+from understudy.evaluation.scoring.judges.judge import load_judge
+from understudy.evaluation.scoring.judges.quality import quality_judge
 from understudy.evaluation.statistics.verdict import Verdict
 from understudy.evaluation.store.database import Store
 from understudy.evaluation.trials.enrolment import (
@@ -66,6 +69,8 @@ class ScoutPlan(Struct, frozen=True):
     resumed: int = 0
     # The further pairs that they could give, but for the limit on one user's.
     over_user_limit: int = 0
+    # The models that would read the pairs, and so get samples too.
+    judges: list[str] = []
 
 
 class ScoutReport(Struct, frozen=True, kw_only=True):
@@ -95,6 +100,7 @@ async def plan_scout(
     route, usable = policy.routes[route_name], count_usable(store, route_name, now)
     if not usable:
         return ScoutPlan(route_name, 0, fewest_pairs(route.gate, risk_shares(1, 0)[0]))
+    refuse_moved(store, policy, route_name, now)
     incumbent = plan(store, policy, only=route_name).standings[route_name].incumbent
     listed = await shortlist(store, models, policy, route_name, incumbent, named, now)
     trials = [
@@ -106,7 +112,11 @@ async def plan_scout(
     earlier = count_searches(store, route_name, incumbent, since)
     share = max(shares, default=risk_shares(len(trials) or 1, earlier)[0])
     over = count_usable(store, route_name, now, per_user=math.inf) - usable
-    return ScoutPlan(route_name, usable, fewest_pairs(route.gate, share), listed, len(shares), over)
+    judges = [load_judge(file.path) for file in route.gate.judges]
+    for candidate in (route.variant(it.name) for it in listed.models):
+        judges += filter(None, [quality_judge(route, policy.upstreams, incumbent, candidate)])
+    fewest, readers = fewest_pairs(route.gate, share), sorted({it.variant.model for it in judges})
+    return ScoutPlan(route_name, usable, fewest, listed, len(shares), over, readers)
 
 
 class Scout:

@@ -118,7 +118,7 @@ class _JsonText:
                 self._move(self._at + 1)
             elif closers == "}":
                 break
-            elif (row := self._row()).problem and closers:
+            elif (row := self._row(is_listed=bool(closers))).problem and closers:
                 raise ConfigError(f"{row.place}: {row.problem}")
             else:
                 yield row
@@ -132,7 +132,7 @@ class _JsonText:
         inside = self._text[self._at + 1 : self._at + 100].lstrip()
         return not closers and (inside.startswith(("{", "]", "/", "#")) or self._line == 1)
 
-    def _row(self) -> FileRow:
+    def _row(self, *, is_listed: bool) -> FileRow:
         place, end = f"{self._path}:{self._line}", None
         try:
             end = self._end_of_value()
@@ -148,7 +148,7 @@ class _JsonText:
             )
         except (ValueError, RecursionError) as error:
             row = _broken(place, f"is not valid JSON: {error}.")
-        if row.problem or (not isinstance(row.fields, dict) and self._text[self._at].isalnum()):
+        if row.problem or (not isinstance(row.fields, dict) and not is_listed):
             while not (found := _NEXT_ROW.search(self._text, self._at)) and self._read_more():
                 pass
             end = found.end() if found else len(self._text)

@@ -273,10 +273,14 @@ def _langfuse(row: LogFields) -> RowParts:
 
 
 def _helicone(row: LogFields) -> RowParts:
-    status = row.number("response_status")
+    status, reply = row.number("response_status"), row.inner("response_body")
+    # It writes a note of its own where it could not read the reply, or was told to leave it out.
+    is_note = reply.has("helicone_error") or reply.all.keys() == {"model"}
+    # A status below 0 is its own too, for a call that did not finish.
+    is_unknown = is_note or (row.text("response_status") or "").startswith("-")
     return RowParts(
         _named(row.text("request_model", "model"), mapping(row.get("request_body"))),
-        row.get("response_body"),
+        None if is_unknown else row.get("response_body"),
         # Its CSV has no `request_id`.
         row.text("response_id", "request_id"),
         row.get("request_created_at"),

@@ -74,8 +74,13 @@ def plan_blocks(plan: ScoutPlan, listed: Shortlist, max_cost_usd: float) -> Iter
     worst_usd = plan.samples * sum(it.worst_usd for it in (own, *models))
     yield Line(
         f"A pass takes at least {plan.fewest_pairs:,} pairs, or about {least}. "
-        f"Replaying everything could cost {usd_text(worst_usd)}. Judging adds to both."
+        f"Replaying everything could cost {usd_text(worst_usd)}."
     )
+    if plan.judges:
+        yield Line(
+            f"Where answers differ, they go to {' or '.join(plan.judges)} to be judged. That adds "
+            "to both figures, and can be most of the bill."
+        )
     yield Line(f"It will spend at most {usd_text(max_cost_usd)}, which is --max-cost.")
 
 

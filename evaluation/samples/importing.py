@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
-from itertools import chain, groupby
+from itertools import chain, groupby, islice
 from pathlib import Path
 from random import Random
 
@@ -24,7 +24,7 @@ from understudy.evaluation.inputs.logs import read_logs, time_of
 from understudy.evaluation.inputs.requests import Logged, Unfit, UnfitRow
 from understudy.evaluation.records import AttemptRecord, Choice, RawSample, RequestRecord
 from understudy.evaluation.samples.cleaner import clean, turn_digests
-from understudy.evaluation.samples.lookup import stored_ids
+from understudy.evaluation.samples.lookup import iter_samples, stored_ids
 from understudy.evaluation.samples.sample import (
     KEPT,
     ROW_BYTES,
@@ -46,6 +46,7 @@ from understudy.policies.config.policy import Policy
 from understudy.policies.errors import ConfigError
 from understudy.policies.matching import RouteTable, models_meant
 from understudy.policies.routing import Variant
+from understudy.policies.wire import FORMATS
 
 ALREADY_IMPORTED, DUPLICATE = "already_imported", "duplicate"
 OTHER_ROUTE, OTHER_MODEL = "other_route", "other_model"
@@ -57,6 +58,7 @@ _SPARE, _SPARE_BYTES = 1.2, 2**18
 _BATCH_SAMPLES, _BATCH_BYTES = 500, 4 * 2**20
 _MODEL_NAME = re.compile(r"[\w.:/@~+-]{1,160}", re.ASCII)
 _MODELS_TOLD_APART = 100
+_SAMPLES_CHECKED, _STRAY_SHARE = 2000, 0.02
 
 # Is given what is being done, and the share of it that is done.
 OnProgress = Callable[[str, float], object]
@@ -309,6 +311,27 @@ class _Import:
         counts = {reason: round(rows * new_share) for reason, rows in self.unkept.items()}
         unkept = [Skipped(self.name, reason, rows) for reason, rows in counts.items() if rows]
         keep(self.store, self.policy, unkept, self.now)
+
+
+def refuse_moved(store: Store, policy: Policy, name: str, now: float) -> None:
+    """Once a call site has its own route, its samples would water down the old one's evidence.
+    Live samples cannot be told so, since a header may have chosen their route."""
+    route, table = policy.routes[name], RouteTable(policy, sentence_hashes)
+    # Sanitizing can take a route's own words out of a prompt, and that is no move.
+    alone = RouteTable(policy.model_copy(update={"routes": {name: route}}), sentence_hashes)
+    own, moved, read = {each.model for each in route.selectors}, Counter[str | None](), 0
+    for sample in islice(iter_samples(store, name, now), _SAMPLES_CHECKED):
+        if sample.logged_at is not None:
+            read, request = read + 1, (FORMATS[sample.format], sample.request)
+            asked = models_meant(str(sample.request.get("model")), {*own, name}) or own or {name}
+            now_at = {table.find(it, *request) for it in asked if alone.find(it, *request)}
+            moved.update(() if name in now_at else list(now_at)[:1])
+    if moved.total() > _STRAY_SHARE * read:
+        raise ConfigError(
+            f"{moved.total() / read:.0%} of the imported samples of {name} would now go to "
+            f"{' or '.join(sorted(map(str, moved)))}, and say nothing of the requests that are "
+            f"left. Run `understudy samples purge {name}`, and import the log into it again."
+        )
 
 
 def _changed(place: str) -> ConfigError:

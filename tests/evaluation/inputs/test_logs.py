@@ -255,6 +255,13 @@ def test_a_failed_call_is_read_as_a_failure():
         assert (failure.status, failure.message) == (500, "Down")
 
 
+def test_helicones_notes_are_not_taken_for_an_answer():
+    notes = {"helicone_error": "error parsing response"}, {"model": logs.MODEL}
+
+    for changed in ({"response_status": -3}, *({"response_body": it} for it in notes)):
+        assert one(logs.helicone(1)[0] | changed).answer is None
+
+
 def test_a_batch_is_joined_in_parts_and_two_batches_are_never_mixed(tmp_path):
     lines = [logs.batch(n) for n in range(20)]
     for n, (output, _) in enumerate(lines):
@@ -286,7 +293,9 @@ def test_a_date_that_could_be_two_is_refused_and_what_is_no_date_is_not_guessed(
 
 def test_a_broken_line_costs_only_itself(tmp_path):
     path = tmp_path / "app.log"
-    path.write_text('Export of May\n{"a": 1}\n{"a": [\n{"a": 3}\n[INFO] 2 done\n\n{"a": 4}\n{"a')
+    path.write_text(
+        'Export of May\n{"a": 1}\n{"a": [\n{"a": 3}\n[INFO] 2 done\n"b": {"c": 1}}\n{"a": 4}\n{"a'
+    )
 
     found = [(row.place.rpartition(":")[2], row.fields) for row in read_rows(path, ())]
 
@@ -295,7 +304,7 @@ def test_a_broken_line_costs_only_itself(tmp_path):
         ("4", {"a": 3}),
         ("7", {"a": 4}),
     ]
-    assert [line for line, fields in found if not fields] == ["1", "3", "5", "8"]
+    assert [line for line, fields in found if not fields] == ["1", "3", "5", "6", "8"]
 
 
 VALUES = st.recursive(

@@ -94,6 +94,7 @@ def test_it_lists_only_what_can_serve_and_sends_nothing_unasked(project, scout, 
         assert scout().code == 0
 
     assert re.findall(r"^a/\S+", ran.err, re.MULTILINE) == ["a/fit"]
+    assert f"they go to {OLD} to be judged" in ran.err
     for why in ("no cheaper", "lack of tools", "of context", "expiring", "privacy", "fixed price"):
         assert why in ran.err
     assert {call.model for call in posts(upstream)} == {OLD, "a/fit"}
@@ -198,6 +199,24 @@ def test_a_log_is_enough_for_a_pass_and_a_saving_per_month(project, scout, under
     assert (ran.code, "imported requests, logged" in ran.out) == (0, True)
     assert re.search(r"A month is 1,0\d\d requests", ran.out)
     assert re.search(r"b/best +pass .* \$[\d.]+ \(80%\)", ran.out)
+
+
+def test_samples_of_a_call_site_that_has_left_are_no_evidence(project, scout, understudy, tmp_path):
+    write_example_log(tmp_path / "log.jsonl", OLD, time.time(), rows=40)
+    with simulate({OLD: priced(10), "b/best": priced(2)}) as upstream:
+        project(upstream, [], match=[OLD])
+        understudy("samples", "import", "books", "log.jsonl")
+        policy = json.loads((path := tmp_path / "understudy.yaml").read_text())
+        entry = {"model": OLD, "tool": "choose_shelf"}
+        policy["routes"]["shelves"] = {"primary": OLD, "match": [entry]}
+        path.write_text(json.dumps(policy))
+
+        refused = scout("--yes")
+        understudy(*re.search("`understudy (.*)`", refused.err)[1].split())
+        understudy("samples", "import", "books", "log.jsonl")
+
+        assert (refused.code, "would now go to shelves" in refused.err) == (3, True)
+        assert ("Models to try" in scout().err, posts(upstream)) == (True, [])
 
 
 def test_it_reads_a_recorded_catalog(project, scout, shared_data, monkeypatch):
