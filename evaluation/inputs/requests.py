@@ -82,8 +82,8 @@ def read_logged(row: FileRow, batch_reply: Any = None) -> Logged | UnfitRow:
         return UnfitRow(Unfit.UNREADABLE, row.problem or "is not an object with named fields.")
     fields = LogFields(row.fields, is_untyped=row.is_untyped)
     if name := broken_field(fields):
-        cut = " A spreadsheet cuts a cell at 32,767 characters." * row.is_untyped
-        return UnfitRow(Unfit.UNREADABLE, f"{name} is not valid JSON.{cut}")
+        why = " A spreadsheet cuts a cell at 32,767 characters, and a data frame needs `to_json`."
+        return UnfitRow(Unfit.UNREADABLE, f"{name} is not valid JSON.{why * row.is_untyped}")
     shape, parts = parts_of(fields, batch_reply)
     body = parts.body
     is_embedding = "embed" in str(body.get("model")) or "embed" in (parts.path or "")

@@ -31,8 +31,11 @@ _HOLDERS = ("params", "parameters", "model_parameters", "model_params", "kwargs"
 _SDK_OPTIONS = {"extra_body", "extra_headers", "extra_query", "api_key", "timeout"}
 _ANSWER = ("response", "response_body", "output", "completion", "answer", "preferred_output")
 _STRUCTURED = (*_REQUEST, *_HOLDERS, "messages", "input", "extra_body", "proxy_server_request")
-_OPENS_JSON = re.compile(r'\s*(\[\s*)?\{\s*"')
-_OPENS_REPLY = re.compile(r'\s*\{\s*"(role|choices|object|status_code)"|.{0,20}"chatcmpl-')
+# Single quotes are Python's, as a data frame saves a list or a dict.
+_OPENS_JSON = re.compile(r"""\s*(\[\s*)?\{\s*["']""")
+_OPENS_REPLY = re.compile(
+    r"""\s*\{\s*["'](role|choices|object|status_code)["']|.{0,20}["']chatcmpl-"""
+)
 _TIME = ("timestamp", "created_at", "created", "date", "logged_at", "at")
 # Langfuse's OpenAI client writes these down where the application sent nothing.
 _FILLED_IN = {"temperature": 1, "top_p": 1, "frequency_penalty": 0, "presence_penalty": 0}
@@ -170,7 +173,8 @@ def broken_field(row: LogFields) -> str | None:
             text = row.all.get(plain_name(name))
             if isinstance(text, str) and opening.match(text) and isinstance(_decoded(text), str):
                 return name
-    return None
+    # They could hold a privacy limit.
+    return next((it for it in ("model_parameters", "extra_body") if row.text(it)), None)
 
 
 def _plain(row: LogFields) -> RowParts:

@@ -237,11 +237,13 @@ def test_the_other_two_formats_are_recognised_with_their_answers():
         assert [(it.name, it.arguments) for it in logged.answer.tool_calls] == [("f", '{"q":1}')]
 
 
-def test_json_that_a_spreadsheet_cut_short_is_not_taken_for_text():
+def test_json_that_was_cut_short_or_saved_as_python_is_not_taken_for_text():
     [row] = logs.langfuse_blob(1)
 
     for name in ("input", "output", "model_parameters"):
-        assert f"{name} is not valid JSON" in one(row | {name: row[name][:-3]}).problem
+        for damaged in (row[name][:-3], repr(json.loads(row[name]))):
+            assert f"{name} is not valid JSON" in one(row | {name: damaged}).problem
+    assert "is not valid JSON" in one(row | {"model_parameters": "temperature=0"}).problem
     assert one(row | {"output": '{"books": ['}).answer.text == '{"books": ['
 
 
