@@ -15,15 +15,10 @@ from understudy.policies.config.matches import (
     Selector,
 )
 from understudy.policies.config.policy import Policy
-from understudy.policies.jsonio import JsonObject, mapping
+from understudy.policies.jsonio import JsonObject
 from understudy.policies.wire.base import WireFormat
 
 _SNAPSHOT = re.compile(r"[-@]20\d\d-?\d\d-?\d\d$")
-
-
-def schema_name(wire: WireFormat, body: JsonObject) -> str:
-    output = wire.output_format(body)
-    return str(output.get("name") or mapping(output.get("schema")).get("title") or "")
 
 
 class RouteTable:
@@ -67,7 +62,7 @@ class RouteTable:
         if kind == TOOL:
             return value in wire.tool_schemas(body)
         if kind == SCHEMA:
-            return value == schema_name(wire, body)
+            return value == wire.schema_name(body)
         if kind == SYSTEM_CONTAINS:
             return bool(self._phrases[value].search(prompt().encode(errors="replace")))
         return int(value, 16) in self._sentence_hashes(prompt())

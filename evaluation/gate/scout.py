@@ -61,7 +61,7 @@ class ScoutPlan(Struct, frozen=True):
     route: str
     # The most pairs that the route's samples could give.
     samples: int
-    # The fewest with which one of the models could pass.
+    # The fewest with which each of the models could pass.
     fewest_pairs: int
     # None with no samples to price.
     shortlist: Shortlist | None = None
@@ -110,7 +110,7 @@ async def plan_scout(
     shares = [it.risk_share for it in trials if it and it.scouted_at is not None]
     since = now - route.gate.verdict_days * DAY_S
     earlier = count_searches(store, route_name, incumbent, since)
-    share = max(shares, default=risk_shares(len(trials) or 1, earlier)[0])
+    share = min(shares, default=risk_shares(len(trials) or 1, earlier)[-1])
     over = count_usable(store, route_name, now, per_user=math.inf) - usable
     judges = [load_judge(file.path) for file in route.gate.judges]
     for candidate in (route.variant(it.name) for it in listed.models):
@@ -232,7 +232,8 @@ class Scout:
                 prospect = Prospect.OUT_OF_SAMPLES
             elif self._must_save and ratio >= 1:
                 prospect = Prospect.DROPPED
-        lab, needed = self._trials[name].candidate.lab, report.needed and report.needed.pairs
+        lab = self._trials[name].candidate.lab
+        needed = report.needed.pairs if report.needed else None
         self._contenders[name] = Contender(name, lab, ratio, report.pairs, prospect, needed)
 
     def _cost_ratio(self, listed: Listed, report: GateReport) -> float:

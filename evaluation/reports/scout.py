@@ -39,7 +39,7 @@ def too_few_text(plan: ScoutPlan) -> str:
             "purge these samples, and import or send them with each person's id or with none."
         )
     return (
-        f"A pass takes at least {plan.fewest_pairs:,} pairs, and the samples of {plan.route} can "
+        f"A pass can take {plan.fewest_pairs:,} pairs or more, and the samples of {plan.route} can "
         f"give {plan.samples:,}. Nothing was sent. {fix}"
     )
 
@@ -73,7 +73,7 @@ def plan_blocks(plan: ScoutPlan, listed: Shortlist, max_cost_usd: float) -> Iter
     least = _cost_text(plan.fewest_pairs, own, models[0])
     worst_usd = plan.samples * sum(it.worst_usd for it in (own, *models))
     yield Line(
-        f"A pass takes at least {plan.fewest_pairs:,} pairs, or about {least}. "
+        f"A pass can take {plan.fewest_pairs:,} pairs or more, at about {least}. "
         f"Replaying everything could cost {usd_text(worst_usd)}."
     )
     if plan.judges:

@@ -20,7 +20,6 @@ from typing import NamedTuple
 from understudy.evaluation.records import RequestKind, SiteRecord
 from understudy.policies.answers import Answer
 from understudy.policies.jsonio import JsonObject, mapping
-from understudy.policies.matching import schema_name
 from understudy.policies.wire.base import WireFormat
 
 MOST_SITES = 50
@@ -298,7 +297,7 @@ def site_record_of(
     wire: WireFormat, body: JsonObject, at: float, route: str, model: str, stands_for: float
 ) -> SiteRecord:
     tools = sorted(filter(_NAME.fullmatch, wire.tool_schemas(body)))[:_MOST_TOOLS]
-    schema = name if _NAME.fullmatch(name := schema_name(wire, body)) else ""
+    schema = name if _NAME.fullmatch(name := wire.schema_name(body)) else ""
     hashes = signature(wire, body)[:_MOST_SIGNATURE_BYTES]
     sentences = len(sentence_hashes(wire.system_prompt(body)))
     live_name = request_kind(wire, body, 0).site

@@ -123,6 +123,10 @@ class WireFormat(ABC):
         opening, _ = split_system_turns(self.turns(body))
         return "\n".join([*self.system_texts(body), *map(text_of, opening)])
 
+    def schema_name(self, body: JsonObject) -> str:
+        output = self.output_format(body)
+        return str(output.get("name") or mapping(output.get("schema")).get("title") or "")
+
     def question(self, system: str, text: str, media: Sequence[JsonObject] = ()) -> JsonObject:
         """A request of one turn. `media` are parts in this format."""
         content = [{"type": self.text_part_type, "text": text}, *media] if media else text

@@ -301,12 +301,18 @@ def test_a_broken_line_costs_only_itself(tmp_path):
 
     found = [(row.place.rpartition(":")[2], row.fields) for row in read_rows(path, ())]
 
-    assert [each for each in found if each[1]] == [
+    assert [each for each in found if isinstance(each[1], dict)] == [
         ("2", {"a": 1}),
         ("4", {"a": 3}),
         ("7", {"a": 4}),
     ]
-    assert [line for line, fields in found if not fields] == ["1", "3", "5", "6", "8"]
+    assert [line for line, fields in found if not isinstance(fields, dict)] == [
+        "1",
+        "3",
+        "5",
+        "6",
+        "8",
+    ]
 
 
 VALUES = st.recursive(
