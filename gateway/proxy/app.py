@@ -119,7 +119,7 @@ def _request_ids() -> Iterator[str]:
             yield f"{time.time_ns() // 1_000_000:012x}{digits[start : start + 20]}"
 
 
-class _Body(msgspec.Struct, forbid_unknown_fields=True):
+class _FeedbackBody(msgspec.Struct, forbid_unknown_fields=True):
     request_id: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{32}\Z")]
     name: Annotated[str, msgspec.Meta(pattern=rf"\A{FEEDBACK_NAME.pattern}\Z")]
     value: bool
@@ -127,7 +127,7 @@ class _Body(msgspec.Struct, forbid_unknown_fields=True):
 
 async def take_feedback(serving: WorkerState, caller: Caller, raw: bytes) -> None:
     try:
-        body = msgspec.json.decode(raw, type=_Body)
+        body = msgspec.json.decode(raw, type=_FeedbackBody)
     except ValueError as error:
         raise Rejection(
             RejectReason.BAD_REQUEST,

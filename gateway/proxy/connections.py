@@ -53,7 +53,7 @@ class _Connector(aiohttp.TCPConnector):
         return connection
 
 
-class _Body(httpx.AsyncByteStream):
+class _ResponseBody(httpx.AsyncByteStream):
     def __init__(self, response: aiohttp.ClientResponse) -> None:
         self._response = response
 
@@ -88,7 +88,9 @@ class PooledTransport(httpx.AsyncBaseTransport):
             if not _was_reused.get() or monotonic() - began > _STALE_WITHIN_S:
                 raise
             response = await self._send(self._unpooled, request)
-        return httpx.Response(response.status, headers=response.raw_headers, stream=_Body(response))
+        return httpx.Response(
+            response.status, headers=response.raw_headers, stream=_ResponseBody(response)
+        )
 
     async def aclose(self) -> None:
         await self._pooled.close()
