@@ -35,6 +35,8 @@ from understudy.evaluation.store.tables import (
     pair_answers,
     pairs,
     samples,
+    suite_conversations,
+    suite_runs,
     trials,
     watch_states,
 )
@@ -81,11 +83,23 @@ def purge(
     if user is not None:
         _unlink_scores(store, store.keyed_hash(user))
         forget_user(store, store.keyed_hash(user))
+    _erase_in_runs(store)
+    texts = [samples, pair_answers, judge_reasoning, suite_runs, suite_conversations]
     try:
-        return Purged(erased, store.backend.rewrite([samples, pair_answers, judge_reasoning]))
+        return Purged(erased, store.backend.rewrite(texts))
     except StoreError as error:
         log.warning("store_not_rewritten", cause=store_problem(error))
         return Purged(erased, overwritten=False)
+
+
+def _erase_in_runs(store: Store, runs_before: float = math.inf) -> None:
+    with store.read() as db:
+        has_runs = db.scalar(sa.select(sa.exists().where(suite_runs.c.started_at < runs_before)))
+    if has_runs:
+        # Slow to import, and large for an evaluator to hold.
+        from understudy.evaluation.suites.saved_runs import erase_copies_of_samples
+
+        erase_copies_of_samples(store, runs_before)
 
 
 def expire(store: Store, policy: Policy, now: float) -> int:
@@ -260,6 +274,9 @@ async def run_expiry(
             for route in current_policy().routes:
                 recount(store, route)
             limit_scores(store, current_policy(), time.time())
+            # A run's copy of a sample is kept as long as a sample of that day.
+            days = (route.sample.keep_days for route in current_policy().routes.values())
+            _erase_in_runs(store, time.time() - min(days, default=0) * DAY_S)
             recount_at = time.monotonic() + _RECOUNT_EVERY_S
         if erased := expire(store, current_policy(), time.time()):
             log.info("samples_expired", samples=erased)

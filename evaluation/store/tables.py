@@ -340,6 +340,8 @@ suite_runs = sa.Table(
     # Compressed with zlib.
     sa.Column("report", sa.LargeBinary, nullable=False),
     sa.Column("conversation_bytes", sa.BigInteger, nullable=False, server_default="0"),
+    # Its cases that were made from samples, and still have their text. Null from release 0.1.0.
+    sa.Column("sample_cases", sa.JSON(none_as_null=True)),
     sa.Index(None, "suite", "started_at"),
 )
 

@@ -54,9 +54,13 @@ def headers_of(case: Case) -> dict[str, str]:
     return safe_headers(mapping(case.structure(_HEADERS)).items())
 
 
+def is_from_sample(case: Case) -> bool:
+    return case.get("observed") is not MISSING and case.get("request") is not MISSING
+
+
 def with_sample_privacy(case: Case, request: Request) -> Request:
     """A user's words go only to providers that do not keep them, as in a shadow replay."""
-    if case.get("observed") is MISSING or case.get("request") is MISSING:
+    if not is_from_sample(case):
         return request
     provider = {"data_collection": "deny"} | mapping(request.body.get("provider"))
     return replace(request, body=request.body | {"provider": provider})

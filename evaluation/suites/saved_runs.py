@@ -4,6 +4,8 @@ Only a complete live run with a verdict is evidence. Its scores are held to the 
 baseline of today, so that tightening either cannot leave an old pass standing.
 """
 
+import math
+import re
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,7 +13,9 @@ from pathlib import Path
 import msgspec
 import sqlalchemy as sa
 from msgspec import Struct
+from msgspec.structs import replace
 
+from understudy.evaluation.samples.lookup import stored_ids
 from understudy.evaluation.scoring.files import digest, read_versioned
 from understudy.evaluation.scoring.scorers.base import ScoreStatus
 from understudy.evaluation.scoring.transcript import Transcript
@@ -21,8 +25,9 @@ from understudy.evaluation.store.tables import suite_conversations, suite_eviden
 from understudy.evaluation.suites.baseline import load_baseline
 from understudy.evaluation.suites.checks import run_checks
 from understudy.evaluation.suites.report import FORMAT, VERSION, RunReport, Source
-from understudy.evaluation.suites.results import Rate, Scorecard
-from understudy.evaluation.suites.suite import load_suite
+from understudy.evaluation.suites.results import CaseResult, Rate, Scorecard
+from understudy.evaluation.suites.sample_cases import is_from_sample
+from understudy.evaluation.suites.suite import Suite, load_suite
 from understudy.policies import jsonio
 from understudy.policies.config.route import AnswerSettings
 from understudy.policies.wire.conversation import Message, read_conversation
@@ -32,6 +37,8 @@ RUNS_KEPT_PER_SUITE = 200
 # Of whole conversations, compressed. Past the first, a run keeps its misses. Past the second, the
 # oldest runs keep none.
 _BYTES_PER_RUN, _BYTES_IN_ALL = 32 * 2**20, 256 * 2**20
+_REQUEST_ID = re.compile("[0-9a-f]{32}")
+_IDS_PER_QUERY = 10_000
 
 
 class LatestRun(Struct, frozen=True):
@@ -133,14 +140,15 @@ def conversation_of(model: str, trial: int, transcript: Transcript) -> CaseConve
 def save_run(
     store: Store,
     report: RunReport,
-    suite_digest: str,
+    suite: Suite,
     conversations: Mapping[str, Sequence[CaseConversation]],
 ) -> None:
     """A resumed run replaces its earlier self. `conversations` are by case."""
     rows = _packed(report, conversations)
     content = {
         "summary": jsonio.encode(_summary(report)),
-        "report": zlib.compress(jsonio.encode(report), 1),
+        "report": _compressed(report),
+        "sample_cases": [case.id for case in suite.cases if is_from_sample(case)],
     }
     oldest = (
         sa.select(suite_runs.c.id)
@@ -156,7 +164,7 @@ def save_run(
         )
         _save_conversations(db, report.run_id, rows)
         db.execute(suite_runs.delete().where(suite_runs.c.id.in_(oldest)))
-        record_evidence(db, report, suite_digest)
+        record_evidence(db, report, suite.digest)
 
 
 def list_runs(store: Store, suite: str | None = None, limit: int = 100) -> list[RunSummary]:
@@ -170,12 +178,65 @@ def list_runs(store: Store, suite: str | None = None, limit: int = 100) -> list[
 
 
 def load_report(store: Store, run_id: str) -> RunReport | None:
-    query = sa.select(suite_runs.c.report).where(suite_runs.c.id == run_id.replace("\0", ""))
     with store.read() as db:
-        packed = db.scalar(query)
+        return _read_report(db, run_id.replace("\0", ""))
+
+
+def _read_report(db: sa.Connection, run_id: str) -> RunReport | None:
+    packed = db.scalar(sa.select(suite_runs.c.report).filter_by(id=run_id))
     if packed is None:
         return None
     return read_versioned(f"Run {run_id}", zlib.decompress(packed), RunReport, FORMAT, VERSION)
+
+
+def erase_copies_of_samples(store: Store, runs_before: float = math.inf) -> None:
+    """Takes the text out of cases whose samples are gone, and leaves their scores. Nothing says any
+    longer whose such a case was, so all of them go, whoever was purged."""
+    runs = sa.select(*suite_runs.c["id", "sample_cases"])
+    with store.read() as db:
+        listed = db.execute(runs.where(suite_runs.c.started_at < runs_before)).all()
+    for run_id, known in listed:
+        cases = _released_sample_cases(load_report(store, run_id)) if known is None else known
+        if not (gone := _without_samples(store, cases)) and known is not None:
+            continue
+        with store.write(lock="suite_runs") as db:
+            if report := _read_report(db, run_id):
+                models = [
+                    replace(it, results=[_textless(r) if r.case in gone else r for r in it.results])
+                    for it in report.models
+                ]
+                left = {
+                    "report": _compressed(replace(report, models=models)),
+                    "sample_cases": [case for case in cases if case not in gone],
+                }
+                db.execute(suite_runs.update().filter_by(id=run_id).values(left))
+                if gone:
+                    its = {"run_id": run_id, "case_hash": sa.bindparam("key")}
+                    keys = [{"key": digest(case)} for case in gone]
+                    db.execute(suite_conversations.delete().filter_by(**its), keys)
+
+
+def _released_sample_cases(report: RunReport | None) -> list[str]:
+    """Release 0.1.0 did not list them, but its export gave each a tag and its request's id."""
+    tagged = [it for it in (report.models if report else ()) if "live" in it.by_tag]
+    return sorted({it.case for each in tagged for it in each.results if _REQUEST_ID.match(it.case)})
+
+
+def _without_samples(store: Store, cases: list[str]) -> set[str]:
+    ids = [case for case in cases if "\0" not in case]
+    parts = (ids[at : at + _IDS_PER_QUERY] for at in range(0, len(ids), _IDS_PER_QUERY))
+    return set(cases).difference(*(stored_ids(store, part) for part in parts))
+
+
+def _textless(result: CaseResult) -> CaseResult:
+    """A scorer's note and an upstream's error can quote the text too."""
+    scores = {name: replace(score, note="") for name, score in result.scores.items()}
+    problem = result.problem and f"{result.outcome}, and the details are erased"
+    return replace(result, input="", answer="", problem=problem, scores=scores)
+
+
+def _compressed(report: RunReport) -> bytes:
+    return zlib.compress(jsonio.encode(report), 1)
 
 
 def _summary(report: RunReport) -> RunSummary:

@@ -227,7 +227,7 @@ def _store(project: Project, plan: RunPlan, report: RunReport, done: Run) -> Non
     """CI often cannot reach the store, which changes no score."""
     try:
         with open_store(project) as store:
-            save_run(store, report, plan.suite.digest, done.conversations)
+            save_run(store, report, plan.suite, done.conversations)
     except ConfigError as error:
         _note(f"The gate and the console will not see this run. {error}")
 

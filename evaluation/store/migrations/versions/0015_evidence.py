@@ -27,6 +27,7 @@ def upgrade() -> None:
         "suite_runs",
         sa.Column("conversation_bytes", sa.BigInteger, nullable=False, server_default="0"),
     )
+    op.add_column("suite_runs", sa.Column("sample_cases", sa.JSON(none_as_null=True)))
     for name in ("outcome", "own_outcome", "failure", "provider", "own_provider", "site"):
         op.add_column("recent_requests", sa.Column(name, sa.Text))
     op.add_column("recent_requests", sa.Column("latency_ms", sa.Integer))
