@@ -149,7 +149,14 @@ def avoid_provider(
 
 
 def restore_provider(
-    store: Store, route_name: str, provider: str, *, who: str, reason: str = "", now: float
+    store: Store,
+    route_name: str,
+    provider: str,
+    *,
+    who: str,
+    reason: str = "",
+    now: float,
+    seen: LastSeen | None = None,
 ) -> list[Change]:
     """No change if it was not avoided."""
 
@@ -160,7 +167,7 @@ def restore_provider(
             reason.strip() or "Restored by hand.",
         )
 
-    return amend(store, route_name, move, who=who, now=now)
+    return amend(store, route_name, move, who=who, now=now, seen=seen)
 
 
 def advance_rollout(

@@ -25,8 +25,8 @@ _CONTROLS = {
     "changed_number": "changed numbers or ids",
 }
 _TRUST = {
-    Verdict.PASS: "That proves it.",
-    Verdict.INCONCLUSIVE: "That does not prove it yet.",
+    Verdict.PASS: "That is enough to trust it.",
+    Verdict.INCONCLUSIVE: "That is not yet enough to trust it.",
     Verdict.FAIL: "That is too few for it to give a pass.",
 }
 _ERASED = "(no longer kept)"
@@ -46,6 +46,7 @@ def gate_blocks(report: GateReport, most_characters: int) -> Iterator[Block]:
     yield from (Line(agreement_text(each)) for each in report.votes)
     if report.sites:
         yield from (Heading("By call site"), site_table(report))
+        yield from map(Line, site_lines(report))
     if report.offenders:
         yield Heading(offenders_heading(report))
         yield _offender_table(report, most_characters)
@@ -104,6 +105,15 @@ def site_table(report: GateReport) -> Table:
             for it in report.sites
         ],
     )
+
+
+def site_lines(report: GateReport) -> list[str]:
+    if sum(site.pairs for site in report.sites) <= report.pairs:
+        return []
+    return [
+        f"The rows add up to more than the {plural(report.pairs, 'pair')} of the other checks. A "
+        "request can be in several rows, and a small call site gets extra pairs of its own."
+    ]
 
 
 def controls_text(judge: JudgeReport) -> str:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 
-from understudy.evaluation.live.alerts import Alert, AlertKind, PastAlert
+from understudy.evaluation.live.alerts import Alert, PastAlert
 from understudy.evaluation.reports.blocks import Block, Bullets, Heading, Line, Table
 from understudy.evaluation.statistics.verdict import Count, Verdict
 from understudy.evaluation.status.report import (
@@ -18,6 +18,7 @@ from understudy.evaluation.status.report import (
     SliceStatus,
     Spend,
     Status,
+    Tone,
     VariantStatus,
 )
 from understudy.evaluation.units import (
@@ -31,14 +32,7 @@ from understudy.evaluation.units import (
 )
 from understudy.policies.errors import in_a_terminal
 
-ALERT_TITLES = {
-    AlertKind.EMPTY_SPIKE: "Empty answers are spiking",
-    AlertKind.REQUESTS_FAILING: "Requests are failing",
-    AlertKind.PROVIDER_AVOIDED: "A provider is avoided",
-    AlertKind.FALLBACKS_SERVING: "Fallbacks are carrying the traffic",
-    AlertKind.ROLLED_BACK: "A model was rolled back",
-    AlertKind.ROLLBACK_BLOCKED: "A rollback is blocked",
-}
+_VERDICTS = {Tone.BAD: Verdict.FAIL, Tone.WARN: Verdict.INCONCLUSIVE, Tone.GOOD: Verdict.PASS}
 ROLES = {
     Position.PRIMARY: "primary",
     Position.ARM: "has a share",
@@ -61,6 +55,8 @@ def status_blocks(status: Status) -> Iterator[Block]:
     for route in status.routes:
         heading = f"{route.name}  Requests in the last {status.period}: {route.total.requests:,}"
         yield Heading(heading if route.primary else route.name)
+        health = route.health
+        yield Line(f"{health.headline}. {health.detail}", _VERDICTS.get(health.tone))
         for alert in route.alerts:
             age = duration_text(status.at - alert.since)
             yield Line(f"ALERT {alert.kind}, {age} ago: {alert.message}", Verdict.FAIL)
@@ -69,8 +65,6 @@ def status_blocks(status: Status) -> Iterator[Block]:
             yield variant_table(route)
         yield from filter(None, [provider_table(route), site_table(route)])
         yield from map(Line, [*spend_lines(route), *sample_lines(route)])
-        if route.next_step:
-            yield Line(route.next_step)
     yield Line(store_line(status), Verdict.FAIL if status.store.problem else _doubt(status))
     yield Line(
         evaluator_line(status), None if status.evaluator.is_running else Verdict.INCONCLUSIVE

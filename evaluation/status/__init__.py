@@ -1,3 +1,3 @@
 """What the command line, the console and the metrics say about production. It only reads."""
 
-__all__ = ["figures", "gauges", "report", "routes"]
+__all__ = ["figures", "gauges", "health", "report", "routes"]

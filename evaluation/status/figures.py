@@ -1,5 +1,8 @@
 """Turns stored counts into rates, for a report or for each point of a chart."""
 
+import math
+from collections.abc import Callable
+
 from msgspec import Struct
 
 from understudy.evaluation.live.rollups import (
@@ -32,8 +35,8 @@ class Series(Struct, frozen=True):
     variants: list[VariantSeries]
 
 
-class Latest(Struct, frozen=True):
-    """The latest minutes that had requests."""
+class Minutes(Struct, frozen=True):
+    """Some minutes that had requests, added up."""
 
     since: int
     until: int
@@ -45,25 +48,37 @@ class Latest(Struct, frozen=True):
 
 class LastHour:
     def __init__(self, store: Store, route: str, now: float) -> None:
+        self.now = now
         with store.read() as db:
             found = read_rollups(db, route, Period.HOUR, now)
-        self._minutes = sorted(
-            (it for it in found.items() if it[1].variants), key=lambda it: -it[0]
-        )
+        self._newest_first = [(at, it) for at, it in reversed(found.items()) if it.variants]
 
-    def latest(self, requests: int) -> Latest | None:
-        """Reads back until it has that many requests, or the whole hour. None with no request."""
-        pooled, since = Rollup(), None
-        for start, minute in self._minutes:
-            pooled.add(minute)
-            since = start
-            if sum(tally.assigned for tally in pooled.variants.values()) >= requests:
-                break
-        if since is None:
-            return None
-        variants = {key: figures_of(tally) for key, tally in pooled.variants.items()}
-        until = self._minutes[0][0] + Period.HOUR.span_s
-        return Latest(since, until, figures_of(pooled.total()), variants, list_slices(pooled.sites))
+    def latest(
+        self, requests: float = math.inf, since: float = 0, until: float = math.inf
+    ) -> Minutes | None:
+        """Reads back until it has that many requests, over minutes that begin in that time."""
+        pooled, starts = Rollup(), []
+        for start, minute in self._newest_first:
+            if since <= start < until:
+                pooled.add(minute)
+                starts.append(start)
+                if sum(tally.assigned for tally in pooled.variants.values()) >= requests:
+                    break
+        return _minutes(starts[-1], starts[0], pooled) if starts else None
+
+    def end_of(self, count_in: Callable[[Minutes], Count], limit: float) -> int:
+        """The end of the latest minute in which a rate was above its limit, or else 0."""
+        for start, rollup in self._newest_first:
+            minute = _minutes(start, start, rollup)
+            if (count := count_in(minute)).count > limit * count.of:
+                return minute.until
+        return 0
+
+
+def _minutes(first: int, last: int, rollup: Rollup) -> Minutes:
+    variants = {key: figures_of(tally) for key, tally in rollup.variants.items()}
+    total, sites = figures_of(rollup.total()), list_slices(rollup.sites)
+    return Minutes(first, last + Period.HOUR.span_s, total, variants, sites)
 
 
 def read_series(

@@ -12,6 +12,31 @@ from understudy.evaluation.trials.trial import SampleCounts, Stop
 from understudy.policies.ledger.standing import AskedIn
 from understudy.policies.routing import Avoidance, labelled
 
+NOT_ANSWERING = "Users are not getting answers"
+
+
+class Tone(StrEnum):
+    """The worst first. Each has its own icon as well as its own colour."""
+
+    BAD = "bad"
+    WARN = "warn"
+    GOOD = "good"
+    BUSY = "busy"
+    IDLE = "idle"
+
+
+class Assessment(Struct, frozen=True):
+    tone: Tone
+    headline: str
+    detail: str
+    route: str | None = None
+    candidate: str | None = None
+
+    @property
+    def rank(self) -> tuple[int, bool]:
+        """The lowest is the worst. A fault that reaches users is worse than one that is rescued."""
+        return list(Tone).index(self.tone), self.headline != NOT_ANSWERING
+
 
 class Position(StrEnum):
     PRIMARY = "primary"
@@ -185,6 +210,7 @@ class ShadowSpend(Struct, frozen=True):
 
 class RouteStatus(Struct, frozen=True):
     name: str
+    health: Assessment
     # None for a route that no gateway has loaded.
     primary: str | None
     # What to do, where there is nothing to show yet.
@@ -207,6 +233,8 @@ class RouteStatus(Struct, frozen=True):
     providers: list[SliceStatus] = []
     sites: list[SliceStatus] = []
     avoided: list[Avoidance] = []
+    # When the ledger last moved its traffic.
+    shares_changed_at: float | None = None
 
 
 class Evaluator(Struct, frozen=True):
@@ -223,6 +251,10 @@ class StoreStatus(Struct, frozen=True):
     problem: str | None
     # By address: when each gateway that has fallen silent, without stopping, last caught up.
     stalled: dict[str, float] = {}
+
+    @property
+    def is_current(self) -> bool:
+        return not (self.problem or self.stalled or (self.written_at and not self.is_written))
 
 
 class Status(Struct, frozen=True, kw_only=True):

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 import sqlalchemy as sa
+from msgspec.structs import replace
 
 from understudy.evaluation.calls.spend import spend_today
 from understudy.evaluation.ledger.storage import DECISIONS, history, load_ledgers
@@ -14,9 +15,11 @@ from understudy.evaluation.live.watch import requests_needed
 from understudy.evaluation.samples.lookup import SampleTotals, sample_totals
 from understudy.evaluation.samples.storage import read_sizes
 from understudy.evaluation.statistics.verdict import Count
-from understudy.evaluation.status.figures import figures_of, list_slices
+from understudy.evaluation.status.figures import LastHour, figures_of, list_slices
+from understudy.evaluation.status.health import NO_TRAFFIC, route_health
 from understudy.evaluation.status.progress import read_progress
 from understudy.evaluation.status.report import (
+    Assessment,
     CandidateStatus,
     FallbackEvidence,
     GuardStatus,
@@ -29,6 +32,7 @@ from understudy.evaluation.status.report import (
     Share,
     Spend,
     Status,
+    Tone,
     VariantStatus,
 )
 from understudy.evaluation.store.database import Store
@@ -67,20 +71,21 @@ def read_status(
     names = list(only or policy.routes)
     with store.read() as db:
         ledgers = load_ledgers(db, names)
+    evaluator, kept = read_progress(store, now)
+    status = Status(at=now, period=period, evaluator=evaluator, store=kept, routes=[])
     routes = [
-        _route_status(store, name, policy.routes[name], ledgers[name], period, now)
+        _route_status(store, name, policy.routes[name], ledgers[name], status)
         if name in ledgers
         else _unseen(name)
         for name in names
     ]
-    evaluator, kept = read_progress(store, now)
-    return Status(at=now, period=period, evaluator=evaluator, store=kept, routes=routes)
+    return replace(status, routes=routes)
 
 
 def _route_status(
-    store: Store, name: str, route: Route, ledger: Ledger, period: Period, now: float
+    store: Store, name: str, route: Route, ledger: Ledger, status: Status
 ) -> RouteStatus:
-    standing = standing_of(ledger, name, route)
+    standing, period, now = standing_of(ledger, name, route), status.period, status.at
     with store.read() as db:
         traffic = read_total(db, name, period, now)
         state, alerts = read_state(db, name), read_alerts(db, [name])
@@ -97,10 +102,21 @@ def _route_status(
     quiet = (
         f'No requests in the last {period}. Send one through the gateway with "model": "{name}".'
     )
+    next_step = None if traffic.variants else quiet
+    health = route_health(
+        name,
+        LastHour(store, name, now),
+        alerts,
+        usual_empty=(route.alerts.normal_empty_percent or 0) / 100,
+        next_step=next_step,
+        is_watched=status.evaluator.is_running,
+        is_current=status.store.is_current,
+    )
     return RouteStatus(
         name=name,
+        health=health,
         primary=standing.incumbent.name,
-        next_step=None if traffic.variants else quiet,
+        next_step=next_step,
         alerts=alerts,
         rollout=rollout,
         guarded_arms=guards,
@@ -120,6 +136,7 @@ def _route_status(
         ],
         sites=list_slices(traffic.sites),
         avoided=[it for it in standing.lineup.avoided if it.until > now],
+        shares_changed_at=_shares_changed_at(store, name),
     )
 
 
@@ -139,10 +156,12 @@ def _guard_status(guard: Guard, standing: Standing, route: Route, state: RouteSt
 
 
 def _unseen(name: str) -> RouteStatus:
+    next_step = "No gateway has loaded this route yet. Start one with `understudy serve`."
     return RouteStatus(
         name=name,
+        health=Assessment(Tone.IDLE, NO_TRAFFIC, next_step, name),
         primary=None,
-        next_step="No gateway has loaded this route yet. Start one with `understudy serve`.",
+        next_step=next_step,
         alerts=[],
         rollout=None,
         guarded_arms=[],
@@ -157,13 +176,17 @@ def _unseen(name: str) -> RouteStatus:
     )
 
 
+def _shares_changed_at(store: Store, name: str) -> float | None:
+    return next((it.at for it in history(store, name, kinds=_MOVES_SHARES, limit=1)), None)
+
+
 def read_shares(
     store: Store, name: str, route: Route, lineup: Lineup, since: float
 ) -> dict[str, Share]:
     """By fingerprint, the primary first."""
-    changes = history(store, name, kinds=_MOVES_SHARES, limit=1)
+    since = max(since, _shares_changed_at(store, name) or 0)
     with store.read() as db:
-        counts = count_assigned(db, name, max([since, *(change.at for change in changes)]))
+        counts = count_assigned(db, name, since)
         flagged = db.scalar(sa.select(flag_shares.c.percents).filter_by(route=name))
     all_requests = sum(requests for requests, _ in counts.values())
     all_people = sum(people for _, people in counts.values())

@@ -368,6 +368,13 @@ def is_shown(trial: Trial) -> sa.ColumnElement[bool]:
     return of_trial & (pairs.c.state == SCORED) & (pairs.c.position < end)
 
 
+def scored_out_of_turn(store: Store, trial: Trial) -> list[int]:
+    """The sample ids of the pairs that `load_pairs` leaves out, the newest first."""
+    scored = sa.select(pairs.c.sample_id).filter_by(trial_id=trial.id, state=SCORED)
+    with store.read() as db:
+        return sorted(db.scalars(scored.where(~is_shown(trial))), reverse=True)
+
+
 def load_texts(
     store: Store, trial: Trial, sample_ids: Iterable[int], now: float
 ) -> dict[int, PairText]:

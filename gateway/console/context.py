@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial, wraps
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import anyio
 from litestar.di import NamedDependency
@@ -21,7 +21,9 @@ from understudy.gateway.console.access import AnyRequest, client_address
 from understudy.policies.config.documents import suggestion
 from understudy.policies.config.policy import Policy
 
-RECENT_S = 300
+if TYPE_CHECKING:
+    from understudy.evaluation.gate.ranking import RouteRanking
+
 _MOST_WAITING = 16
 _LONGEST_WAIT_S = 10
 
@@ -122,23 +124,20 @@ class PageContext:
         """For ranking.html. A route with no trial does not load the gate."""
         if not count_trials(self.store, route):
             return {"ranking": None}
-        from understudy.evaluation.gate.ranking import rank
         from understudy.gateway.console.ranking import section
 
-        return section(
-            rank(self.store, self.policy, route, self.now, partial(self.gate_report, route))
-        )
+        return section(self._ranking(route))
 
     def scouted_passes(self, route: str) -> list[str]:
         """The policy does not name them."""
         if not count_trials(self.store, route, only_scouted=True):
             return []
+        return [row.name for row in self._ranking(route).candidates if row.verdict == "pass"]
+
+    def _ranking(self, route: str) -> "RouteRanking":
         from understudy.evaluation.gate.ranking import rank
 
-        ranked = rank(
-            self.store, self.policy, route, self.now, partial(self.gate_report, route)
-        ).candidates
-        return [row.name for row in ranked if row.verdict == "pass"]
+        return rank(self.store, self.policy, route, self.now, partial(self.gate_report, route))
 
 
 Context = NamedDependency[PageContext]

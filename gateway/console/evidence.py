@@ -9,7 +9,12 @@ from litestar.params import FromQuery
 from understudy.evaluation.ledger.storage import DECISIONS, history, read_standing
 from understudy.evaluation.samples.lookup import find_exchanges, find_sample
 from understudy.evaluation.status.routes import project_month
-from understudy.evaluation.trials.trial import load_replays, load_texts, load_trial
+from understudy.evaluation.trials.trial import (
+    load_replays,
+    load_texts,
+    load_trial,
+    scored_out_of_turn,
+)
 from understudy.gateway.console import charts
 from understudy.gateway.console.answers import as_turns, lay_out
 from understudy.gateway.console.context import Context, number, queued, sliced
@@ -61,20 +66,26 @@ class CandidatePages(Controller):
         check: FromQuery[str] = "",
         outcome: FromQuery[str] = "",
         site: FromQuery[str] = "",
+        extra: FromQuery[str] = "",
         page: FromQuery[str] = "",
     ) -> Response[bytes]:
         from understudy.evaluation.gate.pairs import PairFilter, TrialPairs
 
         found, wanted = context.known_trial(trial), PairFilter(check, outcome, site)
         listed = TrialPairs.of_trial(context.store, context.policy, found)
-        shown = sliced(listed.select(wanted), page, _PAIRS_PER_PAGE)
+        extra_ids, now = scored_out_of_turn(context.store, found), context.now
+        shown = sliced(extra_ids if extra else listed.select(wanted), page, _PAIRS_PER_PAGE)
         return render(
             context.request,
             "pairs",
             trial=found,
             wanted=wanted,
             shown=shown,
-            pairs=listed.quoted(shown.items, context.now),
+            pairs=[listed.one(it, now) for it in shown.items]
+            if extra
+            else listed.quoted(shown.items, now),
+            is_extra=bool(extra),
+            extras=len(extra_ids),
             checks=listed.checks,
             outcomes=[it for it in Outcome if it not in (Outcome.LOST, Outcome.CANCELLED)],
             sites=listed.sites,
@@ -107,6 +118,7 @@ class CandidatePages(Controller):
             conversation=text and read_conversation(FORMATS[text.format], text.request),
             answers=(lay_out(old, new), lay_out(new, old)),
             live=lay_out(as_turns(text.live if text else None)),
+            is_extra=sample_id in scored_out_of_turn(store, found),
             vote=load_votes(store, found).get(sample_id),
         )
 

@@ -31,6 +31,8 @@ from understudy.policies.ledger.standing import standing_of
 from understudy.policies.ledger.state import ChangeKind
 from understudy.policies.routing import Variant
 
+_OF_PROVIDERS = (ChangeKind.PROVIDER_AVOIDED, ChangeKind.PROVIDER_RESTORED)
+
 
 class PromotionForm(Struct, frozen=True):
     route: str = ""
@@ -112,7 +114,7 @@ class RollbackPages(Controller):
     @get("/rollback", is_form=True, is_urgent=True)
     @queued
     def confirm(self, context: Context, route: FromQuery[str] = "") -> Response[bytes]:
-        seen = _latest_change(context)
+        seen = latest_change(context)
         choices = rollback_choices(context, context.known_route(route))
         return render(context.request, "rollback", route=route, choices=choices, seen=seen)
 
@@ -139,7 +141,7 @@ class AvoidancePages(Controller):
         self, context: Context, route: FromQuery[str] = "", provider: FromQuery[str] = ""
     ) -> Response[bytes]:
         route = context.known_route(route)
-        seen = _latest_change(context)
+        seen = latest_change(context)
         return render(context.request, "avoid", route=route, provider=provider, seen=seen)
 
     # It waits for OpenRouter's catalog, and no rollback may wait for that.
@@ -148,7 +150,7 @@ class AvoidancePages(Controller):
     def submit(self, context: Context, data: URLEncodedBody[AvoidForm]) -> Response[bytes]:
         route, who, now = context.known_route(data.route), context.who, context.now
         store, policy, providers = context.store, context.policy, context.read_providers
-        seen = _seen(data.seen, (ChangeKind.PROVIDER_AVOIDED,))
+        seen = _seen(data.seen, _OF_PROVIDERS)
         try:
             changes = avoid_provider(store, policy, data, providers, who=who, now=now, seen=seen)
         except StaleDecision as stale:
@@ -157,9 +159,13 @@ class AvoidancePages(Controller):
 
     @post("/restore")
     @queued
-    def restore(self, context: Context, data: URLEncodedBody[AvoidRequest]) -> Redirect:
+    def restore(self, context: Context, data: URLEncodedBody[AvoidForm]) -> Response[bytes]:
         route, who, now = context.known_route(data.route), context.who, context.now
-        changes = restore_provider(context.store, route, data.provider, who=who, now=now)
+        store, seen = context.store, _seen(data.seen, _OF_PROVIDERS)
+        try:
+            changes = restore_provider(store, route, data.provider, who=who, now=now, seen=seen)
+        except StaleDecision as stale:
+            return _when_stale(context, route, stale, ChangeKind.PROVIDER_RESTORED, data.provider)
         recorded = changes[-1].id if changes else None
         return Redirect(url("route", route=route, recorded=recorded), status_code=303)
 
@@ -184,7 +190,7 @@ def rollback_choices(context: PageContext, route: str) -> list[RollbackChoice]:
     return list(found.values())
 
 
-def _latest_change(context: PageContext) -> int:
+def latest_change(context: PageContext) -> int:
     """To be read before the state that a form shows, so that it is never the newer of the two."""
     return max((change.id for change in history(context.store, limit=1)), default=0)
 
@@ -209,7 +215,7 @@ def _when_stale(
 def _promotion_page(
     context: PageContext, form: PromotionForm, refusal: str = ""
 ) -> Response[bytes]:
-    seen = _latest_change(context)
+    seen = latest_change(context)
     report = context.gate_report(form.route, form.candidate)
     # A variant that the policy wants as an arm needs admitting, and not the primary's place.
     held = plan(context.store, context.policy, only=form.route).standings[form.route].held

@@ -12,7 +12,7 @@ from understudy.evaluation.status.figures import Series, read_series
 from understudy.evaluation.status.routes import read_status
 from understudy.gateway.console import charts
 from understudy.gateway.console.context import Context, number, queued, sliced
-from understudy.gateway.console.forms import rollback_choices
+from understudy.gateway.console.forms import latest_change, rollback_choices
 from understudy.gateway.console.health import gateway_troubles, overall_health, under
 from understudy.gateway.console.rendering import render
 from understudy.gateway.console.summary import best_switch, summarize
@@ -28,7 +28,7 @@ class RoutePages(Controller):
     @queued
     def overview(self, context: Context) -> Response[bytes]:
         status = read_status(context.store, context.policy, context.now)
-        routes = [summarize(context, status, route) for route in status.routes]
+        routes = [summarize(context, route) for route in status.routes]
         routes.sort(key=lambda route: route.health.rank)
         troubles = gateway_troubles(status, context.gateway)
         return render(
@@ -53,10 +53,11 @@ class RoutePages(Controller):
         recorded: FromQuery[str] = "",
     ) -> Response[bytes]:
         store, route, now = context.store, context.known_route(route), context.now
+        seen = latest_change(context)
         series = {each: read_series(store, route, each, now) for each in (Period.DAY, Period.HOUR)}
         shown = _period(period, series[Period.HOUR], series[Period.DAY])
         status = read_status(store, context.policy, now, shown, [route])
-        summary = summarize(context, status, status.routes[0])
+        summary = summarize(context, status.routes[0])
         troubles = gateway_troubles(status, context.gateway)
         drawn = series.get(shown) or read_series(store, route, shown, now)
         if (buckets := charts.buckets_per_point(drawn, shown)) > 1:
@@ -67,6 +68,7 @@ class RoutePages(Controller):
         return render(
             context.request,
             "route",
+            seen=seen,
             past_alerts=past_alerts,
             others=OTHERS,
             status=status,

@@ -19,6 +19,7 @@ from understudy.evaluation import units
 from understudy.evaluation.reports import gate as gate_wording
 from understudy.evaluation.reports import history as history_wording
 from understudy.evaluation.reports import status as status_wording
+from understudy.evaluation.status.health import ALERT_TITLES
 from understudy.gateway.console.access import AnyRequest, Visitor
 from understudy.gateway.console.answers import lay_out
 from understudy.policies import jsonio
@@ -126,6 +127,7 @@ def _environment() -> "jinja2.Environment":
     static = b"".join(file.read_bytes() for file in sorted(STATIC.rglob("*")) if file.is_file())
     environment.globals |= {
         "url": url,
+        "alert_titles": ALERT_TITLES,
         "units": units,
         "gate_words": gate_wording,
         "history_words": history_wording,

@@ -9,25 +9,23 @@ from understudy.evaluation.ledger.storage import history
 from understudy.evaluation.live.alerts import Alert
 from understudy.evaluation.reports.gate import needed_text
 from understudy.evaluation.statistics.verdict import Count, Verdict
-from understudy.evaluation.status.figures import LastHour
+from understudy.evaluation.status.figures import LastHour, Minutes
+from understudy.evaluation.status.health import (
+    MANY_REQUESTS,
+    RECENT_REQUESTS,
+    alert_now,
+    period_text,
+)
 from understudy.evaluation.status.report import (
-    Position,
+    Assessment,
     Projection,
     RouteStatus,
-    Status,
+    Tone,
     VariantStatus,
 )
 from understudy.gateway.console.charts import assign_colours
 from understudy.gateway.console.context import PageContext
-from understudy.gateway.console.health import (
-    MANY_REQUESTS,
-    RECENT_REQUESTS,
-    Assessment,
-    Tone,
-    alert_now,
-    period_text,
-    route_health,
-)
+from understudy.gateway.console.health import as_seen_here
 from understudy.policies.errors import ConfigError
 from understudy.policies.ledger.state import ChangeKind
 
@@ -61,36 +59,44 @@ class RouteSummary(Struct, frozen=True):
     # Who answered the latest requests, by fingerprint, and when those were.
     answered: dict[str, Count]
     answered_when: str
-
-    @property
-    def serving(self) -> list[VariantStatus]:
-        """Those that gave a good part of the latest answers. With no answers, the primary."""
-        variants, none = self.route.variants, Count(0, 0)
-        shares = [(self.answered.get(it.fingerprint, none), it) for it in variants]
-        busiest = sorted(shares, key=lambda each: -each[0].count)
-        found = [it for share, it in busiest if share.count > share.of / 20]
-        return found or [it for it in variants if it.part is Position.PRIMARY]
+    serving: list[VariantStatus]
 
 
-def summarize(context: PageContext, status: Status, route: RouteStatus) -> RouteSummary:
+def summarize(context: PageContext, route: RouteStatus) -> RouteSummary:
     last_hour, now = LastHour(context.store, route.name, context.now), context.now
-    latest, longer = last_hour.latest(RECENT_REQUESTS), last_hour.latest(MANY_REQUESTS)
-    by_variant = longer.variants if longer else {}
-    requests = longer.total.requests if longer else 0
+    latest = last_hour.latest(RECENT_REQUESTS)
+    # Answers from before a promotion or a rollback say nothing of who serves after it.
+    since_change = last_hour.latest(MANY_REQUESTS, since=route.shares_changed_at or 0)
+    longer = since_change or last_hour.latest(MANY_REQUESTS)
     names = [it.name for it in route.candidates] + [it.name for it in route.held]
     names += context.scouted_passes(route.name)
     candidates = [_candidate(context, route, name) for name in dict.fromkeys(names)]
     let_in = [change.fingerprint for change in history(context.store, route.name, kinds=_LETS_IN)]
     return RouteSummary(
         route,
-        route_health(context, status, route, last_hour),
+        as_seen_here(route.health, context.gateway),
         switch(route, candidates),
         candidates,
         assign_colours([variant.fingerprint for variant in route.variants], let_in),
         [(alert, alert_now(alert, latest, now)) for alert in route.alerts],
-        {key: Count(figures.served, requests) for key, figures in by_variant.items()},
+        _answered(longer),
         period_text(longer, now) if longer else "",
+        _serving(route, _answered(since_change)),
     )
+
+
+def _answered(minutes: Minutes | None) -> dict[str, Count]:
+    if minutes is None:
+        return {}
+    return {key: Count(it.served, minutes.total.requests) for key, it in minutes.variants.items()}
+
+
+def _serving(route: RouteStatus, answered: dict[str, Count]) -> list[VariantStatus]:
+    """Those that gave a good part of the answers, or with no answers those that are asked first."""
+    shares = [(answered.get(it.fingerprint, Count(0, 0)), it) for it in route.variants]
+    busiest = sorted(shares, key=lambda each: -each[0].count)
+    found = [it for share, it in busiest if share.count > share.of / 20]
+    return found or [it for it in route.variants if it.share and it.share.intended_percent != 0]
 
 
 def _candidate(context: PageContext, route: RouteStatus, name: str) -> CandidateSummary:

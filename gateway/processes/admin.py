@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Metric, generate_latest
 from prometheus_client.registry import Collector
 
-from understudy.gateway.console.context import RECENT_S, GatewayState
+from understudy.evaluation.status.health import RECENT_S
+from understudy.gateway.console.context import GatewayState
 from understudy.gateway.processes.links import Links
 from understudy.gateway.telemetry import metrics
 from understudy.gateway.telemetry.gauges import StoreGauges
