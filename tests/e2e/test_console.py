@@ -4,6 +4,7 @@ import json
 import re
 import socket
 import threading
+import time
 from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -49,19 +50,24 @@ def upstream():
 
 @pytest.fixture(scope="module")
 def gateway(browser, upstream, tmp_path_factory):
-    def overview():
-        return httpx.get(gateway.admin_url, headers={"authorization": f"Bearer {ADMIN_TOKEN}"}).text
+    def is_decided():
+        # Each look runs the gate twice, on a core that the evaluator needs.
+        time.sleep(0.3)
+        headers = {"authorization": f"Bearer {ADMIN_TOKEN}"}
+        overview = gateway.http.get(gateway.admin_url, headers=headers).text
+        return "Pass</span>" in overview and "Failed</span>" in overview
 
     with serve(tmp_path_factory.mktemp("console"), upstream, ROUTES, flags=()) as gateway:
         for number in range(60):
             gateway.chat("books", f"{HOSTILE} about {number} pages long").raise_for_status()
-        wait_until(lambda: "Pass</span>" in (text := overview()) and "Failed</span>" in text, 60)
+        wait_until(is_decided, 60)
         yield gateway
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def page(browser, gateway):
     with tab(browser, base_url=gateway.admin_url) as page:
+        page.clock.install()
         page.request.post("/sign-in", form={"token": ADMIN_TOKEN}, max_redirects=0)
         yield page
 
@@ -139,7 +145,9 @@ def test_stored_text_stays_text_on_the_page_and_in_the_export(page):
     assert HOSTILE in json.loads(download.value.path().read_text().splitlines()[0])["input"]
 
 
-def test_every_page_fits_a_phone_in_the_dark(page):
+def test_every_page_fits_a_phone_in_the_dark(page, request):
+    usual = page.viewport_size
+    request.addfinalizer(lambda: page.set_viewport_size(usual))
     page.set_viewport_size({"width": 375, "height": 700})
     page.emulate_media(color_scheme="dark")
     paths = ["/", "/history", "/runs", "/rollback?route=books", "/nothing"]
@@ -154,7 +162,6 @@ def test_every_page_fits_a_phone_in_the_dark(page):
 
 
 def test_an_update_keeps_focus_scroll_and_the_point_being_read(page, gateway):
-    page.clock.install()
     page.goto("/route?route=books")
     chart = page.get_by_role("group", name="Requests over time")
     chart.focus()
@@ -199,7 +206,6 @@ def test_promoting_and_rolling_back_reach_the_workers_and_an_open_page(page, gat
     wait_until(lambda: served_by(gateway) == GOOD)
 
     history = page.context.new_page()
-    history.clock.install()
     history.goto(f"{gateway.admin_url}/history")
     grounds = history.get_by_text("Gate: pass")
     grounds.press("Enter")

@@ -7,7 +7,18 @@ from playwright.sync_api import sync_playwright
 
 from tests.support.programs import require
 
+_FEATURES_OFF = (
+    # Playwright's own choices, which a second list would replace.
+    "AvoidUnnecessaryBeforeUnloadCheckSync,DestroyProfileOnBrowserClose,HttpsUpgrades,"
+    "HttpsFirstBalancedModeAutoEnable,LensOverlay,MediaRouter,PaintHolding,OptimizationHints,"
+    "AvoidCorsURLLoaderRestartOnRedirect,NetworkTimeServiceQuerying,AimEnabled,PreconnectToSearch,"
+    # Processes and frames made ahead of need, which take a third of the tests' CPU.
+    "WebUIOmniboxPopup,WebUIOmniboxAimPopup,InitialWebUI,SpareRendererForSitePerProcess,"
+    "RenderDocument"
+)
 FLAGS = [
+    f"--disable-features={_FEATURES_OFF}",
+    "--disable-software-rasterizer",
     "--disable-gpu",
     "--disable-quic",
     "--no-first-run",

@@ -9,7 +9,6 @@ from contextlib import contextmanager, suppress
 from socketserver import BaseRequestHandler, ThreadingTCPServer
 
 from litestar import Litestar
-from msgspec.structs import replace
 
 from tests.support.gateway import ADMIN_TOKEN, READ_TOKEN
 from tests.support.trials import policy_of
@@ -19,8 +18,7 @@ from understudy.evaluation.store import tables
 from understudy.evaluation.store.database import Store
 from understudy.gateway.console.context import GatewayState, PageContext
 from understudy.gateway.console.handlers import Console
-from understudy.gateway.console.health import gateway_troubles, overall_health
-from understudy.gateway.console.summary import summarize
+from understudy.gateway.console.health import as_seen_here, gateway_troubles, overall_health
 from understudy.gateway.server import Server, listen, url_of
 
 GATEWAY = GatewayState("http://127.0.0.1:8080/api/v1")
@@ -33,11 +31,9 @@ def context_of(scene):
     return context
 
 
-def health_of(scene, **gateway):
+def health_of(scene):
     status = read_status(scene.store, scene.policy, scene.now)
-    context = context_of(scene)
-    context.gateway = replace(GATEWAY, **gateway)
-    own = summarize(context, status, status.routes[0]).health
+    own = as_seen_here(status.routes[0].health, GATEWAY)
     return overall_health(gateway_troubles(status, GATEWAY), [own])
 
 

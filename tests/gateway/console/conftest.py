@@ -38,7 +38,11 @@ class Site:
             token,
             READ_TOKEN,
         ).router()
-        client = TestClient(Litestar([router], openapi_config=None, logging_config=None))
+        return self.stranger(Litestar([router], openapi_config=None, logging_config=None))
+
+    def stranger(self, app=None):
+        """Another client, which has not signed in."""
+        client = TestClient(app or self.http.app)
         client.follow_redirects = False
         return client
 

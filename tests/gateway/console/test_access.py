@@ -4,8 +4,6 @@ import random
 import time
 from types import SimpleNamespace
 
-import pytest
-
 from tests.support.gateway import ADMIN_TOKEN, READ_TOKEN
 from tests.support.trials import NEW, OLD
 from understudy.gateway.console.access import SESSION_COOKIE, SESSION_S, Token, WrongGuesses
@@ -16,7 +14,7 @@ FORCE = {"force": "yes", "reason": "an outage"}
 
 
 def test_a_stranger_gets_only_the_sign_in_page(site):
-    stranger = site.replica()
+    stranger = site.stranger()
     for headers in ({}, {"cookie": f"{SESSION_COOKIE}={ADMIN_TOKEN}"}):
         paths = [*PAGES, "/static/console.css", "/no-such-page"]
         replies = [stranger.get(f"{path}?route=books", headers=headers) for path in paths]
@@ -27,7 +25,7 @@ def test_a_stranger_gets_only_the_sign_in_page(site):
 
 
 def test_the_cookie_works_on_replicas_and_does_not_hold_the_token(site):
-    signed_in = site.replica().post("/sign-in", data={"token": f" {ADMIN_TOKEN}\n"})
+    signed_in = site.stranger().post("/sign-in", data={"token": f" {ADMIN_TOKEN}\n"})
     [cookie] = [it for it in signed_in.headers.get_list("set-cookie") if SESSION_COOKIE in it]
     assert {"HttpOnly", "SameSite=lax"} <= set(cookie.split("; "))
     assert ADMIN_TOKEN not in cookie and "Secure" not in cookie
@@ -40,18 +38,18 @@ def test_the_cookie_works_on_replicas_and_does_not_hold_the_token(site):
 def test_behind_https_the_cookie_is_secure(site):
     # The proxy has also rewritten Host.
     headers = {"origin": "https://console.example", "sec-fetch-site": "same-origin"}
-    reply = site.replica().post("/sign-in", data={"token": ADMIN_TOKEN}, headers=headers)
+    reply = site.stranger().post("/sign-in", data={"token": ADMIN_TOKEN}, headers=headers)
     assert "Secure" in reply.headers["set-cookie"]
 
 
-@pytest.mark.parametrize("token", ["", "wrong", ADMIN_TOKEN[:-1], "né 日本\0"])
-def test_a_wrong_token_gets_no_cookie(site, token):
-    reply = site.replica().post("/sign-in", data={"token": token})
-    assert reply.status_code == 401 and "set-cookie" not in reply.headers
+def test_a_wrong_token_gets_no_cookie(site):
+    for token in ("", "wrong", ADMIN_TOKEN[:-1], "né 日本\0"):
+        reply = site.stranger().post("/sign-in", data={"token": token})
+        assert reply.status_code == 401 and "set-cookie" not in reply.headers
 
 
 def test_a_bearer_token_needs_no_cookie(site):
-    reply = site.replica().get("/", headers={"authorization": f"Bearer {ADMIN_TOKEN}"})
+    reply = site.stranger().get("/", headers={"authorization": f"Bearer {ADMIN_TOKEN}"})
     assert OLD in reply.text
 
 
@@ -83,7 +81,7 @@ def test_a_session_ends_and_cannot_be_edited():
 
 def test_a_change_needs_this_sessions_form_and_our_own_origin(site):
     form = site.form("/promote", route="books", candidate=NEW) | FORCE
-    other = site.replica()
+    other = site.stranger()
     other.post("/sign-in", data={"token": ADMIN_TOKEN})
     another_session = site.form("/promote", other, route="books", candidate=NEW)["_csrf_token"]
     bearer = {"authorization": f"Bearer {ADMIN_TOKEN}"}
@@ -93,7 +91,7 @@ def test_a_change_needs_this_sessions_form_and_our_own_origin(site):
         site.http.post("/promote", data=form, headers={"origin": "null"}),
         site.http.post("/promote", data=form, headers={"origin": "http://testserver.local:81"}),
         site.http.post("/promote", data=form, headers={"sec-fetch-site": "same-site"}),
-        site.replica().post("/promote", data=form | {"_csrf_token": ""}, headers=bearer),
+        site.stranger().post("/promote", data=form | {"_csrf_token": ""}, headers=bearer),
     ]
     assert [reply.status_code for reply in forged] == [403] * len(forged)
     assert site.http.get("/promote", params=form).status_code == 200
@@ -105,11 +103,11 @@ def test_a_change_needs_this_sessions_form_and_our_own_origin(site):
 
 
 def test_a_huge_form_is_refused_unread(site):
-    assert site.replica().post("/sign-in", data={"token": "x" * 100_000}).status_code == 413
+    assert site.stranger().post("/sign-in", data={"token": "x" * 100_000}).status_code == 413
 
 
 def test_no_page_may_be_framed_cached_or_given_a_script(site):
-    for reply in (site.http.get("/"), site.http.get("/nothing"), site.replica().get("/")):
+    for reply in (site.http.get("/"), site.http.get("/nothing"), site.stranger().get("/")):
         policy = reply.headers["content-security-policy"]
         assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy
         assert "unsafe" not in policy
@@ -120,7 +118,7 @@ def test_files_redirects_and_errors_carry_the_same_headers(site):
     form = site.form("/promote", route="books", candidate=NEW)
     replies = {
         200: site.http.get("/static/console.css"),
-        303: site.replica().post("/sign-in", data={"token": ADMIN_TOKEN}),
+        303: site.stranger().post("/sign-in", data={"token": ADMIN_TOKEN}),
         400: site.http.post("/rollback", data=form | {"route": ["books", "twice"]}),
         403: site.http.post("/rollback", data={"_csrf_token": "é" * 128}),
         413: site.http.post("/rollback", data=form | {"reason": "x" * 100_000}),
@@ -131,11 +129,11 @@ def test_files_redirects_and_errors_carry_the_same_headers(site):
     assert replies[200].headers["cache-control"] == "max-age=3600, private"
 
 
-@pytest.mark.parametrize("name", ["", "vendor", "%2e%2e/access.py", "live.js/x", "%00", "x" * 300])
-def test_a_path_that_is_no_static_file_is_not_found(site, name):
-    assert "The console has no such page" in site.text(f"/static/{name}", 404)
-    stranger = site.replica().get(f"/static/{name}")
-    assert stranger.status_code == 401 and "set-cookie" not in stranger.headers
+def test_a_path_that_is_no_static_file_is_not_found(site):
+    for name in ("", "vendor", "%2e%2e/access.py", "live.js/x", "%00", "x" * 300):
+        assert "The console has no such page" in site.text(f"/static/{name}", 404)
+        stranger = site.stranger().get(f"/static/{name}")
+        assert stranger.status_code == 401 and "set-cookie" not in stranger.headers
 
 
 def test_a_form_works_on_another_replica(site):
@@ -145,7 +143,7 @@ def test_a_form_works_on_another_replica(site):
 
 
 def test_a_script_posts_a_form_with_its_token(site):
-    script = site.replica()
+    script = site.stranger()
     script.headers["authorization"] = f"Bearer {ADMIN_TOKEN}"
     form = site.form("/promote", script, route="books", candidate=NEW) | FORCE
     assert script.cookies["understudy_csrf"] == form["_csrf_token"]
@@ -169,7 +167,7 @@ def test_the_read_token_sees_everything_and_changes_nothing(site):
 def test_wrong_tokens_make_an_address_wait_but_end_no_session(site, monkeypatch):
     stopped_clock = SimpleNamespace(time=time.time, monotonic=lambda: 0)
     monkeypatch.setattr("understudy.gateway.console.access.time", stopped_clock)
-    stranger = site.replica()
+    stranger = site.stranger()
     wrong = [stranger.post("/sign-in", data={"token": "wrong"}) for _ in range(3)]
     wrong += [stranger.get("/", headers={"authorization": "Bearer wrong"}) for _ in range(2)]
     assert [reply.status_code for reply in wrong] == [401] * 5

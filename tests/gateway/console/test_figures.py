@@ -12,7 +12,9 @@ from tests.support.watching import Scene
 from understudy.evaluation.gate.report import Interval
 from understudy.evaluation.live.intake import record_requests
 from understudy.evaluation.records import RequestKind
+from understudy.evaluation.reports.status import status_blocks
 from understudy.evaluation.statistics.verdict import Count
+from understudy.evaluation.status.routes import read_status
 from understudy.evaluation.units import rate_text
 from understudy.gateway.console.charts import COLOURS, assign_colours, place
 from understudy.gateway.console.health import overall_health
@@ -44,25 +46,6 @@ def test_healthy_needs_traffic_and_an_evaluator(scene):
     assert health_of(scene).headline == "Quiet"
 
 
-def test_a_hang_is_not_healthy_while_its_callers_still_wait(scene):
-    scene.send(25)
-
-    assert [health_of(scene, overdue={"books": n}).tone for n in (0, 1, 3)] == [
-        "good",
-        "warn",
-        "bad",
-    ]
-
-
-def test_a_small_call_site_that_always_fails_is_not_healthy(scene):
-    records = [request(OLD, attempt(OLD, "ok" if n % 30 else "error")) for n in range(1, 200)]
-    for record in records:
-        record.kind = RequestKind("large" if record.outcome == "ok" else "small")
-    scene.report(records)
-
-    assert "6 of 6 requests failed at call site small" in health_of(scene).detail
-
-
 def test_a_route_that_rejects_most_requests_is_not_healthy(scene):
     scene.send(10)
     scene.script(OLD, attempt(OLD, "error", cause=Cause.REQUEST))
@@ -87,6 +70,58 @@ def test_failure_is_unhealthy_until_it_ends(scene, per_s, failures):
     scene.behave(OLD)
     scene.send(400, per_s=per_s)
     assert health_of(scene).tone == "good"
+
+
+def test_a_quiet_route_is_red_only_while_its_blip_is_recent(scene):
+    scene.behave(OLD, empty=0.24)
+    scene.send(30, per_s=QUIET_PER_S)
+    scene.behave(OLD, error=1)
+    scene.send(4, per_s=1)
+    assert health_of(scene).tone == "bad"
+
+    scene.behave(OLD, empty=0.24)
+    scene.send(3, per_s=QUIET_PER_S)
+    after = health_of(scene)
+    assert after.tone == "warn" and after.headline.startswith("In trouble at")
+    assert "4 of 20 requests failed" in after.detail and "0 of 3 requests failed" in after.detail
+
+
+def test_a_run_of_luck_on_a_half_broken_route_is_no_recovery(scene):
+    scene.report([request(OLD, attempt(OLD, "ok" if n % 4 else "error")) for n in range(200)])
+    scene.tick(after_s=60)
+    scene.send(6)
+    assert health_of(scene).tone == "bad"
+
+
+def test_an_outage_that_has_ended_is_not_laid_on_a_call_site(scene):
+    for outcome, count in (("error", 170), ("ok", 30)):
+        records = [request(OLD, attempt(OLD, outcome)) for _ in range(count)]
+        for number, record in enumerate(records):
+            record.kind = RequestKind("ab"[number % 2])
+        scene.tick(after_s=60)
+        scene.report(records)
+    assert health_of(scene).headline in ("Healthy", "Answering again")
+
+
+def test_a_busy_route_whose_callers_have_stopped_is_not_green(scene):
+    scene.send(50)
+    scene.tick(after_s=900)
+    assert (health_of(scene).tone, health_of(scene).headline) == ("idle", "Quiet")
+
+
+def test_rejected_requests_are_counted_though_they_are_not_the_most(scene):
+    rejected = attempt(OLD, "error", cause=Cause.REQUEST)
+    scene.report([request(OLD, attempt(OLD) if n % 3 else rejected) for n in range(90)])
+    health = health_of(scene)
+    assert health.tone == "warn" and "rejected 30 requests as invalid" in health.detail
+
+
+def test_status_says_the_consoles_sentence(scene):
+    scene.behave(OLD, error=1)
+    scene.send(20)
+    health = health_of(scene)
+    blocks = list(status_blocks(read_status(scene.store, scene.policy, scene.now)))
+    assert blocks[1].text == f"Users are not getting answers. {health.detail}"
 
 
 def test_one_failed_request_is_neither_health_nor_an_outage(scene):

@@ -36,6 +36,7 @@ from understudy.evaluation.ledger.moves import advance_rollout, rollback
 from understudy.evaluation.ledger.storage import history, read_standing
 from understudy.evaluation.records import RequestKind
 from understudy.evaluation.retention import purge
+from understudy.evaluation.store import tables
 from understudy.evaluation.trials.trial import end_trial, load_pairs
 from understudy.evaluation.trials.votes import cast_vote, load_votes, pairs_to_vote_on
 from understudy.policies.answers import Answer, Outcome, ToolCall
@@ -190,6 +191,34 @@ def test_a_route_that_has_always_been_often_empty_is_not_called_healthy(page, st
     assert tone == "warn" and "0 of 100 requests failed, and 40 came back empty (40.0%)" in text
 
 
+def test_a_hang_and_a_small_call_site_that_always_fails_are_not_healthy(page, stage):
+    scene = traffic(stage, ago_s=60)
+    scene.send(25, per_s=1000)
+    watched(scene)
+    for overdue, tone in ((0, "good"), (1, "warn"), (3, "bad")):
+        stage.gateway = replace(GATEWAY, overdue={"books": overdue})
+        assert health(page)[0] == tone
+    assert "3 open requests that should long since have been answered" in read(page)
+
+    stage.gateway, outcomes = GATEWAY, ["ok" if n % 30 else "error" for n in range(1, 200)]
+    records = [request(SERVING, attempt(SERVING, it)) for it in outcomes]
+    for record in records:
+        record.kind = RequestKind("large" if record.outcome == "ok" else "small")
+    scene.now -= 5
+    scene.report(records, per_s=1000)
+    watched(scene)
+    tone, text = health(page)
+    assert tone == "warn" and "6 of 6 requests failed at call site small" in text
+
+
+def test_the_heading_names_the_new_model_as_soon_as_it_is_the_primary(page, stage):
+    scene = traffic(stage, ago_s=120)
+    scene.send(30)
+    decide(stage, NEW, FORCE)
+    page.goto("/route?route=books")
+    expect(page.locator("h1")).to_have_text(f"books {NEW}")
+
+
 def test_the_worst_route_leads_and_each_shows_who_answers_on_the_first_screen(page, stage):
     variants = {"current": {"model": SERVING.model}}
     books = traffic(stage, ago_s=60, primary="current", variants=variants, fallback=[SPARE])
@@ -303,6 +332,8 @@ def test_recent_requests_are_filtered_and_lead_to_their_samples(page, stage):
     click_twice(page, "Avoid it")
     assert "is kept off its provider Blank until" in read(page)
     assert len(history(stage.store, kinds=["provider_avoided"])) == 1
+    click_twice(page, "Use Blank again")
+    assert "On the record. lab/old may use its provider Blank again." in read(page)
 
 
 def test_a_quiet_chart_has_no_intervals(page, stage):
@@ -357,6 +388,26 @@ def test_every_pair_can_be_browsed_by_check_outcome_and_call_site(page, stage):
     assert choose(page, "Call site", "other") == "0 pairs"
     assert choose(page, "Counts against it on", "none") == "28 pairs"
     assert choose(page, "New model's outcome", "empty") == "0 pairs"
+
+
+def test_pairs_that_only_a_call_site_counts_are_explained_and_can_be_read(page, stage):
+    trial = add_refunds(stage)
+    with stage.store.write() as db:
+        db.execute(tables.pairs.update().filter_by(position=0).values(is_for_site=True))
+    assert "The rows add up to more than the 29 pairs" in read(page, CANDIDATE)
+    assert "Not listed here: 1 pair scored out of turn" in read(page, f"/pairs?trial={trial.id}")
+    follow(page, "See those")
+    follow(page, "Read all of it")
+    assert "counts only in the check by call site" in read(page) and '"all"' in read(page)
+
+
+def test_a_voter_sees_the_tools_and_scrolls_without_voting(page, stage):
+    texts = [(REFUND, calling("refund", amount=1), calling("refund", amount=2))]
+    trial = add_trial(stage.store, stage.policy, [side()], at=time.time(), texts=texts, same=False)
+    page.goto(f"/vote?trial={trial.id}")
+    page.keyboard.press("ArrowRight")
+    page.get_by_text("The tools on offer").click()
+    assert '"type": "number"' in read(page) and not load_votes(stage.store, trial)
 
 
 def test_an_evals_eleventh_miss_and_long_answer_and_its_winner(page, stage, understudy, tmp_path):
@@ -499,6 +550,9 @@ def test_a_failed_trial_and_its_form_say_only_what_is_true(page, stage):
     assert "was empty on 50.0% of requests, and the current one on 0%." in text
     assert "waiting" not in text and "Export as cases" in text and fits_a_phone(page)
     assert "failed its trial" in read(page, "/") and page.locator("main .bad").count() == 0
+    assert "Candidates, ranked" in read(page, "/route?route=books") and fits_a_phone(page)
+    expect(page.locator("#ranking .badge")).to_have_text(["Fail", "Primary"])
+    assert page.locator("main .bad").count() == 0
     purge(stage.store)
     assert "Export" not in read(page, CANDIDATE)
 

@@ -4,12 +4,16 @@ import json
 import time
 from collections import Counter
 from itertools import product
+from unittest.mock import patch
 
+import pytest
 from msgspec.structs import replace
 
 from tests.support import traffic
+from tests.support.gateway import KEYS, write_policy
+from tests.support.simulator import simulate
 from tests.support.suites import FIXTURES
-from tests.support.trials import NEW, OLD, OTHER, SHADOW, add_trial, mixed, side
+from tests.support.trials import NEW, OLD, OTHER, SHADOW, add_trial, asking, mixed, side
 from understudy.evaluation.gate.report import Check
 from understudy.evaluation.gate.verdict import assess
 from understudy.evaluation.ledger.storage import history, read_standing
@@ -17,9 +21,10 @@ from understudy.evaluation.live.intake import record_requests
 from understudy.evaluation.retention import purge
 from understudy.evaluation.statistics.verdict import Verdict
 from understudy.evaluation.store.database import Store
-from understudy.evaluation.suites.saved_runs import load_conversations
+from understudy.evaluation.store.tables import samples, suite_runs
+from understudy.evaluation.suites.saved_runs import load_conversations, load_report
 from understudy.gateway.console.handlers import PAGES
-from understudy.policies.answers import Outcome
+from understudy.policies.answers import Answer, Outcome
 from understudy.policies.routing import Variant
 
 BOOKS = {"route": "books"}
@@ -201,7 +206,9 @@ def test_a_provider_is_avoided_and_restored_from_its_routes_page(site):
     assert f"Avoided: provider {name} of {OLD}" in site.text("/route", **BOOKS)
     assert site.http.post("/avoid", data=form | {"provider": "steady"}).status_code == 409
 
-    assert site.http.post("/restore", data=form).status_code == 303
+    assert site.http.post("/restore", data=form).status_code == 409
+    form = site.form("/route", **BOOKS)
+    assert [site.http.post("/restore", data=form).status_code for _ in range(2)] == [303, 303]
     assert "Avoided:" not in site.text("/route", **BOOKS)
     assert site.kinds[-2:] == ["provider_avoided", "provider_restored"]
 
@@ -230,3 +237,40 @@ def test_saved_conversations_keep_to_their_budget(site, understudy, tmp_path, mo
     assert (kept(first), second["missed"]) == ({}, 2) and second["passed"] < 14
     case = first["models"][0]["results"][0]["case"]
     assert "is not kept" in site.text("/case", id=first["run_id"], case=case)
+
+
+@pytest.mark.parametrize("is_from_the_release", [False, True])
+def test_a_purge_reaches_saved_runs_made_from_samples(
+    either_site, store_url, understudy, tmp_path, is_from_the_release
+):
+    site, store = either_site, either_site.store
+    texts = [(asking(it), Answer("a"), Answer("a")) for it in ("Kim's secret", "Lee's secret")]
+    add_trial(store, site.policy, [side()] * 2, at=time.time(), texts=texts)
+    kim, lee = "a" * 32, "b" * 32
+    hashes = {it: store.keyed_hash(it) for it in (kim, lee)}
+    with store.write() as db:
+        for row, name in zip(
+            db.execute(samples.select().order_by("id")).all(), (kim, lee), strict=True
+        ):
+            whose = {"request_id": name, "user_hash": hashes[name]}
+            db.execute(samples.update().filter_by(id=row.id).values(whose))
+    suite = {"cases": "cases.jsonl", "scorers": {"right": {"type": "equals", "expected": "input"}}}
+    (tmp_path / "suite.yaml").write_text(json.dumps(suite))
+    with simulate({NEW: {"text": "No secret"}}) as upstream, patch.dict("os.environ", KEYS):
+        write_policy(tmp_path, upstream, {"books": {"primary": OLD}}, store=store_url)
+        cases = understudy("samples", "export", "books", "--as-cases").out
+        (tmp_path / "cases.jsonl").write_text(cases + '{"id": "own", "input": "My own secret"}')
+        flags = "--model", NEW, "--max-cost", 5, "--json"
+        run = json.loads(understudy("eval", "suite.yaml", *flags).out)["run_id"]
+    if is_from_the_release:
+        with store.write() as db:
+            db.execute(suite_runs.update().values(sample_cases=None))
+
+    def readable():
+        return [it for it in (kim, lee, "own") if "secret" in site.text("/case", id=run, case=it)]
+
+    assert readable() == [kim, lee, "own"]
+    purge(store, user=kim)
+    assert readable() == [lee, "own"] and "Kim" not in repr(load_report(store, run))
+    purge(store)
+    assert readable() == ["own"] and "passed 0 of 3" in site.text("/runs")
