@@ -285,7 +285,8 @@ def load_pairs(store: Store, trial: Trial) -> list[Pair]:
     """In the order sampled. A later call returns the same list, perhaps with more at its end."""
     query = sa.select(pairs.c.scores).where(is_shown(trial)).order_by(pairs.c.position)
     with store.read() as db:
-        return list(map(_decode_pair, db.scalars(query).all()))
+        # Fetching a long trial's rows all at once takes over twice as long.
+        return [_decode_pair(it) for part in db.scalars(query).partitions(500) for it in part]
 
 
 def load_placed(store: Store, trial: Trial) -> list[Placed]:

@@ -142,15 +142,27 @@ class CandidatePages(Controller):
     @get("/cases")
     @queued
     def cases(
-        self, context: Context, route: FromQuery[str] = "", candidate: FromQuery[str] = ""
+        self,
+        context: Context,
+        trial: FromQuery[str] = "",
+        route: FromQuery[str] = "",
+        candidate: FromQuery[str] = "",
     ) -> Response[bytes]:
         """The pairs that count against a candidate, worst first, as a suite's cases file."""
+        from understudy.evaluation.gate.pairs import TrialPairs
         from understudy.evaluation.suites.sample_cases import case_from_sample
 
+        store, now = context.store, context.now
+        if trial:
+            listed = TrialPairs.of_trial(store, context.policy, context.known_trial(trial))
+            worst = listed.quoted(listed.worst_first[:_MOST_EXPORTED], now)
+        else:
+            worst = context.gate_report(route, candidate, _MOST_EXPORTED).offenders
+
         def lines() -> Iterator[JsonObject]:
-            for pair in context.gate_report(route, candidate, _MOST_EXPORTED).offenders:
-                for exchange in find_exchanges(context.store, [pair.sample_id], context.now):
-                    replays = load_replays(context.store, pair.sample_id)
+            for pair in worst:
+                for exchange in find_exchanges(store, [pair.sample_id], now):
+                    replays = load_replays(store, pair.sample_id)
                     yield case_from_sample(*exchange) | {"replays": replays}
 
         nothing = "No pair that counts against this candidate still has its text."
