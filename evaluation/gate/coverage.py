@@ -232,13 +232,15 @@ def _differences(pairs: list[Pair], judgings: list[Judging]) -> tuple[Floats, Ma
 def _site_note(site: SiteReport, unread: int, unpaid: int, then: str) -> str:
     worse = f"the candidate was worse on {site.candidate.count:,} of {site.pairs:,} pairs"
     if site.verdict is Verdict.FAIL:
-        return f"`sites` failed on `{site.name}`: {worse}."
+        return f"Call site `{site.name}` fails: {worse}."
     doubts = [worse] * bool(site.candidate.count)
     if unread:
-        doubts.append(f"no proven judge has read {unread:,} of its {site.pairs:,} pairs")
+        doubts.append(
+            f"{unread:,} of its {site.pairs:,} pairs await a judge that has passed its tests"
+        )
     if unpaid:
         doubts.append(f"{unpaid:,} of its replays were refused for lack of credit")
     if not doubts:
         # It only waits for its first pairs.
         return ""
-    return f"`sites` is in doubt about `{site.name}`: {', and '.join(doubts)}. {then}"
+    return f"Call site `{site.name}` is in doubt: {', and '.join(doubts)}. {then}"

@@ -206,8 +206,8 @@ def _dismissal(
         fix += " It must be able to read this route's images, audio or files."
     if [kind for kind, it in caught.items() if it.count < it.of / 2] == [Control.ANOTHER_ANSWER]:
         fix += (
-            " If any of this route's answers would suit any of its requests, no judge can catch "
-            "that control: write your own under gate.judges, or waive `quality` when you promote."
+            " If any of this route's answers would suit any of its requests, no judge can pass "
+            "that test: write your own under gate.judges, or waive `quality` when you promote."
         )
     return f"The judge {judge.variant.model} {why}, so it can give no pass. {fix}"
 

@@ -248,7 +248,7 @@ async def test_a_site_that_finds_no_credit_is_not_forgotten(trial):
 
 @pytest.mark.parametrize(
     ("judge", "note"),
-    [({}, "no proven judge has read 5 of its 5"), (400, "gave no verdict on them")],
+    [({}, "5 of its 5 pairs await a judge"), (400, "gave no verdict on them")],
 )
 async def test_a_site_that_no_judge_vouches_for_says_so(trial, judge, note):
     rule = {"when_anywhere": "invoices", "text": "It is on its way."}
