@@ -6,6 +6,7 @@ from collections import Counter
 from itertools import product
 from unittest.mock import patch
 
+import anyio
 import pytest
 from msgspec.structs import replace
 
@@ -18,7 +19,7 @@ from understudy.evaluation.gate.report import Check
 from understudy.evaluation.gate.verdict import assess
 from understudy.evaluation.ledger.storage import history, read_standing
 from understudy.evaluation.live.intake import record_requests
-from understudy.evaluation.retention import purge
+from understudy.evaluation.retention import expire, purge, run_expiry
 from understudy.evaluation.statistics.verdict import Verdict
 from understudy.evaluation.store.database import Store
 from understudy.evaluation.store.tables import samples, suite_runs
@@ -240,7 +241,7 @@ def test_saved_conversations_keep_to_their_budget(site, understudy, tmp_path, mo
 
 
 @pytest.mark.parametrize("is_from_the_release", [False, True])
-def test_a_purge_reaches_saved_runs_made_from_samples(
+def test_a_purge_and_expiry_reach_saved_runs_made_from_samples(
     either_site, store_url, understudy, tmp_path, is_from_the_release
 ):
     site, store = either_site, either_site.store
@@ -272,5 +273,18 @@ def test_a_purge_reaches_saved_runs_made_from_samples(
     assert readable() == [kim, lee, "own"]
     purge(store, user=kim)
     assert readable() == [lee, "own"] and "Kim" not in repr(load_report(store, run))
-    purge(store)
+    expire(store, site.policy, 2**34)
+    assert readable() == [lee, "own"]
+    with store.write() as db:
+        db.execute(suite_runs.update().values(started_at=time.time() - 15 * 86_400))
+
+    async def expire_for_a_while():
+        with anyio.fail_after(30):
+            async with anyio.create_task_group() as group:
+                group.start_soon(run_expiry, store, lambda: site.policy)
+                while load_conversations(store, run, lee):
+                    await anyio.sleep(0.02)
+                group.cancel_scope.cancel()
+
+    anyio.run(expire_for_a_while)
     assert readable() == ["own"] and "passed 0 of 3" in site.text("/runs")
