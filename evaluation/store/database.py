@@ -6,22 +6,30 @@ import hmac
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
+from secrets import token_hex
+from typing import TYPE_CHECKING, cast
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
 
 from understudy.evaluation.store.postgres import PostgresBackend
 from understudy.evaluation.store.sqlite import SqliteBackend
-from understudy.evaluation.store.tables import secrets
+from understudy.evaluation.store.tables import metadata, secrets
 from understudy.evaluation.store.urls import parse_url, shown_url
 from understudy.policies import jsonio
 from understudy.policies.errors import ConfigError
+
+if TYPE_CHECKING:
+    from sqlalchemy.dialects import postgresql, sqlite
 
 # What to catch where work must go on while the store is locked, full or away.
 StoreError = sa.exc.SQLAlchemyError
 
 _MIGRATIONS = Path(__file__).parent / "migrations"
+_version = sa.Table(
+    "understudy_version", sa.MetaData(), sa.Column("version_num", sa.String(32), primary_key=True)
+)
 # Without `hide_parameters`, an error would quote the row that was being written.
 _ENGINE_OPTIONS = {
     "hide_parameters": True,
@@ -52,7 +60,7 @@ class Store:
             if is_current(db, str(self)):
                 return
         with self.backend.write("migrations", is_long=True) as db:
-            upgrade(db)
+            (upgrade if sa.inspect(db).has_table(_version.name) else _create)(db)
 
     def read(self) -> AbstractContextManager[sa.Connection]:
         return self.backend.read()
@@ -81,9 +89,10 @@ class Store:
         return bytes.fromhex(str(key))
 
 
-def upsert(db: sa.Connection, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
+def upsert(db: sa.Connection, table: sa.Table) -> "sqlite.Insert | postgresql.Insert":
     """An insert that has `on_conflict_do_update` and `on_conflict_do_nothing`."""
-    return sqlite.insert(table) if db.dialect.name == "sqlite" else postgresql.insert(table)
+    dialect = import_module(f"sqlalchemy.dialects.{db.dialect.name}")
+    return cast("sqlite.Insert | postgresql.Insert", dialect.insert(table))
 
 
 def is_outage(error: Exception) -> bool:
@@ -101,12 +110,23 @@ def store_problem(error: StoreError) -> str:
     return str(getattr(error, "orig", error)).partition("\n")[0]
 
 
+def _revisions() -> list[str]:
+    # They are named by their files' numbers, which spares every command Alembic's import.
+    return sorted(file.name[:4] for file in _MIGRATIONS.glob("versions/[0-9]*.py"))
+
+
+def _create(db: sa.Connection) -> None:
+    """What the migrations would build, without Alembic, which would stay in a server's memory."""
+    metadata.create_all(db, checkfirst=False)
+    _version.create(db)
+    db.execute(_version.insert().values(version_num=_revisions()[-1]))
+    db.execute(secrets.insert().values(name="hash_key", value=token_hex(32)))
+
+
 def is_current(db: sa.Connection, store_name: str) -> bool:
-    # Revisions are named by their files' numbers, which spares every command Alembic's import.
-    known = sorted(file.name[:4] for file in _MIGRATIONS.glob("versions/[0-9]*.py"))
-    if not sa.inspect(db).has_table("understudy_version"):
+    if not sa.inspect(db).has_table(_version.name):
         return False
-    revision = db.scalar(sa.text("SELECT version_num FROM understudy_version"))
+    known, revision = _revisions(), db.scalar(sa.select(_version))
     if revision not in known:
         raise ConfigError(
             f"{store_name} was written by a newer Understudy (store version {revision}; this "

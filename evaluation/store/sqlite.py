@@ -32,11 +32,36 @@ _PRAGMAS = (
 )
 
 
+class _OpenFile:
+    """Sees a backup being copied over the store, after which SQLite would write on and damage it.
+
+    A process has one for each file, since closing any descriptor gives up all its locks on it.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._descriptor = os.open(path, os.O_RDONLY)
+        self._changes = b""
+        weakref.finalize(self, os.close, self._descriptor).atexit = False
+
+    def has_gone_back(self) -> bool:
+        # Taken first, since another thread may read a later count meanwhile.
+        earlier = self._changes
+        # The header's count of changes, high byte first.
+        changes = os.pread(self._descriptor, 4, 24)
+        self._changes = max(changes, self._changes)
+        return changes < earlier
+
+
+_open_files = weakref.WeakValueDictionary[tuple[int, int], _OpenFile]()
+_opening = threading.Lock()
+
+
 class SqliteBackend:
     def __init__(self, url: sa.URL, options: Mapping[str, Any]) -> None:
         self._path = Path(url.database or "")
         self._reserve = self._beside("-reserve")
         self._file: tuple[int, int] | None = None
+        self._open_file: _OpenFile | None = None
         # SQLite's waiters poll, and among many threads one may never get its turn.
         self._turn = threading.Lock()
         connecting = {"timeout": _LOCK_WAIT_S, "isolation_level": None}
@@ -156,6 +181,14 @@ class SqliteBackend:
         self._file = self._file or file
         if file != self._file:
             raise _unusable(f"{self._path} was removed or replaced. Put it back")
+        if file and not self._open_file:
+            with _opening, suppress(OSError):
+                self._open_file = _open_files[file] = _open_files.get(file) or _OpenFile(self._path)
+        if self._open_file and self._open_file.has_gone_back():
+            raise _unusable(
+                f"{self._path} was overwritten while in use. Stop Understudy, remove any "
+                f"{self._path.name}-wal and {self._path.name}-shm, and copy the backup again"
+            )
 
     def _make_room_to_open(self) -> None:
         """Even a reader needs the log's index, which the last process to close it has removed."""

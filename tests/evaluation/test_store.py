@@ -1,20 +1,31 @@
 import stat
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from understudy.evaluation.store.database import Store
+from understudy.evaluation.store.database import Store, upgrade
 from understudy.evaluation.store.tables import metadata, secrets
 from understudy.policies.errors import ConfigError
 
 
-def test_migrations_build_the_tables_that_the_code_expects(store):
-    with store.read() as db:
-        context = MigrationContext.configure(db, opts={"version_table": "understudy_version"})
-        assert compare_metadata(context, metadata) == []
+def one_has_no_default(_context, _found, _expected, found_default, expected_default, _text):
+    return (found_default is None) != (expected_default is None)
+
+
+def test_migrations_build_the_tables_that_a_new_store_has(store_url):
+    with closing(Store(store_url)) as store:
+        store.backend.create()
+        with store.backend.write("migrations", is_long=True) as db:
+            upgrade(db)
+            options = {
+                "version_table": "understudy_version",
+                "compare_server_default": one_has_no_default,
+            }
+            assert compare_metadata(MigrationContext.configure(db, opts=options), metadata) == []
 
 
 def test_a_store_from_a_newer_release_is_refused_untouched(store, store_url):
