@@ -6,6 +6,9 @@ from msgspec import Struct
 from understudy.policies.answers import Answer, Outcome, Role
 from understudy.policies.failures import Cause
 
+# What a record takes in memory, beside its text.
+RECORD_BYTES = 2000
+
 
 class AttemptRecord(Struct, array_like=True, gc=False):
     variant: str
@@ -57,10 +60,12 @@ class Choice(Struct, array_like=True, frozen=True, gc=False):
 
     # So many requests, itself included. 0 for one that was taken only for its call site's sake.
     stands_for: int = 1
-    # Without it some of the traffic would go unseen, so other samples make way for it.
+    # Without it some of the traffic would go unseen, so space is set aside for it.
     is_essential: bool = False
     # For the first few of a call site, from 1.
     site_rank: int | None = None
+    # Only its call site makes it essential.
+    is_for_site: bool = False
 
 
 class RawSample(Struct, array_like=True):
@@ -111,6 +116,12 @@ class RequestRecord(Struct, array_like=True):
     session: str | None = None
     # Its caller left after an unusually long wait.
     gave_up: bool = False
+
+    @property
+    def size_bytes(self) -> int:
+        """In memory. A caller's ids may be of any length."""
+        ids = len(self.user or "") + len(self.session or "")
+        return RECORD_BYTES + ids + (self.sample.size_bytes if self.sample else 0)
 
 
 class SiteRecord(Struct, array_like=True):

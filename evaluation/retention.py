@@ -20,6 +20,7 @@ from understudy.evaluation.live.state import lock_state, save_state
 from understudy.evaluation.samples.sample import SkipReason
 from understudy.evaluation.samples.storage import (
     DAY_S,
+    ONLY_SITES,
     SAMPLE_BYTES,
     add_sizes,
     read_sizes,
@@ -40,7 +41,7 @@ from understudy.evaluation.store.tables import (
     trials,
     watch_states,
 )
-from understudy.evaluation.trials.supply import read_supplies
+from understudy.evaluation.trials.supply import Supply, read_supplies
 from understudy.evaluation.trials.trial import end_trial
 from understudy.policies.config.policy import Policy
 from understudy.policies.config.route import Route
@@ -49,9 +50,9 @@ from understudy.policies.config.route import Route
 _SAMPLES_PER_TRANSACTION = 1000
 _BYTES_PER_TRANSACTION = 2**20
 # Past the first share of `sample.max_mb`, a route's samples are brought down to the second.
-_ERASE_ABOVE, _ERASE_TO = 0.9, 0.85
-# It leaves the route full, so that only essential samples displace those that a trial needs.
-_THIN_TO = 0.98
+_ERASE_ABOVE, _ERASE_TO = 0.8, 0.75
+# It leaves the route full, so that only essential samples displace those that a trial has scored.
+_THIN_TO = 0.87
 _RECOUNT_EVERY_S = 3600
 _MOST_SCORE_BYTES = 200 * 2**20
 # A pair's hashes, a judgement of it, and their entries in the indexes.
@@ -117,16 +118,14 @@ def expire(store: Store, policy: Policy, now: float) -> int:
     return erased
 
 
-def make_space(store: Store, name: str, route: Route, above: float = _ERASE_ABOVE) -> int:
-    """For a route past that share of its `max_mb`. It knows nothing of answers, and so biases no
-    trial. A small call site's samples go last, since no others could take their place."""
+def make_space(store: Store, name: str, route: Route) -> int:
+    """Never erases what an open trial has yet to use. It knows nothing of outcomes, and so biases
+    no trial. A small call site's samples go last, since no others could take their place."""
 
     def bytes_above(share: float) -> float:
         with store.read() as db:
             return read_sizes(db, name)[name] - share * route.sample.max_bytes
 
-    if bytes_above(above) <= 0:
-        return 0
     supplies, its = read_supplies(store, name, route), samples.c.route == name
     is_needed = sa.or_(sa.false(), *(each.has_yet_to_use() for each in supplies))
     # The gate's report quotes scored pairs, and a judge that is added later reads them.
@@ -136,23 +135,37 @@ def make_space(store: Store, name: str, route: Route, above: float = _ERASE_ABOV
         stored, ranked = db.execute(counts).one()
     is_short = any(each.wants and each.ahead <= stored * (1 - _ERASE_TO) for each in supplies)
     in_use = [] if is_short else [it.has_scored() for it in supplies if it.needs.is_open]
-    spare = its & ~is_needed
-    if ranked < stored / 2:
-        spare &= samples.c.site_rank.is_(None)
-    by_rank = samples.c.site_rank.desc().nulls_first()
-    erased = 0
-    for which, order in (
-        (spare & ~is_scored & samples.c.site_rank.is_(None), [samples.c.id]),
-        (spare & ~sa.or_(sa.false(), *in_use), [by_rank, samples.c.id]),
-    ):
-        erased += _delete(store, which, *order, enough_bytes=bytes_above(_ERASE_TO))
-    if bytes_above(1) > 0:
-        # Of those that are needed, the unpaid go first, and at random, so that every stretch of
-        # traffic keeps its share. The lowest draw is the turn that stands for its conversation.
-        worth = sa.case((~is_needed, 0), (~is_scored, 1), else_=2)
-        order = [by_rank, worth, samples.c.draw.desc()]
-        erased += _delete(store, its, *order, enough_bytes=bytes_above(_THIN_TO))
-    return erased
+    unneeded, is_unranked = its & ~is_needed, samples.c.site_rank.is_(None)
+    spare = unneeded & is_unranked if ranked < stored / 2 else unneeded
+    order = samples.c.site_rank.desc().nulls_first(), samples.c.id
+
+    def erase(which: sa.ColumnElement[bool], down_to: float) -> int:
+        return _delete(store, which, *order, enough_bytes=bytes_above(down_to))
+
+    erased = erase(unneeded & ~is_scored & is_unranked, _ERASE_TO)
+    erased += erase(spare & ~sa.or_(sa.false(), *in_use), _ERASE_TO)
+    if bytes_above(ONLY_SITES) < 0:
+        return erased
+    erased += erase(unneeded & (is_unranked | is_scored), _THIN_TO)
+    _erase_answers(store, name, supplies, bytes_above(_THIN_TO))
+    return erased + erase(unneeded, 1)
+
+
+def _erase_answers(store: Store, name: str, supplies: list[Supply], enough_bytes: float) -> None:
+    """Those that one trial is done with, of samples that a slower one has yet to use."""
+    is_needed = ((pair_answers.c.trial_id == it.trial_id) & it.has_yet_to_use() for it in supplies)
+    size = sa.func.length(pair_answers.c.answers)
+    done_with = (
+        sa.select(*pair_answers.c["sample_id", "trial_id"], size)
+        .join_from(pair_answers, samples)
+        .where(samples.c.route == name, ~sa.or_(sa.false(), *is_needed))
+    )
+    with store.read() as db:
+        found = db.execute(done_with).all() if enough_bytes > 0 else []
+    for step in _in_steps((((row[0], row[1]), row[2]) for row in found), enough_bytes):
+        which = pair_answers.delete().where(sa.tuple_(*pair_answers.primary_key).in_(step))
+        with store.write(lock=PAIRS_LOCK) as db:
+            add_sizes(db, [(name, -sum(db.scalars(which.returning(size))))])
 
 
 def _delete(
@@ -174,25 +187,24 @@ def _delete(
             found = db.execute(some).all()
         if not found:
             break
-        chosen = []
-        for sample_id, size_bytes in found:
-            if enough_bytes > 0:
-                chosen.append((sample_id, size_bytes))
-                enough_bytes -= size_bytes
-        for step in _in_steps(chosen):
+        sizes = [(row[0], row[1]) for row in found]
+        for step in _in_steps(sizes, enough_bytes):
             if saves_space:
                 # What is deleted goes through the log, which would otherwise take the reserve.
                 saves_space = store.backend.empty_log()
             erased += _erase(store, samples.c.id.in_(step))
+        enough_bytes -= sum(size_bytes for _, size_bytes in sizes)
     return erased
 
 
-def _in_steps(sizes: Iterable[tuple[int, int]]) -> Iterator[list[int]]:
-    ids, step_bytes = list[int](), 0
-    for sample_id, size_bytes in sizes:
-        ids.append(sample_id)
+def _in_steps(sizes: Iterable[tuple[Any, int]], enough_bytes: float) -> Iterator[list[Any]]:
+    ids, step_bytes = list[Any](), 0
+    for key, size_bytes in sizes:
+        ids.append(key)
         step_bytes += size_bytes
-        if step_bytes >= _BYTES_PER_TRANSACTION:
+        if (enough_bytes := enough_bytes - size_bytes) <= 0:
+            break
+        if step_bytes >= _BYTES_PER_TRANSACTION or len(ids) == _SAMPLES_PER_TRANSACTION:
             yield ids
             ids, step_bytes = [], 0
     if ids:

@@ -31,6 +31,10 @@ class Server(uvicorn.Server):
         )
         super().__init__(config)
 
+    def stop_accepting(self) -> None:
+        for accepting in self.servers if self.started else ():
+            accepting.close()
+
     def cut_connections(self) -> None:
         for connection in list(self.server_state.connections):
             connection.transport.abort()

@@ -1,16 +1,24 @@
 """A row for each gateway: its latest batch, and when it last had nothing left to write."""
 
+import os
+import socket
+from typing import Any
+
 import sqlalchemy as sa
 
 from understudy.evaluation.store.database import Store, upsert
 from understudy.evaluation.store.tables import gateways
 
 _KEEP_S = 7 * 86_400
+# The store cannot tell a stalled gateway from one whose machine is gone. Its own metrics can.
+_TAKEN_FOR_GONE_S = 600
 
 
 def is_new_batch(db: sa.Connection, gateway: str, batch: str, at: float) -> bool:
     """False for one that is offered again because the answer to its commit was lost."""
-    insert = upsert(db, gateways).values(id=gateway, last_batch=batch, caught_up_at=at)
+    insert = upsert(db, gateways).values(
+        id=gateway, last_batch=batch, started_at=at, caught_up_at=at
+    )
     noting = insert.on_conflict_do_update(
         index_elements=["id"],
         set_={"last_batch": batch},
@@ -20,22 +28,38 @@ def is_new_batch(db: sa.Connection, gateway: str, batch: str, at: float) -> bool
 
 
 def note_caught_up(store: Store, gateway: str, now: float, address: str | None = None) -> None:
-    noted = {"caught_up_at": now, "address": address}
+    noted = {"caught_up_at": now, "address": address, "pid": os.getpid()}
     with store.write() as db:
-        insert = upsert(db, gateways).values(id=gateway, **noted)
+        insert = upsert(db, gateways).values(id=gateway, started_at=now, **noted)
         db.execute(insert.on_conflict_do_update(index_elements=["id"], set_=noted))
         db.execute(gateways.delete().where(gateways.c.caught_up_at < now - _KEEP_S))
 
 
-def note_stopped(store: Store, address: str) -> None:
-    """Nothing more is expected from that address."""
-    with store.write() as db:
-        db.execute(gateways.update().filter_by(address=address).values(address=None))
+def read_gateways(
+    db: sa.Connection, now: float, silent_s: float
+) -> tuple[float | None, dict[str, float]]:
+    """When any last caught up. And by address, when each that seems to have stalled did."""
+    # A later time is from before the clock was set back.
+    rows = db.execute(sa.select(gateways).where(gateways.c.caught_up_at <= now + silent_s)).all()
+    latest = {it.address: it for it in sorted(rows, key=lambda it: it.caught_up_at) if it.address}
+    writing = sum(now - it.caught_up_at < silent_s for it in latest.values())
+
+    def is_replaced(at: float) -> bool:
+        return writing >= sum(it.started_at <= at <= it.caught_up_at for it in rows)
+
+    stalled = {
+        address: it.caught_up_at
+        for address, it in latest.items()
+        if silent_s <= now - it.caught_up_at < _TAKEN_FOR_GONE_S
+        and not (is_replaced(it.caught_up_at) or _has_died_here(it))
+    }
+    return max((it.caught_up_at for it in rows), default=None), stalled
 
 
-def last_caught_up(db: sa.Connection, by: float) -> dict[str | None, float]:
-    """By address, so that a gateway that is started again takes the place of one that was killed.
-    A time after `by` is from before the clock was set back."""
-    latest = sa.select(gateways.c.address, sa.func.max(gateways.c.caught_up_at))
-    rows = db.execute(latest.where(gateways.c.caught_up_at <= by).group_by(gateways.c.address))
-    return {row[0]: row[1] for row in rows}
+def _has_died_here(gateway: sa.Row[Any]) -> bool:
+    try:
+        if gateway.address.rpartition(":")[0] == socket.gethostname():
+            os.kill(gateway.pid, 0)
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+    return False

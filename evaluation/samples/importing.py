@@ -52,7 +52,7 @@ ALREADY_IMPORTED, DUPLICATE = "already_imported", "duplicate"
 OTHER_ROUTE, OTHER_MODEL = "other_route", "other_model"
 
 # Of `sample.max_mb`. Above it the evaluator erases samples, to leave room for replays' answers.
-_FILL_TO = 0.85
+_FILL_TO = 0.75
 # Sizes are estimates until a request has been sanitized, and a further reading is slow.
 _SPARE, _SPARE_BYTES = 1.2, 2**18
 _BATCH_SAMPLES, _BATCH_BYTES = 500, 4 * 2**20

@@ -27,6 +27,7 @@ UNDATED = 0.0
 class SkipReason(StrEnum):
     # Before the store.
     THROTTLED = "throttled"
+    SANITIZER_BUSY = "sanitizer_busy"
     OVER_MAX_MB = "over_max_mb"
     QUEUE_FULL = "queue_full"
     SANITIZER_FAILED = "sanitizer_failed"

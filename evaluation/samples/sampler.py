@@ -3,6 +3,7 @@
 The throttle's chance knows only of bytes, and may be next to nothing for hours. So whatever it
 says, the nth request of the day has a chance of 200 in n, which gives any stretch of traffic its
 share of the samples. And the nth of a call site has a chance of 20 in n, however small the site.
+Only a busy sanitizer lowers those, and then each call site still gets as many as any other.
 """
 
 from collections import Counter, defaultdict
@@ -11,6 +12,7 @@ from random import Random
 from typing import NamedTuple
 
 from understudy.evaluation.records import Choice
+from understudy.evaluation.samples.sample import Skipped, SkipReason
 from understudy.evaluation.samples.sites import MOST_SITES, site_clues
 from understudy.policies.jsonio import JsonObject
 from understudy.policies.wire.base import WireFormat
@@ -26,6 +28,8 @@ class Allowance(NamedTuple):
     chance: float = 1
     # Its newest. A new trial may be unable to use the samples that were taken before it.
     trial_id: int = 0
+    # The share of its requests that the sanitizer has time for.
+    ceiling: float = 1
 
 
 class Allowances(dict[str, Allowance]):
@@ -37,7 +41,7 @@ class Sampler:
         self._random = random
         self._allowances = Allowances()
         self._seen: dict[str, _Seen] = {}
-        self._throttled: Counter[str] = Counter()
+        self._passed_over: Counter[tuple[str, SkipReason]] = Counter()
 
     def allow(self, allowances: Allowances) -> None:
         for route, earlier in self._allowances.items():
@@ -46,25 +50,34 @@ class Sampler:
         self._allowances = allowances
 
     def choose(self, route: str, wire: WireFormat, body: JsonObject, now: float) -> Choice | None:
-        """For a request that `sample.percent` chose. None where it is throttled."""
+        """For a request that `sample.percent` chose. None where it is passed over."""
         seen = self._seen.get(route)
         if seen is None or abs(now - seen.since) > _DAY_S:
             seen = self._seen[route] = _Seen(now)
         rank = seen.count(site_clues(wire, body, seen.slots))
-        least = _FIRST_OF_ROUTE / seen.requests
-        chance = min(1, max(least, self._allowances.get(route, _UNTHROTTLED).chance))
+        allowance = self._allowances.get(route, _UNTHROTTLED)
+        for_route, for_site = _FIRST_OF_ROUTE / seen.requests, FIRST_OF_SITE / rank
+        wanted = max(for_route, allowance.chance)
+        chance = min(wanted, allowance.ceiling)
         draw = self._random.random()
-        is_essential = draw < max(least, FIRST_OF_SITE / rank)
-        if draw >= chance and not is_essential:
-            self._throttled[route] += 1
+        is_for_route = draw < min(for_route, chance)
+        is_for_site = draw < min(for_site, allowance.ceiling * seen.requests / rank)
+        if draw >= chance and not is_for_site:
+            is_wanted = draw < max(wanted, for_site)
+            reason = SkipReason.SANITIZER_BUSY if is_wanted else SkipReason.THROTTLED
+            self._passed_over[route, reason] += 1
             return None
-        # Rounded up or down at random, so that the sum is right.
-        stands_for = int(1 / chance + self._random.random()) if draw < chance else 0
-        return Choice(stands_for, is_essential, rank if rank <= FIRST_OF_SITE else None)
+        return Choice(
+            # Rounded up or down at random, so that the sum is right.
+            stands_for=int(1 / chance + self._random.random()) if draw < chance else 0,
+            is_essential=is_for_route or is_for_site,
+            site_rank=rank if rank <= FIRST_OF_SITE else None,
+            is_for_site=is_for_site and not is_for_route,
+        )
 
-    def take_throttled(self) -> Counter[str]:
-        throttled, self._throttled = self._throttled, Counter()
-        return throttled
+    def take_passed_over(self) -> list[Skipped]:
+        counts, self._passed_over = self._passed_over, Counter()
+        return [Skipped(*key, requests) for key, requests in counts.items()]
 
 
 _UNTHROTTLED = Allowance()

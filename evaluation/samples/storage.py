@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import sqlalchemy as sa
+from msgspec.structs import replace
 
 from understudy.evaluation.samples.sample import (
     KEPT,
@@ -13,6 +14,7 @@ from understudy.evaluation.samples.sample import (
     Skipped,
     SkipReason,
 )
+from understudy.evaluation.samples.sampler import FIRST_OF_SITE
 from understudy.evaluation.store.database import Store, upsert
 from understudy.evaluation.store.tables import (
     SAMPLES_LOCK,
@@ -30,8 +32,9 @@ DAY_S = 86_400
 # Each may bring 33 hashes to look up, and both databases limit a statement's parameters.
 _SAMPLES_PER_STATEMENT = 500
 _HOURS_KEPT = 24 * 90
-# Of `sample.max_mb`. The rest is for essential samples, and for the answers of replays.
-_FULL = 0.95
+# Shares of `sample.max_mb`. Ordinary samples stop at the first, and essential ones at the second.
+# The rest is set aside for call sites, so that a new one displaces nothing that a trial needs.
+_FULL, ONLY_SITES = 0.85, 0.9
 
 
 def _bytes_beside(text: sa.Column[bytes]) -> sa.ColumnElement[int]:
@@ -82,17 +85,27 @@ def is_full(size_bytes: int, route: Route) -> bool:
 def _within_limits(
     policy: Policy, sizes: Counter[str], results: Iterable[CleanSample | Skipped]
 ) -> Iterator[CleanSample | Skipped]:
-    """A route that is not yet full takes a sample of any size, or it would keep the short ones."""
     for result in results:
-        if isinstance(result, Skipped):
-            yield result
-        elif result.choice.is_essential or not is_full(
-            sizes[result.route], policy.routes[result.route]
-        ):
+        if isinstance(result, CleanSample):
+            result = _admitted(result, sizes[result.route], policy.routes[result.route])
+        if isinstance(result, CleanSample):
             sizes[result.route] += ROW_BYTES + len(result.exchange)
-            yield result
-        else:
-            yield Skipped(result.route, SkipReason.OVER_MAX_MB, choice=result.choice)
+        yield result
+
+
+def _admitted(sample: CleanSample, held_bytes: int, route: Route) -> CleanSample | Skipped:
+    """One that counts in a rate is taken whatever its size, or the short ones would be favoured."""
+    choice, max_bytes = sample.choice, route.sample.max_bytes
+    is_for_route = choice.is_essential and not choice.is_for_site
+    if held_bytes < (ONLY_SITES if is_for_route else _FULL) * max_bytes:
+        return sample
+    # The earlier in its site, the further it may go, so that no site takes the next one's place.
+    earliness = 1 - ((choice.site_rank or FIRST_OF_SITE + 1) - 1) / FIRST_OF_SITE
+    most_bytes = (ONLY_SITES + (1 - ONLY_SITES) * earliness) * max_bytes
+    if choice.is_essential and held_bytes + ROW_BYTES + len(sample.exchange) <= most_bytes:
+        # Others that were drawn like it are turned away, so it would bias a rate.
+        return replace(sample, choice=replace(choice, stands_for=0))
+    return Skipped(sample.route, SkipReason.OVER_MAX_MB, choice=choice)
 
 
 def _still_wanted(

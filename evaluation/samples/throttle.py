@@ -4,12 +4,16 @@ At 1,000 requests a second, `sample.max_mb` would be written and erased again ev
 with a core spent on sanitizing what nobody reads. So after a tenth of it, a route gets its
 `max_mb` once a day, and whatever its trials can use besides.
 
-The answer is a chance, which `sampler` applies. A count of bytes that shut the door would favour
+However many routes there are, their sanitizing gets a tenth of a core between them.
+
+Each answer is a chance, which `sampler` applies. A count of bytes that shut the door would favour
 small requests, and the first of each burst.
 """
 
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 from understudy.evaluation.samples.sample import ROW_BYTES
 
@@ -24,6 +28,13 @@ _MOST_DEBT_S = 60
 # A route may hold this many times what is still free in a queue. Alone it gets four fifths, and
 # however many routes are busy, some is left for one that is not.
 _HELD_PER_FREE = 4
+# The sanitizer's share of one core, and the seconds of it that can be saved up for a burst.
+CORE_SHARE, SAVED_CPU_S = 0.1, 10
+# Half of the queue, so that workers thin their samples long before any is dropped.
+_WAITING_BYTES = 40 * 2**20
+_PLANNED_S = 3
+# Of its share, for a route with more than that waiting. A new call site must still be seen.
+_LEAST_INTAKE = 0.01
 
 
 class Throttle:
@@ -65,6 +76,78 @@ class Throttle:
         wanted = wanted if self._pending_bytes < _BACKLOG_BYTES else 0
         allowed, expected = max(affordable, wanted, 0), self._offered_per_s * _HORIZON_S
         return min(1, allowed / max(expected, 1))
+
+
+@dataclass
+class _Demand:
+    """What one route asks of the sanitizer."""
+
+    offered: int = 0
+    offered_per_s: float = 0
+    waiting_bytes: int = 0
+    sample_bytes: float = 0
+    # Of its latest samples, the older ones counting for less.
+    cleaned_bytes: float = 0
+    cleaned_in_s: float = 0
+
+
+class SanitizerBudget:
+    """Shares the sanitizer's time and its queue equally among the routes that ask for more."""
+
+    def __init__(self) -> None:
+        self._saved_s: float = SAVED_CPU_S
+        self._demands: defaultdict[str, _Demand] = defaultdict(_Demand)
+
+    @property
+    def is_spent(self) -> bool:
+        return self._saved_s <= 0
+
+    def offer(self, route: str, requests: int) -> None:
+        self._demands[route].offered += requests
+
+    def hold(self, route: str, size_bytes: int) -> None:
+        """For a sample on its way to the sanitizer, and with a negative size once it is back."""
+        demand = self._demands[route]
+        demand.waiting_bytes += size_bytes
+        if size_bytes > 0:
+            demand.sample_bytes = 0.9 * (demand.sample_bytes or size_bytes) + 0.1 * size_bytes
+
+    def spend(self, route: str, size_bytes: int, cpu_s: float) -> None:
+        self._saved_s -= cpu_s
+        demand = self._demands[route]
+        demand.cleaned_bytes = 0.9 * demand.cleaned_bytes + size_bytes
+        demand.cleaned_in_s = 0.9 * demand.cleaned_in_s + cpu_s
+
+    def ceilings(self, elapsed_s: float) -> dict[str, float]:
+        """By route: the share of its requests that can be sanitized in the time to come."""
+        self._saved_s = min(SAVED_CPU_S, self._saved_s + CORE_SHARE * elapsed_s)
+        demands = {route: it for route, it in self._demands.items() if it.sample_bytes}
+        for it in demands.values():
+            it.offered_per_s = max(it.offered / elapsed_s, it.offered_per_s * 0.9)
+            it.offered = 0
+        # For the routes that have had no turn yet.
+        cleaned_bytes = sum(it.cleaned_bytes for it in demands.values())
+        usual_s_per_byte = sum(it.cleaned_in_s for it in demands.values()) / max(1, cleaned_bytes)
+        space, time = {}, {}
+        for route, it in demands.items():
+            coming_bytes = it.offered_per_s * _PLANNED_S * it.sample_bytes
+            s_per_byte = it.cleaned_in_s / max(1, it.cleaned_bytes) or usual_s_per_byte
+            space[route] = it.waiting_bytes, coming_bytes
+            time[route] = it.waiting_bytes * s_per_byte, coming_bytes * s_per_byte
+        by_space = _fair_chances(_WAITING_BYTES, space)
+        by_time = _fair_chances(max(0, self._saved_s) + CORE_SHARE * _PLANNED_S, time)
+        return {route: min(by_space[route], by_time[route]) for route in demands}
+
+
+def _fair_chances(supply: float, asks: Mapping[str, tuple[float, float]]) -> dict[str, float]:
+    """Each ask is what a route holds, and what it would add. The modest get all that they ask."""
+    chances: dict[str, float] = {}
+    for route, (held, coming) in sorted(asks.items(), key=lambda each: sum(each[1])):
+        share = supply / (len(asks) - len(chances))
+        intake = max(share - held, _LEAST_INTAKE * share)
+        chances[route] = 1 if coming <= intake else intake / coming
+        supply -= min(share, held + coming)
+    return chances
 
 
 class QueueSpace:

@@ -476,8 +476,10 @@ gateways = sa.Table(
     metadata,
     # New at each start.
     sa.Column("id", sa.Text, primary_key=True),
-    # Its host's name and serving port, until it stops.
+    # Its host's name and serving port, until it begins to stop.
     sa.Column("address", sa.Text),
+    sa.Column("pid", sa.Integer),
+    sa.Column("started_at", sa.Double, nullable=False),
     sa.Column("last_batch", sa.Text),
     sa.Column("caught_up_at", sa.Double, nullable=False),
 )

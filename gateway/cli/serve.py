@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter, validators
 
 from understudy.gateway.cli.common import PolicyOption
+from understudy.gateway.processes.loop import run_loop, starting
 from understudy.policies.errors import ConfigError
 
 
@@ -40,11 +41,15 @@ def serve(
     drain_seconds
         How long open requests may go on after SIGTERM.
     """
-    from understudy.evaluation.store.database import Store
-    from understudy.gateway.processes.environment import check_callers_have_a_key, check_environment
-    from understudy.gateway.processes.supervisor import ServeOptions, Supervisor
-    from understudy.gateway.server import listen, url_of
-    from understudy.gateway.settings import load_project
+    with starting():
+        from understudy.evaluation.store.database import Store
+        from understudy.gateway.processes.environment import (
+            check_callers_have_a_key,
+            check_environment,
+        )
+        from understudy.gateway.processes.supervisor import ServeOptions, Supervisor
+        from understudy.gateway.server import listen, url_of
+        from understudy.gateway.settings import load_project
 
     project = load_project(policy)
     check_environment(project.policy)
@@ -96,11 +101,12 @@ def evaluator(
     admin_port
         Serve /metrics here.
     """
-    from understudy.evaluation.store.database import Store
-    from understudy.gateway.processes.environment import check_environment
-    from understudy.gateway.processes.supervisor import run_alone
-    from understudy.gateway.server import listen
-    from understudy.gateway.settings import load_project
+    with starting():
+        from understudy.evaluation.store.database import Store
+        from understudy.gateway.processes.environment import check_environment
+        from understudy.gateway.processes.supervisor import run_alone
+        from understudy.gateway.server import listen
+        from understudy.gateway.settings import load_project
 
     project = load_project(policy)
     check_environment(project.policy)
@@ -118,7 +124,6 @@ def _say(*lines: str) -> None:
 
 
 def run_until_stopped(main: Callable[[], Coroutine[Any, Any, None]]) -> None:
-    from understudy.gateway.processes.loop import run_loop
     from understudy.gateway.telemetry.logs import configure_logs
 
     configure_logs(never_wait=True)

@@ -10,6 +10,7 @@ from typing import Self
 import msgspec
 
 from understudy.evaluation.records import Feedback, RequestRecord, SiteRecord
+from understudy.evaluation.samples.sample import Skipped
 from understudy.gateway.telemetry.series import SeriesReading, take_changes
 from understudy.policies.hedge import Timing
 
@@ -29,8 +30,8 @@ class Batch(msgspec.Struct):
     timings: list[Timing] = []
     # By route and variant name: the percent that its PostHog flag intends.
     flag_shares: dict[str, dict[str, float]] = {}
-    # By route: the samples that the throttle held back.
-    throttled: dict[str, int] = {}
+    # Requests that `sample.percent` chose, and the sampler did not.
+    passed_over: list[Skipped] = []
     metrics: list[SeriesReading] = []
     # It answers a `REPORT_NOW`.
     was_asked_for: bool = False

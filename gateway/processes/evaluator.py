@@ -6,24 +6,52 @@ import pickle
 import signal
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING, Any
 
 import anyio
 
+from understudy.evaluation.calls.models import Models, Reply
 from understudy.evaluation.evaluator import run_evaluator
 from understudy.evaluation.store.database import Store
 from understudy.gateway.processes.channel import REPORT_NOW, Channel
-from understudy.gateway.proxy.upstream import open_upstreams
 from understudy.gateway.snapshot import Snapshot
 from understudy.gateway.telemetry import metrics
 from understudy.gateway.telemetry.webhook import open_webhook
 from understudy.policies.answers import COMPLETED, Role
 from understudy.policies.config.policy import Policy
+from understudy.policies.jsonio import JsonObject
 
 if TYPE_CHECKING:
     from understudy.evaluation.trials.replay_loop import PairScored
 
 _REPORT_EVERY_S = 0.25
+
+
+class _Upstreams:
+    """Loads the client at its first call, which an evaluator with no trial may never make."""
+
+    def __init__(self, policy: Policy, stack: AsyncExitStack) -> None:
+        self._policy, self._stack = policy, stack
+        self._client: Models | None = None
+
+    def configure(self, policy: Policy) -> None:
+        self._policy = policy
+        if self._client:
+            self._client.configure(policy)
+
+    async def call(self, *arguments: Any, **options: Any) -> Reply:
+        return await (await self._opened()).call(*arguments, **options)
+
+    async def catalog(self, upstream: str, path: str) -> JsonObject | None:
+        return await (await self._opened()).catalog(upstream, path)
+
+    async def _opened(self) -> Models:
+        if not self._client:
+            from understudy.gateway.proxy.upstream import open_upstreams
+
+            self._client = await self._stack.enter_async_context(open_upstreams(self._policy))
+        return self._client
 
 
 async def evaluate(
@@ -33,10 +61,8 @@ async def evaluate(
     # A thread waits for the interpreter after each call to the store, while it holds a lock.
     sys.setswitchinterval(0.001)
     store.on_error(metrics.chore_failures.of("evaluator").inc)
-    async with (
-        open_upstreams(current_policy()) as upstreams,
-        open_webhook(current_policy, console_url) as notify,
-    ):
+    async with AsyncExitStack() as stack, open_webhook(current_policy, console_url) as notify:
+        upstreams = _Upstreams(current_policy(), stack)
         await run_evaluator(store, upstreams, current_policy, notify, _count)
 
 

@@ -1,6 +1,5 @@
 """Takes what workers report to the store, the sanitizer, the hedge learner and PostHog."""
 
-import math
 import threading
 import time
 import uuid
@@ -10,7 +9,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from understudy.evaluation.live.gateways import note_caught_up, note_stopped
+from understudy.evaluation.live.gateways import note_caught_up
 from understudy.evaluation.live.intake import (
     TimingKey,
     load_timings,
@@ -26,7 +25,7 @@ from understudy.gateway.processes.channel import Batch
 from understudy.gateway.processes.sample_queue import SampleQueue
 from understudy.gateway.telemetry import metrics
 from understudy.gateway.telemetry.boundary import contained
-from understudy.gateway.telemetry.buffer import WriteBuffer
+from understudy.gateway.telemetry.buffer import WriteBuffer, in_records
 from understudy.gateway.telemetry.events import PostHogEvents
 from understudy.policies.config.policy import Policy
 from understudy.policies.hedge import HedgeTimes, SilenceLimits, Timing, Timings
@@ -36,13 +35,14 @@ _BEAT_EVERY_S = 5
 
 class Recorder:
     def __init__(self, store: Store, current_policy: Callable[[], Policy], address: str) -> None:
-        self._address = address
+        self._address: str | None = address
         self._store = store
         self._id = uuid.uuid4().hex
         self._next_beat_at = 0.0
+        self._noted_address: str | None = None
         metrics.store_written.of()
         self._requests = WriteBuffer[RequestRecord](
-            "requests", 100_000, partial(record_requests, store, gateway=self._id)
+            "requests", 100_000, partial(record_requests, store, gateway=self._id), in_records
         )
         self._feedback = WriteBuffer[Feedback]("feedback", 20_000, partial(record_feedback, store))
         self._site_records = WriteBuffer[SiteRecord](
@@ -60,8 +60,8 @@ class Recorder:
                 records[position] = replace(record, sample=None)
                 with contained("samples"):
                     self.samples.add(record)
-        for route, requests in batch.throttled.items():
-            self.samples.count_throttled(route, requests)
+        for skipped in batch.passed_over:
+            self.samples.count_passed_over(skipped)
         self._requests.add(records)
         self.events.add(records)
         self._feedback.add(batch.feedback)
@@ -80,15 +80,15 @@ class Recorder:
             if self._flag_shares[route] is shares:
                 del self._flag_shares[route]
         self.samples.write()
-        if time.monotonic() >= self._next_beat_at:
-            note_caught_up(self._store, self._id, now := time.time(), self._address)
+        address = self._address
+        if time.monotonic() >= self._next_beat_at or address != self._noted_address:
+            note_caught_up(self._store, self._id, now := time.time(), address)
             metrics.store_written.of().set(now)
-            self._next_beat_at = time.monotonic() + _BEAT_EVERY_S
+            self._next_beat_at, self._noted_address = time.monotonic() + _BEAT_EVERY_S, address
 
-    def close(self) -> None:
-        """Blocks."""
-        self._next_beat_at = math.inf
-        note_stopped(self._store, self._address)
+    def begin_to_stop(self) -> None:
+        """Its address is another's to take, and its silence will be no sign of a stall."""
+        self._address = None
 
 
 class HedgeLearner:

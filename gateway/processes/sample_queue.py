@@ -10,11 +10,10 @@ from typing import Any
 import anyio
 
 from understudy.evaluation.records import RequestRecord
-from understudy.evaluation.retention import make_space
-from understudy.evaluation.samples.sample import KEPT, ROW_BYTES, CleanSample, Skipped, SkipReason
+from understudy.evaluation.samples.sample import ROW_BYTES, CleanSample, Skipped, SkipReason
 from understudy.evaluation.samples.sampler import Allowance, Allowances
 from understudy.evaluation.samples.storage import is_full, keep, read_sizes
-from understudy.evaluation.samples.throttle import QueueSpace, Throttle
+from understudy.evaluation.samples.throttle import QueueSpace, SanitizerBudget, Throttle
 from understudy.evaluation.store.database import Store
 from understudy.evaluation.trials.supply import newest_trials, read_supplies
 from understudy.gateway.processes.channel import Channel
@@ -27,12 +26,11 @@ from understudy.policies.config.policy import Policy
 Cleaned = CleanSample | Skipped
 
 _QUEUE_BYTES = 80 * 2**20
-# What a record takes in memory, beside its text.
-_RECORD_BYTES = 2000
 _BATCH_BYTES = 2**17
 _TRANSACTION_BYTES = 2**20
 # For a job that never ends. A name model may first have to be downloaded.
 _BATCH_TIMEOUT_S = 600
+_PAUSE_S = 0.1
 
 
 class SampleQueue:
@@ -51,7 +49,9 @@ class SampleQueue:
         # What each waiting route has had sanitized. The one with the least goes next.
         self._served_bytes: dict[str, int] = {}
         self._in_helper: list[RequestRecord] = []
-        self._added_to: set[str] = set()
+        self._budget = SanitizerBudget()
+        # At a stop, what waits is worth more than the CPU.
+        self.is_hurried = False
         self._has_work = anyio.Event()
         self._turned_away: Counter[tuple[str, SkipReason]] = Counter()
         self._reported: Counter[tuple[str, SkipReason]] = Counter()
@@ -65,7 +65,7 @@ class SampleQueue:
 
     def add(self, record: RequestRecord) -> None:
         route = record.route
-        self._throttles[route].offer(1)
+        self._offer(route, 1)
         sample = record.sample
         if not (sample and self._space.admits(route, is_essential=sample.choice.is_essential)):
             self._turned_away[route, SkipReason.QUEUE_FULL] += 1
@@ -74,12 +74,12 @@ class SampleQueue:
             self._served_bytes[route] = min(self._served_bytes.values(), default=0)
             self._waiting[route] = deque()
         self._waiting[route].append(record)
-        self._hold(route, _raw_bytes(record))
+        self._hold(route, record.size_bytes)
         self._has_work.set()
 
-    def count_throttled(self, route: str, requests: int) -> None:
-        self._throttles[route].offer(requests)
-        self._turned_away[route, SkipReason.THROTTLED] += requests
+    def count_passed_over(self, skipped: Skipped) -> None:
+        self._offer(skipped.route, skipped.requests)
+        self._turned_away[skipped.route, skipped.reason] += skipped.requests
 
     def read_trials(self) -> None:
         """Blocks. While the store is away no trial wants anything, and `max_mb` alone decides."""
@@ -98,13 +98,17 @@ class SampleQueue:
 
     def allowances(self) -> Allowances:
         earlier, self._allowed_at = self._allowed_at, time.monotonic()
-        allowances = Allowances()
+        allowances, elapsed_s = Allowances(), self._allowed_at - earlier
+        ceilings = self._budget.ceilings(elapsed_s)
         for name, route in self._current_policy().routes.items():
             if throttle := self._throttles.get(name):
                 with contained("throttle", route=name):
                     limit, wanted = route.sample.max_bytes, self._wanted.get(name, 0)
-                    chance = throttle.chance(limit, self._allowed_at - earlier, wanted)
-                    allowances[name] = Allowance(chance, self._newest_trials.get(name, 0))
+                    allowances[name] = Allowance(
+                        throttle.chance(limit, elapsed_s, wanted),
+                        self._newest_trials.get(name, 0),
+                        ceilings.get(name, 1),
+                    )
         return allowances
 
     async def run(self) -> None:
@@ -119,10 +123,6 @@ class SampleQueue:
         new, self._reported = turned_away - self._reported, turned_away
         self._deliver([Skipped(*key, requests) for key, requests in new.items()])
         self._cleaned.write()
-        # Essential samples are taken into a full route, and there may be no evaluator to tidy up.
-        while self._added_to:
-            if route := self._current_policy().routes.get(name := self._added_to.pop()):
-                make_space(self._store, name, route, above=1)
 
     def give_up(self) -> None:
         waiting = [record for records in self._waiting.values() for record in records]
@@ -138,13 +138,16 @@ class SampleQueue:
                     with anyio.move_on_after(1):
                         await self._has_work.wait()
                     continue
+                if self._budget.is_spent and not self.is_hurried:
+                    await anyio.sleep(_PAUSE_S)
+                    continue
                 channel.send(pickle.dumps(self._next_jobs()))
                 reply = None
                 with anyio.move_on_after(_BATCH_TIMEOUT_S):
                     reply = await channel.receive()
                 if reply is None:
                     return
-                self._take_back(pickle.loads(reply))
+                self._take_back(*pickle.loads(reply))
         finally:
             sent, self._in_helper = self._in_helper, []
             self._skip(sent, SkipReason.SANITIZER_FAILED)
@@ -153,7 +156,7 @@ class SampleQueue:
         routes, jobs, batch_bytes = self._current_policy().routes, [], 0
         while self._waiting and batch_bytes < _BATCH_BYTES:
             record = self._next_record()
-            batch_bytes += _raw_bytes(record)
+            batch_bytes += record.size_bytes
             if route := routes.get(record.route):
                 self._in_helper.append(record)
                 jobs.append((record, route.sample.sanitizer_rules, route.sample.media == "keep"))
@@ -164,14 +167,15 @@ class SampleQueue:
     def _next_record(self) -> RequestRecord:
         route = min(self._served_bytes, key=self._served_bytes.__getitem__)
         record = self._waiting[route].popleft()
-        self._served_bytes[route] += _raw_bytes(record)
+        self._served_bytes[route] += record.size_bytes
         if not self._waiting[route]:
             del self._waiting[route], self._served_bytes[route]
         return record
 
-    def _take_back(self, cleaned: list[Cleaned]) -> None:
-        for record in self._in_helper:
-            self._hold(record.route, -_raw_bytes(record))
+    def _take_back(self, cleaned: list[Cleaned], cpu_s: list[float]) -> None:
+        for record, its_cpu_s in zip(self._in_helper, cpu_s, strict=True):
+            self._budget.spend(record.route, record.size_bytes, its_cpu_s)
+            self._hold(record.route, -record.size_bytes)
         self._in_helper = []
         for each in cleaned:
             self._throttles[each.route].spend(_size_bytes(each))
@@ -179,10 +183,15 @@ class SampleQueue:
 
     def _skip(self, records: list[RequestRecord], reason: SkipReason) -> None:
         for record in records:
-            self._hold(record.route, -_raw_bytes(record))
+            self._hold(record.route, -record.size_bytes)
             self._turned_away[record.route, reason] += 1
 
+    def _offer(self, route: str, requests: int) -> None:
+        self._throttles[route].offer(requests)
+        self._budget.offer(route, requests)
+
     def _hold(self, route: str, raw_bytes: int) -> None:
+        self._budget.hold(route, raw_bytes)
         self._space.hold(route, raw_bytes)
         self._throttles[route].hold(raw_bytes)
 
@@ -200,13 +209,8 @@ class SampleQueue:
             self._store.backend.keep_reserve()
         policy = self._current_policy()
         results = keep(self._store, policy, cleaned, time.time())
-        self._added_to.update(route for route, result in results if result == KEPT)
         for each, (route, result) in zip(cleaned, results, strict=True):
             metrics.samples.of(route, result).inc(each.requests if isinstance(each, Skipped) else 1)
-
-
-def _raw_bytes(record: RequestRecord) -> int:
-    return _RECORD_BYTES + (record.sample.size_bytes if record.sample else 0)
 
 
 def _size_bytes(cleaned: Cleaned) -> int:

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import time
 from functools import lru_cache
 
 import anyio
@@ -35,9 +36,12 @@ async def main() -> None:
 
 
 def _clean_all(jobs: bytes) -> bytes:
-    cleaned = []
+    cleaned, cpu_s = [], []
     for record, rules, keeps_media in pickle.loads(jobs):
-        cleaned.append(clean(record, _sanitizer(**rules), keeps_media=keeps_media))
+        # The loading of a name model is no guide to what the next sample will take.
+        sanitizer, began = _sanitizer(**rules), time.process_time()
+        cleaned.append(clean(record, sanitizer, keeps_media=keeps_media))
+        cpu_s.append(time.process_time() - began)
         # A worker on this core would otherwise wait out our whole time slice.
         os.sched_yield()
-    return pickle.dumps(cleaned)
+    return pickle.dumps((cleaned, cpu_s))

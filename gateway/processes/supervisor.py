@@ -193,12 +193,16 @@ class Supervisor:
         log.info("draining", for_at_most_s=self._options.drain_s)
         # While we held it, connections would queue with nobody to take them.
         self._options.listener.close()
+        # Its replacement needs both ports. A console or a scraper that is connected stays so.
+        self._admin.stop_accepting()
+        self._recorder.begin_to_stop()
         for how, wait_s in ((signal.SIGTERM, self._options.drain_s), (CUT_SHORT, _LAST_REPORTS_S)):
             for child in self._children:
                 child.stop(how)
             with anyio.move_on_after(wait_s):
                 for child in self._children:
                     await child.stopped.wait()
+        self._recorder.samples.is_hurried = True
         with anyio.move_on_after(_LAST_SAMPLES_S):
             while not self._recorder.samples.is_empty:
                 await anyio.sleep(0.02)
@@ -209,7 +213,6 @@ class Supervisor:
             while self._writing.is_failing:
                 await anyio.sleep(0.2)
                 await self._writing.once()
-            await self._loop("reports", self._recorder.close).once()
         with anyio.move_on_after(_LAST_EVENTS_S):
             for loop in (self._saving_hedges, self._sending_events):
                 await loop.once()

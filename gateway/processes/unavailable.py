@@ -40,8 +40,7 @@ async def answer_unavailable(listener: socket.socket, is_needed: Callable[[], bo
         while is_needed() or not server.started:
             await anyio.sleep(_POLL_S / 10)
         # At once, since it competes with the worker for callers.
-        for accepting in server.servers:
-            accepting.close()
+        server.stop_accepting()
         server.should_exit = True
 
 

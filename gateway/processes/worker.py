@@ -9,7 +9,7 @@ import anyio
 import msgspec
 
 from understudy.evaluation.records import Feedback, RawSample, RequestRecord, SiteRecord
-from understudy.evaluation.samples.sample import MAX_BODY_BYTES
+from understudy.evaluation.samples.sample import MAX_BODY_BYTES, Skipped
 from understudy.evaluation.samples.sampler import Allowances
 from understudy.evaluation.samples.throttle import QueueSpace
 from understudy.gateway.processes.channel import (
@@ -67,18 +67,18 @@ class ReportBuffer:
     def flush(
         self,
         flag_shares: dict[str, dict[str, float]],
-        throttled: dict[str, int],
+        passed_over: list[Skipped],
         was_asked_for: bool = False,
     ) -> None:
         batch, self._batch = self._batch, Batch()
-        batch.throttled = throttled
+        batch.passed_over = passed_over
         if not self._channel.unsent_bytes:
             self._space = QueueSpace(_SAMPLE_QUEUE_BYTES)
         undelivered = len(batch.requests) + len(batch.feedback) + len(batch.site_records)
         has_room = self._channel.unsent_bytes <= _MAX_UNSENT_BYTES
         if flag_shares != self._flag_shares and has_room:
             batch.flag_shares = self._flag_shares = flag_shares
-        if (undelivered or throttled or batch.timings or batch.flag_shares) and has_room:
+        if (undelivered or passed_over or batch.timings or batch.flag_shares) and has_room:
             with contained("reports"):
                 self._channel.send(msgspec.msgpack.encode(batch))
                 undelivered = 0
@@ -106,7 +106,7 @@ async def main() -> None:
                 flag_shares = serving.flags.intended_shares(serving.policy)
             with contained("gauges"):
                 serving.set_gauges()
-            reports.flush(flag_shares, serving.sampler.take_throttled(), was_asked_for)
+            reports.flush(flag_shares, serving.sampler.take_passed_over(), was_asked_for)
 
         async def follow() -> None:
             while message := await channel.receive():
@@ -134,5 +134,5 @@ async def main() -> None:
         await server.serve([inherited_socket(2)])
         await serving.losers.close()
         group.cancel_scope.cancel()
-    reports.flush({}, serving.sampler.take_throttled())
+    reports.flush({}, serving.sampler.take_passed_over())
     await channel.close()

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
+from understudy.evaluation.records import RECORD_BYTES, RequestRecord
 from understudy.evaluation.store.database import is_outage
 from understudy.gateway.telemetry import metrics
 from understudy.gateway.telemetry.boundary import contained
@@ -11,6 +12,11 @@ from understudy.gateway.telemetry.boundary import contained
 ItemT = TypeVar("ItemT")
 
 _BATCH = 1000
+
+
+def in_records(record: RequestRecord) -> int:
+    """Weighs an outsize record as several, so that a queue's limit is one in bytes too."""
+    return record.size_bytes // RECORD_BYTES
 
 
 class WriteBuffer(Generic[ItemT]):

@@ -10,7 +10,7 @@ from understudy.evaluation.ledger.storage import history
 from understudy.evaluation.records import AttemptRecord, RequestRecord
 from understudy.evaluation.store.database import Store
 from understudy.gateway.telemetry import metrics
-from understudy.gateway.telemetry.buffer import WriteBuffer
+from understudy.gateway.telemetry.buffer import WriteBuffer, in_records
 from understudy.gateway.telemetry.flags import posthog_keys
 from understudy.policies.answers import FAILED
 from understudy.policies.config.policy import Policy
@@ -32,7 +32,7 @@ class PostHogEvents:
         self._last_change_id: int | None = None
         # One at a time, since what has been sent cannot be taken back with a batch that fails.
         self._requests = WriteBuffer[RequestRecord](
-            "posthog", 20_000, self._send_generations, batch_weight=1
+            "posthog", 20_000, self._send_generations, in_records, batch_weight=1
         )
 
     def add(self, records: list[RequestRecord]) -> None:

@@ -9,9 +9,6 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails, PydanticCustomError
-from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.nodes import MappingNode, SequenceNode
 
 from understudy.policies.errors import ConfigError
 
@@ -100,6 +97,8 @@ def read_text(path: Path) -> str:
 
 def load_document(path: Path, model: type[SectionT]) -> SectionT:
     """Validators find the file's folder under `folder` in their context."""
+    from ruamel.yaml import YAML
+
     text = read_text(path)
     typed = parse_yaml(path, text)
     try:
@@ -114,6 +113,10 @@ def load_document(path: Path, model: type[SectionT]) -> SectionT:
 
 
 def parse_yaml(path: Path, text: str) -> Any:
+    # Not before: workers and the evaluator are handed their policy, and read no YAML.
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
     if len(text) > MAX_DOCUMENT_BYTES:
         raise ConfigError(f"{path}: is over {MAX_DOCUMENT_BYTES // 2**20} MiB. Split it.")
     try:
@@ -176,6 +179,8 @@ def _explain(
 
 def _line_of(node: Any, keys: KeyPath) -> int:
     """The line of the deepest of `keys` that the file really has."""
+    from ruamel.yaml.nodes import MappingNode, SequenceNode
+
     line = 0
     for key in keys:
         if isinstance(node, SequenceNode) and isinstance(key, int) and key < len(node.value):

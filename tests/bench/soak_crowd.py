@@ -1,11 +1,13 @@
 """Two hundred shadowed routes with prompts ten times the usual size, on one SQLite file or on
-PostgreSQL behind PgBouncer. Exits with 1 if the store logs any error, or a record is lost."""
+PostgreSQL behind PgBouncer. Exits with 1 if the store logs any error, or a record or a
+chosen sample is lost, or the sanitizer takes more than its share or gives a route less than its."""
 
 import argparse
 import asyncio
 import json
 import sys
 import time
+from collections import Counter
 from contextlib import ExitStack
 
 import aiohttp
@@ -13,13 +15,16 @@ import uvloop
 
 from tests.bench import soak_callers as callers
 from tests.bench.payloads import NUMBER, request_body
-from tests.bench.processes import family
+from tests.bench.processes import cpu_s, family
 from tests.bench.soak import HEADERS, STORE_EVENTS, report, simulated, stored_requests, wait
 from tests.bench.targets import SHADOWING
 from tests.support.gateway import serve
 from tests.support.postgres import Postgres
+from understudy.evaluation.samples.throttle import CORE_SHARE, SAVED_CPU_S
 
 _ROUTES, _PROMPT_BYTES, _PER_S = 200, 10_000, 100
+# Its imports and word lists, and the passing of samples to and fro.
+_OVERHEAD_CPU_S = 3
 
 
 async def send(gateway, requests):
@@ -47,16 +52,35 @@ async def send(gateway, requests):
 def checks(gateway, requests):
     metric = gateway.metric
     wait(lambda: metric("evaluator_seen_timestamp_seconds"), 60)
+    began = time.monotonic()
     answered, stall_s = uvloop.run(send(gateway, requests))
-    wait(lambda: time.sleep(3) or metric("samples_total") >= requests, 120)
+    wait(lambda: time.sleep(3) or metric("samples_total") >= requests, 600)
+    most_cpu_s = SAVED_CPU_S + CORE_SHARE * (time.monotonic() - began) + _OVERHEAD_CPU_S
+    kept = Counter(
+        {
+            it.labels["route"]: it.value
+            for it in gateway.scrape()
+            if it.name == "understudy_samples_total" and it.labels["result"] == "kept"
+        }
+    )
+    chosen = requests - metric("samples_total", result="sanitizer_busy")
     for role, process in family(gateway.processes()[0]).items():
-        memory_mb, cpu_s = process.memory_info().rss / 1e6, sum(process.cpu_times()[:2])
-        print(f"{role}: {memory_mb:.0f} MB, {cpu_s:.0f} s of CPU")
+        memory_mb, used_s = process.memory_info().rss / 1e6, sum(process.cpu_times()[:2])
+        print(f"{role}: {memory_mb:.0f} MB, {used_s:.0f} s of CPU")
     errors = [line for event in STORE_EVENTS for line in gateway.logs(event)]
     print(*map(json.dumps, errors[:5]), sep="\n")
     yield "Requests answered", answered, requests, requests
     yield "Requests in the store", stored_requests(gateway), requests, requests
-    yield "Samples kept", metric("samples_total", result="kept"), requests, requests
+    yield "Samples kept, of those that workers chose", kept.total(), chosen, chosen
+    # The draws are random, so the least of 200 routes is well under their mean.
+    fewest = min(kept[f"route-{number}"] for number in range(_ROUTES))
+    yield "Samples of the route with the fewest", fewest, max(1, chosen / _ROUTES / 3), None
+    yield (
+        "The sanitizer's seconds of CPU",
+        cpu_s(gateway.processes()[0])["sanitizer"],
+        0,
+        most_cpu_s,
+    )
     yield "Pairs scored", metric("shadow_pairs_total"), _ROUTES, None
     yield "Store errors in the log", len(errors), 0, 0
     yield "store_failures_total", metric("store_failures_total"), 0, 0

@@ -2,6 +2,7 @@
 
 import shutil
 import sqlite3
+import subprocess
 import threading
 import time
 from contextlib import closing, suppress
@@ -20,7 +21,7 @@ from understudy.evaluation.status.progress import read_progress
 from understudy.evaluation.store import postgres as backend
 from understudy.evaluation.store.database import Store, StoreError
 from understudy.evaluation.store.urls import parse_url
-from understudy.gateway.telemetry.buffer import WriteBuffer
+from understudy.gateway.telemetry.buffer import WriteBuffer, in_records
 from understudy.policies.config.policy import Policy
 from understudy.policies.errors import ConfigError
 
@@ -213,3 +214,32 @@ def test_records_wait_while_the_sqlite_file_is_gone(sqlite_store, tmp_path, is_r
     buffer.write()
     with closing(sqlite3.connect(path)) as db:
         assert db.execute("SELECT sum(size) FROM traffic_backlog").fetchone() == (1,)
+
+
+def test_a_backup_that_is_copied_over_a_live_sqlite_file_stops_the_writes(sqlite_store, tmp_path):
+    path, backup = tmp_path / "understudy.db", tmp_path / "backup.db"
+    with closing(sqlite3.connect(path)) as db, closing(sqlite3.connect(backup)) as copy:
+        db.backup(copy)
+    # Neither another writer nor a purge, which shrinks the file, is taken for that.
+    with closing(Store(str(sqlite_store))) as other:
+        for store in [sqlite_store, other] * 3:
+            record_requests(store, [request(OLD, attempt(OLD)) for _ in range(200)])
+            assert purge(store).overwritten
+
+    subprocess.run(["cp", backup, path], check=True)
+
+    with pytest.raises(StoreError, match="was overwritten while in use"):
+        record_requests(sqlite_store, [request(OLD, attempt(OLD))])
+
+
+def test_records_with_huge_ids_wait_in_bounded_memory():
+    written = []
+    buffer = WriteBuffer("requests", 1000, written.extend, in_records)
+    record = request(OLD, attempt(OLD))
+    record.user = "x" * 2**20
+
+    for _ in range(100):
+        buffer.add([record])
+    buffer.write()
+
+    assert len(written) == 2

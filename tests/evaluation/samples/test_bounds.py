@@ -2,6 +2,7 @@
 
 import shutil
 import time
+from collections import Counter, deque
 from contextlib import closing
 from random import Random
 
@@ -19,10 +20,15 @@ from understudy.evaluation.retention import Purged, expire, limit_scores, purge
 from understudy.evaluation.samples.cleaner import clean
 from understudy.evaluation.samples.lookup import iter_samples, sample_totals
 from understudy.evaluation.samples.storage import SAMPLE_BYTES, keep, read_sizes, recount
-from understudy.evaluation.samples.throttle import Throttle
+from understudy.evaluation.samples.throttle import (
+    CORE_SHARE,
+    SAVED_CPU_S,
+    SanitizerBudget,
+    Throttle,
+)
 from understudy.evaluation.status.routes import read_status
 from understudy.evaluation.store.database import Store
-from understudy.evaluation.store.tables import SCORED, judgements, pairs, samples
+from understudy.evaluation.store.tables import SCORED, judgements, pair_answers, pairs, samples
 from understudy.evaluation.trials.enrolment import enrol, open_trial
 from understudy.evaluation.trials.supply import StoredNeeds, note_needs, read_supplies
 from understudy.evaluation.trials.trial import answer_rule, find_trial
@@ -71,12 +77,12 @@ def test_a_full_route_takes_nothing_until_its_oldest_have_made_room(store):
     fill(store, 30)
     held = len(stored(store))
 
-    assert 0.95 <= size_bytes(store) / ROUTE.sample.max_bytes <= 1
+    assert 0.85 <= size_bytes(store) / ROUTE.sample.max_bytes <= 0.9
     assert sample_totals(store, "books").skipped == {"over_max_mb": 30 - held}
 
     left = trimmed(store)
     assert left == list(range(held))[-len(left) :]
-    assert 0.8 < size_bytes(store) / ROUTE.sample.max_bytes <= 0.85
+    assert 0.7 < size_bytes(store) / ROUTE.sample.max_bytes <= 0.75
     fill(store, 1, start=99)
     assert stored(store) == [*left, 99]
     purge(store)
@@ -161,19 +167,51 @@ def test_status_says_that_samples_wait_only_while_their_trial_wants_them(sqlite_
     assert f"5 scored, {len(kept) - 5} not replayed" in shown()
 
 
-def test_a_new_call_site_displaces_what_is_unplayed_and_outlasts_what_is_scored(store):
-    trial, before = full_with_a_trial(store, scored=12)
-    note_needs(store, trial.id, StoredNeeds(judges=frozenset({"judge"})))
-    firsts = [clean(record(f"{90 + n:03} " + "word " * 170), SANITIZER) for n in range(4)]
-    ranked = [replace(it, choice=Choice(0, True, n)) for n, it in enumerate(firsts, 1)]
-    keep(store, POLICY, ranked, time.time())
+def test_new_call_sites_get_samples_on_a_full_route_and_displace_nothing_that_is_needed(store):
+    def offer(name, choices):
+        sample = clean(record(f"{name} " + "word " * 170), SANITIZER)
+        made = [
+            replace(sample, request_id=f"{name} {n}", choice=it) for n, it in enumerate(choices)
+        ]
+        kept = [fate for _, fate in keep(store, policy, made, time.time())].count("kept")
+        expire(store, policy, time.time())
+        return kept
 
-    assert {*before[:12], 90, 91, 92, 93} < set(trimmed(store))
+    policy = make_policy(sample={"max_mb": 200 * 1900 / MB})
+    route, firsts = policy.routes["books"], [Choice(1, True, n, True) for n in range(1, 21)]
+    reconcile(store, policy, who="test", now=0)
+    variants = route.variant(OLD), route.variant(NEW)
+    open_trial(store, "books", *variants, answer_rule(route), time.time())
+    usual = offer(100, [Choice()] * 200) + offer(101, [Choice(1, True)] * 50)
+
+    of_sites = [offer(name, firsts) for name in (102, 103, 104)]
+
+    assert of_sites[0] >= 10 and min(of_sites) >= 2
+    assert len(stored(store)) == usual + sum(of_sites)
+    assert size_bytes(store) <= route.sample.max_bytes
+    # The rest of their time was turned away, so they must count in no rate.
+    with store.read() as db:
+        assert db.scalar(sa.select(sa.func.sum(samples.c.stands_for))) == usual
+
+
+def test_a_quick_trials_answers_make_way_and_not_the_samples_that_a_slow_one_needs(store):
+    policy = make_policy(
+        sample={"max_mb": ROUTE.sample.max_mb},
+        shadow={"candidates": [NEW, "lab/slow"], "max_usd_per_day": 1},
+    )
+    quick, before = full_with_a_trial(store, scored=99)
+    reconcile(store, policy, who="test", now=1)
+    variants = ROUTE.variant(OLD), ROUTE.variant("lab/slow")
+    open_trial(store, "books", *variants, answer_rule(ROUTE), time.time())
+    with store.write() as db:
+        answers = sa.select(samples.c.id, sa.literal(quick.id), sa.literal(bytes(3000)))
+        db.execute(pair_answers.insert().from_select(["sample_id", "trial_id", "answers"], answers))
+    recount(store, "books")
+
+    expire(store, policy, time.time())
+
+    assert stored(store) == before
     assert size_bytes(store) <= ROUTE.sample.max_bytes
-
-    enrol(store, [trial.id], time.time())
-    note_needs(store, trial.id, StoredNeeds(pairs=False, sample_ids=frozenset({0})))
-    assert trimmed(store)[-4:] == [90, 91, 92, 93]
 
 
 def test_a_purge_frees_a_full_disk_that_nothing_has_open(disk):
@@ -222,6 +260,46 @@ def test_samples_that_still_wait_for_the_sanitizer_count_against_the_throttle():
 def test_a_quiet_route_keeps_everything_and_a_trial_gets_what_it_wants():
     assert set(sampled_each_second(1, 5000, 7200)) == {1}
     assert sampled_each_second(1000, 5000, 100, wanted=600)[-1] == pytest.approx(60, abs=1)
+
+
+def sanitized(routes, seconds, core_s=1.0):
+    """Each route is its requests a second, and a sample's seconds of CPU. The sanitizer can get
+    `core_s` each second. Gives the samples that were taken, the CPU used and the fullest queue."""
+    budget, random, ceilings = SanitizerBudget(), Random(1), {}
+    waiting, taken, used_s, longest, free_s = deque(), Counter(), 0, 0, 0
+    for _ in range(seconds):
+        for name, (per_s, _) in routes.items():
+            budget.offer(name, offered := int(per_s + random.random()))
+            for _ in range(int(offered * ceilings.get(name, 1) + random.random())):
+                budget.hold(name, 10_000)
+                waiting.append(name)
+                taken[name] += 1
+        longest, free_s = max(longest, len(waiting)), min(free_s, 0) + core_s
+        while waiting and free_s > 0 and not budget.is_spent:
+            cpu_s = routes[name := waiting.popleft()][1]
+            budget.spend(name, 10_000, cpu_s)
+            budget.hold(name, -10_000)
+            used_s, free_s = used_s + cpu_s, free_s - cpu_s
+        ceilings = budget.ceilings(1)
+    return taken, used_s, longest
+
+
+def test_busy_routes_share_a_tenth_of_a_core_equally_and_a_quiet_one_keeps_everything():
+    routes = {"quiet": (1, 0.005), "many": (500, 0.005), "long": (20, 0.05)}
+
+    taken, used_s, _ = sanitized(routes, 1000)
+
+    assert used_s == pytest.approx(SAVED_CPU_S + CORE_SHARE * 1000, rel=0.02)
+    assert taken["quiet"] == 1000
+    assert taken["many"] * 0.005 == pytest.approx(taken["long"] * 0.05, rel=0.15)
+
+
+@pytest.mark.parametrize("core_s", [1, 0.01, 0], ids=["free", "starved", "stalled"])
+def test_two_hundred_routes_send_only_what_the_sanitizer_gets_through(core_s):
+    taken, _, longest = sanitized(dict.fromkeys(range(200), (0.5, 0.02)), 200, core_s)
+
+    # The queue turns samples away from 64 MiB on.
+    assert longest * 10_000 < 64 * MB and len(taken) == 200
 
 
 @pytest.mark.anyio

@@ -149,7 +149,7 @@ def test_a_log_that_does_not_fit_gives_a_fair_draw_in_a_fair_order(sqlite_store,
     texts = [it.request["messages"][0]["content"].split()[0] for it in kept(sqlite_store)]
     kinds = Counter(texts)
     assert result.kept + result.skipped["over_max_mb"].rows == 603
-    assert 0.8 < stored_mb(sqlite_store) / 0.4 < 0.96
+    assert 0.7 < stored_mb(sqlite_store) / 0.4 < 0.86
     assert 0.75 < kinds["long"] / kinds["short"] < 1.25
     assert 15 < texts[:60].count("long") < 45
     assert (kinds["rare"], again.kept) == (3, 0)

@@ -11,7 +11,8 @@ from tests.support.simulator import simulate
 from understudy.evaluation.gate.verdict import assess
 from understudy.evaluation.records import Choice
 from understudy.evaluation.retention import expire, make_space
-from understudy.evaluation.samples.lookup import iter_samples
+from understudy.evaluation.samples.lookup import iter_samples, sample_totals
+from understudy.evaluation.samples.sample import Skipped
 from understudy.evaluation.samples.sampler import Allowance, Allowances, Sampler
 from understudy.evaluation.samples.storage import read_sizes
 from understudy.policies.wire import CHAT
@@ -114,7 +115,20 @@ def test_any_stretch_of_traffic_gets_its_share_of_samples_that_grow_ever_fewer()
 
     assert len(before) < 1300 and 12 < len(batch) < 35
     assert sum(it.stands_for for it in before) == pytest.approx(27_000, rel=0.15)
-    assert sampler.take_throttled() == {"books": 30_000 - len(before + batch)}
+    assert sampler.take_passed_over() == [
+        Skipped("books", "throttled", 30_000 - len(before + batch))
+    ]
+
+
+def test_a_busy_sanitizer_thins_a_route_at_random_but_not_its_small_call_site():
+    sampler, body = Sampler(Random(2)), ask()
+    sampler.allow(Allowances(books=Allowance(ceiling=0.02)))
+
+    taken = choices(sampler, lambda: body, 5000)
+
+    assert 75 < len(taken) < 125 and {it.stands_for for it in taken} == {50}
+    assert sampler.take_passed_over() == [Skipped("books", "sanitizer_busy", 5000 - len(taken))]
+    assert len(choices(sampler, invoice, 20)) == 20
 
 
 def test_a_call_site_is_new_again_to_a_new_trial_and_on_the_next_day():
@@ -132,7 +146,7 @@ def lab(sqlite_store):
         upstream.set_model(NEW, {"rules": [{"when_anywhere": "invoices", "fault": "blank"}]})
         wide = {f"{it}_margin_points": 15 for it in ("empty", "failure", "slow")}
         gate = {"slow_after_ms": 10_000, **wide}
-        lab = Lab(sqlite_store, upstream, gate=gate, sample={"max_mb": 0.3})
+        lab = Lab(sqlite_store, upstream, gate=gate, sample={"max_mb": 0.6})
         lab.obeys_gate = True
         lab.report = lambda: assess(sqlite_store, lab.policy, "books", NEW, now=time.time())
         yield lab
@@ -142,7 +156,8 @@ def lab(sqlite_store):
 async def test_a_model_that_is_blank_on_a_site_that_came_to_a_throttled_and_full_route_fails(lab):
     sampler, route = throttled(), lab.policy.routes["books"]
     bodies = [*[ask()] * 5000, *(invoice() for _ in range(25))]
-    lab.keep(map(record, (ask() for _ in range(300))))
+    lab.keep(map(record, (ask() for _ in range(600))))
+    assert sample_totals(lab.store, "books").skipped["over_max_mb"]
     lab.keep(list(sampled(sampler, bodies))[-40:])
     make_space(lab.store, "books", route)
 
@@ -181,7 +196,7 @@ def test_a_small_call_sites_samples_outlast_newer_ones(store):
 @pytest.mark.anyio
 async def test_the_answers_of_replays_count_towards_max_mb(lab):
     lab.obeys_gate = False
-    lab.upstream.set_model(NEW, {"text": "word " * 2000})
+    lab.upstream.set_model(NEW, {"text": "word " * 4000})
 
     await lab.score([record(ask()) for _ in range(50)])
     expire(lab.store, lab.policy, time.time())

@@ -12,6 +12,8 @@ def upgrade() -> None:
         "gateways",
         sa.Column("id", sa.Text, primary_key=True),
         sa.Column("address", sa.Text),
+        sa.Column("pid", sa.Integer),
+        sa.Column("started_at", sa.Double, nullable=False),
         sa.Column("last_batch", sa.Text),
         sa.Column("caught_up_at", sa.Double, nullable=False),
     )
