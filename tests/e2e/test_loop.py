@@ -4,7 +4,7 @@ import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.support.gateway import serve
+from tests.support.gateway import UPSTREAM_KEY, serve
 from tests.support.simulator import simulate, wait_until
 
 BOOKS, NO_BOOKS = {"json": {"books": ["Emma"]}}, {"json": {"books": []}}
@@ -15,7 +15,10 @@ def empty_on(percent):
     return BOOKS | {"sometimes": [{"percent": percent, **NO_BOOKS}]}
 
 
-def test_a_quiet_candidate_is_blocked_and_an_equal_one_promoted_and_rolled_back(tmp_path):
+def test_a_quiet_candidate_is_blocked_and_an_equal_one_promoted_and_rolled_back(
+    tmp_path, understudy, monkeypatch
+):
+    monkeypatch.setenv("OPENROUTER_API_KEY", UPSTREAM_KEY)
     models = {"a/first": empty_on(2), "b/quiet": empty_on(22), "c/equal": empty_on(2)}
     shadow = {"candidates": ["b/quiet", "c/equal"], "max_usd_per_day": 50, "concurrency": 16}
     route = {"primary": "a/first", "answer": {"requires": "books"}, "shadow": shadow}
@@ -37,19 +40,19 @@ def test_a_quiet_candidate_is_blocked_and_an_equal_one_promoted_and_rolled_back(
         simulate(models) as upstream,
         serve(tmp_path, upstream, {"books": route}, flags=()) as gateway,
     ):
-        assert gateway.run("gate", "books", "c/equal").returncode == 4
-        assert gateway.run("promote", "books", "c/equal").returncode == 4
+        assert understudy("gate", "books", "c/equal").code == 4
+        assert understudy("promote", "books", "c/equal").code == 4
         gateway.chat("books", "Not this one", headers={"x-understudy-sample": "no"})
         with ThreadPoolExecutor(8) as threads:
             assert set(threads.map(ask, range(800))) == {"a/first"}
 
-        quiet = gateway.run("gate", "books", "b/quiet", "--timeout=60", "--json")
-        assert (quiet.returncode, json.loads(quiet.stdout)["offenders"] != []) == (1, True)
-        assert gateway.run("promote", "books", "b/quiet").returncode == 1
-        assert gateway.run("gate", "books", "c/equal", "--timeout=60").returncode == 0
-        assert gateway.run("promote", "books", "c/equal").returncode == 0
+        quiet = understudy("gate", "books", "b/quiet", "--timeout=60", "--json")
+        assert (quiet.code, json.loads(quiet.out)["offenders"] != []) == (1, True)
+        assert understudy("promote", "books", "b/quiet").code == 1
+        assert understudy("gate", "books", "c/equal", "--timeout=60").code == 0
+        assert understudy("promote", "books", "c/equal").code == 0
         assert follows_within_two_seconds("c/equal")
-        assert gateway.run("rollback", "books").returncode == 0
+        assert understudy("rollback", "books").code == 0
         assert follows_within_two_seconds("a/first")
 
         wait_until(lambda: gateway.metric("samples_total", result="kept") == 802)
@@ -62,7 +65,7 @@ def test_a_quiet_candidate_is_blocked_and_an_equal_one_promoted_and_rolled_back(
             assert value.encode() not in replays + on_disk
 
 
-def test_a_spike_is_alerted_behind_a_rescue_and_feedback_reaches_status(tmp_path):
+def test_a_spike_is_alerted_behind_a_rescue_and_feedback_reaches_status(tmp_path, understudy):
     route = {"primary": "a/first", "fallback": ["b/second"], "alerts": {"normal_empty_percent": 2}}
 
     with (
@@ -79,7 +82,7 @@ def test_a_spike_is_alerted_behind_a_rescue_and_feedback_reaches_status(tmp_path
         assert gateway.metric("requests_total", outcome="ok") == 10
 
         def feedback():
-            (status,) = json.loads(gateway.run("status", "--json").stdout)["routes"]
+            (status,) = json.loads(understudy("status", "--json").out)["routes"]
             return {each["name"]: each["figures"]["feedback"] for each in status["variants"]}
 
         expected = {"yes": {"count": 4, "of": 4}, "responses": {"count": 4, "of": 10}}

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 from contextlib import suppress
 
 import pytest
@@ -69,7 +70,9 @@ def test_it_outlives_an_unread_log_odd_routes_crashing_chores_and_workers(tmp_pa
         os.close(unread)
 
 
-def test_it_serves_on_a_full_disk_where_a_purge_then_frees_space(tmp_path, disk, upstream):
+def test_it_serves_on_a_full_disk_where_a_purge_then_frees_space(
+    tmp_path, disk, upstream, understudy
+):
     def send_pictures(count):
         for _ in range(count):
             image = {"url": f"data:image/png;base64,{os.urandom(250_000).hex()}"}
@@ -86,9 +89,10 @@ def test_it_serves_on_a_full_disk_where_a_purge_then_frees_space(tmp_path, disk,
     env = {"TMPDIR": str(temporary)}
     with serve(tmp_path, upstream, routes, env=env, store=f"sqlite:///{disk}/db") as gateway:
         send_pictures(12)
-        wait_until(
-            lambda: [gateway.chat("tiny") for _ in range(50)] and samples("throttled", "tiny"), 60
-        )
+        # The first 200 of a day are never throttled.
+        for _ in range(200):
+            gateway.chat("tiny")
+        wait_until(lambda: gateway.chat("tiny") and samples("throttled", "tiny"), 60)
         wait_until(lambda: samples("kept") == 12, 60)
         shutil.rmtree(temporary)
 
@@ -103,10 +107,20 @@ def test_it_serves_on_a_full_disk_where_a_purge_then_frees_space(tmp_path, disk,
             assert shutil.disk_usage(disk).free > 4 * 2**20
 
         wait_until(lambda: samples("kept") == 15, 30)
-        status = json.loads(gateway.run("status", "r", "--json").stdout)
+        status = json.loads(understudy("status", "r", "--json").out)
         assert status["routes"][0]["total"]["requests"] == 15
         assert 2**20 < status["store"]["size_bytes"] < 6 * 2**20
         assert gateway.metric("restarts_total") + gateway.metric("dropped_total") == 0
+
+
+def test_no_socket_takes_the_place_of_a_closed_standard_stream():
+    code = (
+        "import socket; from understudy.gateway.processes.loop import starting\n"
+        "with starting(): raise SystemExit(socket.socket().fileno())"
+    )
+    closing_all = ["sh", "-c", '"$0" -c "$1" <&- >&- 2>&-', sys.executable, code]
+
+    assert subprocess.run(closing_all).returncode > 2
 
 
 def test_a_read_only_folder_with_no_store_is_a_plain_error(disk, upstream):

@@ -14,9 +14,8 @@ from dataclasses import dataclass
 import httpx
 import pytest
 import sqlalchemy as sa
-from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.gateway import ADMIN_TOKEN, environment, serve, write_policy
+from tests.support.gateway import ADMIN_TOKEN, environment, metric, serve, write_policy
 from tests.support.ports import free_port
 from tests.support.postgres import Postgres, find_postgres
 from tests.support.programs import require
@@ -49,6 +48,7 @@ class Evaluator:
     def __init__(self, folder, upstream, store_url):
         write_policy(folder, upstream, ROUTES, store=store_url)
         self.log_path, self._port = folder / "evaluator.log", free_port()
+        self._http = httpx.Client(timeout=30, verify=False)
         with self.log_path.open("wb") as log:
             self.process = subprocess.Popen(
                 [
@@ -65,13 +65,7 @@ class Evaluator:
             )
 
     def metric(self, name, **labels):
-        text = httpx.get(f"http://127.0.0.1:{self._port}/metrics", timeout=30).text
-        return sum(
-            sample.value
-            for family in text_string_to_metric_families(text)
-            for sample in family.samples
-            if sample.name == f"understudy_{name}" and labels.items() <= sample.labels.items()
-        )
+        return metric(self._http, f"http://127.0.0.1:{self._port}", name, **labels)
 
     def is_ready(self):
         assert self.process.poll() is None, self.log_path.read_text()
@@ -79,6 +73,7 @@ class Evaluator:
             return self.metric("store_read_timestamp_seconds")
 
     def close(self):
+        self._http.close()
         self.process.kill()
         self.process.wait()
 
@@ -163,7 +158,8 @@ def test_evaluators_share_the_samples_and_none_is_replayed_or_scored_twice(fleet
 def test_a_promotion_reaches_both_gateways_within_two_seconds(fleet, understudy):
     candidate = ("promoted", "b/promoted", fleet.policy_flag)
     fleet.send("promoted", 40)
-    wait_until(lambda: understudy("gate", *candidate).code == 0, 60)
+    wait_until(lambda: fleet.scored_samples("promoted"), 60)
+    assert understudy("gate", *candidate, "--timeout=60").code == 0
     assert fleet.serving("promoted") == {"a/old"}
 
     assert understudy("promote", *candidate).code == 0
@@ -232,7 +228,7 @@ def test_a_database_restart_under_load_fails_no_request_and_loses_no_work(fleet,
     sent = len(statuses)
 
     assert set(statuses) == {200}
-    wait_until(lambda: min(len(fleet.scored_samples("restarted")), recorded()) >= sent, 60)
+    wait_until(lambda: len(fleet.scored_samples("restarted")) >= sent and recorded() >= sent, 60)
     scored = fleet.scored_samples("restarted")
     assert len(scored) == len(set(scored)) == recorded() == sent
 

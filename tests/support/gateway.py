@@ -42,6 +42,19 @@ def environment(**extra):
     return {k: v for k, v in os.environ.items() if not k.startswith(ours)} | KEYS | extra
 
 
+def metric(client, admin_url, name, **labels):
+    """The sum over the series that have these labels."""
+    text = client.get(f"{admin_url}/metrics").raise_for_status().text
+    # Parsing every line would cost a test that polls more than it costs the gateway.
+    lines = re.findall(rf"^understudy_{name}[{{ ].*", text, re.MULTILINE)
+    return sum(
+        sample.value
+        for family in text_string_to_metric_families("\n".join(lines))
+        for sample in family.samples
+        if labels.items() <= sample.labels.items()
+    )
+
+
 class Gateway:
     def __init__(self, folder, flags, env, stderr=None):
         """Its log goes to `log_path`, unless `stderr` is a descriptor."""
@@ -75,7 +88,11 @@ class Gateway:
         self.url, self.admin_url = urls[:2]
         self.base_url = f"{self.url}/api/v1"
         self.http = httpx.Client(
-            base_url=self.base_url, headers={"authorization": f"Bearer {CLIENT_KEY}"}, timeout=30
+            base_url=self.base_url,
+            headers={"authorization": f"Bearer {CLIENT_KEY}"},
+            timeout=30,
+            # It speaks only plain HTTP, and reading certificates is slow.
+            verify=False,
         )
 
     def chat(self, model, text="Hello", *, headers=None, **fields):
@@ -94,12 +111,7 @@ class Gateway:
         return [each for family in text_string_to_metric_families(text) for each in family.samples]
 
     def metric(self, name, **labels):
-        """The sum over the series that have these labels."""
-        return sum(
-            sample.value
-            for sample in self.scrape()
-            if sample.name == f"understudy_{name}" and labels.items() <= sample.labels.items()
-        )
+        return metric(self.http, self.admin_url, name, **labels)
 
     def logs(self, event):
         # A process's lines gather for 10 ms before a thread writes them.

@@ -68,7 +68,7 @@ def field_names(value, prefix=""):
 
 def eventually(condition):
     """With pauses, since a command run in this process takes a core from the gateway."""
-    wait_until(lambda: condition() or time.sleep(0.1), 30)
+    wait_until(lambda: condition() or time.sleep(0.4), 30)
 
 
 def read_json(path):
