@@ -10,24 +10,29 @@ import re
 from array import array
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cache, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 from understudy.evaluation.sanitizer.text import WORDS, fold
 
 # KNOWN: in print, if only as a proper noun. WORD: often written in lower case.
-GIVEN, FAMILY, USUAL_GIVEN, USUAL_FAMILY, PLACE, PUBLIC, KNOWN, WORD, EVERYDAY = (
-    1 << bit for bit in range(9)
-)
+GIVEN, FAMILY, USUAL_GIVEN, USUAL_FAMILY = 1, 2, 4, 8
+PLACE, PUBLIC, KNOWN, WORD, EVERYDAY = 16, 32, 64, 128, 256
 NAME = GIVEN | FAMILY
 
 FULL_DICTIONARIES = ("en", "de", "es", "fr", "it", "nl", "pt")
 DICTIONARIES = (*FULL_DICTIONARIES, "ru")
 _ATTRIBUTE = re.compile(r"^    (\w+)(?::.*)? = ", re.MULTILINE)
 _BRITISH = re.compile(r"(?<=\w\w[iy])s(?=e|ing|ation)|(?<=\w\wo)u(?=r)")
+_LIST_NAMES = {
+    "format|fmt|code|prefix|suffix|abbr": 0,
+    "first_|middle_|^names": GIVEN,
+    "last_|surnames|patronymic": FAMILY,
+    "^(cit(y|ies)|states?|provinces|regions|counties)$": PLACE,
+    "^(countr(y|ies)|continent|language(_names)?|nationality)$": PUBLIC,
+}
 # A list this short holds only a country's commonest names, and counts twice.
 _SHORT_LIST = 400
 
@@ -49,12 +54,23 @@ def traits(word: str, language: str = "en") -> int:
     return bits
 
 
+def is_ordinary(word: str) -> bool:
+    return fold(word) in WORDS["ordinary"] or traits(word) & (EVERYDAY | NAME) == EVERYDAY
+
+
+def is_small_word(word: str) -> bool:
+    """An English word of grammar. The list holds country codes and rarer words too."""
+    return "en" in _small_words().get(word, ()) and bool(traits(word) & EVERYDAY)
+
+
 def language_of(words: list[str]) -> str | None:
     """The one whose small words explain the most. None where there are too few to tell."""
+    english = sum([traits(word) & WORD for word in words]) // WORD
+    if english > max(2, 0.8 * len(words)):
+        return "en"
     votes = Counter(each for word in words for each in _small_words().get(word.lower(), ()))
     del votes["en"]  # Its list is full of two-letter codes.
     best = max((*DICTIONARIES[1:], *sorted(votes)), key=votes.__getitem__)
-    english = sum(bool(traits(word) & WORD) for word in words)
     if votes[best] > max(english, 1) or (votes[best] and len(words) > max(2, 2 * english)):
         return best
     return "en" if english > 2 else None
@@ -62,9 +78,7 @@ def language_of(words: list[str]) -> str | None:
 
 def _look_up(lists: _Lists, word: str) -> int:
     key = hash(word)
-    return sum(
-        bit for bit, keys in lists.items() if keys[bisect_left(keys, key) % len(keys)] == key
-    )
+    return sum([bit for bit, it in lists.items() if it[bisect_left(it, key) % len(it)] == key])
 
 
 @cache
@@ -80,16 +94,17 @@ def _small_words() -> dict[str, list[str]]:
 def _dictionary(language: str) -> _Lists:
     lists = {bit: array("q") for bit in (KNOWN, WORD, EVERYDAY)}
     # 50 is the count of a word that was never seen in lower case, as German nouns are not.
-    count = r"(\d+)" if language in ("en", "de") else r"(?!50\b)(\d+)"
+    seen = "" if language in ("en", "de") else r"(?!50\b)"
     # Careless typing alone gives a usual name a count up to this.
     as_a_name = 15_000 if language == "en" else 4000
-    usual = {USUAL_GIVEN: _proper_nouns()[USUAL_GIVEN]}
+    usual = set(_proper_nouns()[USUAL_GIVEN])
     path = _files("spellchecker", f"resources/{language}.json.gz")[0]
     with gzip.open(path, "rt", encoding="utf-8") as file:
         while block := file.read(2**16) + file.readline():
-            for word, times in re.findall(rf'"([^"\']+)": {count}', fold(block)):
-                lists[KNOWN].append(hash(word))
-                if int(times) >= 300 and (int(times) > as_a_name or not _look_up(usual, word)):
+            block = fold(block)
+            lists[KNOWN].extend(map(hash, re.findall(rf'"([^"\']++)": {seen}', block)))
+            for word, times in re.findall(r'"([^"\']++)": (\d{3,})', block):
+                if int(times) > as_a_name or (int(times) >= 300 and hash(word) not in usual):
                     lists[WORD].append(hash(word))
                 if int(times) >= 100_000:
                     lists[EVERYDAY].append(hash(word))
@@ -103,10 +118,19 @@ def _dictionary(language: str) -> _Lists:
 def _proper_nouns() -> _Lists:
     lists: _Lists = defaultdict(lambda: array("q"))
     lists[PUBLIC].extend(map(hash, WORDS["products"] | WORDS["famous"]))
-    for bit in (GIVEN, USUAL_GIVEN):
-        lists[bit].extend(map(hash, WORDS["given_names"]))
-    for bit, words in _ranked_lists():
-        lists[bit].extend(map(hash, words))
+    # The US census, and the words of Wikipedia.
+    source = _files("zxcvbn", "frequency_lists.py")[0].read_text("utf-8")
+    ranked = dict(re.findall(r'"(\w+)": "(.*)"\.split', source))
+    ranked["own"] = ",".join(WORDS["given_names"])
+    for key, bit, usual, most in (
+        ("own", GIVEN, USUAL_GIVEN, None),
+        ("male_names", GIVEN, USUAL_GIVEN, 700),
+        ("female_names", GIVEN, USUAL_GIVEN, 1000),
+        ("surnames", FAMILY, USUAL_FAMILY, 2000),
+    ):
+        lists[bit].extend(hashes := [*map(hash, ranked[key].split(","))])
+        lists[usual].extend(hashes[:most])
+    lists[KNOWN].extend(map(hash, ranked["english_wikipedia"].split(",")))
     for bit, words in _local_lists():
         folded = fold("\n".join(words)).replace("-", " ").split("\n")
         keys = {hash(word) for word in folded if bit != PUBLIC or len(word) > 3}
@@ -116,19 +140,6 @@ def _proper_nouns() -> _Lists:
         in_four_lists = zip(keys_in_order, keys_in_order[3:], strict=False)
         lists[usual].extend(key for key, later in in_four_lists if key == later)
     return {bit: array("q", sorted(keys)) for bit, keys in lists.items()}
-
-
-def _ranked_lists() -> Iterator[tuple[int, Iterable[str]]]:
-    """The US census, and the words of Wikipedia."""
-    source = _files("zxcvbn", "frequency_lists.py")[0].read_text("utf-8")
-    ranked = dict(re.findall(r'"(\w+)": "(.*)"\.split', source))
-    yield KNOWN, ranked["english_wikipedia"].split(",")
-    for key, bit, usual, most in (
-        ("male_names", GIVEN, USUAL_GIVEN, 700),
-        ("female_names", GIVEN, USUAL_GIVEN, 1000),
-        ("surnames", FAMILY, USUAL_FAMILY, 2000),
-    ):
-        yield from ((bit, names := ranked[key].split(",")), (usual, names[:most]))
 
 
 def _local_lists() -> Iterator[tuple[int, list[str]]]:
@@ -143,27 +154,12 @@ def _local_lists() -> Iterator[tuple[int, list[str]]]:
     for path in _files("mimesis", "datasets/??/person.json", "datasets/??/address.json"):
         for key, value in json.loads(path.read_bytes()).items():
             if bit := _kind_of(key):
-                yield bit, list(_strings(value))
+                yield bit, re.findall(r'"([^"]+)"[,\]]', json.dumps(value, ensure_ascii=False))
 
 
 @cache
 def _kind_of(list_name: str) -> int:
-    kinds = {
-        "format|fmt|code|prefix|suffix|abbr": 0,
-        "first_|middle_|^names": GIVEN,
-        "last_|surnames|patronymic": FAMILY,
-        "^(cit(y|ies)|states?|provinces|regions|counties)$": PLACE,
-        "^(countr(y|ies)|continent|language(_names)?|nationality)$": PUBLIC,
-    }
-    return next((bit for pattern, bit in kinds.items() if re.search(pattern, list_name)), 0)
-
-
-def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif value:
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _strings(each)
+    return next((bit for pattern, bit in _LIST_NAMES.items() if re.search(pattern, list_name)), 0)
 
 
 def _files(package: str, *patterns: str) -> list[Path]:

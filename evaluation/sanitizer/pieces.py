@@ -5,31 +5,27 @@ The reader is lexical: JSON that is cut short, or set in prose, is read as far a
 
 import json
 import re
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 # Past this many levels of JSON in a string in JSON, the rest is searched as plain text.
 _MAX_NESTING = 8
 _START = re.compile(r'\{\s*+["\[{]|\[\s*+(?:["\[{]|-?\d)|"(?<=\A")(?:[^"\\\n]|\\.)*+"\Z')
 _TOKEN = re.compile(
-    r'[\s,:]*+(?:"(?P<string>(?:[^"\\\n]|\\.)*+)(?:(?P<closed>")(?P<colon>\s*+:)?|\\?\Z)'
+    r'[\s,:]*+(?:"(?P<string>(?:[^"\\\n]++|\\(?!u[0-9a-fA-F]{0,3}\Z).)*+)'
+    r'(?:"(?P<colon>\s*+:)?|\\?\w{0,4}\Z)'
     r"|(?P<number>-?\d++(?:\.\d++)?(?:[eE][-+]?\d++)?)(?=\s*+(?:[,\]}]|\Z))"
     r"|(?P<open>[\[{])|(?P<close>[\]}])|true|false|null)"
 )
-_CUT_ESCAPE = re.compile(r"\\u[0-9a-fA-F]{0,3}\Z")
-
-
-@dataclass(slots=True)
-class Members:
-    """A JSON object: where it is, and its keys with their string values."""
-
-    place: "Place | None"
-    members: dict[str, str] = field(default_factory=dict)
 
 
 class Place(NamedTuple):
+    """A key, the string values of the object that it is in, and where that object is."""
+
     key: str
-    record: Members
+    members: dict[str, str]
+    outer: "Place | None" = None
 
 
 @dataclass(slots=True)
@@ -43,99 +39,67 @@ class Leaf:
     # The same, and not 0, for the leaves of one system prompt or list of tools.
     passage: int = 0
 
-
-@dataclass(slots=True)
-class Escaped:
-    """The inside of a JSON string literal."""
-
-    written: str
-    decoded: str
-    pieces: "list[Piece]"
+    def added_to(self, leaves: "list[Leaf]") -> Callable[[], str]:
+        leaves.append(self)
+        return lambda: self.text
 
 
-Piece = str | Leaf | Escaped
-
-
-def split(text: str, place: Place | None, leaves: list[Leaf], nesting: int = 0) -> list[Piece]:
-    """Pieces that `join` puts together again. Their leaves are appended to `leaves`."""
-    reader = _Reader(text, leaves, nesting)
-    while nesting < _MAX_NESTING and (start := _START.search(text, reader.done)):
-        if not reader.read_json(start.start(), place):
+def split(text: str, place: Place | None, leaves: list[Leaf], depth: int = 0) -> Callable[[], str]:
+    """Adds the text's leaves to `leaves`. The result puts the text together again."""
+    pieces: list[str | Callable[[], str]] = []
+    done = 0
+    while depth < _MAX_NESTING and (start := _START.search(text, done)):
+        if start.start() > done:
+            pieces.append(Leaf(text[done : start.start()], place).added_to(leaves))
+        done = start.start()
+        for token, inner in _tokens(text, done, place):
+            if token["string"] or token["number"]:
+                first, last = token.span("string" if token["string"] else "number")
+                pieces += text[done:first], _read(token, inner, leaves, depth)
+                done = last
+            pieces.append(text[done : (done := token.end())])
+        if done == start.start():
             break
-    reader.add_leaf(len(text), place)
-    return reader.pieces
+    if done < len(text):
+        pieces.append(Leaf(text[done:], place).added_to(leaves))
+    return lambda: "".join([piece if isinstance(piece, str) else piece() for piece in pieces])
 
 
-def join(pieces: list[Piece]) -> str:
-    return "".join([_written(piece) for piece in pieces])
-
-
-def _written(piece: Piece) -> str:
-    if isinstance(piece, str):
-        return piece
-    if isinstance(piece, Leaf):
-        return piece.text
-    text = join(piece.pieces)
-    if text == piece.decoded:
-        return piece.written
-    return json.dumps(text, ensure_ascii=piece.written.isascii())[1:-1]
-
-
-class _Reader:
-    def __init__(self, text: str, leaves: list[Leaf], nesting: int) -> None:
-        self._text = text
-        self._leaves = leaves
-        self._nesting = nesting
-        self.pieces: list[Piece] = []
-        self.done = 0
-
-    def add_leaf(
-        self, end: int, place: Place | None, *, is_number: bool = False, is_key: bool = False
-    ) -> None:
-        if end > self.done:
-            leaf = Leaf(self._text[self.done : end], place, is_number, is_key)
-            self._leaves.append(leaf)
-            self.pieces.append(leaf)
-            self.done = end
-
-    def read_json(self, start: int, place: Place | None) -> bool:
-        """Reads one value, or as much of it as is JSON. False if there was none."""
-        self.add_leaf(start, place)
-        enclosing: list[Members] = []
-        while token := _TOKEN.match(self._text, self.done):
-            if token["open"]:
-                enclosing.append(Members(place))
-            elif token["close"] and enclosing:
-                place = enclosing.pop().place
-            elif token["number"]:
-                self._skip_to(token.start("number"))
-                self.add_leaf(token.end(), place, is_number=True)
-            elif token["colon"] and enclosing:
-                place = Place(token["string"], enclosing[-1])
-                place.record.members[place.key] = ""
-                self._skip_to(token.start("string"))
-                self.add_leaf(token.end("string"), None, is_key=True)
-            elif token["string"] is not None:
-                self._add_string(token, place)
-            self._skip_to(token.end())
-            if not enclosing:
-                break
-        return self.done > start
-
-    def _skip_to(self, end: int) -> None:
-        self.pieces.append(self._text[self.done : end])
-        self.done = end
-
-    def _add_string(self, token: re.Match[str], place: Place | None) -> None:
-        self._skip_to(token.start("string"))
-        written = token["string"] if token["closed"] else _CUT_ESCAPE.sub("", token["string"])
-        try:
-            decoded = json.loads(f'"{written}"', strict=False) if "\\" in written else written
-        except ValueError:
-            self.add_leaf(token.end("string"), place)
+def _tokens(
+    text: str, at: int, place: Place | None
+) -> Iterator[tuple[re.Match[str], Place | None]]:
+    """Those of one value, or of as much of it as is JSON."""
+    enclosing: list[tuple[dict[str, str], Place | None]] = []
+    while token := _TOKEN.match(text, at):
+        at = token.end()
+        if token["open"]:
+            enclosing.append(({}, place))
+        elif token["close"] and enclosing:
+            _, place = enclosing.pop()
+        elif token["colon"] and enclosing:
+            place = Place(token["string"], *enclosing[-1])
+            place.members[place.key] = ""
+        yield token, place
+        if not enclosing:
             return
-        if place:
-            place.record.members[place.key] = decoded
-        pieces = split(decoded, place, self._leaves, self._nesting + 1)
-        self.pieces.append(Escaped(written, decoded, pieces))
-        self.done += len(written)
+
+
+def _read(
+    token: re.Match[str], place: Place | None, leaves: list[Leaf], depth: int
+) -> Callable[[], str]:
+    if token["number"]:
+        return Leaf(token["number"], place, is_number=True).added_to(leaves)
+    written: str = token["string"]
+    if token["colon"]:
+        return Leaf(written, is_key=True).added_to(leaves)
+    try:
+        decoded = json.loads(f'"{written}"', strict=False) if "\\" in written else written
+    except ValueError:
+        return Leaf(written, place).added_to(leaves)
+    if place:
+        place.members[place.key] = decoded
+    join = split(decoded, place, leaves, depth + 1)
+    in_ascii = written.isascii()
+    return lambda: (
+        written if (it := join()) == decoded else json.dumps(it, ensure_ascii=in_ascii)[1:-1]
+    )

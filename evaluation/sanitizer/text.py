@@ -2,13 +2,14 @@
 digit hides no value; the word lists in `words/`; and a stretch of text with its kind of value."""
 
 import html
+import json
 import re
 import unicodedata
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import unquote
 
 import re2
@@ -21,31 +22,26 @@ LETTER = rf"(?:[^\W\d_{UNSPACED}]|[{_MARKS}])"
 # From a cue in a question to the value in the next turn: "passport number?", "Customer: it's ".
 ANSWERED = r"[^\0\n?0-9]{0,40}\?[\s\0]{1,8}(?:\w{2,12}: )?(?:[A-Za-z']{2,6}[,.]? ){0,3}"
 
-_INVISIBLE = (
-    "\u00ad\u200b\u200c\u200d\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2060\u2066\u2067\u2068"
-    "\u2069\ufeff"
-)
+_INVISIBLE = [*range(0x200B, 0x2010), *range(0x202A, 0x202F), *range(0x2060, 0x206A), 0xAD, 0xFEFF]
 # Each alternative starts with a plain character, which lets `re` skip ahead to one.
 _DISGUISE = re.compile(
-    r"\\\\*+(?:u(?P<high>[dD][89abAB][0-9a-fA-F]{2})\\++u(?P<low>[dD][c-fC-F][0-9a-fA-F]{2})"
-    r"|u(?P<code>[0-9a-fA-F]{4})|(?P<escaped>[nrtbf\"'/]))?"
+    r"\\\\*+(?P<escaped>u[dD][89abAB][0-9a-fA-F]{2}\\++u[dD][c-fC-F][0-9a-fA-F]{2}"
+    r"|u[0-9a-fA-F]{4}|[nrtbf\"'/])?"
     r"|:(?P<windows_path>\\{1,2}(?:Users|Documents)[\w\\]*+)"
     r"|%(?P<percent>[0-7][0-9A-Fa-f]|[C-Fc-f][0-9A-Fa-f](?:%[89ABab][0-9A-Fa-f]){1,3})"
     r"|&(?P<entity>#\d{2,6}|#x[0-9A-Fa-f]{2,5}|amp|quot|apos|lt|gt|nbsp|commat);"
-    f"|{'|'.join(_INVISIBLE)}"
+    f"|{'|'.join(map(chr, _INVISIBLE))}"
 )
-_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "b": " ", "f": " "}
 _LOOKALIKES = {
     **{code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)},
     **{zero + n: str(n) for zero in (0x660, 0x6F0, 0x966, 0x9E6, 0xE50) for n in range(10)},
     **{ord(space): " " for space in "\0\u00a0\u2007\u2009\u202f\u3000"},
-    **{ord(dash): "-" for dash in "\u2010\u2011\u2012\u2013\u2212"},
-    **{ord(quote): "'" for quote in "\u2018\u2019"},
-    **{ord(quote): '"' for quote in "\u201c\u201d"},
-    **{ord(mark): "" for mark in "\u00ad\u200b\u200c\u200d\u2060\ufeff"},
+    **dict(zip(map(ord, "‐‑‒–−‘’“”"), "-----''\"\"", strict=True)),
+    **dict.fromkeys(_INVISIBLE, ""),
 }
 _UNUSUAL = re.compile(f"[{re.escape(''.join(map(chr, _LOOKALIKES)))}\ud800-\udfff]")
 _ACCENTS = re.compile("[\u0300-\u036f]")
+_TWO_LETTERS = re.compile(rf"[^\W\d_{UNSPACED}]{{2}}")
 _EDGE = r"(?:\b|[^a-z]|^|$)"
 
 
@@ -56,30 +52,19 @@ def _normal(text: str) -> str:
 
 
 def _meaning(match: re.Match[str]) -> str:
-    match match.lastgroup:
-        case "low":
-            return bytes.fromhex(match["high"] + match["low"]).decode("utf-16-be")
-        case "code":
-            return chr(int(match["code"], 16))
-        case "escaped":
-            return _ESCAPES.get(match["escaped"], match["escaped"])
-        case "percent":
-            return unquote(match[0])
-        case "entity":
-            return html.unescape(match[0])
-        case "windows_path":
-            return match[0]
+    if escaped := match["escaped"]:
+        literal = re.sub(r"\\+", r"\\", "\\" + escaped)
+        return {"'": "'", "b": " ", "f": " "}.get(escaped) or str(json.loads(f'"{literal}"'))
+    if match.lastgroup:
+        return html.unescape(unquote(match[0]))
     return "\\" if match[0][0] == "\\" else ""
 
 
 class Plaintext:
     """`text` has no NUL and no lone surrogate. `raw_offset` leads back to what was written."""
 
-    __slots__ = ("_offsets", "_raw_offsets", "text")
-
     def __init__(self, raw: str) -> None:
-        self._offsets = [0]
-        self._raw_offsets = [0]
+        self._offsets, self._raw_offsets = [0], [0]
         parts = []
         for match in _DISGUISE.finditer(raw):
             part = _normal(raw[self._raw_offsets[-1] : match.start()] + _meaning(match))
@@ -101,11 +86,7 @@ def fold(text: str) -> str:
 
 
 def digits_of(text: str) -> str:
-    return re.sub(r"[^0-9]", "", text)
-
-
-def is_spaced_letter(character: str) -> bool:
-    return character.isalpha() and not "\u3040" <= character <= "\ud7af"
+    return re.sub("[^0-9]+", "", text)
 
 
 class ValueKind(StrEnum):
@@ -129,7 +110,7 @@ class Detection(NamedTuple):
     kind: ValueKind
 
     def moved(self, offset: int) -> "Detection":
-        return self._replace(start=self.start + offset, end=self.end + offset)
+        return type(self)(self.start + offset, self.end + offset, self.kind)
 
 
 def without_overlaps(findings: Iterable[Detection]) -> list[Detection]:
@@ -154,25 +135,15 @@ def _word_lists() -> Iterator[tuple[str, frozenset[str]]]:
 WORDS = dict(_word_lists())
 
 
-def any_case(pattern: str) -> Any:
-    """An RE2 pattern that ignores case, prefers the longest match and has no groups."""
-    options = re2.Options()
-    options.case_sensitive = False
-    options.longest_match = True
-    options.never_capture = True
-    options.log_errors = False  # The log would quote the pattern, which may hold a user's details.
-    return re2.compile(pattern, options)
-
-
 class Cues:
-    """Alternatives in RE2 syntax, matched in any case, as whole words unless `suffixes`."""
+    """Alternatives in RE2 syntax, matched in any case, as whole words."""
 
-    def __init__(self, *alternatives: str, suffixes: bool = False) -> None:
-        cue = "|".join(alternatives)
-        self._pattern = any_case(cue)
+    def __init__(self, *alternatives: str) -> None:
+        options, cue = re2.Options(), "|".join(alternatives)
+        options.case_sensitive, options.longest_match, options.never_capture = False, True, True
+        self._pattern = re2.compile(cue, options)
         # Most matches of a short cue are inside words, and RE2 passes over those far more quickly.
-        self._place = any_case(rf"{'' if suffixes else _EDGE}(?:{cue}){_EDGE}")
-        self._suffixes = suffixes
+        self._place = re2.compile(rf"{_EDGE}(?:{cue}){_EDGE}", options)
 
     def find(self, text: str) -> Iterator[tuple[int, int]]:
         # Given a `str`, RE2 would encode all of it again for each search.
@@ -184,7 +155,7 @@ class Cues:
             end = start + len(encoded[first:last].decode())
             done = last
             # RE2's own \b knows only ASCII.
-            if not (_splits_word(text, end) or (_splits_word(text, start) and not self._suffixes)):
+            if not (splits_word(text, end) or splits_word(text, start)):
                 yield start, end
 
     def values(self, text: str, after: re.Pattern[str]) -> Iterator[tuple[int, int]]:
@@ -193,5 +164,5 @@ class Cues:
         return (match.span(1) for match in matches if match)
 
 
-def _splits_word(text: str, at: int) -> bool:
-    return 0 < at < len(text) and is_spaced_letter(text[at - 1]) and is_spaced_letter(text[at])
+def splits_word(text: str, at: int) -> bool:
+    return at > 0 and bool(_TWO_LETTERS.match(text, at - 1))

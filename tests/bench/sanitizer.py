@@ -31,6 +31,8 @@ HOSTILE = {
     "one word": lambda n: "my name is " + "a" * n,
     "labels": lambda n: "password=" * (n // 9),
     "colons": lambda n: "a:" * (n // 2),
+    "hex groups": lambda n: "a1:" * (n // 3),
+    "spoken digits": lambda n: "one nine " * (n // 9),
     "cues": lambda n: "my name is I'm rue call " * (n // 24),
     "key headers": lambda n: "-----BEGIN PRIVATE KEY-----\n" * (n // 28),
     "URL starts": lambda n: "://a:sk-/reset" * (n // 14),

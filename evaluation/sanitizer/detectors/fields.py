@@ -6,96 +6,78 @@ from collections.abc import Iterator, Sequence
 
 import re2
 
-from understudy.evaluation.sanitizer.detectors import addresses, detect
-from understudy.evaluation.sanitizer.detectors.credentials import is_secret
-from understudy.evaluation.sanitizer.detectors.forms import is_address
-from understudy.evaluation.sanitizer.detectors.labels import (
-    Label,
-    cue_of,
-    is_role,
-    meaning_of,
-    words_of_label,
+from understudy.evaluation.sanitizer.detectors import (
+    addresses,
+    credentials,
+    labels,
+    network,
+    numbers,
 )
+from understudy.evaluation.sanitizer.detectors.labels import Label, is_role, meaning_of
 from understudy.evaluation.sanitizer.detectors.names import Cue, is_famous, looks, read_name
-from understudy.evaluation.sanitizer.pieces import Members, Place
-from understudy.evaluation.sanitizer.text import (
-    LETTER,
-    UNSPACED,
-    WORDS,
-    Cues,
-    Detection,
-    ValueKind,
-    digits_of,
-    fold,
-)
+from understudy.evaluation.sanitizer.lexicon import is_ordinary
+from understudy.evaluation.sanitizer.pieces import Place
+from understudy.evaluation.sanitizer.text import LETTER, UNSPACED, WORDS, Cues, Detection, ValueKind
 
 _HEAD = re.compile(
-    r'^\|?[ "]{0,3}[^\W\d][\w ]{0,30}+"?(?P<separator>[,;|\t])[\w ,;|\t".#-]{1,1000}+\r?\n',
-    re.MULTILINE,
+    r'\n\|?[ "]{0,3}[^\W\d][\w ]{0,30}+"?(?P<separator>[,;|\t])[\w ,;|\t".#-]{1,1000}+\r?\n',
 )
 _CELLS = {
-    separator: re.compile(rf'(?:\A|(?<=[{separator}])) *+(?:"([^"]*+)"|([^{separator}]*+))')
+    separator: re.compile(rf'(?:\A|(?<=[{separator}])) *+"?((?<=")[^"]*+|[^{separator}]*+)"?')
     for separator in ",;|\t"
 }
-
-
 # Under these keys, a value takes its meaning from the key of the object around it.
 _PARTS = re.compile(r"value|number|text|raw|formatted|full|first|middle|last|given|family|line_?\d")
-_NAMING_KEYS = ("name", "key", "field", "label")
 _NAME_KEYS = ("first_name", "firstName", "last_name", "lastName")
-_PUBLIC_ROLES = ("author", "character")
 _PERSONAL_KEYS = ("email", "phone", "age", "birthday", "dob", "date_of_birth", "gender", "ssn")
 _THING_KEYS = ("author", "isbn", "genre", "director", "sku", "price", "population")
 _ALSO_THINGS = ("to", "from", "parent", "child", "agent", "worker", "driver", "shipping")
 _SCHEMA_KEYS = frozenset({"type", "format", "description", "title"})
 _ONLY_A_NAME = re.compile(rf"(?:(?:{LETTER}|[{UNSPACED}]){{1,30}}+[ .,'_-]{{0,2}}){{1,7}}")
 _ASSIGNED = re.compile(
-    r"""["'*]{0,2} ?[:=]\*{0,2} ?(?:"([^"\n\0]*+)|'([^'\n\0]*+)|([^\n\0,;&{}\[\]"=:]++))"""
+    r"""["'*]{0,2} ?[:=]\*{0,2} ?["']?((?<=")[^"\n\0]*+|(?<=')[^'\n\0]*+|[^\n\0,;&{}\[\]"=:]++)"""
 )
-# A prompt's template says what belongs in a field.
-_DESCRIBES_AN_ADDRESS = re.compile(r"(?i)<|string\b|(?:the |full )*+(?:street|address)\b")
 _MAX_DEPTH = 32
 
 
-def cells(text: str) -> Iterator[tuple[Place, int, str]]:
+def detect(text: str) -> Iterator[Detection]:
+    """All but names in running text. Of two that claim the same stretch, the first is right."""
+    for detector in (network, credentials, numbers, addresses, labels):
+        yield from detector.find(text)
+
+
+def _cells(text: str) -> Iterator[tuple[Place, int, str]]:
     """Each cell with its offset, placed as if its row were a JSON object."""
-    at = 0
-    while head := _HEAD.search(text, at):
+    at, text = 0, f"\n{text}\n"  # With a line break to look for, the search skips ahead.
+    while head := _HEAD.search(text, max(0, at - 1)):
         at = head.end()
         cell = _CELLS[head["separator"]]
-        names = [(quoted or bare).strip() for quoted, bare in cell.findall(head[0])]
-        if any(name.count(" ") > 2 for name in names):
-            continue  # A sentence with a comma in it.
-        record = Members(None, dict.fromkeys(map(str.lower, names), ""))
-        while at < len(text):
-            line_end = text.find("\n", at)
-            line = text[at : line_end if line_end >= 0 else len(text)]
-            row = list(cell.finditer(line))
-            if len(row) != len(names):
+        names = [name.strip() for name in cell.findall(head[0][1:])]
+        members = dict.fromkeys(map(str.lower, names), "")
+        while (end := text.find("\n", at)) > 0:
+            if len(row := list(cell.finditer(text[at:end]))) != len(names):
                 break
             for name, match in zip(names, row, strict=True):
-                group = match.lastindex or 0
-                yield Place(name, record), at + match.start(group), match[group]
-            at += len(line) + 1
+                yield Place(name, members), at - 1 + match.start(1), match[1]
+            at = end + 1
 
 
 class Fields:
     def __init__(self, redact_keys: Sequence[str]) -> None:
         self._redact_keys = frozenset(map(_bare, redact_keys))
-        spellings = (
-            "[ _-]?".join(map(re2.escape, _bare(key))) for key in redact_keys if _bare(key)
-        )
-        self._redact_labels = Cues(*spellings) if any(self._redact_keys) else None
+        spellings = ["[ _-]?".join(map(re2.escape, key)) for key in self._redact_keys if key]
+        self._redact_labels = [Cues(*spellings)] if spellings else []
 
     def find(self, text: str) -> Iterator[Detection]:
         """Fields outside JSON: a table's cells, and `key: value` for the policy's keys."""
-        for place, offset, cell in cells(text):
+        for place, offset, cell in _cells(text):
             if found := self.read(place, cell):
                 yield found.moved(offset)
-        for _, end in self._redact_labels.find(text) if self._redact_labels else ():
-            value = _ASSIGNED.match(text, end)
-            if value and (found := read_declared(value[value.lastindex or 0])):
-                yield found.moved(value.start(value.lastindex or 0))
+        for start, end in (
+            span for it in self._redact_labels for span in it.values(text, _ASSIGNED)
+        ):
+            if found := read_declared(text[start:end]):
+                yield found.moved(start)
 
     def read(self, place: Place, text: str) -> Detection | None:
         if self._redact_keys and self._is_redacted(place):
@@ -114,85 +96,68 @@ class Fields:
             if outer is None:
                 return False
             if _bare(outer.key) in self._redact_keys:
-                return outer is place or not _describes_a_property(place)
-            outer = outer.record.place
+                above = place.outer and place.outer.outer
+                is_schema = place.key in _SCHEMA_KEYS and above and above.key == "properties"
+                return outer is place or not is_schema
+            outer = outer.outer
         return True  # Too deep to tell in linear time.
 
 
 def read_declared(text: str, *, any_case: bool = False) -> Detection | None:
     """All of a value that must go, with the kind that gives it the most fitting stand-in."""
-    value = text.strip()
-    if not value:
+    if not (value := text.strip()):
         return None
-    start = text.index(value)
     kinds = (found.kind for found in detect(value) if found.end - found.start == len(value))
-    is_name = (
-        _ONLY_A_NAME.fullmatch(value)
-        and (any_case or value.istitle())
-        and not any(fold(word) in WORDS["ordinary"] for word in value.split())
+    is_name = _ONLY_A_NAME.fullmatch(value) and (any_case or value.istitle())
+    kind = (
+        ValueKind.NAME if is_name and not any(map(is_ordinary, value.split())) else ValueKind.OTHER
     )
-    return Detection(
-        start, start + len(value), next(kinds, ValueKind.NAME if is_name else ValueKind.OTHER)
-    )
+    return Detection(0, len(value), next(kinds, kind)).moved(text.index(value))
 
 
 def _bare(key: str) -> str:
     return re.sub(r"[\s_-]", "", key[-200:]).casefold()
 
 
-def _describes_a_property(place: Place) -> bool:
-    outer = place.record.place and place.record.place.record.place
-    return place.key in _SCHEMA_KEYS and outer is not None and outer.key == "properties"
-
-
 def _label(place: Place) -> Label | None:
-    outer, members = place.record.place, place.record.members
-    if place.key == "value":
-        for key in _NAMING_KEYS:
-            if label := meaning_of(members.get(key, "")):
-                return label
-    if outer and _PARTS.fullmatch(place.key):
-        if place.key == "number" and words_of_label(outer.key)[-1:] == ["card"]:
-            return Label(ValueKind.CARD)
-        label = meaning_of(outer.key)
-        is_part = place.key not in ("value", "text")
-        return label and Label(label.kind, label.is_clear or is_part)
-    is_public = place.key in _NAME_KEYS and outer and outer.key.removesuffix("s") in _PUBLIC_ROLES
-    if is_public and is_famous(" ".join(members[key] for key in _NAME_KEYS if key in members)):
+    key, members, outer = place
+    for naming in ("name", "key", "field", "label") if key == "value" else ():
+        if label := meaning_of(members.get(naming, "")[-80:]):
+            return label
+    if outer and _PARTS.fullmatch(key):
+        label = meaning_of(outer.key[-80:])
+        return label and Label(label.kind, label.is_clear or key not in ("value", "text"))
+    is_public = key in _NAME_KEYS and outer and outer.key.rstrip("s") in ("author", "character")
+    if is_public and is_famous(" ".join(members[each] for each in _NAME_KEYS if each in members)):
         return None
-    is_name = _bare(place.key) in ("name", "displayname")
-    if is_name and outer and is_role(owner := words_of_label(outer.key)):
-        return Label(ValueKind.NAME, is_clear=owner[-1] not in _ALSO_THINGS)
-    return meaning_of(place.key)
+    if (
+        outer
+        and _bare(key) in ("name", "displayname")
+        and is_role(role := labels.words_of_label(outer.key))
+    ):
+        return Label(ValueKind.NAME, is_clear=role[-1] not in _ALSO_THINGS)
+    return meaning_of(key[-80:])
 
 
 def _name_cue(label: Label, place: Place) -> Cue:
     """For `name`, which products have too, and for `customer`, which may hold an id."""
-    outer = place.record.place
-    if label.is_clear or is_role(words_of_label(place.key)):
-        return cue_of(label, place.key)
-    if outer and not WORDS["things"].isdisjoint(words_of_label(outer.key)):
+    if label.is_clear or is_role(labels.words_of_label(place.key)):
+        return labels.cue_of(label, place.key)
+    if place.outer and not WORDS["things"].isdisjoint(labels.words_of_label(place.outer.key)):
         return Cue.NONE
-    if any(key in place.record.members for key in _PERSONAL_KEYS):
+    if any(key in place.members for key in _PERSONAL_KEYS):
         return Cue.LIKELY
-    return Cue.NONE if any(key in place.record.members for key in _THING_KEYS) else Cue.FAINT
+    return Cue.NONE if any(key in place.members for key in _THING_KEYS) else Cue.FAINT
 
 
 def _fits(label: Label, value: str) -> bool:
     """False for what stands in a field without being its value: "unknown", "string"."""
-    match label.kind:
-        case ValueKind.NAME:
-            words = re.split("[ _]", fold(value))
-            return looks(value.split()[0]) >= (-2 if value.istitle() else 1) or not all(
-                word in WORDS["ordinary"] for word in words
-            )
-        case ValueKind.SECRET:
-            return is_secret(value, is_clear=label.is_clear)
-        case ValueKind.ADDRESS:
-            is_street = label.is_clear and " " in value and not any(addresses.find(value))
-            return (is_street and not _DESCRIBES_AN_ADDRESS.match(value)) or is_address(value)
-        case ValueKind.PHONE:
-            return len(value) <= 40 and len(digits_of(value)) >= 6
-    return len(value) <= 40 and len(digits_of(value)) >= (
-        2 if label.kind is ValueKind.POSTCODE else 3
-    )
+    if label.kind is ValueKind.NAME:
+        is_prose = all(map(is_ordinary, re.split("[ _]", value)))
+        return not is_prose or looks(value.split()[0]) >= (-2 if value.istitle() else 1)
+    if label.kind is ValueKind.SECRET:
+        return credentials.is_secret(value, is_clear=label.is_clear)
+    if label.kind is ValueKind.ADDRESS:
+        return labels.is_address(value, label)
+    least = {ValueKind.PHONE: 6, ValueKind.POSTCODE: 2}.get(label.kind, 3)
+    return len(value) <= 40 and sum(map(str.isdigit, value)) >= least

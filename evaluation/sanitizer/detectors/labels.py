@@ -1,11 +1,14 @@
-"""What a JSON key or a form's label says about its value: `tenantName`, "Mobile no."."""
+"""What a JSON key or a form's label says about its value, and the values after labels in text:
+"Tenant name: ...", `DB_PASSWORD=...`, `<phone>...</phone>`."""
 
 import re
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from understudy.evaluation.sanitizer.detectors.names import Cue
-from understudy.evaluation.sanitizer.text import WORDS, ValueKind, fold
+from understudy.evaluation.sanitizer.detectors import addresses, credentials, numbers
+from understudy.evaluation.sanitizer.detectors.names import Cue, read_name
+from understudy.evaluation.sanitizer.text import WORDS, Detection, ValueKind, fold
 
 
 class Label(NamedTuple):
@@ -25,27 +28,22 @@ _CLEAR = {
     " contactnumber contactno callback callbacknumber telefon telefono telefone telefoon celular"
     " movil telefonnummer телефон 电话 手机 電話 電話番号 전화번호",
     ValueKind.CARD: "cardnumber cardno ccnumber ccnum creditcard debitcard cvv cvc securitycode",
-    ValueKind.ID: "ssn socialsecurity nationalid nationalinsurance socialinsurance licensenumber"
-    " licencenumber nino passport taxid taxpayerid driverslicense driverlicense drivinglicence"
-    " driverslicence idnumber idcard governmentid aadhaar cpf dni nie curp pesel bsn personnummer"
-    " nric codicefiscale nhsnumber iban taxnumber medicare medicalrecordnumber mrn documentnumber"
-    " plate vin policynumber membernumber memberid identitynumber bsb clabe bankaccount"
-    " accountnumber routingnumber sortcode",
-    ValueKind.SECRET: "password passwd passphrase passcode pwd apikey apisecret secretkey"
-    " clientsecret"
-    " accesskey privatekey accesstoken refreshtoken authtoken apitoken idtoken bearertoken"
-    " sessiontoken authorizationtoken accountkey signingkey encryptionkey licensekey otp pincode"
-    " pin pw dbpass smtppass mailpass adminpass userpass doorcode gatecode entrycode accesscode"
-    " alarmcode lockboxcode keysafecode backupcode psk mnemonic webhooksecret appsecret jwtsecret"
-    " signingsecret consumersecret totpsecret sifre losenord salasana passord adgangskode heslo"
-    " jelszo katasandi matkhau verificationcode recoverycode seedphrase recoveryphrase"
-    " securityanswer passwordhash passwort kennwort contrasena senha motdepasse wachtwoord пароль"
-    " 密码 パスワード 비밀번호",
+    ValueKind.ID: "ssn socialsecurity nationalid nationalinsurance licensenumber licencenumber mrn"
+    " passport taxid taxnumber driverslicense drivinglicence idnumber idcard governmentid dni nie"
+    " iban documentnumber plate vin policynumber membernumber memberid bsb bankaccount sortcode"
+    " accountnumber routingnumber medicalrecordnumber nino cpf bsn pesel aadhaar nhsnumber",
+    ValueKind.SECRET: "password passwd passphrase passcode pwd pw apikey apisecret secretkey otp"
+    " clientsecret accesskey privatekey accesstoken refreshtoken authtoken apitoken sessiontoken"
+    " accountkey signingkey encryptionkey licensekey pincode dbpass smtppass mailpass adminpass psk"
+    " doorcode gatecode entrycode accesscode alarmcode lockboxcode keysafecode backupcode mnemonic"
+    " webhooksecret appsecret jwtsecret signingsecret verificationcode recoverycode seedphrase pin"
+    " recoveryphrase securityanswer passwordhash passwort kennwort contrasena senha motdepasse"
+    " wachtwoord пароль 密码 パスワード 비밀번호",
     ValueKind.ADDRESS: "street streetaddress addressline streetname homeaddress shippingaddress"
     " billingaddress deliveryaddress mailingaddress postaladdress strasse anschrift lieferadresse"
     " rechnungsadresse domicilio alamat",
     ValueKind.BIRTHDAY: "dob dateofbirth birthdate birthday geburtsdatum nacimiento naissance",
-    ValueKind.POSTCODE: "postcode postalcode zipcode zip plz",
+    ValueKind.POSTCODE: "postcode postalcode zipcode zip plz postal",
 }
 _UNCLEAR = {
     ValueKind.NAME: "name nom nombre nome naam namn navn",
@@ -60,11 +58,23 @@ _LABELS = {
     for kind, endings in table.items()
     for ending in endings.split()
 }
-_FILLERS = frozenset(
-    {"number", "numbers", "no", "nr", "num", "value", "confirmation", "home", "work", "e"}
-)
+_FILLERS = ("number", "numbers", "no", "nr", "num", "value", "confirmation", "home", "work", "e")
 _WORD = re.compile(r"[A-Z]{2,}(?![a-z])|[A-Z]?[^\W\d_A-Z]+|[A-Z]")
 _MAX_LABEL_CHARS = 80
+
+# A table's row pairs a label with a value only if it has two cells and is not the head.
+_SEPARATOR = re.compile(
+    r"[-:=>|\t](?:(?<=[:=>\t])(?!//|:)[>=]?|(?<= -)(?= )"
+    r"|(?<=\|)(?=[^|\n]{1,120}+\| *+(?:\Z|\r?\n(?!\|? ?:?--))))"
+    r"\*{0,2}[ \t]{0,20}\*{0,2}(?:\r?\n(?!\0))?(?P<quote>\[?[\"']?)"
+)
+# Matched against the reversed text before the separator.
+_LABEL = re.compile(r"""[ *"'.#\]]{0,4}(?:\)[^()\n]{1,20}\( ?)?([\w '-]{1,48})""")
+_NEXT_NAME = re.compile(r", ?|/| (?:and|&) ")
+_LINE = re.compile(
+    r"""[^\n\r\0"<|;=({]{5,120}?(?=[\n\r\0"<|;]| \(|'[,}]|(?<=\w{4})\. |,? \w+:|\Z)"""
+)
+_STREET_AND_NUMBER = re.compile(r"(?=.*[0-9])(?=.*[^\W\d]{3})(?:.* .*|.*[\u3040-\ud7af].*)", re.S)
 
 
 def words_of_label(label: str) -> list[str]:
@@ -72,10 +82,7 @@ def words_of_label(label: str) -> list[str]:
 
 
 def is_role(words: list[str]) -> bool:
-    return any(
-        ending in WORDS["roles"] or ending.removesuffix("s") in WORDS["roles"]
-        for ending in _endings(words)
-    )
+    return not WORDS["roles"].isdisjoint(_endings(words))
 
 
 def cue_of(label: Label, written: str) -> Cue:
@@ -86,40 +93,71 @@ def cue_of(label: Label, written: str) -> Cue:
     return Cue.FAINT if last in ("to", "from", "user", "name") else Cue.WEAK
 
 
+@lru_cache(maxsize=4096)
 def meaning_of(label: str) -> Label | None:
-    return _meaning_of(label[-_MAX_LABEL_CHARS:])
-
-
-@lru_cache(maxsize=2048)
-def _meaning_of(label: str) -> Label | None:
     words = words_of_label(label)
-    known = _look_up(words)
-    while not known and words and words[-1] in _FILLERS:
+    while not (known := next(filter(None, map(_LABELS.get, _endings(words))), None)):
+        if not words or words[-1] not in _FILLERS:
+            is_name_of = "name" in words[-4:] and "of" in words[-3:]
+            return Label(ValueKind.NAME, is_name_of) if is_role(words) else None
         words.pop()
-        known = _look_up(words)
-    qualifier = words[-2] if len(words) > 1 else ""
-    if known is None:
-        if not is_role(words):
-            return None
-        return Label(ValueKind.NAME, is_clear="name" in words[-4:] and "of" in words[-3:])
-    if known.kind is ValueKind.NAME:
-        if qualifier in WORDS["things"] or (
-            len(words) > 2 and words[-3] in WORDS["things"] and known.is_clear
-        ):
-            return None
-        # A user name is a handle, which only sometimes is a person's name.
-        return Label(
-            ValueKind.NAME, known.is_clear or (is_role(words[:-1]) and qualifier != "user")
-        )
-    return None if not known.is_clear and qualifier in WORDS["technical"] else known
-
-
-def _look_up(words: list[str]) -> Label | None:
-    for ending in _endings(words):
-        if known := _LABELS.get(ending) or _LABELS.get(re.sub("(?<=...)s$", "", ending)):
-            return known
-    return None
+    qualifier = "".join(words[-2:-1])
+    if known.kind is not ValueKind.NAME:
+        return None if not known.is_clear and qualifier in WORDS["technical"] else known
+    # A user name is a handle, which only sometimes is a person's name.
+    is_clear = known.is_clear or (is_role(words[:-1]) and qualifier != "user")
+    return None if qualifier in WORDS["things"] else Label(ValueKind.NAME, is_clear)
 
 
 def _endings(words: list[str]) -> list[str]:
-    return ["".join(words[-count:]) for count in range(min(4, len(words)), 0, -1)]
+    endings = ["".join(words[-count:]) for count in range(min(4, len(words)), 0, -1)]
+    return endings + [ending[:-1] for ending in endings if ending[3:].endswith("s")]
+
+
+def find(text: str) -> Iterator[Detection]:
+    done = 0
+    for separator in _SEPARATOR.finditer(text):
+        at = separator.start()
+        backwards = at >= done and _LABEL.match(text[max(0, at - 72) : at][::-1])
+        if backwards and (label := meaning_of(written := backwards[1][::-1])):
+            for found in _values(text, separator, label, written):
+                done = found.end
+                yield found
+
+
+def _values(text: str, gap: re.Match[str], label: Label, written: str) -> Iterator[Detection]:
+    # A dash or a line break follows far more headings than labels.
+    at, is_loose = gap.end(), gap[0][0] in "-\t" or "\n" in gap[0]
+    if is_loose and (label.kind is ValueKind.SECRET or not label.is_clear):
+        return
+    if label.kind is ValueKind.SECRET:
+        yield from credentials.read(text, gap.start("quote"), is_clear=label.is_clear)
+    elif label.kind is ValueKind.NAME:
+        # `first_name = models.CharField` is code.
+        is_code = gap[0][0] == "=" and not gap["quote"] and text[at : at + 1].islower()
+        yield from _names(text, at, Cue.FAINT if is_code else cue_of(label, written), written)
+    elif label.kind is ValueKind.ADDRESS:
+        if (line := _LINE.match(text, at)) and is_address(line[0], label):
+            yield Detection(*line.span(), label.kind)
+    elif (value := numbers.ID.match(text, at)) and numbers.is_id_like(value[0]):
+        yield Detection(*value.span(), label.kind)
+
+
+def is_address(value: str, label: Label) -> bool:
+    """For a labelled value that `addresses` does not recognize by itself."""
+    is_named = label.is_clear and " " in value and value[0].isupper()
+    return bool(is_named or _STREET_AND_NUMBER.match(value[:200])) and not any(
+        addresses.find(value)
+    )
+
+
+def _names(text: str, at: int, cue: Cue, label: str) -> Iterator[Detection]:
+    """Also "OKAFOR, Ada", or a list of people."""
+    for _ in range(8):
+        if not (found := read_name(text, at, cue)):
+            return
+        yield found
+        if not (gap := _NEXT_NAME.match(text, found.end)):
+            return
+        is_more_likely = " " not in text[found.start : found.end] or label.endswith("s")
+        at, cue = gap.end(), Cue.LIKELY if is_more_likely else Cue.FAINT

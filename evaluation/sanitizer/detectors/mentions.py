@@ -3,6 +3,7 @@ to be a thing, or what the task is about: without its author, "books by Ann Leck
 
 import re
 from collections.abc import Iterator
+from functools import cached_property, lru_cache
 from itertools import accumulate, pairwise
 
 from understudy.evaluation.sanitizer import lexicon as lex
@@ -15,8 +16,13 @@ _INTRODUCTIONS = {
     Cue.LIKELY: WORDS["may_introduce"],
     Cue.FAINT: WORDS["faintly_introduces"] | WORDS["relatives"],
 }
-_CUES = ("introduces", "may_introduce", "closes", "before_a_person", "relatives")
+_CUES = ("introduces", "titles", "may_introduce", "closes", "before_a_person", "relatives")
 _CUE_ENDS = {phrase.rpartition(" ")[2] for key in _CUES for phrase in WORDS[key]}
+_CLEAR_CUE_ENDS = {phrase.rpartition(" ")[2] for key in _CUES[:2] for phrase in WORDS[key]}
+_FOLLOWERS = {phrase.partition(" ")[0] for phrase in WORDS["after_a_person"]}
+# In the marks of a passage's words, with or without capitals.
+_MAY_BE_A_NAME = re.compile(r"N|[Cc]a?[mn]|Ca?w|m[Cc]?[am]|^a?m.?$"), re.compile("[Nm]|[Cc]a?[nw]")
+_AFTER_A_THING = WORDS["after_a_thing"] | WORDS["things"]
 _FALSE_FRIENDS = {"im": "in", "a": "to", "an": "to", "met": "with"}
 
 # A long line is read in parts, each in its own language and on its own topic.
@@ -28,9 +34,9 @@ _ENDS_TEXT = re.compile(r"\s{0,4}(?:\0|\Z|Sent from)")
 _SELF = re.compile(r' (?:here|speaking)\b|"? <[\w.+-]{1,64}+@')
 _ACTS = re.compile(r"'s|'ll|[,:]| - | [a-z]{2,}(?:ed|s|n't)\b")
 _ASKED = re.compile(rf"(?i)\b(?:name|nombre|nome?|namen|naam|speaking (?:to|with))\b{ANSWERED}\Z")
-_CONTACT = re.compile(r"\w@\w|\d{3}[ -]?\d{4}")
 _JOINED = re.compile(r",? (?:and|&|or|und|et|y|e|en|i|и|och|dan|ve) |, ")
 _NUMBERED = re.compile(r" \d+:\d+(?<!:[03]0)|/\d| v?\d+\.\d|, [A-Z]{2}\b| \d{4}\b| \d\d?[snrt]\w\b")
+_MONTH = re.compile(r"(?i)(?<=\d )(?:april|may|june|august)|(?:april|may|june|august|jan) \d")
 _CODE = re.compile(r"""[{};]\s*$|\w ?[=:]= ?\w|\w ?= ?["'\w]|=>|\w\(\S|</\w|^\s*(?:import|def) """)
 _CAPITAL, _SMALL = r"[A-Z0-9][\w'-]{0,24}+", "of|the|and|in|a|an|to|for|on|at|with|from|is|&"
 _TITLE = rf"(?=[A-Z]){_CAPITAL}(?:[:,]?(?: (?:{_SMALL})){{0,2}} {_CAPITAL}){{0,8}}+"
@@ -43,7 +49,6 @@ _WORK = re.compile(
     r'|(?<=[a-z] |.["*])(?<!Hi |lo |ey )(?:My Name [Ii]s|I Am|Dear'
     rf"|The(?=(?: {_CAPITAL}){{1,4}} (?:{_SMALL}) )) {_TITLE}"
 )
-_ARTICLES = (" the ", " a ", " my ", " our ", " this ")
 _FIELD = re.compile(
     r"(?i)\b(?:(?P<maker>authors?|title|director|artist|name)|city|town|state|country|location"
     r"|origin|destination|movie|film|book|product|brand|model|starring|narrator|translator|voice"
@@ -56,28 +61,44 @@ _CATALOG = re.compile(
 )
 
 
+@lru_cache(maxsize=10_000)
+def _marks(chunk: str) -> str:
+    """Letters that show whether a passage is worth reading, which few are. `N`, `m`, `n` and `w`
+    are ever less like a name. `C` may end a clear cue, `c` any other, and `a` may follow a name."""
+    marks = ""
+    for word in names.WORD.findall(chunk):
+        points, key = looks(word), fold(word)
+        points += points == 0 and word[0].istitle()
+        marks += "a" * (key in _FOLLOWERS) + ("wwnmN"[min(points, 2) + 2] if points > -3 else ".")
+        marks += "C" if key in _CLEAR_CUE_ENDS else "c" if key in _CUE_ENDS else ""
+    # No word of a name holds these, but a cue may: "I'm", "c'est".
+    return marks + "aC" * ("'" in chunk)
+
+
 class _Passage:
     def __init__(self, text: str, start: int, end: int, language: str) -> None:
         self.text, self.start, self.end, self.line = text, start, end, text[start:end]
         self.words = list(names.WORD.finditer(text, start, end))
         written = [word[0] for word in self.words]
-        self.keys = [fold(word) for word in written]
+        self.keys = list(map(fold, written))
         plain = written[:1] + [word for word in written[1:] if word.islower()]
         self.language = lex.language_of(plain) or language
         self.stems = {*self.keys, *(key.removesuffix("s") for key in self.keys)}
-        # Above 0 if it is about the writer's own life, and below if about the world.
-        self.topic = sum(len(self.stems & WORDS[key]) for key in ("own_life", "relatives"))
+
+    @cached_property
+    def topic(self) -> int:
+        """Above 0 if it is about the writer's own life, and below if about the world."""
+        own = sum(len(self.stems & WORDS[key]) for key in ("own_life", "relatives"))
         # Where others have a capital, "secret santa" and "bond" name nobody.
-        proper = {fold(word) for word in written if word.istitle() or self.line.islower()}
-        self.topic -= len(self.stems & WORDS["public_life"]) + len(proper & WORDS["famous"])
-        may_name_a_work = re.search(" by | and the |The |My N|I Am|Dear ", self.line)
-        works = _WORK.finditer(text, start, end) if may_name_a_work else ()
-        # A title brings its own article, unlike "the Sales Report by".
-        self.works = [
-            range(*it.span()) for it in works if not text.endswith(_ARTICLES, 0, it.start())
-        ]
-        parts = self.line.split() if _CODE.search(self.line) else []
-        self.is_code = sum(not part.isalpha() for part in parts) > len(parts) / 3
+        is_lower = self.line.islower()
+        proper = {fold(word[0]) for word in self.words if is_lower or word[0].istitle()}
+        return own - len(self.stems & WORDS["public_life"]) - len(proper & WORDS["famous"])
+
+    @cached_property
+    def works(self) -> list[range]:
+        if not re.search(" by | and the |The |My N|I Am|Dear ", self.line):
+            return []
+        return [range(*it.span()) for it in _WORK.finditer(self.text, self.start, self.end)]
 
     def candidates(self) -> Iterator["_Candidate"]:
         done, lead = 0, self.text[max(0, self.start - 20) : self.start]
@@ -88,7 +109,8 @@ class _Passage:
             is_prefix = key in WORDS["titles"] or (len(key) == 1 and word[0].isupper())
             if word.start() >= done and (is_prefix or looks(word[0], self.language) >= least):
                 cue = Cue.LIKELY if is_cued else Cue.FAINT
-                if name := names.read(self.text, word.start(), self.language, cue):
+                name = names.read(self.text, word.start(), self.language, cue)
+                if name and name.points >= min(least, 0):
                     done = name.end if name.points > 1 else 0
                     yield _Candidate(self, word.start(), name)
 
@@ -114,55 +136,53 @@ class _Candidate:
         self.after = set(accumulate(self.later, lambda phrase, word: f"{phrase} {word}"))
         self.is_given = self.bits & (lex.USUAL_GIVEN | lex.PLACE | lex.PUBLIC) == lex.USUAL_GIVEN
         self.is_titled = at < name.start
-        self.is_personal = self.is_titled or bool(
-            self.before & WORDS["before_a_person"]
-            or self.after & WORDS["after_a_person"]
-            or (self.before & WORDS["relatives"] and self.owners & WORDS["possessives"])
-        )
+        self.is_kin = bool(self.before & WORDS["relatives"] and self.owners & WORDS["possessives"])
+        is_said = self.before & WORDS["before_a_person"] or self.after & WORDS["after_a_person"]
+        self.is_personal = bool(self.is_titled or self.is_kin or is_said)
         self.cue = self._cue()
 
     def _cue(self) -> Cue:
         """How clearly the text introduces it."""
-        ends_line = _ENDS_LINE.match(self.text, self.name.end)
+        ends_line = _ENDS_LINE.match(self.text, end := self.name.end)
         if ends_line and self.any_before & WORDS["closes"] and "\0" not in self.gap:
             if "\n" in self.gap and len(self.name.words) > 1:
                 return Cue.CLEAR
             return Cue.LIKELY if re.search("[,\n—-]", self.gap) else Cue.FAINT
-        if _SELF.match(self.text, self.name.end) and (self.gap != " " or self.is_personal):
+        if self.is_kin or "\n--\n" in self.gap or (self.gap != " " and _SELF.match(self.text, end)):
             return Cue.WEAK
         is_of_a_thing = "name is" in self.before and self.owners & WORDS["things"]
         for cue, phrases in _INTRODUCTIONS.items():
             if self.before & phrases and not is_of_a_thing:
                 return Cue.LIKELY if cue is Cue.FAINT and self.after & {"from", "with"} else cue
         is_set_off = re.search(r"[,\n]\s*\n|[\n.!?] ?[—~-]", self.gap)
-        return Cue.FAINT if is_set_off and _ENDS_TEXT.match(self.text, self.name.end) else Cue.NONE
+        return Cue.FAINT if is_set_off and _ENDS_TEXT.match(self.text, end) else Cue.NONE
 
     def is_subject(self) -> bool:
         """Also with the words beside it: "Mr Darcy", "Anne of Green Gables", "Santa Clara"."""
         start, end, words, _ = self.name
-        earlier = _TOKEN.findall(self.text, max(self.passage.start, start - 30), start)[-2:]
-        phrases = (
-            [*earlier[left:], *_TOKEN.findall(self.text, start, end), *self.later[:right]]
-            for left in range(len(earlier) + 1)
-            for right in range(len(self.later) + 1)
-        )
+        earlier = _TOKEN.findall(self.text, max(self.passage.start, start - 30), start)
+        own = _TOKEN.findall(self.text, start, end)
+        lefts, rights = (earlier[:0], earlier[-1:], earlier[-2:]), range(len(self.later) + 1)
+        phrases = ([*left, *own, *self.later[:right]] for left in lefts for right in rights)
         kinds = lex.PUBLIC | (0 if self.is_personal or self.cue > Cue.NONE else lex.PLACE)
+        if _MONTH.match(self.text, start) and len(words) == 1:
+            return True
         if any(len(each) > 1 and lex.traits(" ".join(each)) & kinds for each in phrases):
             return True
         is_own = self.passage.topic > 0
         is_recipient = is_own and self.before & {"to", "for", "with"}
-        if any(start in (title[1:] if is_recipient else title) for title in self.passage.works):
-            return True
+        for title in self.passage.works:
+            # A title brings its own, unlike "the Sales Report by".
+            has_article = self.text.endswith((" the ", " a ", " my ", " our "), 0, title.start)
+            if start in title[bool(is_recipient) :] and not has_article:
+                return True
         if self.cue >= Cue.WEAK:
             return False
         if field := _FIELD.search(self.lead[-20:]):
             around = self.text[max(0, start - 300) : end + 200]
             return not field["maker"] or bool(_CATALOG.search(around))
-        if len(words) > 1 and not is_own and self.text.endswith(("Sir ", "Dame "), 0, start):
-            return True
-        # A whole name that is famous was spared above, so this may be a namesake.
-        is_namesake = len(words) == 2 and (is_own or _CONTACT.search(self.passage.line))
-        is_famous = names.is_famous(words[-1]) and not (self.is_personal or is_namesake)
+        is_namesake = self.is_personal or (len(words) == 2 and is_own)
+        is_famous = names.is_famous(words[-1]) and not is_namesake
         return is_famous or bool(self.before & WORDS["before_a_subject"])
 
     def points(self) -> int:
@@ -173,15 +193,17 @@ class _Candidate:
         if words[0].islower():
             # Any other writer would have given a name a capital. A short line may be code.
             points += (is_only_a_name and len(passage.words) > 5) if passage.line.islower() else -1
-        elif (self.opens or passage.language == "de") and (is_alone or points < 2):
+        elif (self.opens or passage.language == "de") and is_alone:
             points -= not is_only_a_name  # This capital says nothing.
             # With no dictionary to tell, it may be a word that only resembles a name.
             is_unsure = passage.line.endswith("?") or not bits & lex.GIVEN
-            if is_alone and is_unsure and passage.language not in lex.DICTIONARIES:
+            if is_unsure and passage.language not in lex.DICTIONARIES:
                 points -= 2 * self.text.startswith(" ", end)
         is_answer = _ASKED.search(self.text, max(0, start - 80), start)
         is_asked_for = is_answer and _ENDS_LINE.match(self.text, end)
-        if self.is_personal or is_asked_for or (is_only_a_name and self._speaks()):
+        # As in "[09:14] Keoni: done" and "@keoni".
+        speaks = passage.words[0].start() == start and self.text.startswith(": ", end)
+        if self.is_personal or is_asked_for or (is_only_a_name and (speaks or "@" in self.gap)):
             points += 3 * (not self.is_titled) + (not bits) - 2 * (passage.topic < 0)
             return points - 3 * self._is_thing()
         is_near = self.before & WORDS["near_a_person"] or self.after & WORDS["verbs"]
@@ -189,32 +211,23 @@ class _Candidate:
         if is_alone and passage.stems & WORDS["about_things"]:
             points -= 3 if bits & lex.PLACE else not bits & lex.GIVEN
         if passage.topic < 0:
-            points -= 3
+            points -= 3 + passage.line.endswith("?")
         elif passage.stems & WORDS["pronouns"] or (passage.topic and is_listed):
             points += 1
         elif passage.line.endswith("?") and bits & lex.KNOWN and not bits & lex.USUAL_GIVEN:
             points -= 2 if bits & lex.USUAL_FAMILY else 4  # A dictionary has only famous surnames.
         return points - (4 if is_alone else 3) * self._is_thing()
 
-    def _speaks(self) -> bool:
-        """As in "[09:14] Keoni: done", or is spoken to, as in "@keoni"."""
-        is_first = self.passage.words[0].start() == self.name.start
-        return self.gap.endswith("@") or (is_first and self.text.startswith(": ", self.name.end))
-
     def _is_thing(self) -> bool:
         """Used as no person's name is: "the Henderson", "in Austin", "IKEA Billy", "Nova 2.1"."""
-        if self.passage.is_code and len(self.name.words) == 1:
+        parts = self.passage.line.split() if _CODE.search(self.passage.line) else []
+        if len(self.name.words) == 1 and sum(not it.isalpha() for it in parts) > len(parts) / 3:
             return not self.any_before & WORDS["roles"]
-        if self.is_personal or ("s" in self.after and not self.after & WORDS["after_a_thing"]):
-            return False
-        may_be_a_place = not self.bits & lex.NAME or self.bits & (lex.PLACE | lex.PUBLIC)
         leads = self.before if self.gap == " " else set()
         is_branded = re.search(r"[a-z,] [A-Z]\w+ \Z", self.lead) and not leads & WORDS["roles"]
-        return bool(
-            self.after & WORDS["after_a_thing"]
-            or self.after & WORDS["things"]
+        return not self.is_personal and bool(
+            self.after & _AFTER_A_THING
             or leads & WORDS["before_a_thing"]
-            or (leads & WORDS["before_a_place"] and may_be_a_place)
             or (is_branded and self.passage.language != "de")
             or _NUMBERED.match(self.text, self.name.end)
         )
@@ -224,8 +237,13 @@ def find(text: str, *, only_introduced: bool) -> Iterator[Detection]:
     """A name that is the task's subject in one place stays in the others."""
     private: list[_Candidate] = []
     public = set(WORDS["examples"] if "Alice" in text and "Bob" in text else ())
-    language = "en"
+    language, marks = "en", ""
+    yield from names.find_unspaced(text, only_introduced=only_introduced)
     for part in _PASSAGE.finditer(text):
+        marks = marks[-1:].strip("Nmnw.").upper() + "".join(map(_marks, part[0].split()))
+        if not _MAY_BE_A_NAME[part[0].islower()].search(marks):
+            language = "en" if len(marks) > 3 else language
+            continue
         passage, weighed = _Passage(text, *part.span(), language), []
         language = passage.language
         for it in passage.candidates():

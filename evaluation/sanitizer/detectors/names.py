@@ -28,14 +28,23 @@ _INITIALS = re.compile(rf"(?:{_INITIAL}{{1,3}}{_PARTICLES})?")
 _LINK = re.compile(rf" {_INITIAL}{{0,3}}{_PARTICLES}")
 _PART = re.compile(rf"{_PARTICLES}(?:{LETTER}'(?={LETTER}{{2}}))?{LETTER}++|[{UNSPACED}]++")
 _UNSPACED_NAME = re.compile(
-    r"[\uac00-\ud7af]{2,4}?(?=입니다|이에요|예요|이고|이?라고|[^\uac00-\ud7af]|\Z)"
-    r"|[\u30a1-\u30fc]{2,16}"
-    r"|[\u3400-\u9fff]{1,4}+(?: [\u3400-\u9fff]{1,3}+)?(?![\u3400-\u9fff:])|[\u3400-\u9fff]{2,3}"
+    r"[가-힯]{2,4}?(?=입니다|이에요|예요|이고|이?라고|[^가-힯]|\Z)|[ァ-ー]{2,16}"
+    r"|[㐀-鿿]{1,4}+(?: [㐀-鿿]{1,3}+)?(?![㐀-鿿:])|[㐀-鿿]{2,3}"
 )
+_INTRODUCED = re.compile(
+    "我叫|我的名字[是叫]|名前は|이름은 ?|(?<![㐀-鿿ァ-ー])([㐀-鿿ァ-ー]{1,8}+)と(?:申し|いい)ます"
+)
+_RUN = re.compile("[㐀-鿿]{2,}+|(?<![가-힯])[가-힯]{3,}+|[㐀-鿿]さ")
+_ADDRESSED = re.compile("[给和跟找叫诉系是知请让复说醒问人事户友天:、]")
+_AFTER = re.compile(r"[写发说改代订请的打在是要和已今明昨下,.:、。\s]|\Z")
+_HONORIFIC = re.compile(
+    r" ?(?:先生|女士|小姐|经理|老师|医生|师傅|总|さん|様|さま|くん|ちゃん|[部課]長|님|씨|고객|대리"
+    r"|です|선생|[과부팀]장)"
+)
+_NOT_A_NAME = re.compile("[一是皆客奥神仕同模多者的了们個个]")
 _CAMEL_CASE = re.compile(r"(?!Ma?c|D[aeiu]|L[ae]|Van|Fitz)\w*[a-z][A-Z]|[A-Z]{2,}[a-z]")
-_SURNAME = re.compile(r"(?:sk[iya]|wicz|czyk|enko|escu|oğlu|sson|qvist|ić|ova|[оеё]в.?|вич|вна)$")
+_DERIVED = re.compile(r"(?:[eic]an|is[ht]|ese|e[dnr]|[iu]ng|ic|ion|al|ly|ive|ble|[^s]s)$")
 _ENDS_A_NAME = WORDS["things"] | WORDS["roles"] | WORDS["titles"] | {"jr"}
-_MAX_WORDS = 5
 # A word's points: the row is what else it is, and the column which kind of name, or none.
 _KINDS = (lex.USUAL_GIVEN, lex.USUAL_FAMILY, lex.GIVEN, lex.FAMILY)
 _POINTS = {
@@ -76,18 +85,12 @@ def looks(word: str, language: str = "en") -> int:
         return -4
     row = next((row for trait, row in _POINTS.items() if bits & trait), _POINTS_OTHERWISE)
     points = next((each for kind, each in zip(_KINDS, row, strict=False) if bits & kind), row[-1])
-    points -= bool(bits & lex.PUBLIC and points > 0) or (bits == lex.KNOWN and _is_derived(word))
+    is_derived = bool(_DERIVED.search(word))
+    points -= bool(bits & lex.PUBLIC and points > 0) or (bits == lex.KNOWN and is_derived)
     if word.islower() or word.isupper() or not word[0].istitle():
-        points -= (1 if points > 3 else 2) + 2 * (bits == lex.KNOWN)
+        points -= 1 + (points < 4) + 2 * (bits == lex.KNOWN) + (is_derived and not bits)
         points -= len(word) < 4 and (word.isupper() or not bits & lex.USUAL_GIVEN)
-        points -= not bits and _is_derived(word)
     return points
-
-
-def _is_derived(word: str) -> bool:
-    return bool(
-        re.search(r"(?:[eic]an|is[ht]|ese|e[dnr]|[iu]ng|ic|ion|al|ly|ive|ble|[^s]s)$", word)
-    )
 
 
 def _traits(word: str, language: str) -> int:
@@ -103,7 +106,7 @@ def _traits(word: str, language: str) -> int:
         stems = (word[:-cut] + ending for cut in (1, 2) for ending in ("", "a", "а", "я", "й"))
         bits = next(filter(None, (lex.traits(stem, language) for stem in stems)), 0)
         bits &= lex.NAME | lex.PLACE | lex.PUBLIC | lex.WORD
-    return bits or (lex.FAMILY if _SURNAME.search(word.lower(), 3) else 0)
+    return bits
 
 
 def read(text: str, at: int, language: str = "en", cue: Cue = Cue.FAINT) -> Name | None:
@@ -112,8 +115,8 @@ def read(text: str, at: int, language: str = "en", cue: Cue = Cue.FAINT) -> Name
     start = at = at + title.end() if title else at
     words: list[str] = []
     points: list[int] = []
-    end, bonus = 0, 4 if title else 0
-    while len(words) < _MAX_WORDS:
+    bonus = 4 if title else 0
+    for _ in range(5):
         link = (_LINK if words else _INITIALS).match(text, at)
         if not (link and (match := WORD.match(text, link.end()))):
             break
@@ -124,7 +127,7 @@ def read(text: str, at: int, language: str = "en", cue: Cue = Cue.FAINT) -> Name
         bonus = max(bonus, "." in link[0])
         words.append(match[0])
         points.append(looks(match[0], language))
-        end = at = match.end()
+        at = match.end()
     if not words:
         return None
     total = max(points)
@@ -133,7 +136,7 @@ def read(text: str, at: int, language: str = "en", cue: Cue = Cue.FAINT) -> Name
         total = 1 if total > 1 and points[0] > -3 else points[0]
     elif len(points) > 1:
         total += max(-1, min(*points, 2))
-    return Name(start, end, words, total + bonus)
+    return Name(start, at, words, total + bonus)
 
 
 def _continues(first: str, points_so_far: int, word: str, language: str) -> bool:
@@ -141,8 +144,8 @@ def _continues(first: str, points_so_far: int, word: str, language: str) -> bool
     if fold(word) in _ENDS_A_NAME and not bits & lex.USUAL_FAMILY:
         return False
     if first.islower() or not first[0].istitle():
-        is_surname = bits & lex.FAMILY and not bits & lex.EVERYDAY and points_so_far > 6
-        return word == word.lower() and (points >= 0 or bool(is_surname))
+        is_surname = bits & (lex.FAMILY | lex.EVERYDAY) == lex.FAMILY and points_so_far > 6
+        return word == word.lower() and (points >= 0 or is_surname)
     is_acronym = word.isupper() and len(word) < 4 and not first.isupper()
     if is_acronym or re.sub("^[ae]l-", "", word)[0].islower():
         return False
@@ -161,14 +164,52 @@ def read_name(text: str, at: int, cue: Cue) -> Detection | None:
     return None if is_public and cue < Cue.CLEAR else Detection(*name[:2], ValueKind.NAME)
 
 
+def find_unspaced(text: str, *, only_introduced: bool) -> Iterator[Detection]:
+    """Chinese, Japanese and Korean names, which no capital and often no space sets apart."""
+    if text.isascii() or not re.search(f"[{UNSPACED}]", text):
+        return
+    for cue in _INTRODUCED.finditer(text):
+        if cue[1]:
+            yield Detection(*cue.span(1), ValueKind.NAME)
+        elif found := read_name(text, cue.end(), Cue.CLEAR):
+            yield found
+    for run in () if only_introduced else _RUN.finditer(text):
+        # Korean puts a space before each word.
+        for at in range(run.start(), run.start() + 1 if run[0] >= "\uac00" else run.end()):
+            if end := _end_of_name(text, at, run):
+                yield Mention(at, end, ValueKind.NAME)
+
+
+def _end_of_name(text: str, at: int, run: re.Match[str]) -> int | None:
+    """A family name, and then a given name or an honorific."""
+    if at == run.start() and 1 < len(run[0]) < 5 and text.startswith(("さん", "様"), run.end()):
+        return None if _NOT_A_NAME.search(run[0]) else run.end()
+    for middle in range(min(at + 3, run.end()), at, -1):
+        if not (family := lex.traits(text[at:middle])) & lex.FAMILY:
+            continue
+        if _HONORIFIC.match(text, middle) and (family & lex.USUAL_FAMILY or middle > at + 1):
+            return middle
+        is_addressed = at == run.start() or _ADDRESSED.match(text, at - 1)
+        for end in range(min(middle + 2, run.end()), middle, -1):
+            is_set_off = is_addressed and _AFTER.match(text, end) and text[at] < "\uac00"
+            is_given = lex.traits(text[middle:end]) & lex.GIVEN
+            is_inside = end - at == 3 and at > run.start()
+            is_name = (is_given and (end - at > 2 or is_set_off)) or (is_inside and is_set_off)
+            if is_name and not _NOT_A_NAME.search(text, at, end):
+                return end
+    return None
+
+
 def is_famous(name: str, *, by_surname: bool = True) -> bool:
     words = re.findall(r"[^\s.-]+", fold(name))
     return not WORDS["famous"].isdisjoint([" ".join(words), *words[-1:] * by_surname])
 
 
-def words_of_name(text: str, start: int, end: int) -> list[Detection]:
+def words_of_name(text: str, found: Detection) -> list[Detection]:
     """The parts that get a stand-in each, so that "Ms Okafor" still is "Ada Okafor"."""
-    parts = [part for part in _PART.finditer(text, start, end) if part[0] != "s"]
+    if found.kind is not ValueKind.NAME:
+        return [found]
+    parts = [part for part in _PART.finditer(text, found.start, found.end) if part[0] != "s"]
     personal = [part for part in parts if fold(part[0]) not in WORDS["titles"]]
     return [Detection(*part.span(), ValueKind.NAME) for part in personal or parts]
 
@@ -177,7 +218,5 @@ def other_spellings(word: str) -> Iterator[str]:
     """A surname goes without its "van", and a Chinese or Korean name has two parts but no space."""
     if " " in word:
         yield word.rpartition(" ")[2]
-    elif len(word) == 3 and word[0] >= "\u3400":
-        yield word[1:]
-    elif len(word) == 4 and word[0] >= "\u3400":
-        yield from (word[:2], word[2:])
+    elif len(word) in (3, 4) and word[0] >= "\u3400":
+        yield from (word[-2:], word[:-2])

@@ -36,6 +36,12 @@ sanitize = Sanitizer().sanitize
         "新北市板橋區⟦address:文化路一段188巷7弄3號5樓⟧",
         "ship to ⟦address:500 n main st⟧, springfield, il ⟦address:62701⟧",
         "card ⟦card:4539  1488  0343  6467⟧",
+        "You can get me on ⟦phone:9123 4567⟧ after six.",
+        "⟦phone:0553817264⟧",  # It passes for an ISBN.
+        "Bydlím na adrese ⟦address:Vinohradská 1233/22⟧, ⟦address:120 00⟧ Praha.",
+        "name,street\nx,⟦address:9 Orchard Way⟧",
+        "Is ⟦secret:rnd_Kq82LmZx7TbV4nWc9HdP3sYf⟧ still valid?",
+        "Cookie: a=⟦secret:k2j4h5g6f7d8s9⟧; theme=dark; b=⟦secret:q1w2e3r4t5y6u7⟧",
     ],
 )
 def test_it_goes(marked):
@@ -62,6 +68,10 @@ def test_it_goes(marked):
         "My daughter has a test tomorrow on Charles Dickens",
         "What did Professor Stephen Hawking say about time?",
         "Es un camino largo de 15 km",
+        "Today is June 3, and our order ships on 5 April.",
+        "Add 2 Large Eggs, Butter, and 100 g sugar.",
+        "What is 48291736 divided by 12?",
+        "def test_ConfigurationLoader(): pass",
     ],
 )
 def test_it_stays(text):
@@ -80,6 +90,13 @@ def test_introduced_removes_only_what_is_announced():
     assert Sanitizer(names="introduced").sanitize(text) == text.replace(
         "Ada Okafor", "Avery Ellison"
     )
+
+
+@pytest.mark.parametrize(
+    "text", ["My daughter Imogen is six", "You can call me Mags.", "Attached.\n\nTa,\nRhiannon"]
+)
+def test_introduced_covers_relatives_pet_names_and_signatures(text):
+    assert "Avery" in Sanitizer(names="introduced").sanitize(text)
 
 
 def test_a_name_that_most_of_a_routes_users_send_stays():

@@ -24,6 +24,8 @@ sanitize = Sanitizer().sanitize
         ),
         ("My name is Ada Okafor", "/users/AdaOkafor", "/users/AveryEllison"),
         ("My name is Will Long", "Will will wait a long time", "Avery will wait a long time"),
+        ("My name is Justin", "Just in time", "Just in time"),
+        (f"password: {3**300:x}", f"try {3**300:x}", "try example-secret-1"),
         ("My name is Ann", "Annual planning", "Annual planning"),
         ("My name is Nancy", r"C:\Users\nancy\tax.pdf", r"C:\Users\avery\tax.pdf"),
         ("我叫王小明,你好", "小明你好", "Avery你好"),
