@@ -92,6 +92,7 @@ class _Passage:
         # Where others have a capital, "secret santa" and "bond" name nobody.
         is_lower = self.line.islower()
         proper = {fold(word[0]) for word in self.words if is_lower or word[0].istitle()}
+        proper.update(map(" ".join, pairwise(self.keys)))
         return own - len(self.stems & WORDS["public_life"]) - len(proper & WORDS["famous"])
 
     @cached_property
@@ -211,7 +212,7 @@ class _Candidate:
         if is_alone and passage.stems & WORDS["about_things"]:
             points -= 3 if bits & lex.PLACE else not bits & lex.GIVEN
         if passage.topic < 0:
-            points -= 3 + passage.line.endswith("?")
+            points -= 3 + 2 * passage.line.endswith("?")
         elif passage.stems & WORDS["pronouns"] or (passage.topic and is_listed):
             points += 1
         elif passage.line.endswith("?") and bits & lex.KNOWN and not bits & lex.USUAL_GIVEN:

@@ -88,8 +88,8 @@ _AS_A_PHONE = re.compile(r"(?:1[ .-])?\(?\d{3}\)?[ .-]?\d{3}[ .-]\d{4}|\(?0[1-9]
 _IMPERSONAL = re.compile(
     rf"(?i)(?:\b|_)(?:{_NUMBERED}|(?-i:id|ids)|solve|gcd|lcm|function|grew|scores|prime|factor\w*"
     r"|sum|digits|divi\w+|multipl\w+|root|convert|round|binary|times\w*|epoch|seed|size|total|limit"
-    r"|population|revenue|int\w*|max\w*|value|count|bytes|calculate|track|reading|pages|rows|got"
-    r"|price|fee|costs?|sold|amount)\b|[a-z]Id\b|\b(?:KB|PO)\Z|[=*^+×÷<>{}\[]|\w\(|\b(?-i:[a-z_]+): \d+,"
+    r"|population|revenue|int\w*|max\w*|value|count|bytes|calculate|track|reading|pages|rows|got|fee"
+    r"|price|costs?|sold)\b|[a-z]Id\b|\b(?:KB|PO)\Z|[=*^+×÷<>{}\[]|\w\(|\b(?-i:[a-z_]+): \d+,"
 )
 _QUANTITY = re.compile(
     r"(?i)(?!ex)[a-z]{2}|[,:]\d\d(?!\d)|-(?![a-z]{3,9}\b)[a-z\d]| ?[%€$£]| (?:usd|eur|euros?"
