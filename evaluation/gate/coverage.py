@@ -1,6 +1,6 @@
 """`coverage` and `sites`: whether the evidence stands for all of the route's traffic.
 
-A rate over all pairs says nothing of requests that never became one, and hides a kind of request
+A rate over all pairs says nothing of requests that never became one, and hides a segment
 that is rarer than the margin.
 """
 
@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from understudy.evaluation.gate.damage import sanitizer_damage
 from understudy.evaluation.gate.evidence import Columns, Evidence, Finding, Judging, Mask
-from understudy.evaluation.gate.kinds import LEAST_PAIRS, Kind, find_kinds
 from understudy.evaluation.gate.report import Check, Interval, SiteReport
+from understudy.evaluation.gate.segments import LEAST_PAIRS, Segment, find_segments
 from understudy.evaluation.samples.sample import KEPT, SkipReason
 from understudy.evaluation.samples.storage import DAY_S, results_since
 from understudy.evaluation.statistics.betting import Floats
@@ -21,7 +21,9 @@ from understudy.evaluation.statistics.paired import compare_differences
 from understudy.evaluation.statistics.verdict import Comparison, Count, Verdict
 from understudy.evaluation.store.database import Store
 from understudy.evaluation.store.tables import WAITING
-from understudy.evaluation.trials.trial import SPARE, Pair, Trial, count_unplayed, load_placed
+from understudy.evaluation.trials.counts import count_unplayed
+from understudy.evaluation.trials.placed import load_placed
+from understudy.evaluation.trials.trial import SPARE, Pair, Trial
 from understudy.policies.answers import Outcome
 
 MOST_UNSCORED = 0.05
@@ -32,7 +34,7 @@ _WANTED_AT_A_TIME = 10
 
 _NO_REMEDY = "Give them a route of their own, or test them with a suite and waive `coverage`."
 # The kinds of request that were never scored: what they are, and what to do.
-_KINDS = {
+_UNSCORED = {
     SkipReason.MEDIA: (
         "hold an image, audio or a file",
         "Set routes.{route}.sample.media to keep, which stores them unsanitized.",
@@ -76,8 +78,8 @@ def check_coverage(evidence: Evidence) -> Finding:
         pairs=len(evidence.pairs),
     )
     notes = (
-        f"{part:.1%} of the requests {_KINDS[kind][0]}, and none of those was scored. "
-        + _KINDS[kind][1].format(route=evidence.route_name)
+        f"{part:.1%} of the requests {_UNSCORED[kind][0]}, and none of those was scored. "
+        + _UNSCORED[kind][1].format(route=evidence.route_name)
         for kind, part in sorted(shares.items(), key=lambda each: -each[1])
     )
     said = (*(notes if is_short else ()), *([damage] if damage else ()))
@@ -98,17 +100,19 @@ def unscored_shares(evidence: Evidence) -> dict[SkipReason, float]:
 
 def _shares(counts: Counter[str], others: int) -> dict[SkipReason, float]:
     """What is skipped by chance, or as a repeat, is of no one kind and counts on neither side."""
-    total = others + sum(counts[kind] for kind in _KINDS)
-    return {kind: counts[kind] / total for kind in _KINDS if counts[kind]}
+    total = others + sum(counts[kind] for kind in _UNSCORED)
+    return {kind: counts[kind] / total for kind in _UNSCORED if counts[kind]}
 
 
 def check_sites(evidence: Evidence, findings: list[Finding]) -> Finding:
-    kinds = find_kinds(load_placed(evidence.store, evidence.trial) if evidence.trial else [])
+    segments = find_segments(load_placed(evidence.store, evidence.trial) if evidence.trial else [])
     verdict = Verdict.PASS if evidence.pairs else Verdict.INCONCLUSIVE
-    found = f"has {len(kinds)}" if kinds else "has only one"
-    about = f"whether it is broken on one call site, or kind of request. The route {found}"
+    found = f"has {len(segments)}" if segments else "has only one"
+    about = (
+        f"whether it is broken on one call site, or other segment of the traffic. The route {found}"
+    )
     check = Check(name="sites", verdict=verdict, about=about)
-    sites = [_weighed(evidence, findings, kind, len(kinds)) for kind in kinds]
+    sites = [_weighed(evidence, findings, segment, len(segments)) for segment in segments]
     unpassed = [site for site in sites if site.report.verdict is not Verdict.PASS]
     failed_at = [site.failed_at for site in sites if site.failed_at is not None]
     if unpassed:
@@ -122,18 +126,20 @@ def check_sites(evidence: Evidence, findings: list[Finding]) -> Finding:
         notes=tuple(site.note for site in unpassed if site.note),
         is_blocked=is_open and all(site.needs_a_judge for site in unpassed),
         wanted_samples=wanted if is_open else None,
-        sites=tuple((it.report, it.kind.placed[-1].sample_id, it.kind.own) for it in sites),
+        sites=tuple((it.report, it.segment.placed[-1].sample_id, it.segment.own) for it in sites),
     )
 
 
 def samples_of_site(store: Store, trial: Trial, name: str) -> set[int]:
     """Those that `sites` weighs it on."""
-    kinds = find_kinds(load_placed(store, trial))
-    return {each.sample_id for kind in kinds if kind.name == name for each in kind.placed}
+    segments = find_segments(load_placed(store, trial))
+    return {
+        each.sample_id for segment in segments if segment.name == name for each in segment.placed
+    }
 
 
 class _Weighed(Struct, frozen=True):
-    kind: Kind
+    segment: Segment
     report: SiteReport
     failed_at: float | None
     # By sample id.
@@ -144,15 +150,17 @@ class _Weighed(Struct, frozen=True):
     needs_a_judge: bool
 
 
-def _weighed(evidence: Evidence, findings: list[Finding], kind: Kind, kinds: int) -> _Weighed:
-    pairs = [each.pair for each in kind.placed if each.pair]
-    unscored = [each for each in kind.placed if not each.pair]
+def _weighed(
+    evidence: Evidence, findings: list[Finding], segment: Segment, segments: int
+) -> _Weighed:
+    pairs = [each.pair for each in segment.placed if each.pair]
+    unscored = [each for each in segment.placed if not each.pair]
     judgings = [finding.judging for finding in findings if finding.judging]
     seen, unsure = _differences(pairs, judgings)
     confidence = evidence.route.gate.confidence
-    verdict, comparison = weigh_site(seen, unsure, len(unscored), kinds, confidence)
+    verdict, comparison = weigh_site(seen, unsure, len(unscored), segments, confidence)
     worse, better = (Count(int(side.sum()), len(pairs)) for side in (seen > 0, seen < 0))
-    report = SiteReport(kind.name, verdict, len(pairs), worse, better)
+    report = SiteReport(segment.name, verdict, len(pairs), worse, better)
     unread = [pair for pair, it in zip(pairs, unsure & ~(seen > 0), strict=True) if it]
     obstacle = _judge_obstacle(evidence, judgings, unread, len(pairs))
     waiting = [each.sample_id for each in unscored if each.state == WAITING]
@@ -165,7 +173,7 @@ def _weighed(evidence: Evidence, findings: list[Finding], kind: Kind, kinds: int
         then = "It needs more requests. If they have ended, waive `sites` when you promote."
     unpaid = sum(each.state == SkipReason.NO_CREDIT for each in unscored)
     return _Weighed(
-        kind,
+        segment,
         report,
         pairs[(comparison.decided_at or 0) - 1].scored_at if verdict is Verdict.FAIL else None,
         [pair.sample_id for pair, it in zip(pairs, seen, strict=True) if it > 0],
@@ -178,7 +186,7 @@ def _weighed(evidence: Evidence, findings: list[Finding], kind: Kind, kinds: int
 def _judge_obstacle(
     evidence: Evidence, judgings: list[Judging], unread: list[Pair], pairs: int
 ) -> str | None:
-    """Why further pairs of this kind would stay unread too."""
+    """Why further pairs of this segment would stay unread too."""
     for judging in (it for it in judgings if it.judge.needs_controls and pairs >= LEAST_PAIRS):
         if judging.is_dismissed and len(unread) > SITE_MARGIN * pairs:
             return "It needs a better judge."

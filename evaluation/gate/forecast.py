@@ -7,7 +7,8 @@ from understudy.evaluation.gate.evidence import Evidence, Finding
 from understudy.evaluation.gate.report import Needed
 from understudy.evaluation.samples.storage import DAY_S
 from understudy.evaluation.statistics.verdict import Verdict, pairs_to_verdict
-from understudy.evaluation.trials.trial import added_cost_usd, current_trials
+from understudy.evaluation.trials.counts import added_cost_usd
+from understudy.evaluation.trials.trial import current_trials
 from understudy.policies.ledger.standing import Standing
 
 # The rate of new pairs is taken over this many of the latest.

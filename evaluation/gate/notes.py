@@ -6,13 +6,13 @@ from msgspec.structs import replace
 
 from understudy.evaluation.gate.checks import TOOLS
 from understudy.evaluation.gate.evidence import Evidence, Finding
-from understudy.evaluation.gate.kinds import WHOLE_PROMPT
 from understudy.evaluation.gate.report import Check, SiteReport
+from understudy.evaluation.gate.segments import WHOLE_PROMPT
 from understudy.evaluation.ledger.storage import history
 from understudy.evaluation.samples.lookup import FromLogs, find_exchanges
 from understudy.evaluation.samples.sample import UNDATED, SkipReason
 from understudy.evaluation.samples.sites import described_features, described_traits
-from understudy.evaluation.trials.trial import SampleCounts
+from understudy.evaluation.trials.counts import SampleCounts
 from understudy.evaluation.units import logged_text, rate_text, shortened, utc_text
 from understudy.policies.jsonio import JsonObject
 from understudy.policies.ledger.settings import describe
@@ -53,7 +53,7 @@ def failure_text(check: Check) -> str:
     ours, theirs, interval = check.candidate, check.incumbent, check.interval
     _, did = _CHECK_WORDS.get(check.name, ("", f"gave the worse answer, by {check.name},"))
     if check.name == "sites":
-        return "The new model is broken on at least one call site, or kind of request."
+        return "The new model is broken on at least one call site, or other segment of the traffic."
     if interval and interval.unit == "ratio":
         ratio = f"{interval.estimate:.2g} times as much as" if interval.estimate else "more than"
         return f"The new model costs {ratio} the current one. The limit is {interval.margin:g}."

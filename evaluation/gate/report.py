@@ -6,7 +6,8 @@ from msgspec import Struct
 
 from understudy.evaluation.samples.lookup import FromLogs
 from understudy.evaluation.statistics.verdict import Count, Verdict
-from understudy.evaluation.trials.trial import SampleCounts, Stop
+from understudy.evaluation.trials.counts import SampleCounts
+from understudy.evaluation.trials.trial import Stop
 from understudy.policies.answers import Outcome
 from understudy.policies.routing import labelled
 

@@ -24,15 +24,14 @@ from understudy.evaluation.samples.storage import DAY_S
 from understudy.evaluation.statistics.betting import Floats
 from understudy.evaluation.statistics.verdict import Verdict, combine
 from understudy.evaluation.store.database import Store
+from understudy.evaluation.trials.counts import count_samples, why_dry
 from understudy.evaluation.trials.enrolment import conversation_wait_s
 from understudy.evaluation.trials.trial import (
     Trial,
     answer_rule,
-    count_samples,
     count_trials,
     find_trial,
     load_pairs,
-    why_dry,
 )
 from understudy.evaluation.units import duration_text, utc_text
 from understudy.policies.answers import COMPLETED, Outcome

@@ -8,7 +8,8 @@ from understudy.evaluation.live.alerts import Alert
 from understudy.evaluation.live.rollups import Period
 from understudy.evaluation.samples.lookup import SampleTotals
 from understudy.evaluation.statistics.verdict import Count
-from understudy.evaluation.trials.trial import SampleCounts, Stop
+from understudy.evaluation.trials.counts import SampleCounts
+from understudy.evaluation.trials.trial import Stop
 from understudy.policies.ledger.standing import AskedIn
 from understudy.policies.routing import Avoidance, labelled
 

@@ -37,8 +37,9 @@ from understudy.evaluation.status.report import (
 )
 from understudy.evaluation.store.database import Store
 from understudy.evaluation.store.tables import SCORED, flag_shares, pairs, trials
+from understudy.evaluation.trials.counts import count_samples, mean_cost
 from understudy.evaluation.trials.supply import is_replaying
-from understudy.evaluation.trials.trial import Trial, count_samples, current_trials, mean_cost
+from understudy.evaluation.trials.trial import Trial, current_trials
 from understudy.policies.config.policy import Policy
 from understudy.policies.config.route import Route
 from understudy.policies.config.services import FlagAssignment

@@ -2,11 +2,13 @@
 people make of those pairs."""
 
 __all__ = [
+    "counts",
     "enrolment",
     "judging",
     "loops",
     "marks",
     "pairs",
+    "placed",
     "replay",
     "replay_loop",
     "rounds",

@@ -6,7 +6,7 @@ first turns say nothing of long contexts or tool results. Samples wait until the
 likely to be over, and a pair that a later turn outdraws all the same is withdrawn.
 
 What these rules skip is spare. It enters no rate over the route, but `sites` may call on it for a
-kind of request that they would hide.
+segment of the traffic that they would hide.
 """
 
 from collections import Counter

@@ -6,7 +6,6 @@ position before it is replayed, and is shown only once nothing before it is stil
 
 import hashlib
 import zlib
-from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,7 +13,7 @@ import msgspec
 import sqlalchemy as sa
 from msgspec import Struct
 
-from understudy.evaluation.samples.sample import KEPT, SkipReason, decode_exchange
+from understudy.evaluation.samples.sample import SkipReason, decode_exchange
 from understudy.evaluation.store.database import Store, upsert
 from understudy.evaluation.store.tables import (
     PAIRS_LOCK,
@@ -24,7 +23,6 @@ from understudy.evaluation.store.tables import (
     ledger_changes,
     pair_answers,
     pairs,
-    sample_counts,
     samples,
     trial_cutoffs,
     trials,
@@ -131,19 +129,6 @@ class Pair(Struct, frozen=True, array_like=True, gc=False):
     is_against_live: bool = False
 
 
-class Placed(Struct, frozen=True, gc=False):
-    """A sample that a trial has scored, or has yet to."""
-
-    sample_id: int
-    signature: bytes
-    # None until it is scored.
-    pair: Pair | None
-    # None until it is enrolled.
-    state: str | None
-    request_hash: str | None
-    conversation_hash: str | None
-
-
 class PairText(Struct, frozen=True):
     sample_id: int
     format: str
@@ -168,23 +153,6 @@ class ReplayedPair(Struct, frozen=True):
     candidate: ReplayedAnswer
 
 
-class SampleCounts(Struct, frozen=True):
-    scored: int
-    waiting: int
-    # By `SkipReason`. Requests that never reached the store are counted over the route's life.
-    skipped: dict[str, int]
-
-
-class MeanCost(Struct, frozen=True):
-    """Per request, over the pairs in which both sides' costs are known."""
-
-    pairs: int
-    incumbent_usd: float
-    candidate_usd: float
-
-
-_MOST_PLACED = 2000
-_DRY_PLACES = 100
 _PROGRESS = sa.select(
     trials.c.next_position,
     *(
@@ -203,7 +171,7 @@ _REPLAYS = (
     .where(pair_answers.c.sample_id == sa.bindparam("sample"))
     .order_by(trials.c.id)
 )
-_decode_pair = msgspec.msgpack.Decoder(Pair).decode
+decode_pair = msgspec.msgpack.Decoder(Pair).decode
 _decode_variant = msgspec.json.Decoder(Variant).decode
 _decode_answers = msgspec.json.Decoder(tuple[Answer, Answer]).decode
 
@@ -286,77 +254,20 @@ def load_pairs(store: Store, trial: Trial) -> list[Pair]:
     query = sa.select(pairs.c.scores).where(is_shown(trial)).order_by(pairs.c.position)
     with store.read() as db:
         # Fetching a long trial's rows all at once takes over twice as long.
-        return [_decode_pair(it) for part in db.scalars(query).partitions(500) for it in part]
-
-
-def load_placed(store: Store, trial: Trial) -> list[Placed]:
-    """The latest that are scored, out of turn too, that wait, and that found no credit. Of the
-    spare ones and those yet to be enrolled, the first of each call site, the latest, and some from
-    all along."""
-    hashes = "request_hash", "conversation_hash"
-    query = sa.select(*pairs.c["sample_id", "signature", "scores", *hashes])
-    query = query.filter_by(trial_id=trial.id).order_by(pairs.c.position.desc()).limit(_MOST_PLACED)
-    with store.read() as db:
-        placed = [
-            Placed(id_, signature or b"", _decode_pair(scores) if scores else None, state, *keys)
-            for state in (SCORED, WAITING, SkipReason.NO_CREDIT.value)
-            for id_, signature, scores, *keys in db.execute(
-                query.where(pairs.c.state == state)
-            ).all()[::-1]
-        ]
-        seen = db.scalar(sa.select(trials.c.last_sample_id).filter_by(id=trial.id))
-        spare = sa.select(*pairs.c["sample_id", "state"]).filter_by(trial_id=trial.id)
-        states = {row[0]: row[1] for row in db.execute(spare.where(pairs.c.state.in_(SPARE)))}
-        kept = sa.select(samples.c.id).where(samples.c.route == trial.route)
-        unseen = db.scalars(kept.where(samples.c.id > seen)).all()
-        ids, half = sorted([*states, *unseen]), _MOST_PLACED // 2
-        ranked = kept.where(samples.c.site_rank > 0, samples.c.at > trial.samples_since)
-        ranked = ranked.where(samples.c.id >= min(ids, default=2**62)).order_by(samples.c.site_rank)
-        firsts = set(db.scalars(ranked.limit(_MOST_PLACED))).intersection(ids)
-        chosen = sa.select(*samples.c["id", "signature", *hashes]).where(
-            samples.c.id.in_({*firsts, *ids[:: len(ids) // half + 1], *ids[-half:]}),
-            samples.c.at > trial.samples_since,
-            samples.c.signature.is_not(None),
-        )
-        return placed + [
-            Placed(id_, signature, None, states.get(id_), *keys)
-            for id_, signature, *keys in db.execute(chosen)
-        ]
-
-
-def why_dry(store: Store, trial: Trial) -> SkipReason | None:
-    """The usual reason, where none of its latest samples gave a pair since all were spare."""
-    latest = sa.select(pairs.c.state).where(pairs.c.trial_id == trial.id, ~pairs.c.is_for_site)
-    with store.read() as db:
-        states = Counter(db.scalars(latest.order_by(pairs.c.position.desc()).limit(_DRY_PLACES)))
-    is_dry = sum(states[each] for each in SPARE) == _DRY_PLACES
-    return SkipReason(states.most_common(1)[0][0]) if is_dry else None
+        return [decode_pair(it) for part in db.scalars(query).partitions(500) for it in part]
 
 
 def load_pair(store: Store, trial: Trial, sample_id: int) -> Pair | None:
     query = sa.select(pairs.c.scores).filter_by(trial_id=trial.id, sample_id=sample_id)
     with store.read() as db:
         scores = db.scalar(query)
-    return _decode_pair(scores) if scores else None
+    return decode_pair(scores) if scores else None
 
 
 def progress(store: Store, trial: Trial) -> tuple[Any, ...]:
     """Changes when a pair is placed, settled or judged, and when the ledger does."""
     with store.read() as db:
         return tuple(db.execute(_PROGRESS, {"id": trial.id}).one())
-
-
-def count_unplayed(store: Store, trial: Trial) -> Counter[str]:
-    """Skipped pairs by reason. A caller's own bad request fails whoever serves it."""
-    is_callers = (pairs.c.state == SkipReason.BAD_REQUEST.value) & pairs.c.obstacle_hash.is_(None)
-    query = sa.select(pairs.c.state, sa.func.count()).where(
-        pairs.c.trial_id == trial.id,
-        pairs.c.state.in_([it.value for it in SkipReason]),
-        ~is_callers,
-        ~pairs.c.is_for_site,
-    )
-    with store.read() as db:
-        return Counter({row[0]: row[1] for row in db.execute(query.group_by(pairs.c.state))})
 
 
 def is_shown(trial: Trial) -> sa.ColumnElement[bool]:
@@ -401,7 +312,7 @@ def load_replays(store: Store, sample_id: int) -> list[ReplayedPair]:
     found = []
     with store.read() as db:
         for row in db.execute(_REPLAYS, {"sample": sample_id}):
-            trial, pair = trial_of(row), _decode_pair(row.scores)
+            trial, pair = trial_of(row), decode_pair(row.scores)
             sides = (trial.incumbent, pair.incumbent), (trial.candidate, pair.candidate)
             replays = (
                 ReplayedAnswer(
@@ -411,51 +322,6 @@ def load_replays(store: Store, sample_id: int) -> list[ReplayedPair]:
             )
             found.append(ReplayedPair(trial.id, *replays))
     return found
-
-
-def count_samples(store: Store, trial: Trial) -> SampleCounts:
-    """Each sampled request is in exactly one."""
-    this, count = trials.c.id == trial.id, sa.func.count()
-    unseen = samples.join(
-        trials,
-        this & (samples.c.route == trials.c.route) & (samples.c.id > trials.c.last_sample_id),
-    )
-    # One statement, so that a sample that moves meanwhile is not counted twice.
-    query = sa.union_all(
-        sa.select(pairs.c.state, count).filter_by(trial_id=trial.id).group_by(pairs.c.state),
-        sa.select(sa.literal(WAITING), count).select_from(unseen),
-        sa.select(sample_counts.c.result, sample_counts.c.requests).filter_by(route=trial.route),
-        sa.select(sa.literal(KEPT), -trials.c.samples_before - trials.c.next_position).where(this),
-        sa.select(sa.literal(KEPT), -count).select_from(unseen),
-    )
-    counts: Counter[str] = Counter()
-    with store.read() as db:
-        for bucket, requests in db.execute(query):
-            counts[bucket] += requests
-    # What is left of `kept` was erased before the trial came to it.
-    counts[SkipReason.ERASED.value] += counts.pop(KEPT)
-    return SampleCounts(counts.pop(SCORED, 0), counts.pop(WAITING), dict((+counts).most_common()))
-
-
-def mean_cost(store: Store, trial: Trial) -> MeanCost | None:
-    incumbent, candidate = pairs.c.incumbent_cost_usd, pairs.c.candidate_cost_usd
-    query = sa.select(sa.func.count(), sa.func.avg(incumbent), sa.func.avg(candidate)).where(
-        pairs.c.trial_id == trial.id, ~pairs.c.is_for_site, (incumbent + candidate).is_not(None)
-    )
-    with store.read() as db:
-        cost = MeanCost(*db.execute(query).one())
-    return cost if cost.pairs else None
-
-
-def added_cost_usd(store: Store, trial: Trial, since_sample_id: int) -> float:
-    """Per pair, for the candidate and its judges. 0 if it has had no pair from that sample on."""
-    its = (pairs.c.trial_id == trial.id, pairs.c.state == SCORED)
-    with store.read() as db:
-        if not db.scalar(sa.select(sa.exists().where(*its, pairs.c.sample_id >= since_sample_id))):
-            return 0
-        replay_usd = db.scalar(sa.select(sa.func.avg(pairs.c.candidate_cost_usd)).where(*its))
-        judged = sa.select(sa.func.avg(judgements.c.cost_usd)).filter_by(trial_id=trial.id)
-        return float((replay_usd or 0) + (db.scalar(judged) or 0))
 
 
 def select_trial(route: str, incumbent: Variant, candidate: Variant, rule: str) -> sa.Select[Any]:

@@ -20,9 +20,10 @@ from understudy.evaluation.samples.cleaner import clean
 from understudy.evaluation.samples.storage import keep
 from understudy.evaluation.sanitizer import Sanitizer
 from understudy.evaluation.store.database import Store
+from understudy.evaluation.trials.counts import count_samples
 from understudy.evaluation.trials.loops import run_shadow
 from understudy.evaluation.trials.marks import Needs
-from understudy.evaluation.trials.trial import answer_rule, count_samples, find_trial, load_pairs
+from understudy.evaluation.trials.trial import answer_rule, find_trial, load_pairs
 from understudy.gateway.proxy.upstream import open_upstreams
 from understudy.policies import jsonio
 from understudy.policies.answers import Answer, Outcome, Role

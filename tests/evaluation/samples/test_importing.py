@@ -15,8 +15,9 @@ from understudy.evaluation.samples.importing import import_logs
 from understudy.evaluation.samples.lookup import iter_samples
 from understudy.evaluation.samples.storage import read_sizes, results_since
 from understudy.evaluation.samples.volume import logged_rate, note_logged
+from understudy.evaluation.trials.counts import count_samples
 from understudy.evaluation.trials.enrolment import enrol, open_trial
-from understudy.evaluation.trials.trial import count_samples, end_trial
+from understudy.evaluation.trials.trial import end_trial
 from understudy.policies.routing import Variant
 
 

@@ -10,7 +10,8 @@ from tests.support.simulator import simulate
 from understudy.evaluation.calls.spend import spend_today
 from understudy.evaluation.gate.verdict import assess
 from understudy.evaluation.trials import faults
-from understudy.evaluation.trials.trial import count_trials, mean_cost
+from understudy.evaluation.trials.counts import mean_cost
+from understudy.evaluation.trials.trial import count_trials
 from understudy.gateway.proxy.upstream import Upstreams
 from understudy.policies.answers import Answer, Usage
 

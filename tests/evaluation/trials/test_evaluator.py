@@ -13,7 +13,7 @@ from tests.support.shadow import NEW, OLD, Lab, policy_document, questions, reco
 from tests.support.simulator import simulate, wait_until
 from understudy.evaluation.calls.spend import spend_by_day, spend_today
 from understudy.evaluation.samples.lookup import sample_totals
-from understudy.evaluation.trials.trial import SampleCounts
+from understudy.evaluation.trials.counts import SampleCounts
 
 pytestmark = pytest.mark.anyio
 

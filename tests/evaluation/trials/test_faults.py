@@ -6,7 +6,8 @@ import pytest
 
 from tests.support.shadow import NEW, OLD, QUICK, Lab, chat, questions, record, until
 from tests.support.simulator import simulate
-from understudy.evaluation.trials.trial import SampleCounts, count_trials, mean_cost
+from understudy.evaluation.trials.counts import SampleCounts, mean_cost
+from understudy.evaluation.trials.trial import count_trials
 from understudy.policies.answers import Answer, Outcome
 from understudy.policies.failures import read_failure
 

@@ -5,7 +5,8 @@ import pytest
 from tests.support.shadow import NEW, OLD, Lab, chat, questions, record, stored_bytes
 from tests.support.simulator import simulate
 from understudy.evaluation.calls.spend import spend_by_day
-from understudy.evaluation.trials.trial import SampleCounts, load_texts
+from understudy.evaluation.trials.counts import SampleCounts
+from understudy.evaluation.trials.trial import load_texts
 from understudy.policies.answers import Answer, Outcome, ToolCall
 
 pytestmark = pytest.mark.anyio

@@ -5,23 +5,20 @@ from tests.support.shadow import NEW, OLD, chat, keep_records, make_policy, ques
 from understudy.evaluation.retention import purge
 from understudy.evaluation.samples.storage import DAY_S
 from understudy.evaluation.store.tables import SCORED, pairs
+from understudy.evaluation.trials.counts import MeanCost, SampleCounts, count_samples, mean_cost
 from understudy.evaluation.trials.enrolment import enrol, open_trial
 from understudy.evaluation.trials.faults import Obstacle, Ruling
 from understudy.evaluation.trials.pairs import Demand, PairQueue, Settlement, put_back
 from understudy.evaluation.trials.trial import (
-    MeanCost,
     Pair,
-    SampleCounts,
     Side,
     Stop,
     answer_rule,
-    count_samples,
     count_trials,
     end_trial,
     find_trial,
     load_pairs,
     load_texts,
-    mean_cost,
 )
 from understudy.policies.answers import Answer, Outcome
 from understudy.policies.routing import Variant

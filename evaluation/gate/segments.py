@@ -1,4 +1,4 @@
-"""The kinds of request that `sites` weighs one by one: call sites, traits, and prompts that are
+"""The segments of request that `sites` weighs one by one: call sites, traits, and prompts that are
 much repeated. A request is of several."""
 
 from collections import Counter, defaultdict
@@ -17,11 +17,12 @@ from understudy.evaluation.samples.sites import (
     without_traits,
 )
 from understudy.evaluation.store.tables import SCORED, WAITING
-from understudy.evaluation.trials.trial import SPARE, Placed
+from understudy.evaluation.trials.placed import Placed
+from understudy.evaluation.trials.trial import SPARE
 
-# A kind gets this many pairs before a pass, as far as it has samples.
+# A segment gets this many pairs before a pass, as far as it has samples.
 LEAST_PAIRS = 5
-# Stands in `Kind.own` for the user's last message.
+# Stands in `Segment.own` for the user's last message.
 WHOLE_PROMPT = 1
 # One that is rarer cannot by itself put a rate beyond its usual margin.
 _MUCH_REPEATED = 0.05
@@ -34,7 +35,7 @@ _NAMES = {
     Trait(Aspect.MEDIA): "with media",
     Trait(Aspect.TOOL_RESULT): "after a tool result",
 }
-# Each of these has many values, so it takes a few requests to make one a kind.
+# Each of these has many values, so it takes a few requests to make one a segment.
 _NAMES_BY_ASPECT = {
     Aspect.DEPTH: "after {} replies",
     Aspect.TOOL_CALL: "tool call {:07x}",
@@ -43,46 +44,48 @@ _NAMES_BY_ASPECT = {
 }
 
 
-class Kind(Struct, frozen=True):
+class Segment(Struct, frozen=True):
     name: str
     placed: list[Placed]
     # The features or the trait that set it apart.
     own: frozenset[int] = frozenset()
 
 
-def find_kinds(placed: list[Placed]) -> list[Kind]:
+def find_segments(placed: list[Placed]) -> list[Segment]:
     """The largest first. None holds every request, since the other checks are about those."""
-    by_members: dict[frozenset[int], Kind] = {}
-    for kind in (*_sites(placed), *_traits(placed)):
-        if len(kind.placed) < len(placed):
-            members = frozenset(each.sample_id for each in kind.placed)
-            by_members.setdefault(members, kind)
-    kinds = [replace(kind, placed=_independent(kind.placed)) for kind in by_members.values()]
-    kinds += _repeated(placed)
-    return sorted(kinds, key=lambda kind: -len(kind.placed))
+    by_members: dict[frozenset[int], Segment] = {}
+    for segment in (*_sites(placed), *_traits(placed)):
+        if len(segment.placed) < len(placed):
+            members = frozenset(each.sample_id for each in segment.placed)
+            by_members.setdefault(members, segment)
+    segments = [
+        replace(segment, placed=_independent(segment.placed)) for segment in by_members.values()
+    ]
+    segments += _repeated(placed)
+    return sorted(segments, key=lambda segment: -len(segment.placed))
 
 
-def _sites(placed: list[Placed]) -> Iterator[Kind]:
+def _sites(placed: list[Placed]) -> Iterator[Segment]:
     bare = [without_traits(each.signature) for each in placed]
     site_of = find_sites(bare, most_named=_MOST_TEMPLATES)
     members: defaultdict[Site, list[Placed]] = defaultdict(list)
     for each, signature in zip(placed, bare, strict=True):
         members[site_of[signature]].append(each)
-    return (Kind(site.name, its, site.own) for site, its in members.items())
+    return (Segment(site.name, its, site.own) for site, its in members.items())
 
 
-def _traits(placed: list[Placed]) -> Iterator[Kind]:
+def _traits(placed: list[Placed]) -> Iterator[Segment]:
     traits = {signature: traits_of(signature) for signature in {it.signature for it in placed}}
     members: defaultdict[Trait, list[Placed]] = defaultdict(list)
     for each in placed:
         for trait in traits[each.signature]:
             members[trait].append(each)
-    yield from (Kind(name, members.pop(it)) for it, name in _NAMES.items() if it in members)
+    yield from (Segment(name, members.pop(it)) for it, name in _NAMES.items() if it in members)
     for aspect, name in _NAMES_BY_ASPECT.items():
         is_text = aspect in (Aspect.OPENING, Aspect.CLOSING)
         least = max(LEAST_PAIRS, is_text * _TEMPLATE_SHARE * len(placed))
         usual = [
-            Kind(name.format(trait.value), its, frozenset({trait.code}))
+            Segment(name.format(trait.value), its, frozenset({trait.code}))
             for trait, its in sorted(members.items(), key=lambda it: (-len(it[1]), it[0]))
             if trait.aspect is aspect and len(its) >= least
             if len(_independent(its)) >= LEAST_PAIRS
@@ -90,7 +93,7 @@ def _traits(placed: list[Placed]) -> Iterator[Kind]:
         yield from usual[:MOST_SITES] if not is_text or len(usual) <= _MOST_TEMPLATES else ()
 
 
-def _repeated(placed: list[Placed]) -> Iterator[Kind]:
+def _repeated(placed: list[Placed]) -> Iterator[Segment]:
     counts = Counter(each.request_hash for each in placed)
     # Its pairs outlive the samples that showed how common it was.
     scored = Counter(each.request_hash for each in placed if each.pair)
@@ -98,7 +101,7 @@ def _repeated(placed: list[Placed]) -> Iterator[Kind]:
     for key, count in counts.items():
         if key and count < len(placed) and (count >= least or scored[key] >= LEAST_PAIRS):
             its = [each for each in placed if each.request_hash == key]
-            yield Kind(f"repeated prompt {key[:8]}", its, frozenset({WHOLE_PROMPT}))
+            yield Segment(f"repeated prompt {key[:8]}", its, frozenset({WHOLE_PROMPT}))
 
 
 def _independent(placed: list[Placed]) -> list[Placed]:
