@@ -16,9 +16,8 @@ from understudy.evaluation.gate.report import Check, Interval, SiteReport
 from understudy.evaluation.gate.segments import LEAST_PAIRS, Segment, find_segments
 from understudy.evaluation.samples.sample import KEPT, SkipReason
 from understudy.evaluation.samples.storage import DAY_S, results_since
-from understudy.evaluation.statistics.betting import Floats
-from understudy.evaluation.statistics.paired import compare_differences
-from understudy.evaluation.statistics.verdict import Comparison, Count, Verdict
+from understudy.evaluation.statistics.betting import Bet, Floats
+from understudy.evaluation.statistics.verdict import Count, Verdict
 from understudy.evaluation.store.database import Store
 from understudy.evaluation.store.tables import WAITING
 from understudy.evaluation.trials.counts import count_unplayed
@@ -33,6 +32,7 @@ SITE_MARGIN = 0.25
 _WANTED_AT_A_TIME = 10
 
 _NO_REMEDY = "Give them a route of their own, or test them with a suite and waive `coverage`."
+_ADD_CREDIT = "Add credit, or raise the key's limit, then restart the evaluator."
 # The kinds of request that were never scored: what they are, and what to do.
 _UNSCORED = {
     SkipReason.MEDIA: (
@@ -55,6 +55,7 @@ _UNSCORED = {
         "could cost more than a day's cap",
         "Raise routes.{route}.shadow.max_usd_per_day.",
     ),
+    SkipReason.NO_CREDIT: ("were refused for lack of credit", _ADD_CREDIT),
     SkipReason.SIGNED_REASONING: ("need signed reasoning, which is not kept", _NO_REMEDY),
     SkipReason.BAD_REQUEST: (
         "are rejected by the current model too, once they are replayed",
@@ -105,12 +106,10 @@ def _shares(counts: Counter[str], others: int) -> dict[SkipReason, float]:
 
 
 def check_sites(evidence: Evidence, findings: list[Finding]) -> Finding:
-    segments = find_segments(load_placed(evidence.store, evidence.trial) if evidence.trial else [])
+    segments = find_segments(evidence.placed())
     verdict = Verdict.PASS if evidence.pairs else Verdict.INCONCLUSIVE
     found = f"has {len(segments)}" if segments else "has only one"
-    about = (
-        f"whether it is broken on one call site, or other segment of the traffic. The route {found}"
-    )
+    about = f"whether it is broken on one call site, or other segment. The route {found}"
     check = Check(name="sites", verdict=verdict, about=about)
     sites = [_weighed(evidence, findings, segment, len(segments)) for segment in segments]
     unpassed = [site for site in sites if site.report.verdict is not Verdict.PASS]
@@ -158,27 +157,34 @@ def _weighed(
     judgings = [finding.judging for finding in findings if finding.judging]
     seen, unsure = _differences(pairs, judgings)
     confidence = evidence.route.gate.confidence
-    verdict, comparison = weigh_site(seen, unsure, len(unscored), segments, confidence)
+    verdict, failed_at = _verdict_on(seen, unsure, len(unscored), segments, confidence)
     worse, better = (Count(int(side.sum()), len(pairs)) for side in (seen > 0, seen < 0))
     report = SiteReport(segment.name, verdict, len(pairs), worse, better)
-    unread = [pair for pair, it in zip(pairs, unsure & ~(seen > 0), strict=True) if it]
+    was_cut = np.isnan(seen)
+    unread = [pair for pair, it in zip(pairs, unsure & ~was_cut & ~(seen > 0), strict=True) if it]
     obstacle = _judge_obstacle(evidence, judgings, unread, len(pairs))
     waiting = [each.sample_id for each in unscored if each.state == WAITING]
     spare = [each.sample_id for each in unscored if each.state in SPARE]
+    unpaid = sum(each.state == SkipReason.NO_CREDIT for each in unscored)
+    wanted = waiting[:_WANTED_AT_A_TIME] or spare[-LEAST_PAIRS:]
     if obstacle:
-        then = obstacle
-    elif any(each.state != SkipReason.NO_CREDIT for each in unscored):
+        then, wanted = obstacle, []
+    elif was_cut.sum() > SITE_MARGIN * len(pairs):
+        then = f"Raise routes.{evidence.route_name}.shadow.max_output_tokens."
+    elif unpaid > len(pairs):
+        # Refusals in a row would pass for an empty account, and pause the whole route.
+        then, wanted = _ADD_CREDIT, wanted[:1]
+    elif len(unscored) > unpaid:
         then = "Its samples are scored next."
     else:
         then = "It needs more requests. If they have ended, waive `sites` when you promote."
-    unpaid = sum(each.state == SkipReason.NO_CREDIT for each in unscored)
     return _Weighed(
         segment,
         report,
-        pairs[(comparison.decided_at or 0) - 1].scored_at if verdict is Verdict.FAIL else None,
+        pairs[failed_at - 1].scored_at if failed_at else None,
         [pair.sample_id for pair, it in zip(pairs, seen, strict=True) if it > 0],
-        [] if obstacle else waiting[:_WANTED_AT_A_TIME] or spare[-LEAST_PAIRS:],
-        _site_note(report, len(unread), unpaid, then),
+        wanted,
+        _site_note(report, len(unread), int(was_cut.sum()), unpaid, then),
         needs_a_judge=bool(obstacle),
     )
 
@@ -200,17 +206,19 @@ def _judge_obstacle(
     return None
 
 
-def weigh_site(
-    seen: Floats, unsure: Mask, waiting: int, sites: int, confidence: float
-) -> tuple[Verdict, Comparison]:
-    """A fail takes proof, with the chance of a false one shared among the sites. A pass is withheld
-    on mere suspicion, since a small site could never prove that it is sound."""
-    comparison = compare_differences(seen, SITE_MARGIN, 1 - (1 - confidence) / sites)
-    if comparison.verdict is Verdict.FAIL:
-        return Verdict.FAIL, comparison
-    looks_broken = np.where(unsure, 1, seen).sum() > SITE_MARGIN * len(seen)
-    is_untried = waiting and len(seen) < LEAST_PAIRS
-    return Verdict.INCONCLUSIVE if looks_broken or is_untried else Verdict.PASS, comparison
+def _verdict_on(
+    seen: Floats, unsure: Mask, unscored: int, segments: int, confidence: float
+) -> tuple[Verdict, int | None]:
+    """With the pair that proved a fail. The segments share one chance of a false one. A pass is
+    withheld on mere suspicion, since a small segment could never prove that it is sound."""
+    at_best = (1 + np.fmax(seen, -1)) / 2
+    if failed_at := Bet(at_best, (1 + SITE_MARGIN) / 2, 1 - (1 - confidence) / segments).won_at():
+        return Verdict.FAIL, failed_at
+    # While it has samples, it must be clear by a few pairs: one loss in five is what a model that
+    # is broken half of the time shows in nearly a fifth of trials.
+    cleared = len(seen) - LEAST_PAIRS * bool(unscored)
+    is_clear = cleared >= 0 and np.where(unsure, 1, seen).sum() <= SITE_MARGIN * cleared
+    return Verdict.PASS if is_clear else Verdict.INCONCLUSIVE, None
 
 
 def _differences(pairs: list[Pair], judgings: list[Judging]) -> tuple[Floats, Mask]:
@@ -237,7 +245,7 @@ def _differences(pairs: list[Pair], judgings: list[Judging]) -> tuple[Floats, Ma
     return np.where(was_cut, np.nan, seen), unsure
 
 
-def _site_note(site: SiteReport, unread: int, unpaid: int, then: str) -> str:
+def _site_note(site: SiteReport, unread: int, cut: int, unpaid: int, then: str) -> str:
     worse = f"the candidate was worse on {site.candidate.count:,} of {site.pairs:,} pairs"
     if site.verdict is Verdict.FAIL:
         return f"Call site `{site.name}` fails: {worse}."
@@ -246,6 +254,8 @@ def _site_note(site: SiteReport, unread: int, unpaid: int, then: str) -> str:
         doubts.append(
             f"{unread:,} of its {site.pairs:,} pairs await a judge that has passed its tests"
         )
+    if cut:
+        doubts.append(f"our own output limit cut {cut:,} of its {site.pairs:,} pairs")
     if unpaid:
         doubts.append(f"{unpaid:,} of its replays were refused for lack of credit")
     if not doubts:

@@ -26,7 +26,10 @@ from understudy.evaluation.statistics.betting import Floats
 from understudy.evaluation.statistics.paired import compare_rates
 from understudy.evaluation.statistics.verdict import Comparison, Verdict
 from understudy.evaluation.store.database import Store
+from understudy.evaluation.trials.marks import Mark, load_marks
+from understudy.evaluation.trials.placed import Placed, load_placed
 from understudy.evaluation.trials.trial import Pair, Side, Trial
+from understudy.evaluation.trials.votes import JudgedVote, load_judged_votes
 from understudy.policies.answers import FAILED, Outcome
 from understudy.policies.config.policy import Policy
 from understudy.policies.config.route import Route
@@ -112,6 +115,15 @@ class Evidence:
     @property
     def was_cut(self) -> Mask:
         return self.incumbent.was_cut | self.candidate.was_cut
+
+    def placed(self) -> list[Placed]:
+        return load_placed(self.store, self.trial) if self.trial else []
+
+    def marks_by(self, judge: Judge) -> dict[int, Mark]:
+        return load_marks(self.store, self.trial, judge.fingerprint) if self.trial else {}
+
+    def votes_on(self, judge: Judge) -> Sequence[JudgedVote]:
+        return load_judged_votes(self.store, self.route_name, judge.fingerprint)
 
 
 class Judging(Struct, frozen=True):

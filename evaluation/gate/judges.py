@@ -29,15 +29,9 @@ from understudy.evaluation.statistics.paired import (
     pass_confidence,
 )
 from understudy.evaluation.statistics.verdict import Comparison, Count, Verdict
-from understudy.evaluation.trials.marks import (
-    Mark,
-    MarkState,
-    count_other_versions,
-    load_marks,
-    plain_mark,
-)
+from understudy.evaluation.trials.marks import Mark, MarkState, count_other_versions, plain_mark
 from understudy.evaluation.trials.trial import Pair
-from understudy.evaluation.trials.votes import JudgedVote, load_judged_votes
+from understudy.evaluation.trials.votes import JudgedVote
 from understudy.policies.config.trials import GateSettings
 from understudy.policies.errors import ConfigError
 
@@ -86,7 +80,7 @@ def check_quality(evidence: Evidence) -> Iterator[Finding]:
     gate, variants = evidence.route.gate, (evidence.incumbent_variant, evidence.candidate_variant)
     if not (judge := quality_judge(evidence.route, evidence.policy.upstreams, *variants)):
         return
-    taken = _taken(evidence, judge)
+    taken = evidence.marks_by(judge)
     marks = _in_turn(evidence, taken, knows_ties=True)
     scores = [(mark.control, mark.caught or 0) for mark in taken.values() if mark.control]
     trust, controls = trust_in(scores, pass_confidence(gate.confidence, evidence.risk_share))
@@ -152,7 +146,7 @@ def trust_in(
 
 
 def _weigh_votes(evidence: Evidence, judge: Judge, name: str) -> VoteAgreement | None:
-    votes = load_judged_votes(evidence.store, evidence.route_name, judge.fingerprint)
+    votes = evidence.votes_on(judge)
     if not votes:
         return None
     # Votes on sound candidates must not hide its blindness to this one's fault.
@@ -216,7 +210,7 @@ def _find(evidence: Evidence, judge: Judge, name: str, about: str) -> Finding:
     """A pair that one side left unanswered can flatter the candidate in two ways. Left out, it lets
     it dodge hard requests. Counted as a forfeit, it pays for any guess where the incumbent was
     empty. So the pairs are compared both ways, and the worse result stands."""
-    gate, taken = evidence.route.gate, _taken(evidence, judge)
+    gate, taken = evidence.route.gate, evidence.marks_by(judge)
     marks = _in_turn(evidence, taken, knows_ties=False)
     differences = np.array([mark.difference for mark in marks], np.float64)
     erred, judged = _in(marks, MarkState.ERROR), _in(marks, MarkState.JUDGED)
@@ -274,10 +268,6 @@ def _finding(
             },
         ),
     )
-
-
-def _taken(evidence: Evidence, judge: Judge) -> dict[int, Mark]:
-    return load_marks(evidence.store, evidence.trial, judge.fingerprint) if evidence.trial else {}
 
 
 def _in_turn(evidence: Evidence, taken: dict[int, Mark], *, knows_ties: bool) -> list[Mark]:

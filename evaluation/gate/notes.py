@@ -174,7 +174,7 @@ def described_sites(
             texts |= {trait.code: said for trait, said in traits.items()}
             texts[WHOLE_PROMPT] = ["", *wire.user_messages(request)][-1]
             text = shortened(
-                ". ".join(dict.fromkeys(it for key, it in texts.items() if key in own)),
+                ". ".join(dict.fromkeys(it for key, it in texts.items() if key in own and it)),
                 _SITE_CHARACTERS,
             )
         described.append(replace(report, text=text or None))

@@ -1,18 +1,21 @@
-"""The segments of request that `sites` weighs one by one: call sites, traits, and prompts that are
-much repeated. A request is of several."""
+"""The segments of a route's traffic that `sites` weighs one by one: call sites, requests with one
+trait, and prompts that are much repeated. A request is in several."""
 
+import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from understudy.evaluation.samples.clustering import Site, find_sites
+from understudy.evaluation.samples.clustering import Site, find_sites, steady_features
 from understudy.evaluation.samples.sites import (
     DEPTHS,
     MOST_SITES,
     Aspect,
+    Features,
     Trait,
+    features_of,
     traits_of,
     without_traits,
 )
@@ -26,8 +29,10 @@ LEAST_PAIRS = 5
 WHOLE_PROMPT = 1
 # One that is rarer cannot by itself put a rate beyond its usual margin.
 _MUCH_REPEATED = 0.05
-# Sentences that are rarer, or more various, are what users write or what was retrieved.
-_TEMPLATE_SHARE, _MOST_TEMPLATES = 0.01, 12
+# Text with more values than this is what users write or what was retrieved.
+_MOST_WORDINGS = 12
+# Unless each of them opens or closes this share of the requests, and together nearly all.
+_TEMPLATE_SHARE, _NEARLY_ALL = 0.01, 0.9
 
 _READINESS: dict[str | None, int] = {SCORED: 0, WAITING: 1, **dict.fromkeys(SPARE, 2)}
 _NAMES = {
@@ -35,9 +40,10 @@ _NAMES = {
     Trait(Aspect.MEDIA): "with media",
     Trait(Aspect.TOOL_RESULT): "after a tool result",
 }
-# Each of these has many values, so it takes a few requests to make one a segment.
 _NAMES_BY_ASPECT = {
     Aspect.DEPTH: "after {} replies",
+    Aspect.SIZE: "over {} kB",
+    Aspect.INTERFACE: "interface {:07x}",
     Aspect.TOOL_CALL: "tool call {:07x}",
     Aspect.OPENING: "template {:07x}",
     Aspect.CLOSING: "template {:07x}",
@@ -66,12 +72,37 @@ def find_segments(placed: list[Placed]) -> list[Segment]:
 
 
 def _sites(placed: list[Placed]) -> Iterator[Segment]:
-    bare = [without_traits(each.signature) for each in placed]
-    site_of = find_sites(bare, most_named=_MOST_TEMPLATES)
+    bare = {each: without_traits(each) for each in {it.signature for it in placed}}
+    site_of = find_sites([bare[it.signature] for it in placed], most_named=_MOST_WORDINGS)
     members: defaultdict[Site, list[Placed]] = defaultdict(list)
-    for each, signature in zip(placed, bare, strict=True):
-        members[site_of[signature]].append(each)
-    return (Segment(site.name, its, site.own) for site, its in members.items())
+    for each in placed:
+        members[site_of[bare[each.signature]]].append(each)
+    for site, its in members.items():
+        yield Segment(site.name, its, site.own)
+        yield from _wordings(site, its, bare)
+
+
+def _wordings(site: Site, placed: list[Placed], bare: dict[bytes, bytes]) -> Iterator[Segment]:
+    """The call sites that `find_sites` leaves together, as it needs a clean division: prompts put
+    together from shared paragraphs, and one more sentence beside retrieved text."""
+    signatures = {bare[it.signature] for it in placed}
+    # Without names, which only fill slots.
+    texts = {it: frozenset(key for key in features_of(it) if key % 2 == 0) for it in signatures}
+    distinct, most = set(texts.values()), min(_MOST_WORDINGS, len(placed) / 4)
+    if len(distinct) > most:
+        # Fixed text keeps its place while the text around it varies.
+        counts = Counter(key for text in distinct for key in text)
+        fixed = {key for key in steady_features(signatures) if counts[key] >= LEAST_PAIRS}
+        texts = {it: text & fixed for it, text in texts.items()}
+    members: defaultdict[Features, list[Placed]] = defaultdict(list)
+    for each in placed:
+        members[texts[bare[each.signature]]].append(each)
+    if len(members) <= most:
+        common = frozenset.intersection(*members)
+        # The site itself stands for its usual wording.
+        for text in sorted(members, key=lambda it: -len(members[it]))[1:]:
+            name = zlib.crc32(f"{site.name} {sorted(text)}".encode())
+            yield Segment(f"wording {name:08x}", members[text], text - common or site.own)
 
 
 def _traits(placed: list[Placed]) -> Iterator[Segment]:
@@ -81,16 +112,30 @@ def _traits(placed: list[Placed]) -> Iterator[Segment]:
         for trait in traits[each.signature]:
             members[trait].append(each)
     yield from (Segment(name, members.pop(it)) for it, name in _NAMES.items() if it in members)
+    largest_first = sorted(members.items(), key=lambda it: (-len(it[1]), it[0]))
     for aspect, name in _NAMES_BY_ASPECT.items():
-        is_text = aspect in (Aspect.OPENING, Aspect.CLOSING)
-        least = max(LEAST_PAIRS, is_text * _TEMPLATE_SHARE * len(placed))
-        usual = [
+        found = [
             Segment(name.format(trait.value), its, frozenset({trait.code}))
-            for trait, its in sorted(members.items(), key=lambda it: (-len(it[1]), it[0]))
-            if trait.aspect is aspect and len(its) >= least
-            if len(_independent(its)) >= LEAST_PAIRS
+            for trait, its in largest_first
+            if trait.aspect is aspect
         ]
-        yield from usual[:MOST_SITES] if not is_text or len(usual) <= _MOST_TEMPLATES else ()
+        yield from _worth_weighing(aspect, found, len(placed))[:MOST_SITES]
+
+
+def _worth_weighing(aspect: Aspect, found: list[Segment], requests: int) -> list[Segment]:
+    if aspect is Aspect.INTERFACE and len(found) <= _MOST_WORDINGS:
+        return found
+    # Where there are many values, it takes a few requests to make one a segment.
+    found = [
+        it
+        for it in found
+        if len(it.placed) >= LEAST_PAIRS and len(_independent(it.placed)) >= LEAST_PAIRS
+    ]
+    if aspect not in (Aspect.OPENING, Aspect.CLOSING) or len(found) <= _MOST_WORDINGS:
+        return found
+    found = [it for it in found if len(it.placed) >= _TEMPLATE_SHARE * requests]
+    are_all = sum(len(it.placed) for it in found) >= _NEARLY_ALL * requests
+    return found if are_all or len(found) <= _MOST_WORDINGS else []
 
 
 def _repeated(placed: list[Placed]) -> Iterator[Segment]:

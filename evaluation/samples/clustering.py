@@ -46,7 +46,7 @@ def find_sites(
     by_features: Counter[Features] = Counter()
     for each, count in counts.items():
         by_features[features[each]] += count
-    root, steady = Site(), _steady(counts)
+    root, steady = Site(), steady_features(counts)
     # Breadth first, so that the limit leaves out the finest distinctions.
     waiting = [(root, dict(by_features), Features())]
     for site, requests, outer in waiting:
@@ -61,7 +61,7 @@ def find_sites(
     return {each: root.of(its) for each, its in features.items()}
 
 
-def _steady(signatures: Iterable[bytes]) -> Features:
+def steady_features(signatures: Iterable[bytes]) -> Features:
     """Those that nearly always stand as far from the start, or from the end, as fixed text does."""
     seen, at = Counter[int](), Counter[tuple[int, int]]()
     for each in map(features_of, signatures):

@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 from understudy.evaluation.records import RequestKind, SiteRecord
 from understudy.policies.answers import Answer
-from understudy.policies.jsonio import JsonObject, mapping
+from understudy.policies.jsonio import JsonObject, encode, mapping
 from understudy.policies.wire.base import WireFormat
 
 MOST_SITES = 50
@@ -53,6 +53,7 @@ Features = frozenset[int]
 
 # Close enough that a model which breaks at any depth is broken on much of the next step down.
 DEPTHS = (4, 8, 12, 16, 24, 32, 48, 64, 96, 128)
+_SIZES_KB = (32, 64, 128, 256, 512, 1024)
 
 
 class Aspect(IntEnum):
@@ -65,6 +66,10 @@ class Aspect(IntEnum):
     # The first and last sentences of the user's first message, where a template's fixed text is.
     OPENING = 4
     CLOSING = 5
+    # It has at least so many kilobytes.
+    SIZE = 6
+    # Its format, whether it is streamed, its tools and its schema.
+    INTERFACE = 7
 
 
 class Trait(NamedTuple):
@@ -72,7 +77,7 @@ class Trait(NamedTuple):
     any replay, so grouping pairs by it favours neither side."""
 
     aspect: Aspect
-    # A depth, or a hash of 26 bits.
+    # A depth, a size, or a hash of 26 bits.
     value: int = 0
 
     @property
@@ -146,6 +151,11 @@ def _hash_of_words(line: bytes, with_names: bool) -> int:
 def described_traits(wire: WireFormat, body: JsonObject, answer: Answer | None) -> dict[Trait, str]:
     calls = answer.tool_calls if answer else ()
     texts = {Trait(Aspect.TOOL_CALL, _hash(it.name) >> 6): f"calls {it.name}" for it in calls}
+    size_kb = len(encode(body)) / 1000
+    texts |= {Trait(Aspect.SIZE, it): "" for it in _SIZES_KB if size_kb >= it}
+    how = f"{wire.name}, {'streamed' if body.get('stream') else 'plain'}"
+    interface = ", ".join([how, *sorted(_interface_features(wire, body).values())])
+    texts[Trait(Aspect.INTERFACE, _hash(interface) >> 6)] = interface
     message = next(wire.user_messages(body), "")
     for aspect, end, at in (
         (Aspect.OPENING, message[:_CLUE_CHARACTERS], 0),
@@ -198,8 +208,11 @@ def features_of(signature: bytes) -> "array[int]":
 
 def described_features(wire: WireFormat, body: JsonObject) -> dict[int, str]:
     """Each hash, with the text that it stands for."""
-    texts = dict(sentence_hashes(wire.system_prompt(body)))
-    texts |= {_hash(f"tool {name}"): f"tool {name}" for name in wire.tool_schemas(body)}
+    return {**sentence_hashes(wire.system_prompt(body)), **_interface_features(wire, body)}
+
+
+def _interface_features(wire: WireFormat, body: JsonObject) -> dict[int, str]:
+    texts = {_hash(f"tool {name}"): f"tool {name}" for name in wire.tool_schemas(body)}
     if schema := _schema(wire, body):
         name, keys = schema
         texts[_hash(f"schema {name} {keys}")] = f"schema {keys if name == 'None' else name}"

@@ -30,15 +30,19 @@ def load_placed(store: Store, trial: Trial) -> list[Placed]:
     spare ones and those yet to be enrolled, the first of each call site, the latest, and some from
     all along."""
     hashes = "request_hash", "conversation_hash"
-    query = sa.select(*pairs.c["sample_id", "signature", "scores", *hashes])
+    query = sa.select(*pairs.c["position", "state", "sample_id", "signature", "scores", *hashes])
     query = query.filter_by(trial_id=trial.id).order_by(pairs.c.position.desc()).limit(_MOST_PLACED)
+    is_early = sa.exists().where(samples.c.id == pairs.c.sample_id, samples.c.site_rank > 0)
+    wanted = [pairs.c.state == it for it in (SCORED, WAITING, SkipReason.NO_CREDIT.value)]
     with store.read() as db:
+        rows = {row.position: row for it in wanted for row in db.execute(query.where(it))}
+        if len(rows) >= _MOST_PLACED:
+            # A long trial must not forget a small call site that looked broken.
+            of_sites = query.where(pairs.c.state == SCORED, pairs.c.is_for_site | is_early)
+            rows |= {row.position: row for row in db.execute(of_sites)}
         placed = [
             Placed(id_, signature or b"", decode_pair(scores) if scores else None, state, *keys)
-            for state in (SCORED, WAITING, SkipReason.NO_CREDIT.value)
-            for id_, signature, scores, *keys in db.execute(
-                query.where(pairs.c.state == state)
-            ).all()[::-1]
+            for _, state, id_, signature, scores, *keys in map(rows.__getitem__, sorted(rows))
         ]
         seen = db.scalar(sa.select(trials.c.last_sample_id).filter_by(id=trial.id))
         spare = sa.select(*pairs.c["sample_id", "state"]).filter_by(trial_id=trial.id)
