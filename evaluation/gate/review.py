@@ -9,7 +9,7 @@ from understudy.evaluation.gate.evidence import Evidence, Finding
 from understudy.evaluation.gate.verdict import Conclusion, conclude, is_outdated
 from understudy.evaluation.ledger.storage import history, read_standing
 from understudy.evaluation.samples.sample import SkipReason
-from understudy.evaluation.statistics.verdict import Verdict
+from understudy.evaluation.statistics.verdict import Verdict, combine
 from understudy.evaluation.store.database import Store
 from understudy.evaluation.trials.enrolment import call_on_spares, withdraw_outdrawn
 from understudy.evaluation.trials.marks import JudgeTask, Needs
@@ -75,14 +75,16 @@ def review(store: Store, policy: Policy, trial: Trial, now: float) -> Needs:
         if each in open_findings or (open_findings and judging.judge.needs_controls)
     ]
     tasks = tuple(JudgeTask(name, it.judge, it.controls) for name, it in judged)
+    is_undecided = combine(each.check.verdict for each in findings) is Verdict.INCONCLUSIVE
     if any(it.backlog > _MOST_UNJUDGED_PAIRS for _, it in judged):
-        return Needs(judges=tasks)
+        return Needs(judges=tasks, is_undecided=is_undecided)
     wanted = next(
         (it.wanted_samples for it in open_findings if it.wanted_samples is not None), None
     )
     if wanted:
         call_on_spares(store, trial.id, wanted)
-    return Needs(any(each.wanted_samples is None for each in open_findings), wanted, tasks)
+    takes_any = any(each.wanted_samples is None for each in open_findings)
+    return Needs(takes_any, wanted, tasks, is_undecided)
 
 
 def _open(

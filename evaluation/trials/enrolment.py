@@ -43,6 +43,12 @@ _SAMPLES_AT_A_TIME = 500
 _SAMPLES_TIMED = 200
 _LONGEST_WAIT_S = 1800
 _TUNED_KEPT_S = 366 * 86_400
+_MENDABLE = (
+    SkipReason.OVER_CAP,
+    SkipReason.CANNOT_SERVE,
+    SkipReason.NO_CREDIT,
+    SkipReason.INTERNAL_ERROR,
+)
 _other = samples.alias("other")
 _IS_ANOTHER_TURN = _other.c.conversation_hash == samples.c.conversation_hash
 
@@ -181,6 +187,20 @@ def withdraw_outdrawn(store: Store, trial_id: int) -> None:
             withdrawn = dict.fromkeys(_HASHES) | {"state": SkipReason.SAME_CONVERSATION.value}
             theirs = pairs.update().where(*which[:2], pairs.c.position.in_(positions))
             db.execute(theirs.values(withdrawn))
+
+
+def retry_skipped(store: Store, trial_id: int) -> None:
+    """Those that a new policy or more credit may let through. Left as they are, they would keep
+    `coverage` from a pass long after the remedy."""
+    which = (
+        pairs.c.trial_id == trial_id,
+        pairs.c.state.in_([it.value for it in _MENDABLE]),
+        sa.exists().where(samples.c.id == pairs.c.sample_id),
+    )
+    with store.write(lock=PAIRS_LOCK) as db:
+        db.execute(
+            pairs.update().where(*which).values(state=WAITING, outages=0, obstacle_hash=None)
+        )
 
 
 def call_on_spares(store: Store, trial_id: int, sample_ids: Collection[int]) -> None:

@@ -2,10 +2,11 @@
 
 import hashlib
 import re
+from collections.abc import Sequence
 
 from msgspec import Struct
 
-from understudy.evaluation.calls.retries import is_postponed, is_unpaid
+from understudy.evaluation.calls.retries import is_postponed, is_throttled, is_unpaid
 from understudy.evaluation.samples.sample import Exchange, SkipReason
 from understudy.evaluation.store.tables import SCORED, WAITING
 from understudy.evaluation.trials.trial import Stop, Trial
@@ -15,6 +16,8 @@ from understudy.policies.routing import Variant
 _SAYS_SIGNATURE = re.compile(r"signature|thinking|thought|reasoning", re.IGNORECASE)
 # Enough for a server to restart in.
 _UNREACHED_TO_STOP = 20
+# More than `sites` asks for at a time, and each pays for the side that answers.
+_REFUSED_TO_PAUSE = 12
 # The first that matches the upstream's message gives the fix.
 _FIXES = {
     r"data policy|privacy|data.collection|zdr|retention": (
@@ -55,6 +58,38 @@ class Ruling(Struct, frozen=True):
     # A pair that has waited out several outages is skipped, or it could hold up all behind it.
     is_outage: bool = False
     skipped_as: SkipReason = SkipReason.OUTAGE
+
+
+class Refusals:
+    """Tells an account with no credit from a request that asks for more than is left, such as one
+    call site's. A refusal is the sample's own if others get through before it is refused again."""
+
+    def __init__(self) -> None:
+        # Refused since the last sample that was not. They stand aside while there are others.
+        self.samples: set[int] = set()
+        self._suspects: set[int] = set()
+
+    def note(
+        self, sample_id: int, failures: Sequence[Failure | None]
+    ) -> tuple[bool, Sequence[Failure | None]]:
+        """Whether its refusal is its own, and the failures that are a reason to slow down."""
+        refused = list(map(_lacks_credit, failures))
+        is_own = any(refused) and sample_id in self._suspects
+        self._suspects.discard(sample_id)
+        if not any(refused):
+            self._suspects |= self.samples - {sample_id}
+            self.samples.clear()
+        elif not is_own:
+            self.samples.add(sample_id)
+            if all(refused) or len(self.samples) > _REFUSED_TO_PAUSE:
+                return False, failures
+        return is_own, [None if _lacks_credit(each) else each for each in failures]
+
+
+def _lacks_credit(failure: Failure | None) -> bool:
+    return bool(
+        failure and is_unpaid(failure) and failure.status != 401 and not is_throttled(failure)
+    )
 
 
 def rule_on_network(
@@ -107,7 +142,7 @@ def rule_on(
 def _rule_on_account(variant: Variant, failure: Failure, *, stops_both: bool) -> Ruling:
     if stops_both:
         # Asking again is free, and the pair is as good once there is credit.
-        return Ruling(WAITING)
+        return Ruling(WAITING, skipped_as=SkipReason.NO_CREDIT)
     if failure.status != 401 and failure.cause is not Cause.MODEL_GONE:
         return Ruling(WAITING, is_outage=True, skipped_as=SkipReason.NO_CREDIT)
     stop = Stop(

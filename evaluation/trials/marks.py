@@ -242,6 +242,8 @@ class Needs(Struct, frozen=True):
     # Those of call sites that are in doubt. They go first, and none waiting means: look further.
     sample_ids: frozenset[int] | None = None
     judges: tuple[JudgeTask, ...] = ()
+    # Even one that needs nothing, as it waits for a person.
+    is_undecided: bool = False
 
 
 Review = Callable[[Store, Policy, Trial, float], Needs]

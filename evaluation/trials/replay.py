@@ -5,7 +5,7 @@ reused: it had the raw text and a warm cache, and the hedge cut its worst cases 
 """
 
 import time
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import jmespath
@@ -30,7 +30,7 @@ from understudy.evaluation.scoring.judges.quality import are_the_same
 from understudy.evaluation.scoring.validity import adds_a_fence, schema_valid, tool_calls_valid
 from understudy.evaluation.store.tables import SCORED, WAITING
 from understudy.evaluation.trials.caller import RouteCaller
-from understudy.evaluation.trials.faults import Obstacle, Ruling, rule_on, rule_on_network
+from understudy.evaluation.trials.faults import Obstacle, Refusals, Ruling, rule_on, rule_on_network
 from understudy.evaluation.trials.pairs import LeasedSample, Settlement
 from understudy.evaluation.trials.trial import Pair, Side, Stop, Trial, sanitizer_rule
 from understudy.policies.answers import Answer, Outcome, Usage, answer_json, classify
@@ -60,6 +60,10 @@ class _Result(Struct, frozen=True):
 
 
 class Replayer(RouteCaller):
+    @cached_property
+    def refusals(self) -> Refusals:
+        return Refusals()
+
     async def replay(self, job: LeasedSample, replays: list[Replay]) -> list[Settlement]:
         """Adds each call to `replays`. Raises CapReached, CatalogError or StoreError."""
         exchange = decode_exchange(job.exchange)
@@ -68,10 +72,14 @@ class Replayer(RouteCaller):
         playing = [trial for trial in job.trials if trial.id not in unplayed]
         if playing:
             incumbent, *candidates = await self._play(calls, exchange, replays, job.incumbent)
+            failures = [each.answer.failure for each in (incumbent, *candidates)]
+            is_too_dear, setbacks = self.refusals.note(job.sample_id, failures)
+            self.pace.note(setbacks, time.monotonic())
             for trial, candidate in zip(playing, candidates, strict=True):
-                settlements.append(
-                    _settlement(job, trial, exchange, self.route, incumbent, candidate)
-                )
+                settled = _settlement(job, trial, exchange, self.route, incumbent, candidate)
+                if is_too_dear and settled.ruling.skipped_as is SkipReason.NO_CREDIT:
+                    settled = replace(settled, ruling=Ruling(SkipReason.NO_CREDIT))
+                settlements.append(settled)
         return settlements
 
     async def _plan(
@@ -146,7 +154,6 @@ class Replayer(RouteCaller):
         )
         answers = [*(known[1:] if known else ()), *(each.reply.answer for each in made)]
         unreached = [False] * first + [each.was_unreached for each in made]
-        self.pace.note([answer.failure for answer in answers], time.monotonic())
         safe = self._safe(answers, exchange)
         return [_Result(sides[at], safe[at], each) for at, each in enumerate(unreached)]
 

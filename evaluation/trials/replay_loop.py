@@ -24,7 +24,7 @@ from understudy.evaluation.ledger.storage import read_standing
 from understudy.evaluation.samples.sample import SkipReason
 from understudy.evaluation.store.database import Store, StoreError
 from understudy.evaluation.store.loop import StoreLoop
-from understudy.evaluation.trials.enrolment import enrol, open_trial
+from understudy.evaluation.trials.enrolment import enrol, open_trial, retry_skipped
 from understudy.evaluation.trials.faults import Obstacle, Ruling
 from understudy.evaluation.trials.marks import Review
 from understudy.evaluation.trials.pairs import Demand, LeasedSample, PairQueue, Settlement, put_back
@@ -40,6 +40,9 @@ log = structlog.get_logger()
 
 # As many samples are claimed ahead as were replayed in this long, so slow models hoard none.
 _LOOK_AHEAD_S = 0.2
+# However slow reviews are, one follows this many samples, or a tenth of those so far. Otherwise a
+# quick model would be paid for long after its verdict.
+_MOST_UNREVIEWED = 40
 
 
 class PairScored(Struct, frozen=True):
@@ -74,6 +77,8 @@ class ReplayLoop:
         self._queue = PairQueue(store, name, uuid.uuid4().hex, intervals.lease_s)
         self._replayer: Replayer | None = None
         self._configured_at = 0.0
+        # The trials that have been reviewed since then.
+        self._reviewed: set[int] = set()
         self._running: list[Demand] = []
         # A held sample is ready, being replayed, or done.
         self._held: set[int] = set()
@@ -82,13 +87,14 @@ class ReplayLoop:
         self._workers = 0
         self._finish_times: deque[float] = deque(maxlen=256)
         self._review_at = self._renew_at = -math.inf
+        self._replayed = self._review_after = 0
         self._wake = anyio.Event()
 
     def configure(self, replayer: Replayer | None) -> None:
         """None starts nothing more. Replays already begun finish under their old settings."""
         self._put_back_ready()
         self._replayer, self._running, self._review_at = replayer, [], -math.inf
-        self._configured_at = time.time()
+        self._configured_at, self._reviewed = time.time(), set()
         self._wake.set()
 
     async def run(self) -> None:
@@ -123,6 +129,7 @@ class ReplayLoop:
         del self._done[: len(done)]
         self._held -= {sample.sample_id for sample in done}
         scored = Counter(each.sample_id for each in stored if each.pair)
+        self._replayed += len(scored)
         for sample in done:
             if sample.replays:
                 replays = tuple(sample.replays)
@@ -134,8 +141,9 @@ class ReplayLoop:
             self._renew_at = time.monotonic() + self._intervals.lease_s / 4
 
     async def _review(self, policy: Policy) -> None:
-        if (began := time.monotonic()) < self._review_at:
+        if (began := time.monotonic()) < self._review_at and self._replayed < self._review_after:
             return
+        self._review_after = self._replayed + max(_MOST_UNREVIEWED, self._replayed // 10)
         replayer = self._replayer
         running = await to_thread.run_sync(self._trials_to_run, policy)
         if replayer is self._replayer:
@@ -146,7 +154,7 @@ class ReplayLoop:
 
     def _trials_to_run(self, policy: Policy) -> list[Demand]:
         store, name, now = self._store, self._name, time.time()
-        route = policy.routes[name]
+        route, reviewed = policy.routes[name], self._reviewed
         if not route.shadow or not (standing := read_standing(store, name, route)):
             return []
         running = []
@@ -164,6 +172,9 @@ class ReplayLoop:
             if trial.stop:
                 continue
             needs = self._needs_of(store, policy, trial, now)
+            if needs.is_undecided and trial.id not in reviewed:
+                retry_skipped(store, trial.id)
+            reviewed.add(trial.id)
             judges = frozenset(task.judge.fingerprint for task in needs.judges)
             note_needs(store, trial.id, StoredNeeds(needs.pairs, needs.sample_ids, judges))
             if needs.sample_ids == frozenset():
@@ -184,7 +195,11 @@ class ReplayLoop:
         lately = sum(at > now - _LOOK_AHEAD_S for at in self._finish_times)
         wanted = max(allowed, lately) - self._workers - len(self._ready)
         if wanted > 0 and self._running:
-            jobs = await to_thread.run_sync(self._claim, self._running, wanted, set(self._held))
+            aside = self._held | replayer.refusals.samples
+            jobs = await to_thread.run_sync(self._claim, self._running, wanted, aside)
+            if not (jobs or self._held) and aside:
+                # Only refused samples are left, and credit may have come.
+                jobs = await to_thread.run_sync(self._claim, self._running, 1, set())
             self._held.update(job.sample_id for job in jobs)
             self._ready.extend(jobs)
         if replayer is not self._replayer:

@@ -4,6 +4,7 @@ from tests.support.ledger import Site
 from tests.support.trials import DEFAULT_CHECKS, NEW, OLD, SHADOW, mixed, policy_of, side
 from understudy.evaluation.gate.verdict import assess
 from understudy.evaluation.statistics.verdict import Count
+from understudy.evaluation.store.tables import pairs
 from understudy.evaluation.trials.trial import Side
 from understudy.policies.answers import Outcome
 from understudy.policies.errors import ConfigError
@@ -179,6 +180,19 @@ def test_a_small_cap_sets_the_days_needed(judge):
 
     # Today's cap is still to be spent, and the last one comes at a midnight.
     assert needed.pairs / 2 - 2 < needed.days <= needed.pairs / 2 - 1
+
+
+def test_the_days_needed_count_the_candidates_that_share_the_cap(sqlite_store):
+    site, rivals = Site(sqlite_store), [f"lab/rival-{n}" for n in range(11)]
+    site.deploy(shadow=SHADOW | {"candidates": [NEW, *rivals]})
+    for name in (NEW, *rivals):
+        site.trial([side(cost_usd=0.999)] * 50, name=name)
+    with sqlite_store.write() as db:
+        db.execute(pairs.update().values(candidate_cost_usd=0.999))
+
+    needed = assess(sqlite_store, site.policy, "books", NEW, now=site.now()).needed
+
+    assert needed.days == pytest.approx(needed.pairs * 12 / 2, rel=0.01)
 
 
 @pytest.mark.parametrize(

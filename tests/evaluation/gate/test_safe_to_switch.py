@@ -38,6 +38,12 @@ def refunds(amount, **more):
 
 
 class Trial(Lab):
+    needs = None
+
+    def _review(self, *asked):
+        self.needs = super()._review(*asked)
+        return self.needs
+
     def report(self, **options):
         return assess(self.store, self.policy, "books", NEW, now=time.time(), **options)
 
@@ -45,13 +51,17 @@ class Trial(Lab):
         """Until no further pair could change the verdict."""
 
         def is_over():
+            # A report costs far more than this look.
+            if not (needs := self.needs) or needs.pairs or needs.sample_ids or needs.judges:
+                return False
             report = self.report()
             is_open = report.verdict == "inconclusive" and report.awaits_pairs and not report.stop
             return report.trial_id and not is_open
 
         self.keep([each if hasattr(each, "sample") else record(each) for each in bodies])
+        self.needs = None
         async with self.evaluator():
-            await until(is_over, every_s=0.1)
+            await until(is_over, every_s=0.05)
         return self.report()
 
 
@@ -244,6 +254,20 @@ async def test_a_site_that_finds_no_credit_is_not_forgotten(trial):
     report = lab.report()
     assert verdict_of(report, "sites") == "inconclusive"
     assert "2 of its replays were refused for lack of credit" in " ".join(report.notes)
+    assert verdict_of(report, "coverage") == "inconclusive"
+
+
+async def test_what_the_cap_kept_out_is_scored_once_the_cap_is_raised(trial):
+    bodies = [it | {"max_tokens": 100 if n % 4 else 100_000} for n, it in enumerate(asks(100))]
+    priced = RIGHT | {"price": {"prompt": 1, "completion": 10}}
+    gate = {"judge_margin_points": 15}
+
+    report = await trial(priced, priced, gate=gate, shadow={"max_usd_per_day": 1}).decide(bodies)
+
+    assert (report.verdict, report.blocked) == ("inconclusive", ("coverage",))
+    lab = trial(priced, priced, gate=gate)
+    async with lab.evaluator():
+        await until(lambda: lab.scored and lab.report().verdict == "pass", every_s=0.1)
 
 
 @pytest.mark.parametrize(
@@ -265,9 +289,10 @@ async def test_a_few_long_conversations_are_not_lost_among_short_ones(trial):
     lab.keep(map(record, [*long, *(chat(f"Question {n}") for n in range(150))]))
 
     async with lab.evaluator():
-        await until(lambda: verdict_of(lab.report(), "empty") == "pass", every_s=0.1)
+        await until(lambda: lab.needs and not lab.needs.pairs)
 
     report = lab.report()
+    assert verdict_of(report, "empty") == "pass"
     assert (report.verdict, report.sites[0].name) == ("inconclusive", "late turns")
     assert "worse on 4 of 4 pairs. It needs more requests" in report.notes[-1]
 

@@ -2,7 +2,7 @@
 
 import time
 
-import httpx
+import aiohttp
 import pytest
 
 from tests.support.shadow import NEW, OLD, Lab, chat, questions, record, until
@@ -60,10 +60,10 @@ async def test_a_warm_cache_does_not_make_an_equal_model_look_dear(lab, live_cac
 
 
 async def test_a_connection_that_fails_once_is_nobodys_fault_and_costs_nothing(lab, monkeypatch):
-    send, failures = Upstreams.send, [httpx.ConnectError("no route")]
+    send, failures = Upstreams.send, [aiohttp.ConnectionTimeoutError()]
 
     def flaky(self, request):
-        if NEW.encode() in request.content and failures:
+        if NEW.encode() in request.read() and failures:
             raise failures.pop()
         return send(self, request)
 

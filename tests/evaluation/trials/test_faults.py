@@ -104,6 +104,18 @@ async def test_no_credit_counts_against_nobody_and_one_sample_at_a_time_probes(l
     assert outcomes(lab) == [("ok", "ok")] * 10
 
 
+@pytest.mark.parametrize("refused", [[NEW], [OLD, NEW]])
+async def test_requests_that_are_too_dear_for_the_balance_hold_up_no_others(lab, refused):
+    for model in refused:
+        lab.upstream.set_model(model, {"rules": [{"when": "Dear", "error": 402}]})
+    lab.configure(shadow={"concurrency": 1})
+
+    await lab.score([record("Dear 1"), record("Dear 2"), *questions(6)])
+
+    assert lab.buckets() == SampleCounts(6, 0, {"no_credit": 2})
+    assert len(lab.upstream.calls_to(OLD)) == 6 + 2 * 2
+
+
 @pytest.mark.parametrize(
     ("failures", "buckets"), [(2, SampleCounts(1, 0, {})), (5, SampleCounts(0, 0, {"outage": 1}))]
 )
