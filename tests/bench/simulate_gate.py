@@ -16,15 +16,14 @@ from tests.bench import simulate_alerts as alerts
 from tests.bench import simulate_judges as judges
 from tests.bench import simulate_rollouts as rollouts
 from tests.bench import simulate_scout as scout
+from tests.bench.simulate_trials import Traffic, draw_answers, run_trial
 from understudy.evaluation.statistics.cusum import GuardDetector
 from understudy.evaluation.statistics.paired import (
-    compare_differences,
-    compare_latency,
     compare_rates,
 )
 from understudy.evaluation.statistics.spike import SpikeChange, SpikeDetector
 from understudy.evaluation.statistics.summaries import slow_limit_ms
-from understudy.evaluation.statistics.verdict import Verdict, combine
+from understudy.evaluation.statistics.verdict import Verdict
 from understudy.policies.config.rollouts import RolloutSettings
 from understudy.policies.config.trials import GateSettings
 
@@ -37,19 +36,11 @@ MARGINS = {
 PAIRS = 3000
 HISTORY = 300
 STEADY_REQUESTS = 4000
-FAILURE_RATE = 0.01
 REQUEST_GAP_S = 86_400 / 650
 
 
 def draw(rng, rate, size):
     return rng.random(size) < rate
-
-
-def draw_answers(rng, empty_rate, size):
-    """Which requests failed, which were empty, and each one's latency (NaN if it failed)."""
-    failed = draw(rng, FAILURE_RATE, size)
-    latency_ms = np.where(failed, np.nan, rng.lognormal(math.log(2000), 0.7, size))
-    return failed, draw(rng, empty_rate, size) & ~failed, latency_ms
 
 
 def empty_check(rng, candidate, incumbent):
@@ -68,39 +59,6 @@ def pairs_to_pass(rng, rate):
 def pairs_to_fail(rng, candidate, incumbent):
     check = empty_check(rng, candidate, incumbent)
     return check.decided_at if check.verdict is Verdict.FAIL else math.inf
-
-
-def pairs_to_pass_every_check(rng, judge=None):
-    """With no judge, the two give the same answers."""
-    failed, empty, latency_ms = zip(*(draw_answers(rng, 0.02, PAIRS) for _ in "ab"), strict=True)
-
-    answered = ~(failed[0] | failed[1] | empty[0] | empty[1])
-    differences = judges.verdicts(rng, judge, 0, PAIRS) if judge else np.zeros(PAIRS)
-    proven_at = judges.pairs_to_prove(rng, judge) if judge else 0
-    if proven_at == math.inf:
-        return math.inf
-
-    def checks(pairs):
-        def first(sides):
-            return [side[:pairs] for side in sides]
-
-        plain = np.zeros(pairs, dtype=bool)
-        return [
-            compare_rates(*first(empty), MARGINS["empty"], GATE.confidence),
-            compare_rates(*first(failed), MARGINS["failure"], GATE.confidence),
-            compare_latency(*first(latency_ms), plain, MARGINS["slow"], GATE.confidence).comparison,
-            compare_differences(
-                differences[:pairs][answered[:pairs]], judges.MARGIN, GATE.confidence
-            ),
-        ]
-
-    # The verdict cannot be a pass before each check has passed once; look from there on.
-    earliest = max(proven_at, *(check.first_passed_at or PAIRS for check in checks(PAIRS)))
-    for pairs in range(earliest, PAIRS + 1):
-        verdict = combine(check.verdict for check in checks(pairs))
-        if verdict is not Verdict.INCONCLUSIVE:
-            return pairs if verdict is Verdict.PASS else math.inf
-    return math.inf
 
 
 def alerts_after_learning(rng, normal, rate, requests):
@@ -171,6 +129,16 @@ def percent(results):
     return 100 * statistics.fmean(results)
 
 
+def percent_of(holds):
+    return lambda endings: percent(map(holds, endings))
+
+
+def median_to_pass(field):
+    return lambda endings: statistics.median(
+        getattr(it, field) if it.verdict is Verdict.PASS else math.inf for it in endings
+    )
+
+
 def ninety_ninth(results):
     return sorted(results)[math.ceil(0.99 * len(results)) - 1]
 
@@ -178,11 +146,13 @@ def ninety_ninth(results):
 PASSES = ("% of runs that ever pass", percent, ever_passes)
 FAILS_AFTER = ("median pairs to fail", statistics.median, pairs_to_fail)
 PASSES_AFTER = ("median pairs to pass", statistics.median, pairs_to_pass)
-ALL_PASS_AFTER = ("median pairs to pass all", statistics.median, pairs_to_pass_every_check)
+ALL_PASS_AFTER = ("median pairs to pass all", median_to_pass("pairs"), run_trial)
+ALL_PASS_IN = ("median requests to pass", median_to_pass("requests"), run_trial)
+ALL_PASS = ("% of runs that pass", percent_of(lambda it: it.verdict is Verdict.PASS), run_trial)
 PROVEN_AFTER = ("median controls to prove", statistics.median, judges.pairs_to_prove)
 WORSE_FAILS_AFTER = ("median pairs to fail", statistics.median, judges.pairs_to_fail_quality)
 WORSE_PASSES = ("% of runs that ever pass", percent, judges.quality_ever_passes)
-SITES_FAIL = ("% of runs failed on sites", percent, judges.fails_on_sites)
+SITES_FAIL = ("% of runs failed on sites", percent_of(lambda it: it.failed_on_sites), run_trial)
 SCOUT_CALLS = ("median calls to name it", statistics.median, scout.calls_to_name_the_cheapest)
 SCOUT_OVERRUNS = ("% of runs past 1,000 calls", percent, scout.takes_over_1000_calls)
 SCOUT_MISSES = ("% that name a dearer one", percent, scout.names_another)
@@ -193,6 +163,10 @@ ROLLED_BACK = ("% of rollouts that trip", percent, is_rolled_back)
 TRIPS_AFTER = ("median requests to trip", statistics.median, requests_to_rollback)
 TRIPS_BY = ("p99 of requests to trip", ninety_ninth, requests_to_rollback)
 
+TWENTY_SITES = Traffic(judges.GPT_4, (1,) * 20)
+# The smallest has 1.4% of the requests.
+UNEVEN_SITES = Traffic(judges.GPT_4, tuple(1 / rank for rank in range(1, 21)))
+
 # The case, what is measured, the rates it is run with, and the most that the figure may be.
 ROWS = [
     ("On the margin: 7% against 2%", PASSES, (0.07, 0.02), 5),
@@ -202,7 +176,7 @@ ROWS = [
     ("80% empty against 24%", FAILS_AFTER, (0.80, 0.24), 15),
     ("Both 2% empty", PASSES_AFTER, (0.02,), 160),
     ("Both 24% empty", PASSES_AFTER, (0.24,), 1100),
-    ("Equal candidate, default checks", ALL_PASS_AFTER, (), 350),
+    ("Equal candidate, default checks", ALL_PASS_AFTER, (Traffic(),), 350),
     ("Live jump from 2% to 80%", ALERTS_AFTER, (0.02, 0.80), 6),
     ("Live jump from 24% to 100%", ALERTS_AFTER, (0.24, 1.0), 10),
     ("Steady 2%", FALSE_ALERTS, (0.02,), 2),
@@ -216,7 +190,7 @@ ROWS = [
     ("Live jump from 2% to 22%", ALERTS_AFTER, (0.02, 0.22), None),
     ("Canary 22% empty against 2%", TRIPS_AFTER, (0.22, 0.02), None),
     ("Canary 12% empty against 2%", TRIPS_AFTER, (0.12, 0.02), None),
-    ("Other words, judge as GPT-4", ALL_PASS_AFTER, (judges.GPT_4,), 400),
+    ("Other words, judge as GPT-4", ALL_PASS_AFTER, (Traffic(judges.GPT_4),), 400),
     ("Judge as GPT-4", PROVEN_AFTER, (judges.GPT_4,), None),
     ("Worse on 50%, judge as GPT-4", WORSE_FAILS_AFTER, (judges.GPT_4, 0.5), 35),
     ("Worse on 15%, judge as GPT-4", WORSE_PASSES, (judges.GPT_4, 0.15), 5),
@@ -226,14 +200,20 @@ ROWS = [
     ("Judge always ties", WORSE_PASSES, (judges.ALWAYS_TIES, 1), 5),
     ("Judge always picks the first", WORSE_PASSES, (judges.ALWAYS_FIRST, 1), 5),
     ("Judge picks at random", WORSE_PASSES, (judges.AT_RANDOM, 1), 5),
-    ("Equal on 20 call sites", SITES_FAIL, (judges.GPT_4, 20), 5),
+    ("Equal on 20 call sites", SITES_FAIL, (TWENTY_SITES,), 5),
     ("Scout: 4 equal among 12", SCOUT_CALLS, (), 1000),
     ("Scout: 4 equal among 12", SCOUT_OVERRUNS, (), None),
     ("Scout: 12 on the margin", SCOUT_PASSES, (), 5),
     ("Scout: 4 equal among 12", SCOUT_MISSES, (), None),
+    ("Equal on 20 uneven call sites", ALL_PASS_AFTER, (UNEVEN_SITES,), 400),
+    ("Equal on 20 uneven call sites", ALL_PASS_IN, (UNEVEN_SITES,), None),
+    ("Equal on 20 uneven call sites", SITES_FAIL, (UNEVEN_SITES,), 5),
+    ("Blank on a call site with 2%", ALL_PASS, (Traffic(judges.GPT_4, (98, 2), 1),), 5),
+    ("Equal on 20 call sites", ALL_PASS_AFTER, (TWENTY_SITES,), 400),
 ]
-# A search is many trials, so these rows make a fifth of the runs.
-SEARCHES = {SCOUT_CALLS, SCOUT_OVERRUNS, SCOUT_PASSES, SCOUT_MISSES}
+# These are whole trials or searches, so their rows make a fifth of the runs, and share them.
+SLOW = {SCOUT_CALLS, SCOUT_OVERRUNS, SCOUT_PASSES, SCOUT_MISSES}
+SLOW |= {ALL_PASS_AFTER, ALL_PASS_IN, ALL_PASS, SITES_FAIL}
 
 
 def seeded(measure, summarize, simulate):
@@ -305,13 +285,16 @@ def main():
 
 def misses(rows, runs, only):
     print(f"\n{runs:,} runs a row\n\n{'Case':<33}{'Measure':<27}{'Figure':>8}{'At most':>9}")
-    missed = False
+    missed, shared = False, {}
     for seed, (case, (measure, summarize, simulate), rates, target) in enumerate(rows):
         if only not in case.lower():
             continue
         run = partial(simulate, np.random.default_rng(seed), *rates)
-        is_search = (measure, summarize, simulate) in SEARCHES
-        figure = summarize([run() for _ in range(math.ceil(runs / 5) if is_search else runs)])
+        if (measure, summarize, simulate) not in SLOW:
+            results = [run() for _ in range(runs)]
+        elif not (results := shared.get((simulate, rates))):
+            results = shared[simulate, rates] = [run() for _ in range(math.ceil(runs / 5))]
+        figure = summarize(results)
         line = f"{case:<33}{measure:<27}{round(figure, 2):>8g}"
         if target is not None:
             missed |= figure > target

@@ -1,10 +1,9 @@
-"""The `quality` and `sites` rows of `simulate_gate`."""
+"""The `quality` rows of `simulate_gate`."""
 
 import math
 
 import numpy as np
 
-from understudy.evaluation.gate.coverage import weigh_site
 from understudy.evaluation.gate.judges import trust_in
 from understudy.evaluation.scoring.judges.quality import Control
 from understudy.evaluation.statistics.paired import compare_differences
@@ -35,13 +34,13 @@ def verdicts(rng, judge, worse_share, size=PAIRS):
 
 
 def trust(rng, judge):
-    """The verdict on the judge, and the pair that brought it. Each pair has one control."""
+    """The verdict on the judge, and the controls that brought it. Each pair has one."""
     kinds = [Control.ANOTHER_ANSWER, Control.HALF_AN_ANSWER, Control.CHANGED_NUMBER] * 60
     scores = list(zip(kinds, verdicts(rng, judge, 1, len(kinds)).tolist(), strict=True))
     for pairs in range(LOOK_EVERY, len(scores), LOOK_EVERY):
         verdict, _ = trust_in(scores[:pairs], GATE.confidence)
         if verdict is not Verdict.INCONCLUSIVE:
-            return verdict, pairs
+            return verdict, scores[:pairs]
     raise AssertionError("The controls should have an end")
 
 
@@ -52,21 +51,13 @@ def quality_ever_passes(rng, judge, worse_share):
 
 def pairs_to_fail_quality(rng, judge, worse_share):
     check = compare_differences(verdicts(rng, judge, worse_share, 500), MARGIN, GATE.confidence)
-    verdict, at = trust(rng, judge)
-    is_heard = check.verdict is Verdict.FAIL and (verdict is Verdict.PASS or check.decided_at <= at)
+    verdict, controls = trust(rng, judge)
+    if check.verdict is not Verdict.FAIL:
+        return math.inf
+    is_heard = verdict is Verdict.PASS or check.decided_at <= len(controls)
     return check.decided_at if is_heard else math.inf
 
 
 def pairs_to_prove(rng, judge):
-    verdict, at = trust(rng, judge)
-    return at if verdict is Verdict.PASS else math.inf
-
-
-def fails_on_sites(rng, judge, sites):
-    """Both variants are empty or fail on 3%, and each site has 150 pairs."""
-    for _ in range(sites):
-        is_bad, was_bad = (rng.random(150) < 0.03 for _ in "ab")
-        seen = np.where(is_bad | was_bad, 1.0 * is_bad - was_bad, verdicts(rng, judge, 0, 150))
-        if weigh_site(seen, np.zeros(150, bool), 0, sites, GATE.confidence)[0] is Verdict.FAIL:
-            return True
-    return False
+    verdict, controls = trust(rng, judge)
+    return len(controls) if verdict is Verdict.PASS else math.inf
