@@ -157,7 +157,7 @@ def _weighed(
     judgings = [finding.judging for finding in findings if finding.judging]
     seen, unsure = _differences(pairs, judgings)
     confidence = evidence.route.gate.confidence
-    verdict, failed_at = _verdict_on(seen, unsure, len(unscored), segments, confidence)
+    verdict, failed_at = _verdict_on(segment, seen, unsure, segments, confidence)
     worse, better = (Count(int(side.sum()), len(pairs)) for side in (seen > 0, seen < 0))
     report = SiteReport(segment.name, verdict, len(pairs), worse, better)
     was_cut = np.isnan(seen)
@@ -207,7 +207,7 @@ def _judge_obstacle(
 
 
 def _verdict_on(
-    seen: Floats, unsure: Mask, unscored: int, segments: int, confidence: float
+    segment: Segment, seen: Floats, unsure: Mask, segments: int, confidence: float
 ) -> tuple[Verdict, int | None]:
     """With the pair that proved a fail. The segments share one chance of a false one. A pass is
     withheld on mere suspicion, since a small segment could never prove that it is sound."""
@@ -216,8 +216,11 @@ def _verdict_on(
         return Verdict.FAIL, failed_at
     # While it has samples, it must be clear by a few pairs: one loss in five is what a model that
     # is broken half of the time shows in nearly a fifth of trials.
-    cleared = len(seen) - LEAST_PAIRS * bool(unscored)
-    is_clear = cleared >= 0 and np.where(unsure, 1, seen).sum() <= SITE_MARGIN * cleared
+    has_samples = len(segment.placed) > len(seen)
+    cleared = len(seen) - LEAST_PAIRS * has_samples
+    # Chance alone would leave one of many guesses in doubt, with nothing left to settle it.
+    margin = SITE_MARGIN * (2 if segment.is_guess and not has_samples else 1)
+    is_clear = cleared >= 0 and np.where(unsure, 1, seen).sum() <= margin * cleared
     return Verdict.PASS if is_clear else Verdict.INCONCLUSIVE, None
 
 

@@ -31,8 +31,10 @@ WHOLE_PROMPT = 1
 _MUCH_REPEATED = 0.05
 # Text with more values than this is what users write or what was retrieved.
 _MOST_WORDINGS = 12
-# Unless each of them opens or closes this share of the requests, and together nearly all.
-_TEMPLATE_SHARE, _NEARLY_ALL = 0.01, 0.9
+# Among more, a few that each open or close this share of the requests are still templates. So are
+# many that make up nearly all, if each has the requests to settle a doubt.
+_TEMPLATE_SHARE, _NEARLY_ALL, _ENOUGH_TO_SETTLE = 0.01, 0.9, 25
+_TEMPLATES = (Aspect.OPENING, Aspect.CLOSING)
 
 _READINESS: dict[str | None, int] = {SCORED: 0, WAITING: 1, **dict.fromkeys(SPARE, 2)}
 _NAMES = {
@@ -55,6 +57,8 @@ class Segment(Struct, frozen=True):
     placed: list[Placed]
     # The features or the trait that set it apart.
     own: frozenset[int] = frozenset()
+    # A template may be no more than a phrase that several users wrote.
+    is_guess: bool = False
 
 
 def find_segments(placed: list[Placed]) -> list[Segment]:
@@ -115,7 +119,7 @@ def _traits(placed: list[Placed]) -> Iterator[Segment]:
     largest_first = sorted(members.items(), key=lambda it: (-len(it[1]), it[0]))
     for aspect, name in _NAMES_BY_ASPECT.items():
         found = [
-            Segment(name.format(trait.value), its, frozenset({trait.code}))
+            Segment(name.format(trait.value), its, frozenset({trait.code}), aspect in _TEMPLATES)
             for trait, its in largest_first
             if trait.aspect is aspect
         ]
@@ -131,11 +135,13 @@ def _worth_weighing(aspect: Aspect, found: list[Segment], requests: int) -> list
         for it in found
         if len(it.placed) >= LEAST_PAIRS and len(_independent(it.placed)) >= LEAST_PAIRS
     ]
-    if aspect not in (Aspect.OPENING, Aspect.CLOSING) or len(found) <= _MOST_WORDINGS:
+    if aspect not in _TEMPLATES or len(found) <= _MOST_WORDINGS:
         return found
     found = [it for it in found if len(it.placed) >= _TEMPLATE_SHARE * requests]
-    are_all = sum(len(it.placed) for it in found) >= _NEARLY_ALL * requests
-    return found if are_all or len(found) <= _MOST_WORDINGS else []
+    if len(found) <= _MOST_WORDINGS:
+        return found
+    found = [it for it in found if len(it.placed) >= _ENOUGH_TO_SETTLE]
+    return found if sum(len(it.placed) for it in found) >= _NEARLY_ALL * requests else []
 
 
 def _repeated(placed: list[Placed]) -> Iterator[Segment]:

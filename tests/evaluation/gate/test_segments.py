@@ -100,8 +100,8 @@ def beside_retrieved_text():
 
 
 def from_one_of_many_templates():
-    tasks = [f"Do the task {it * 3}" for it in ascii_lowercase[:13]] + ["Say what is broken"] * 4
-    return [chat(f"{task}. {n}") for n, task in enumerate(tasks * 5)]
+    tasks = [f"Do the task {it * 3}" for it in ascii_lowercase[:13]] + ["Say what is broken"]
+    return [chat(f"{task}. {n}") for n, task in enumerate(tasks * 25)]
 
 
 @pytest.mark.parametrize(
@@ -153,6 +153,16 @@ def test_one_loss_in_five_pairs_does_not_clear_a_site_that_has_more_samples(sqli
     )
 
     assert [it.name for it in report.checks if it.verdict == "fail"] == ["sites"]
+
+
+def test_a_few_losses_on_a_phrase_that_users_share_withhold_no_pass(sqlite_store):
+    shared = [chat(f"Good day to you. {n}{'broken' * (n < 2)}") for n in range(7)]
+
+    report = replayed_at_once(
+        sqlite_store, make_policy(gate=WIDE), map(record, [*shared, *map(parcel, range(60))])
+    )
+
+    assert (report.verdict, report.sites[-1].candidate.count) == ("pass", 2)
 
 
 def test_a_long_trial_remembers_a_site_that_looked_broken(sqlite_store, monkeypatch):
