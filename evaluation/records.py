@@ -1,6 +1,9 @@
 """What a gateway reports about each routed request. One record feeds the metrics, the store and
 PostHog."""
 
+import math
+from collections.abc import Iterable
+
 from msgspec import Struct
 
 from understudy.policies.answers import Answer, Outcome, Role
@@ -8,6 +11,8 @@ from understudy.policies.failures import Cause
 
 # What a record takes in memory, beside its text.
 RECORD_BYTES = 2000
+# A record is in the store about this long after its request ends.
+REPORT_LAG_S = 0.25
 
 
 class AttemptRecord(Struct, array_like=True, gc=False):
@@ -116,12 +121,27 @@ class RequestRecord(Struct, array_like=True):
     session: str | None = None
     # Its caller left after an unusually long wait.
     gave_up: bool = False
+    # An overdue request is reported twice: while it is open, to the watch alone, and at its end.
+    is_open: bool = False
+    was_overdue: bool = False
 
     @property
     def size_bytes(self) -> int:
         """In memory. A caller's ids may be of any length."""
         ids = len(self.user or "") + len(self.session or "")
         return RECORD_BYTES + ids + (self.sample.size_bytes if self.sample else 0)
+
+
+class OpenSince(Struct, array_like=True, frozen=True):
+    """From which time of arrival some of a variant's requests are still open, and most of them."""
+
+    some: float = math.inf
+    most: float = math.inf
+
+    @staticmethod
+    def earliest(times: "Iterable[OpenSince]") -> "OpenSince":
+        every = [OpenSince(), *times]
+        return OpenSince(min(it.some for it in every), min(it.most for it in every))
 
 
 class SiteRecord(Struct, array_like=True):

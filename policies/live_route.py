@@ -10,6 +10,8 @@ from understudy.policies.costs import LearnedPrice
 from understudy.policies.hedge import (
     FIRST_GUESS,
     NEW_KIND,
+    OVERDUE_FACTOR,
+    UNLEARNED_MS,
     HedgeTimes,
     LimitsKey,
     SilenceLimits,
@@ -34,6 +36,11 @@ _SHORT_WAIT_MS, _SHORT_UNKNOWN_WAIT_MS = 1000, 3000
 _MOST_SITES = 64
 # From this many callers who left in a row, with nobody answered, their waits count as one.
 _MANY_LEFT = 4
+# Fewer answers than this may all have been a call site's quick ones. Until then, only a very long
+# silence is called a hang.
+_WAITS_TO_KNOW, LONG_SILENCE_MS = 30, 120_000
+# Of the latest requests: with this many to each user or session, there are too few to split.
+_KEYS_KEPT, _REQUESTS_PER_KEY = 20, 6
 
 
 class Waits:
@@ -42,17 +49,26 @@ class Waits:
     def __init__(self) -> None:
         # Until the latest answers began, by call site and streaming. None is the whole route.
         self._waits_ms: dict[tuple[str | None, bool], deque[float]] = {}
+        self._known_since: dict[tuple[str | None, bool], float] = {}
         # Since the last answer: how many callers left, and when the first of them had arrived.
         self._left, self._unanswered_since = 0, math.inf
 
-    def note_answer(self, wait_ms: float, site: str, streamed: bool) -> None:
+    def note_answer(self, wait_ms: float, site: str, streamed: bool, now: float) -> None:
         self._left, self._unanswered_since = 0, math.inf
         for key in (site, streamed), (None, streamed):
             waits_ms = self._waits_ms.pop(key, None) or deque(maxlen=_WAITS_KEPT)
             waits_ms.append(wait_ms)
             self._waits_ms[key] = waits_ms
+            if len(waits_ms) == _WAITS_TO_KNOW:
+                self._known_since[key] = now
         while len(self._waits_ms) > _MOST_SITES:
-            del self._waits_ms[next(iter(self._waits_ms))]
+            del self._waits_ms[oldest := next(iter(self._waits_ms))]
+            self._known_since.pop(oldest, None)
+
+    def overdue_after_ms(self, site: str, streamed: bool, began: float) -> float:
+        is_known = self._known_since.get((site, streamed), math.inf) <= began
+        longest_ms = max(self._waits_ms.get((site, streamed), ()), default=0)
+        return max(OVERDUE_FACTOR * longest_ms, UNLEARNED_MS if is_known else LONG_SILENCE_MS)
 
     def longest_ms(self, streamed: bool) -> float:
         return max(self._waits_ms.get((None, streamed), ()), default=0)
@@ -97,6 +113,7 @@ class LiveRoute:
         # By fingerprint and pins.
         self._breakers: dict[tuple[str, int], Breaker] = {}
         self.waits = Waits()
+        self._latest_keys: deque[int] = deque(maxlen=_KEYS_KEPT)
         self.update(settings, lineup, {})
 
     def update(self, settings: Route, lineup: Lineup, hedge_times: HedgeTimes) -> None:
@@ -115,6 +132,14 @@ class LiveRoute:
             self.hedges = hedges
         for breaker in self._breakers.values():
             breaker.settings = settings.breaker
+
+    def stays_together(self, key: str) -> bool:
+        """Takes a request's user, session or id. A comparison needs requests on both sides, so it
+        splits those of the few keys that have all of the traffic."""
+        keys = self._latest_keys
+        keys.append(hash(key))
+        is_compared = any(arm.is_compared for arm in self.lineup.arms)
+        return not (is_compared and len(keys) >= _REQUESTS_PER_KEY * len(set(keys)))
 
     def breaker(self, variant: Variant, pins: int = 0) -> Breaker:
         """The providers that one caller chose say nothing of those that others reach."""

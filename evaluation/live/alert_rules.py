@@ -19,7 +19,7 @@ from understudy.policies.ledger.state import Change, Guard
 from understudy.policies.routing import Variant
 
 ROLLBACK_SHOWN_S = 86_400
-DID = {EMPTY: "was empty on", FAILURE: "failed on", LATENCY: "was slow on"}
+_DID = {EMPTY: "was empty on", FAILURE: "failed on", LATENCY: "was slow on"}
 _USUAL_ENDINGS = ("", "stop", "end_turn", "completed")
 _UNEXPLAINED = Explanation("")
 
@@ -36,7 +36,7 @@ def due_alerts(
     for variant in rules.serving.values():
         if state.history(variant.fingerprint).spike.firing:
             yield rules.empty_spike(variant)
-    if state.failing.firing:
+    if state.is_failing:
         yield rules.requests_failing()
     yield from rules.providers_avoided()
     if state.fallback_load.firing:
@@ -52,13 +52,9 @@ def describe_blame(trip: Trip, guard: Guard, recent: RecentRequests | None) -> s
         f"{_describe(trip, guard)}, against {trip.incumbent_bad} of {trip.incumbent_of} for "
         f"{guard.against.name} at the same time (margin: {trip.margin_points:g} points)."
     )
-    if not (culprit := recent and recent.likely_culprit(trip.check)):
-        return blame
-    provider, counts = culprit
-    return (
-        f"{blame} The fault may be provider {provider}'s: it {DID[trip.check]} {counts.bad} of "
-        f"{counts.of}, and the others on {counts.others_bad} of {counts.others_of}."
-    )
+    culprits = recent.likely_culprits(trip.check) if recent else []
+    doubts = (f"The fault may be provider {it.provider}'s: it {it.finding}." for it in culprits)
+    return " ".join([blame, *doubts])
 
 
 class _Rules:
@@ -96,7 +92,7 @@ class _Rules:
         recent = self._recent(list(self.serving.values()))
         stretch = Stretch.since(failing.suspect_since, recent, has_failed)
         reasons = Counter(str(it.failure) for it in stretch.bad).most_common(3)
-        why, (bad, of) = explain(stretch, "failures"), _counts(stretch, failing)
+        why, (bad, of) = self._explain(stretch, "failures"), _counts(stretch, failing)
         return self._alert(
             AlertKind.REQUESTS_FAILING,
             primary,
@@ -129,19 +125,19 @@ class _Rules:
 
     def fallbacks_serving(self) -> DueAlert:
         def needed_rescue(request: RequestSummary) -> bool | None:
-            return request.lost or request.failed or request.empty
+            return request.failed or request.empty
 
         primary = self._standing.incumbent
         recent = self._recent([primary])
         began = next((it.at for it in recent if needed_rescue(it)), 0)
         stretch = Stretch.since(began, recent, needed_rescue)
-        why, lost = explain(stretch, "bad answers"), sum(it.lost for it in stretch.bad)
+        why, hung = self._explain(stretch, "bad answers"), sum(it.hung for it in stretch.bad)
         is_answered = all(it.is_answered for it in stretch.bad)
         return self._alert(
             AlertKind.FALLBACKS_SERVING,
             primary,
             f"Fallbacks serve over a quarter of the requests, in place of {_named(primary)}.",
-            f"It hung or was too slow on {lost} of its last {len(stretch.during)}." if lost else "",
+            f"It hung or was too slow on {hung} of its last {len(stretch.during)}." if hung else "",
             why.sentence,
             "Users get answers, but from a model that may have passed no gate."
             if is_answered
@@ -199,6 +195,17 @@ class _Rules:
             ruled_out=why.ruled_out,
         )
 
+    def _explain(self, stretch: Stretch, faults: str) -> Explanation:
+        why = explain(stretch, faults)
+        if why.cause or not any(it.failed and not it.provider for it in stretch.bad):
+            return why
+        recents = filter(None, map(self._state.recent.get, self.serving))
+        for absence in (it for recent in recents for it in recent.absences.values()):
+            if absence.is_proven:
+                name = absence.provider
+                return Explanation(f"Provider {name} {absence.finding}.", f"provider {name}", name)
+        return why
+
     def _recent(self, variants: list[Variant]) -> list[RequestSummary]:
         kept = (self._state.recent.get(variant.fingerprint) for variant in variants)
         return sorted((it for each in kept if each for it in each.seen), key=attrgetter("at"))
@@ -251,6 +258,6 @@ def _named(variant: Variant) -> str:
 
 def _describe(trip: Trip, guard: Guard) -> str:
     share = f"{trip.bad} of its last {trip.of}"
-    if trip.check in DID:
-        return f"{_named(guard.variant)} {DID[trip.check]} {share} requests"
+    if trip.check in _DID:
+        return f"{_named(guard.variant)} {_DID[trip.check]} {share} requests"
     return f"{_named(guard.variant)} drew complaints in {share} replies to {trip.check}"

@@ -10,8 +10,7 @@ from understudy.evaluation.calls.catalog import Catalog
 from understudy.evaluation.calls.models import CatalogError, Models
 from understudy.evaluation.ledger.moves import EVALUATOR
 from understudy.evaluation.ledger.storage import amend, history
-from understudy.evaluation.live.alert_rules import DID
-from understudy.evaluation.live.providers import Suspect
+from understudy.evaluation.live.providers import Culprit
 from understudy.evaluation.live.state import RouteState
 from understudy.evaluation.store.database import Store
 from understudy.policies.config.policy import Policy
@@ -114,7 +113,7 @@ def _avoid(wanted: Avoidance, listed: Providers, now: float, ledger: Ledger) -> 
 
 
 def _avoidance(
-    store: Store, name: str, model: str, suspect: Suspect, listed: Providers, now: float
+    store: Store, name: str, model: str, suspect: Culprit, listed: Providers, now: float
 ) -> Avoidance:
     earlier = history(store, name, kinds=[ChangeKind.PROVIDER_AVOIDED], limit=_CHANGES_RECALLED)
     relapses_s = [
@@ -124,10 +123,6 @@ def _avoidance(
         and suspect.since < facts["until"] + facts["for_s"]
     ]
     for_s = min(max(_GROWTH * max([now - suspect.since, *relapses_s]), _SHORTEST_S), _LONGEST_S)
-    counts = suspect.total
-    why = (
-        f"Provider {suspect.provider} {DID[suspect.signal]} {counts.bad} of its last {counts.of} "
-        f"requests for {model}, and the others on {counts.others_bad} of {counts.others_of}."
-    )
+    why = f"For {model}, provider {suspect.provider} {suspect.finding}."
     slugs = listed[suspect.provider]
     return Avoidance(model, suspect.provider, slugs, now + for_s, why, is_automatic=True)

@@ -12,13 +12,15 @@ from datetime import UTC, datetime
 from msgspec import Struct
 
 from understudy.evaluation.records import RequestKind
+from understudy.evaluation.statistics.cusum import with_odds
 from understudy.evaluation.statistics.summaries import chance_of_as_many
 
 # An alert looks again with each request, so a proof takes a small chance.
 _PROVEN, _LIKELY = 0.002, 0.1
 # Something is new if this many requests came before it, and the fault began soon after it.
 _REQUESTS_BEFORE, _SOON_AFTER = 20, 10
-_MOST = 0.7
+# A cause has most of the faults, or a good part of them at several times the others' rate.
+_MOST, _LEAST, _STANDS_OUT = 0.7, 0.3, 3
 _MOST_NAMED = 5
 # Fewer faults than this can look even wherever they lie.
 _FEWEST_EVEN = 8
@@ -40,8 +42,10 @@ class RequestSummary(Struct, array_like=True, gc=False):
     # What its caller got, as in `Observation`.
     failure: str | None
     is_answered: bool
-    # Another variant answered while it was silent.
-    lost: bool = False
+    # It was silent until it timed out, its caller gave up or another variant answered. It `failed`.
+    hung: bool = False
+    # Its user or session also sent one of the last few.
+    is_follow_up: bool = False
 
 
 IsBad = Callable[[RequestSummary], bool | None]
@@ -109,9 +113,10 @@ def explain(stretch: Stretch, faults: str) -> Explanation:
         cause = f"{best.facet.noun} {', '.join(best.values)}"
         return Explanation(f"{best.sentence}.", cause, provider)
     likely = [lead.facet for lead in leads if lead.chance <= _LIKELY]
-    even = tuple(it.noun for it in _FACETS if it not in likely and _is_spread(bad, it))
+    even = tuple(it.noun for it in _FACETS if it not in likely and _is_spread(stretch, it))
     sentence = "No cause is proven yet."
-    if even:
+    # Faults with no provider named may all be one provider's.
+    if even and _is_known(bad, PROVIDER):
         sentence = f"So far they are spread evenly over {', '.join(f'{it}s' for it in even)}."
     served, only = sorted({it.provider for it in stretch.during} - {""}), ""
     if not _is_known(bad, PROVIDER):
@@ -127,9 +132,13 @@ def _is_known(bad: list[RequestSummary], facet: Facet) -> bool:
     return sum(bool(facet.of(it)) for it in bad) >= _MOST * len(bad)
 
 
-def _is_spread(bad: list[RequestSummary], facet: Facet) -> bool:
+def _is_spread(stretch: Stretch, facet: Facet) -> bool:
+    bad = stretch.bad
     values = set(map(facet.of, bad)) - {""}
-    return len(bad) >= _FEWEST_EVEN and len(values) > 1 and _is_known(bad, facet)
+    if len(bad) < _FEWEST_EVEN or len(values) < 2 or not _is_known(bad, facet):
+        return False
+    chances = (_chance(stretch.during, facet, [it], stretch.is_bad) for it in values)
+    return min(chances) * len(values) > _LIKELY
 
 
 def _leads(stretch: Stretch, faults: str) -> Iterator[_Lead]:
@@ -142,7 +151,10 @@ def _leads(stretch: Stretch, faults: str) -> Iterator[_Lead]:
             # Several may share the fault. The chance pays for picking them after the fact.
             values = sorted(it for it in in_bad if in_bad[it] * len(during) > in_all[it] * len(bad))
             count, choices = sum(in_bad[it] for it in values), math.comb(len(in_all), len(values))
-        if "" in values or count < _MOST * len(bad) or len(values) > _MOST_NAMED:
+        share = sum(in_all[it] for it in values) / len(during)
+        # On a route that is often empty, even a blank provider may not have most of the faults.
+        least = min(_MOST, max(with_odds(share, _STANDS_OUT), _LEAST))
+        if "" in values or count < least * len(bad) or len(values) > _MOST_NAMED:
             continue
         everything, named = before + during, ", ".join(values)
         first = next(n for n, it in enumerate(everything) if facet.of(it) in values)
@@ -150,7 +162,7 @@ def _leads(stretch: Stretch, faults: str) -> Iterator[_Lead]:
             began = datetime.fromtimestamp(everything[first].at, UTC)
             sentence = f"It began with a new {facet.noun} ({named}) at {began:%H:%M} UTC"
             chance = _chance(everything, facet, values, stretch.is_bad)
-        elif (share := sum(in_all[it] for it in values) / len(during)) < 1:
+        elif share < 1:
             origin = " and ".join(map(facet.origin.format, values))
             sentence = (
                 f"{count} of {len(bad)} {faults} came from {origin}, with {share:.0%} of the "

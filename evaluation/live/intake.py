@@ -41,14 +41,17 @@ def record_requests(store: Store, records: Sequence[RequestRecord], gateway: str
     for record in records:
         observation = observe(record, store.keyed_hash)
         observed[record.route].append(observation)
-        counted[record.route][int(record.at // 60)].count(record, observation)
+        if not record.is_open:
+            counted[record.route][int(record.at // 60)].count(record, observation)
     with store.write(lock=rollups.TRAFFIC_LOCK) as db:
         last = records[-1]
-        if gateway and not is_new_batch(db, gateway, f"{len(records)} to {last.id}", last.at):
+        batch = f"{len(records)} to {last.id}{' while open' * last.is_open}"
+        if gateway and not is_new_batch(db, gateway, batch, last.at):
             return
         begun = {}
+        for route, observations in observed.items():
+            push_observations(db, route, observations)
         for route, by_minute in counted.items():
-            push_observations(db, route, observed[route])
             if rollups.add_rollups(db, route, by_minute):
                 begun[route] = max(by_minute)
         # A bucket begins about once a minute, which is often enough to tidy up.

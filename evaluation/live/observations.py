@@ -45,6 +45,8 @@ class VariantResult(Struct, array_like=True, gc=False):
     is_pinned: bool = False
     generation_id: str = ""
     finish_reason: str = ""
+    # How long it had run when it timed out, or its caller gave up.
+    timed_out_after_ms: float | None = None
 
 
 class Observation(Struct, array_like=True, gc=False):
@@ -69,6 +71,9 @@ class Observation(Struct, array_like=True, gc=False):
     # What its caller got, and the last thing that the assigned variant gave.
     outcome: Outcome | None = None
     own_outcome: Outcome | None = None
+    # As in `RequestRecord`.
+    is_open: bool = False
+    was_overdue: bool = False
 
 
 def observe(record: RequestRecord, keyed_hash: Callable[[str], str]) -> Observation:
@@ -110,11 +115,15 @@ def observe(record: RequestRecord, keyed_hash: Callable[[str], str]) -> Observat
         is_answered=record.outcome is Outcome.OK,
         outcome=record.outcome,
         own_outcome=own_outcome,
+        is_open=record.is_open,
+        was_overdue=record.was_overdue,
     )
 
 
 def _failure(record: RequestRecord) -> str | None:
     """In words of our own, since the upstream's can quote the prompt."""
+    if record.is_open:
+        return "the upstream hangs"
     if record.outcome is Outcome.CANCELLED:
         return "the caller gave up waiting" if record.gave_up else None
     if record.outcome is Outcome.INVALID:
@@ -153,8 +162,9 @@ def _first_try(attempt: AttemptRecord, record: RequestRecord) -> VariantResult:
         return VariantResult(attempt.fingerprint, attempt.outcome in FAILED)
     if attempt.outcome is Outcome.LOST:
         return VariantResult(attempt.fingerprint, lost_after_ms=attempt.latency_ms)
-    if attempt.outcome is Outcome.CANCELLED and record.gave_up and attempt is record.attempts[0]:
-        return VariantResult(attempt.fingerprint, failed=True)
+    was_left = attempt.outcome is Outcome.CANCELLED and record.gave_up
+    if attempt.outcome is Outcome.TIMEOUT or (was_left and attempt is record.attempts[0]):
+        return VariantResult(attempt.fingerprint, True, timed_out_after_ms=attempt.latency_ms)
     if attempt.outcome is Outcome.CANCELLED or attempt.cause is None:
         return VariantResult(attempt.fingerprint)
     owner = owner_of(attempt.cause, another_answered=any(map(_is_its_answer, record.attempts)))

@@ -47,6 +47,7 @@ def add_requests(db: sa.Connection, route: str, observations: Sequence[Observati
         }
         | _how_it_went(each)
         for each in observations
+        if not each.is_open
     ]
     if rows:
         db.execute(upsert(db, recent_requests).on_conflict_do_nothing(), rows)

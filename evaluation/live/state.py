@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
-from itertools import product
 
 import msgspec
 import sqlalchemy as sa
@@ -15,15 +14,14 @@ from understudy.evaluation.live.guard import Guarding
 from understudy.evaluation.live.history import (
     EMPTY,
     FAILURE,
-    LATENCY,
     FallbackLoad,
     History,
     feedback_signal,
-    wait_of,
 )
 from understudy.evaluation.live.observations import Observation, VariantResult
 from understudy.evaluation.live.providers import RecentRequests
 from understudy.evaluation.live.requests import MatchedFeedback
+from understudy.evaluation.records import REPORT_LAG_S, OpenSince
 from understudy.evaluation.statistics.repeats import Majority, RepeatKeys
 from understudy.evaluation.statistics.spike import SpikeDetector
 from understudy.evaluation.statistics.summaries import percentile
@@ -34,18 +32,17 @@ from understudy.policies.config.route import Route
 from understudy.policies.errors import ConfigError
 from understudy.policies.ledger.standing import Standing
 from understudy.policies.ledger.state import Guard
+from understudy.policies.routing import Variant
 
 _VERSION = 1
 MAX_FEEDBACK_NAMES = 20
 # Variants and feedback names that have not been seen for this long are forgotten.
 _IDLE_S = 30 * 86_400
 _LATENCIES = 200
-# A gateway reports about this long after a request ends.
-_REPORT_LAG_S = 0.25
-_MOST_SETTLE_S = 60
+_MOST_SETTLE_S, _MOST_GUARDED_SETTLE_S = 60, 600
 # With this as the normal, a lasting rate over about 5% alerts.
 _NORMAL_FAILURE_RATE = 0.03
-_BY_FALLBACK = "by fallback"
+_BY_FALLBACK, _HUNG = "by fallback", "hung"
 # This many errors in a row, with nobody answered, are no user's own.
 _OUTAGE = 3
 
@@ -73,18 +70,28 @@ class RouteState(Struct):
     # Its "empty" is a caller that got an error, or gave up.
     failing: SpikeDetector = field(default_factory=SpikeDetector)
     errors_in_a_row: int = 0
+    # Of those that arrived after the one that was last answered.
+    overdue_in_a_row: int = 0
+    answered_at: float = 0
     # What the notices of each live alert have claimed.
     told: dict[str, list[str]] = field(default_factory=dict)
 
-    @property
-    def settle_s(self) -> float:
-        """How long after a moment nearly all the requests that arrived by then are reported."""
-        return _reported_after_s(self.latencies_ms, 95)
+    def reported_by(self, now: float, still_open: OpenSince) -> tuple[float, float]:
+        """The times of arrival up to which nearly all requests are reported, and half of the good
+        answers. Past latencies do not tell that of a new model, nor in a slow spell."""
+        # An alert that comes a little early does less harm than a wrong rollback.
+        earliest = now - (_MOST_GUARDED_SETTLE_S if self.guardings else _MOST_SETTLE_S)
+
+        def by(latencies_ms: list[float], percent: int, open_since: float) -> float:
+            usual_s = min((percentile(latencies_ms, percent) or 0) / 1000, _MOST_SETTLE_S)
+            return max(min(now - usual_s - REPORT_LAG_S, open_since), earliest)
+
+        return by(self.latencies_ms, 95, still_open.some), by(self.answered_ms, 50, still_open.most)
 
     @property
-    def halfway_s(self) -> float:
-        """The same for half of the good answers."""
-        return _reported_after_s(self.answered_ms, 50)
+    def is_failing(self) -> bool:
+        """A few callers who are all kept waiting may send nothing more to prove it with."""
+        return self.failing.firing or self.overdue_in_a_row >= _OUTAGE
 
     def history(self, fingerprint: str) -> History:
         return self.histories.get(fingerprint) or self.histories.setdefault(fingerprint, History())
@@ -97,9 +104,8 @@ class RouteState(Struct):
         for guard in standing.guards:
             guarding = self.guardings[guard.variant.fingerprint]
             recent = self.recent.get(guard.variant.fingerprint)
-            for suspect, it in product(recent.proven if recent else (), standing.lineup.avoided):
-                if (it.model, it.provider) == (guard.variant.model, suspect.provider):
-                    guarding.acquit(suspect.signal, now)
+            if recent and _avoided(standing, guard.variant) - recent.avoided_since.keys():
+                guarding.acquit(now)
             guarding.follow(guard, route, self.history(guarding.against))
         if rollout := standing.rollout:
             guarding = self.guardings[rollout.variant.fingerprint]
@@ -119,9 +125,8 @@ class RouteState(Struct):
         self.aliases = {key: it for key, it in self.aliases.items() if key in self.histories}
         serving = {arm.variant.fingerprint: arm.variant for arm in lineup.shares()}
         self.recent = {key: it for key, it in self.recent.items() if key in serving}
-        for key, avoidance in product(self.recent, lineup.avoided):
-            if avoidance.model == serving[key].model:
-                self.recent[key].clear(avoidance.provider)
+        for key, recent in self.recent.items():
+            recent.follow(_avoided(standing, serving[key]), now)
         for name in [name for name, at in self.feedback_names.items() if at < now - _IDLE_S]:
             del self.feedback_names[name]
             for history in self.histories.values():
@@ -140,13 +145,18 @@ class RouteState(Struct):
             }
         for observation in observations:
             assigned = observation.own.fingerprint
+            keys = self._repeat_keys(observation.body, observation.person or observation.session)
+            if observation.is_open:
+                # It may yet be answered, so it is no evidence against a variant.
+                self._remember(observation, {}, keys)
+                continue
+            self.requests_kept += 1
             for rescue in observation.rescuers:
                 self.history(rescue.fingerprint).note_attempt(rescue, observation.at)
             for result in (observation.own, *observation.rescuers):
                 if result.alias_target:
                     self._note_alias(result, observation.at, standing)
             history, at = self.history(assigned), observation.at
-            keys = self._repeat_keys(observation.body, observation.person or observation.session)
             faults = _new_faults(observation, history, keys)
             self._guard(observation, faults, keys)
             history.note_request(observation, faults, keys, normal_empty_rate)
@@ -166,21 +176,25 @@ class RouteState(Struct):
                     self.usual_request.observe(observation.body)
                     self.usual_user.observe(observation.person or observation.session)
         del self.latencies_ms[:-_LATENCIES], self.answered_ms[:-_LATENCIES]
-        self.requests_kept += len(observations)
 
     def look_ahead(self, young: Sequence[Observation], standing: Standing, route: Route) -> None:
-        """Lets a gross fault show on requests that are past `halfway_s` and not yet settled.
+        """Lets a gross fault show on requests whose turn has not come, once half are reported.
 
         They are counted on a copy, and here only when their turn comes.
         """
         if not any(each.own.fingerprint in self.guardings for each in young):
             return
-        ahead = _decode(msgspec.msgpack.encode(replace(self, recent={})))
+        guarded = {key: it for key, it in self.recent.items() if key in self.guardings}
+        ahead = _decode(msgspec.msgpack.encode(replace(self, recent=guarded)))
         for guarding in ahead.guardings.values():
             guarding.allow_for_open_requests()
         ahead.absorb(young, standing, route)
         for fingerprint, guarding in self.guardings.items():
-            guarding.take_from(ahead.guardings[fingerprint])
+            found, recent = ahead.guardings[fingerprint], ahead.recent.get(fingerprint)
+            if found.blamed and recent and recent.likely_culprits(found.blamed.check):
+                # The proof against that provider lies in the same requests.
+                found.blamed = None
+            guarding.take_from(found, young)
 
     @property
     def last_at(self) -> float:
@@ -204,7 +218,9 @@ class RouteState(Struct):
             since = min(guarding.since, guarding.first_at)
             is_own = feedback.served_by == fingerprint and feedback.at >= since
             if is_own or feedback.served_by == guarding.against:
-                guarding.observe(signal, is_complaint, feedback.at, is_incumbent=not is_own)
+                guarding.observe(
+                    signal, is_complaint, feedback.at, is_complaint, is_incumbent=not is_own
+                )
         return True
 
     def forget_user(self, user: str) -> None:
@@ -237,39 +253,47 @@ class RouteState(Struct):
             self.histories[pinned] = deepcopy(self.history(result.fingerprint))
 
     def _guard(self, observation: Observation, faults: dict[str, bool], keys: RepeatKeys) -> None:
-        own, at = observation.own, observation.at
+        assigned = observation.own.fingerprint
         for fingerprint, guarding in self.guardings.items():
-            is_incumbent = own.fingerprint == guarding.against
-            if not (is_incumbent or (own.fingerprint == fingerprint and guarding.covers(at))):
-                continue
-            judged = dict(faults)
-            # Each guard has its own idea of slow.
-            slow = guarding.speed(observation.streamed).is_slow(wait_of(own))
-            repeats = guarding.slow_repeats[is_incumbent]
-            if slow is not None and not repeats.observe(slow, keys):
-                judged[LATENCY] = slow
-            for name, bad in judged.items():
-                guarding.observe(name, bad, at, is_incumbent=is_incumbent)
-            if judged and not is_incumbent:
-                guarding.count(observation, any(judged.values()), self.history(guarding.against))
+            is_own = assigned == fingerprint and guarding.covers(observation.at)
+            if is_own or assigned == guarding.against:
+                guarding.judge(observation, faults, keys, self.history(guarding.against))
+
+    def _note_caller(self, observation: Observation, keys: RepeatKeys) -> str | None:
+        """Counts what the caller got. Returns its `failure`, or None if that is no news."""
+        failure, at = observation.failure, observation.at
+        if failure is None or (failure and observation.was_overdue):
+            return None
+        is_error = failure and observation.outcome is not Outcome.INVALID
+        self.errors_in_a_row = self.errors_in_a_row + 1 if is_error else 0
+        if observation.own.locked_out:
+            # A key or a balance that is refused is refused for everyone.
+            keys = RepeatKeys()
+        elif self.errors_in_a_row > _OUTAGE:
+            keys = RepeatKeys(keys.request)
+        is_repeat = failure and self.failing.repeats.includes(keys)
+        if not failure:
+            self.overdue_in_a_row, self.answered_at = 0, at
+        elif observation.is_open and at > self.answered_at and not is_repeat:
+            self.overdue_in_a_row += 1
+        self.failing.observe(bool(failure), at, _NORMAL_FAILURE_RATE, keys)
+        return None if is_repeat else failure
 
     def _remember(
         self, observation: Observation, faults: dict[str, bool], keys: RepeatKeys
     ) -> None:
-        own, failure, at = observation.own, observation.failure, observation.at
-        if failure is not None:
-            is_error = failure and observation.outcome is not Outcome.INVALID
-            self.errors_in_a_row = self.errors_in_a_row + 1 if is_error else 0
-            if own.locked_out:
-                # A key or a balance that is refused is refused for everyone.
-                keys = RepeatKeys()
-            elif self.errors_in_a_row > _OUTAGE:
-                keys = RepeatKeys(keys.request)
-            is_repeat = failure and self.failing.repeats.includes(keys)
-            self.failing.observe(bool(failure), at, _NORMAL_FAILURE_RATE, keys)
-            failure = None if is_repeat else failure
+        own, history = observation.own, self.history(observation.own.fingerprint)
+        failed, lost = faults.get(FAILURE), own.lost_after_ms is not None
+        hung = lost or own.timed_out_after_ms is not None
+        is_follow_up = keys.user is not None and keys.user in self.failing.repeats.latest_users
+        if observation.was_overdue:
+            failed, hung = None, False
+        elif (hung or own.empty is not None) and history.is_repeat(_HUNG, hung, keys):
+            hung = False
+        elif hung:
+            failed = True
         seen = RequestSummary(
-            at,
+            observation.at,
             observation.kind,
             observation.streamed,
             own.provider,
@@ -278,14 +302,15 @@ class RouteState(Struct):
             own.generation_id,
             own.finish_reason,
             faults.get(EMPTY),
-            faults.get(FAILURE),
-            failure,
+            failed,
+            self._note_caller(observation, keys),
             observation.is_answered,
-            lost=own.lost_after_ms is not None,
+            hung,
+            is_follow_up,
         )
         key = own.fingerprint
         recent = self.recent.get(key) or self.recent.setdefault(key, RecentRequests())
-        recent.add(seen, self.history(key).spike.caution)
+        recent.add(seen, history.spike.caution)
 
     def _guarding(self, guard: Guard) -> Guarding:
         known = self.guardings.get(guard.variant.fingerprint)
@@ -296,6 +321,10 @@ class RouteState(Struct):
             # It has passed a trial since that spike.
             history.spike = SpikeDetector()
         return Guarding(guard.against.fingerprint, guard.since, counted_from=guard.since)
+
+
+def _avoided(standing: Standing, variant: Variant) -> set[str]:
+    return {it.provider for it in standing.lineup.avoided if it.model == variant.model}
 
 
 def _new_faults(observation: Observation, history: History, keys: RepeatKeys) -> dict[str, bool]:
@@ -309,10 +338,6 @@ def _new_faults(observation: Observation, history: History, keys: RepeatKeys) ->
         for signal, bad in ((EMPTY, own.empty), (FAILURE, own.failed))
         if bad is not None and not history.is_repeat(signal, bad, keys)
     }
-
-
-def _reported_after_s(latencies_ms: list[float], percent: int) -> float:
-    return min((percentile(latencies_ms, percent) or 0) / 1000 + _REPORT_LAG_S, _MOST_SETTLE_S)
 
 
 class _Versioned(Struct):

@@ -18,6 +18,7 @@ from understudy.evaluation.live import requests, rollups
 from understudy.evaluation.live.alert_rules import ROLLBACK_SHOWN_S, describe_blame, due_alerts
 from understudy.evaluation.live.alerts import AlertKind, Notice, enqueue, replace_alerts
 from understudy.evaluation.live.avoiding import ListProviders, may_avoid, mend_providers
+from understudy.evaluation.live.gateways import read_open_since
 from understudy.evaluation.live.observations import (
     FULL_TAKE,
     peek_observations,
@@ -33,8 +34,8 @@ from understudy.policies.ledger.standing import Standing, standing_of
 from understudy.policies.ledger.state import Change, ChangeKind, Guard
 
 _ROLLBACKS_SHOWN = 10
-# A rollback waits for the proof against a provider until that has had this many faults.
-_MOST_FAULTS_UNPROVEN = 20
+# A rollback waits for the proof against a provider for this many more faults.
+_MOST_FAULTS_UNPROVEN = 60
 
 log = structlog.get_logger()
 
@@ -58,13 +59,14 @@ def watch_route(
             state = inherit_state(db, state, names_of(store, name) - {name})
         standing = standing_of(ledger, name, route)
         state.follow(standing, route, now)
-        observations = take_observations(db, name, arrived_by=now - state.settle_s)
+        nearly_all_by, half_by = state.reported_by(now, read_open_since(db, name, now))
+        observations = take_observations(db, name, arrived_by=nearly_all_by)
         state.absorb(observations, standing, route)
         if len(observations) < FULL_TAKE:
             for guarding in state.guardings.values():
                 guarding.note_caught_up(now)
         if state.guardings:
-            young = peek_observations(db, name, arrived_by=now - state.halfway_s)
+            young = peek_observations(db, name, arrived_by=half_by)
             state.look_ahead(young, standing, route)
         requests.add_requests(db, name, observations)
         if has_feedback:
@@ -190,15 +192,12 @@ def _awaits_avoidance(
 ) -> bool:
     """A model is not blamed for one of its providers, where avoiding that would mend it."""
     variant = guard.variant
-    trip, recent = (
-        state.guardings[variant.fingerprint].blamed,
-        state.recent.get(variant.fingerprint),
-    )
-    if route.avoid_providers == "off" or not (trip and recent):
+    guarding, recent = state.guardings[variant.fingerprint], state.recent.get(variant.fingerprint)
+    if route.avoid_providers == "off" or not (guarding.blamed and recent):
         return False
-    suspects = [it.provider for it in recent.proven if it.signal == trip.check]
-    if (culprit := recent.likely_culprit(trip.check)) and culprit[1].bad < _MOST_FAULTS_UNPROVEN:
-        suspects.append(culprit[0])
+    suspects = [it.provider for it in recent.proven]
+    if guarding.faults_since_blame < _MOST_FAULTS_UNPROVEN:
+        suspects += [it.provider for it in recent.likely_culprits(guarding.blamed.check)]
     avoided = standing.lineup.avoided
     return any(
         may_avoid(avoided, variant.model, it, list_providers(variant), now) for it in suspects

@@ -82,7 +82,9 @@ class ControlTest(Struct):
         old.close_block()
 
     def is_worse(self, margin: float) -> bool:
-        return sum(self.wealth) >= _PROOF and self.candidate.rate > self.incumbent.rate + margin
+        """The wealth shows a difference, which after many requests may be a small one."""
+        least = wilson_interval(self.candidate.bad, self.candidate.of)[0]
+        return sum(self.wealth) >= _PROOF and least > self.incumbent.rate + margin
 
     def is_level(self, margin: float) -> bool:
         """The two have been compared for a while, and are within the margin."""

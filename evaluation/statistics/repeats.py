@@ -37,6 +37,10 @@ class Repeats(Struct):
     # Who had the latest outcomes, and whether each was bad.
     latest: list[tuple[str | None, bool]] = []
 
+    @property
+    def latest_users(self) -> list[str | None]:
+        return [user for user, _ in self.latest]
+
     def remembers(self, keys: RepeatKeys) -> bool:
         return keys.request in self.requests or keys.user in self.users
 

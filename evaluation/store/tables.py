@@ -482,6 +482,8 @@ gateways = sa.Table(
     sa.Column("started_at", sa.Double, nullable=False),
     sa.Column("last_batch", sa.Text),
     sa.Column("caught_up_at", sa.Double, nullable=False),
+    # By route: how far back its open requests then went.
+    sa.Column("open_since", sa.LargeBinary),
 )
 
 heartbeats = sa.Table(

@@ -9,7 +9,7 @@ from typing import Self
 
 import msgspec
 
-from understudy.evaluation.records import Feedback, RequestRecord, SiteRecord
+from understudy.evaluation.records import Feedback, OpenSince, RequestRecord, SiteRecord
 from understudy.evaluation.samples.sample import Skipped
 from understudy.gateway.telemetry.series import SeriesReading, take_changes
 from understudy.policies.hedge import Timing
@@ -32,6 +32,8 @@ class Batch(msgspec.Struct):
     flag_shares: dict[str, dict[str, float]] = {}
     # Requests that `sample.percent` chose, and the sampler did not.
     passed_over: list[Skipped] = []
+    # By a worker's process id, and route. It is said again for as long as it holds.
+    open_since: dict[int, dict[str, OpenSince]] = {}
     metrics: list[SeriesReading] = []
     # It answers a `REPORT_NOW`.
     was_asked_for: bool = False

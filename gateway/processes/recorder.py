@@ -18,7 +18,7 @@ from understudy.evaluation.live.intake import (
     record_requests,
     save_timings,
 )
-from understudy.evaluation.records import Feedback, RequestRecord, SiteRecord
+from understudy.evaluation.records import Feedback, OpenSince, RequestRecord, SiteRecord
 from understudy.evaluation.samples.survey import keep_site_records
 from understudy.evaluation.store.database import Store
 from understudy.gateway.processes.channel import Batch
@@ -31,6 +31,8 @@ from understudy.policies.config.policy import Policy
 from understudy.policies.hedge import HedgeTimes, SilenceLimits, Timing, Timings
 
 _BEAT_EVERY_S = 5
+# A worker that has said nothing for this long has died, with its open requests.
+_WORKER_SILENT_S = 5
 
 
 class Recorder:
@@ -49,6 +51,9 @@ class Recorder:
             "site_records", 5000, partial(keep_site_records, store)
         )
         self._flag_shares: dict[str, dict[str, float]] = {}
+        # By worker, with when it said so.
+        self._open: dict[int, tuple[float, dict[str, OpenSince]]] = {}
+        self._open_written: dict[str, OpenSince] = {}
         self.samples = SampleQueue(store, current_policy)
         self.hedges = HedgeLearner(store)
         self.events = PostHogEvents(store, current_policy)
@@ -63,7 +68,9 @@ class Recorder:
         for skipped in batch.passed_over:
             self.samples.count_passed_over(skipped)
         self._requests.add(records)
-        self.events.add(records)
+        self.events.add([record for record in records if not record.is_open])
+        for worker, by_route in batch.open_since.items():
+            self._open[worker] = time.monotonic(), by_route
         self._feedback.add(batch.feedback)
         self._site_records.add(batch.site_records)
         self._flag_shares |= batch.flag_shares
@@ -72,6 +79,8 @@ class Recorder:
 
     def write(self) -> None:
         """Blocks."""
+        # Read first, so that whatever had ended by then is in the store before this is.
+        still_open = self._still_open()
         self._requests.write()
         self._feedback.write()
         self._site_records.write()
@@ -81,14 +90,26 @@ class Recorder:
                 del self._flag_shares[route]
         self.samples.write()
         address = self._address
-        if time.monotonic() >= self._next_beat_at or address != self._noted_address:
-            note_caught_up(self._store, self._id, now := time.time(), address)
+        is_news = (address, still_open) != (self._noted_address, self._open_written)
+        if is_news or time.monotonic() >= self._next_beat_at:
+            note_caught_up(self._store, self._id, now := time.time(), address, still_open)
+            self._open_written = still_open
             metrics.store_written.of().set(now)
             self._next_beat_at, self._noted_address = time.monotonic() + _BEAT_EVERY_S, address
 
     def begin_to_stop(self) -> None:
         """Its address is another's to take, and its silence will be no sign of a stall."""
         self._address = None
+
+    def _still_open(self) -> dict[str, OpenSince]:
+        found: dict[str, OpenSince] = {}
+        for worker, (said_at, by_route) in list(self._open.items()):
+            if time.monotonic() > said_at + _WORKER_SILENT_S:
+                del self._open[worker]
+                continue
+            for route, since in by_route.items():
+                found[route] = OpenSince.earliest([since, found.get(route, since)])
+        return found
 
 
 class HedgeLearner:

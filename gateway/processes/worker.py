@@ -2,13 +2,14 @@
 reports in batches, so nothing that it does waits for the store."""
 
 import asyncio
+import os
 import pickle
 import signal
 
 import anyio
 import msgspec
 
-from understudy.evaluation.records import Feedback, RawSample, RequestRecord, SiteRecord
+from understudy.evaluation.records import Feedback, OpenSince, RawSample, RequestRecord, SiteRecord
 from understudy.evaluation.samples.sample import MAX_BODY_BYTES, Skipped
 from understudy.evaluation.samples.sampler import Allowances
 from understudy.evaluation.samples.throttle import QueueSpace
@@ -40,6 +41,7 @@ class ReportBuffer:
         self._space = QueueSpace(_SAMPLE_QUEUE_BYTES)
         self._dropped = metrics.dropped.of("reports")
         self._flag_shares: dict[str, dict[str, float]] = {}
+        self._had_open = False
 
     def add(self, report: RequestRecord | Feedback | Timing | SiteRecord) -> None:
         if isinstance(report, SiteRecord):
@@ -54,6 +56,11 @@ class ReportBuffer:
         if report.sample:
             self._admit_sample(report, report.sample)
         self._batch.requests.append(report)
+
+    def note_open(self, by_route: dict[str, OpenSince]) -> None:
+        if by_route or self._had_open:
+            self._batch.open_since = {os.getpid(): by_route}
+        self._had_open = bool(by_route)
 
     def _admit_sample(self, report: RequestRecord, sample: RawSample) -> None:
         route = report.route
@@ -78,7 +85,8 @@ class ReportBuffer:
         has_room = self._channel.unsent_bytes <= _MAX_UNSENT_BYTES
         if flag_shares != self._flag_shares and has_room:
             batch.flag_shares = self._flag_shares = flag_shares
-        if (undelivered or passed_over or batch.timings or batch.flag_shares) and has_room:
+        has_news = passed_over or batch.timings or batch.flag_shares or batch.open_since
+        if (undelivered or has_news) and has_room:
             with contained("reports"):
                 self._channel.send(msgspec.msgpack.encode(batch))
                 undelivered = 0
@@ -106,6 +114,8 @@ async def main() -> None:
                 flag_shares = serving.flags.intended_shares(serving.policy)
             with contained("gauges"):
                 serving.set_gauges()
+            with contained("reports"):
+                reports.note_open(serving.review_open_requests())
             reports.flush(flag_shares, serving.sampler.take_passed_over(), was_asked_for)
 
         async def follow() -> None:
@@ -134,5 +144,6 @@ async def main() -> None:
         await server.serve([inherited_socket(2)])
         await serving.losers.close()
         group.cancel_scope.cancel()
+    reports.note_open({})
     reports.flush({}, serving.sampler.take_passed_over())
     await channel.close()

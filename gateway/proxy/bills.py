@@ -6,6 +6,7 @@ from understudy.evaluation.records import AttemptRecord
 from understudy.gateway.proxy.attempt import Attempt
 from understudy.policies.answers import COMPLETED, Outcome, Usage
 from understudy.policies.costs import STOP_BILLING_AT_CLOSE, billed_usd, usage_by_size
+from understudy.policies.failures import Cause
 from understudy.policies.live_route import LiveRoute
 
 _NO_USAGE = Usage(0, 0, None)
@@ -50,6 +51,29 @@ def attempt_records(
             )
         )
     return records
+
+
+def overdue_record(attempt: Attempt, is_pinned: bool) -> AttemptRecord:
+    """As if it had timed out now. Its cost is booked when it really ends."""
+    variant, draft = attempt.variant, attempt.call.draft
+    return AttemptRecord(
+        variant.name,
+        variant.fingerprint,
+        variant.model,
+        attempt.role,
+        attempt.outcome or Outcome.TIMEOUT,
+        attempt.cause if attempt.outcome else Cause.TIMEOUT,
+        attempt.call.elapsed_ms(),
+        first_output_ms=None,
+        input_tokens=0,
+        output_tokens=0,
+        cost_usd=0,
+        cost_is_estimate=True,
+        provider=draft.provider,
+        answering_model=draft.model,
+        generation_id=draft.generation_id,
+        is_pinned=is_pinned,
+    )
 
 
 def _billed_usd(attempt: Attempt) -> float | None:

@@ -10,15 +10,17 @@ import structlog
 from msgspec.structs import replace
 
 from understudy.evaluation.records import (
+    AttemptRecord,
     Choice,
     FirstChoice,
     RawSample,
+    RequestKind,
     RequestRecord,
 )
 from understudy.evaluation.samples.sites import request_kind
 from understudy.gateway.proxy.admission import LoadShare
 from understudy.gateway.proxy.attempt import Attempt
-from understudy.gateway.proxy.bills import attempt_records
+from understudy.gateway.proxy.bills import attempt_records, overdue_record
 from understudy.gateway.proxy.call import UpstreamCall
 from understudy.gateway.proxy.caller import Caller, Rejection, RejectReason, values_to_redact
 from understudy.gateway.proxy.jobs import Jobs
@@ -34,7 +36,7 @@ from understudy.policies.config.services import FlagAssignment
 from understudy.policies.entrants import RaceRequest
 from understudy.policies.failures import Cause, Owner
 from understudy.policies.jsonio import JsonObject
-from understudy.policies.live_route import LiveRoute
+from understudy.policies.live_route import LONG_SILENCE_MS, LiveRoute
 from understudy.policies.race import LAST_CALL
 from understudy.policies.routing import Arm, Variant, sticky
 from understudy.policies.wire.assembly import can_assemble
@@ -76,6 +78,7 @@ class RoutedRequest:
         self._raw = raw
         self._served_by: str | None = None
         self._answered_after_ms: float | None = None
+        self._was_overdue = False
         # The fingerprints of the variants that were sent with a choice of providers.
         self._pinned: set[str] = set()
         self._arrived_at = time.time()
@@ -125,6 +128,9 @@ class RoutedRequest:
         result: Attempt | None = None
         unanswered = self._serving.unanswered[self._route.name]
         unanswered[race] = None
+        self._running: tuple[Race, Jobs, float] | None = race, jobs, started
+        still_open = self._serving.open_requests[self._route.name]
+        still_open.add(self, self._assigned.fingerprint, self._arrived_at)
         try:
             async with jobs:
                 caller.cancel_on_leaving(jobs)
@@ -137,6 +143,9 @@ class RoutedRequest:
                 await jobs.keep_step()
         finally:
             unanswered.pop(race, None)
+            still_open.remove(self, self._assigned.fingerprint)
+            # The race refers back to this, and a cycle would keep both bodies alive.
+            self._running = None
             silent_ms = result.silent_ms if result else (jobs.now() - started) * 1000
             for attempt in race.attempts:
                 await attempt.end(Outcome.CANCELLED)
@@ -146,22 +155,43 @@ class RoutedRequest:
             await jobs.keep_step()
             await self._end_reply(result)
 
+    def is_at_work(self) -> bool:
+        attempts = self._running[0].attempts if self._running else []
+        return any(it.is_working and it.silent_ms < LONG_SILENCE_MS for it in attempts)
+
+    def report_if_overdue(self) -> bool:
+        if not (self._running and self._running[0].is_overdue):
+            return False
+        race, jobs, started = self._running
+        kind, first = self._kind(), race.attempts[0]
+        limit_ms = self._route.waits.overdue_after_ms(kind.site, self._streamed, started)
+        # A rescue that began late has its own time to answer.
+        if min((it.silent_ms for it in race.attempts if not it.outcome), default=0) <= limit_ms:
+            return False
+        attempts = [overdue_record(first, first.variant.fingerprint in self._pinned)]
+        record = self._record(Outcome.TIMEOUT, (jobs.now() - started) * 1000, attempts, kind)
+        record.is_open = self._was_overdue = True
+        self._serving.reports.add(record)
+        return True
+
     def _assign(self, body: JsonObject) -> Variant:
         route, assign = self._route, self._route.settings.assign
         key = None if assign == "request" else self._user
         if key is None:
             key = self._conversation_key(body)
+        is_sticky = route.stays_together(key or self._caller.request_id) and key is not None
+        drawn_by = key if key and is_sticky else self._caller.request_id
         if isinstance(assign, FlagAssignment):
             flagged = self._serving.flags.variant_name(assign, key or self._caller.request_id)
             for arm in route.lineup.arms:
                 if arm.variant.name == flagged and arm.is_compared:
                     halves = [Arm(arm.variant, 50), Arm(route.lineup.primary, 50)]
-                    return sticky(route.name, key or self._caller.request_id, halves)
+                    return sticky(route.name, drawn_by, halves)
                 if arm.variant.name == flagged:
                     return arm.variant
-        if key is None or not route.lineup.arms:
+        if not (is_sticky and route.lineup.arms):
             return route.assigner.assign()
-        return sticky(route.name, key, route.assigner.shares)
+        return sticky(route.name, drawn_by, route.assigner.shares)
 
     def _conversation_key(self, body: JsonObject) -> str | None:
         """What keeps a session, with its prompt cache, or a tool loop on one model."""
@@ -249,31 +279,17 @@ class RoutedRequest:
     ) -> None:
         route, caller = self._route, self._caller
         outcome = (result and result.outcome) or Outcome.CANCELLED
-        kind = request_kind(caller.wire, self._request.body, len(self._raw))
+        kind = self._kind()
         latency_ms, streamed = (now - started) * 1000, self._streamed
         if self._answered_after_ms is not None:
-            route.waits.note_answer(self._answered_after_ms, kind.site, streamed)
+            route.waits.note_answer(self._answered_after_ms, kind.site, streamed, now)
         has_left = outcome is Outcome.CANCELLED
         gave_up = has_left and route.waits.note_leaving(silent_ms, kind.site, streamed, now)
-        record = RequestRecord(
-            caller.request_id,
-            self._arrived_at,
-            route.name,
-            caller.wire.name,
-            self._streamed,
-            self._assigned.name,
-            self._assigned.fingerprint,
-            self._served_by,
-            outcome,
-            latency_ms,
-            self._user,
-            self._checksum(),
-            attempt_records(route, race.attempts, self._raw, self._pinned),
-            self._sample(result, race.attempts, self._choice) if self._choice else None,
-            kind=kind,
-            session=self._session or self._unnamed_session(),
-            gave_up=gave_up,
-        )
+        attempts = attempt_records(route, race.attempts, self._raw, self._pinned)
+        record = self._record(outcome, latency_ms, attempts, kind)
+        record.gave_up = gave_up
+        if self._choice:
+            record.sample = self._sample(result, race.attempts, self._choice)
         metrics.count_request(record)
         if has_left and not caller.status:
             self._serving.timeouts.note_leaving(route.name, caller, latency_ms)
@@ -308,6 +324,31 @@ class RoutedRequest:
             latency_ms=round(latency_ms),
             cost_usd=sum([attempt.cost_usd for attempt in record.attempts]),
             attempts=[attempt.summary() for attempt in race.attempts],
+        )
+
+    def _kind(self) -> RequestKind:
+        return request_kind(self._caller.wire, self._request.body, len(self._raw))
+
+    def _record(
+        self, outcome: Outcome, latency_ms: float, attempts: list[AttemptRecord], kind: RequestKind
+    ) -> RequestRecord:
+        return RequestRecord(
+            self._caller.request_id,
+            self._arrived_at,
+            self._route.name,
+            self._caller.wire.name,
+            self._streamed,
+            self._assigned.name,
+            self._assigned.fingerprint,
+            self._served_by,
+            outcome,
+            latency_ms,
+            self._user,
+            self._checksum(),
+            attempts,
+            kind=kind,
+            session=self._session or self._unnamed_session(),
+            was_overdue=self._was_overdue,
         )
 
     def _unnamed_session(self) -> str | None:

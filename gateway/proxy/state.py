@@ -6,13 +6,20 @@ from itertools import islice
 from random import Random
 from typing import Protocol
 
-from understudy.evaluation.records import Feedback, RequestRecord, SiteRecord
+from understudy.evaluation.records import (
+    REPORT_LAG_S,
+    Feedback,
+    OpenSince,
+    RequestRecord,
+    SiteRecord,
+)
 from understudy.evaluation.samples.sampler import Sampler
 from understudy.evaluation.samples.sites import SiteRecordPicker, sentence_hashes, site_record_of
 from understudy.gateway.proxy.admission import ClientKeys, Load
 from understudy.gateway.proxy.caller import Rejection, RejectReason
 from understudy.gateway.proxy.keep_alive import SeenTimeouts
 from understudy.gateway.proxy.losers import Losers
+from understudy.gateway.proxy.open_requests import OpenRequests
 from understudy.gateway.proxy.race import Race
 from understudy.gateway.proxy.upstream import Upstreams
 from understudy.gateway.settings import client_keys, operator_key
@@ -58,6 +65,7 @@ class WorkerState:
         self.timeouts = SeenTimeouts()
         # By route: the open races that began since it last answered anybody, oldest first.
         self.unanswered: defaultdict[str, dict[Race, None]] = defaultdict(dict)
+        self.open_requests: defaultdict[str, OpenRequests] = defaultdict(OpenRequests)
         self.flags = Flags()
         self.cache_keys = CacheKeys()
         # The same test, on the first messages of conversations.
@@ -99,6 +107,15 @@ class WorkerState:
                 is_id = MODEL_ID.fullmatch(model) if route == OTHER else model in self._table.models
                 return site_record_of(wire, body, now, route, model if is_id else "", stands_for)
         return None
+
+    def review_open_requests(self) -> dict[str, OpenSince]:
+        """Reports the overdue. Returns, by route, how far back the rest go."""
+        for requests in self.open_requests.values():
+            requests.report_overdue()
+        found = {name: requests.since() for name, requests in self.open_requests.items()}
+        # The watch waits this long in any case.
+        before = time.time() - REPORT_LAG_S / 2
+        return {name: since for name, since in found.items() if since.some < before}
 
     def set_gauges(self) -> None:
         """Called now and then, since time alone changes them."""

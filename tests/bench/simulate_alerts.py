@@ -26,11 +26,11 @@ SITES = [RequestKind(f"site {n}", f"prompt {n}", "under 4 kB") for n in range(4)
 class Watch:
     def __init__(self, seed, per_s=QUIET_PER_S):
         self.random, self.state = Random(seed), RouteState()
-        self._now, self._gap_s = 1e9, 1 / per_s
+        self.now, self._gap_s = 1e9, 1 / per_s
 
     def send(self, outcome, provider="", kind=SITES[0], gave_up=False, **failure):
-        self._now += self._gap_s
-        record = request(OLD, attempt(OLD, outcome, provider=provider, **failure), at=self._now)
+        self.now += self._gap_s
+        record = request(OLD, attempt(OLD, outcome, provider=provider, **failure), at=self.now)
         record.kind, record.gave_up = kind, gave_up
         self.state.absorb([observe(record, str)], STANDING, ROUTE)
 
@@ -47,7 +47,7 @@ class Watch:
 
     @property
     def alerts(self):
-        return list(due_alerts("books", ROUTE, STANDING, self.state, [], self._now))
+        return list(due_alerts("books", ROUTE, STANDING, self.state, [], self.now))
 
 
 @dataclass
@@ -59,6 +59,8 @@ class BadProvider:
     empty: float = 1
     fails: float = 0
     sites: int = 1
+    # Its calls hang, `named` or `unnamed`, until their callers give up.
+    hangs: str = ""
 
     def requests_to_avoid(self, seed):
         """Of its own, until it is proven. Infinite if the other ever is."""
@@ -84,6 +86,9 @@ class BadProvider:
 
     def _send(self, watch, is_bad=True):
         provider = watch.choose({"A": 1 - self.share, "B": self.share})
+        if is_bad and provider == "B" and self.hangs:
+            watch.send(provider="B" if self.hangs == "named" else "", **HANGS)
+            return provider
         chances = (self.empty, self.fails) if is_bad and provider == "B" else (self.usual_empty,)
         watch.send(watch.draw(*chances), provider, watch.random.choice(SITES[: self.sites]))
         return provider
@@ -93,9 +98,9 @@ def false_avoidances_per_100_000(seed, traffic, requests=1000):
     watch, found = Watch(seed), 0
     for number in range(requests):
         traffic(watch, number)
-        for provider in watch.proven:
-            found += 1
-            watch.state.recent[OLD.fingerprint].clear(provider)
+        if proven := watch.proven:
+            found += len(proven)
+            watch.state.recent[OLD.fingerprint].follow(proven, watch.now)
     return found * 100_000 / requests
 
 
@@ -106,6 +111,14 @@ def equal_providers(empty):
 def shared_outages(watch, number):
     """Every provider goes to 70% empty for 40 requests in each 200."""
     watch.send(watch.draw(0.7 if number % 200 >= 160 else 0.02), watch.choose({"A": 1, "B": 1}))
+
+
+def shared_hangs(watch, number):
+    """On every provider, half of the calls hang unnamed for 60 requests in each 200."""
+    if number % 200 >= 140 and watch.random.random() < 0.5:
+        watch.send(**HANGS)
+    else:
+        watch.send("ok", watch.choose({"A": 5, "B": 3, "C": 2}))
 
 
 def harder_requests(watch, _):

@@ -4,6 +4,7 @@ There is no store, hedge or breaker in it. `simulate_gate` prints its rows.
 """
 
 import math
+from collections import Counter
 from dataclasses import dataclass, replace
 from random import Random
 
@@ -11,6 +12,8 @@ from tests.support.traffic import NEW, OLD
 from understudy.evaluation.live.alert_rules import due_alerts
 from understudy.evaluation.live.observations import Observation, VariantResult
 from understudy.evaluation.live.state import RouteState
+from understudy.evaluation.records import OpenSince
+from understudy.gateway.proxy.open_requests import open_since
 from understudy.policies.config.route import Route
 from understudy.policies.ledger import transitions
 from understudy.policies.ledger.standing import standing_of
@@ -63,17 +66,19 @@ class Rollout:
     # This share is one request, sent again and again, to which the new variant gives cut-off JSON.
     repeated: float = 0
     tick_s: float = 0.2
+    waived: tuple[str, ...] = ()
 
     def run(self, seed):
         random, state, ending = Random(seed), RouteState(), Ending()
         history = [self._request(random, at, OLD) for at in range(HISTORY)]
         state.absorb(history, standing_of(ADOPTED, "books", ROUTE), ROUTE)
         steps = tuple(sorted({self.percent, 100}))
-        ledger, _ = transitions.begin_rollout(ADOPTED, NEW, steps, BEGAN_AT)
+        ledger, _ = transitions.begin_rollout(ADOPTED, NEW, steps, BEGAN_AT, self.waived)
         standing = followed = standing_of(ledger, "books", ROUTE)
         state.follow(standing, ROUTE, BEGAN_AT)
         guarding = state.guardings[NEW.fingerprint]
         now, moved_at, sent, assigned, waiting = BEGAN_AT, 0, 0, 0, []
+        numbers = Counter()
         while assigned < self.requests or waiting:
             now += self.tick_s
             while assigned < self.requests and (at := BEGAN_AT + sent / self.per_s) <= now:
@@ -81,9 +86,11 @@ class Rollout:
                 variants, percents = zip(*_shares(followed), strict=True)
                 (variant,) = random.choices(variants, percents)
                 waiting.append(self._request(random, at, variant))
+                numbers[variant.fingerprint] += 1
+                waiting[-1].request_id = str(numbers[variant.fingerprint])
                 sent, assigned = sent + 1, assigned + (variant.fingerprint == NEW.fingerprint)
             ended = [it for it in waiting if it.at + it.latency_ms / 1000 <= now]
-            settled_by, likely_by = now - state.settle_s, now - state.halfway_s
+            settled_by, likely_by = state.reported_by(now, _still_open(waiting, now))
             taken = [it for it in ended if it.at <= settled_by]
             state.absorb(taken, standing, ROUTE)
             young = [it for it in ended if settled_by < it.at <= likely_by]
@@ -129,6 +136,14 @@ class Rollout:
         return VariantResult(variant.fingerprint, False, empty, wait_ms)
 
 
+def _still_open(waiting, now):
+    by_variant = {OLD.fingerprint: [], NEW.fingerprint: []}
+    for it in waiting:
+        if it.at + it.latency_ms / 1000 > now:
+            by_variant[it.own.fingerprint].append((int(it.request_id), it.at))
+    return OpenSince.earliest(map(open_since, by_variant.values()))
+
+
 def _shares(standing):
     return [(arm.variant, arm.percent) for arm in standing.lineup.shares()]
 
@@ -157,7 +172,20 @@ NOT_ITS_FAULT = {
     "Both err on 50%, with retries": shared(GOOD, Model(fails=0.5), retried=True),
     "Both err on 70%, on and off": shared(GOOD, Model(fails=0.7), flaps_s=8),
     "Both 4 times slower": shared(GOOD, Model(slowness=4)),
+    "The same, new 1.4 times slower": Rollout(
+        GOOD, Model(slowness=4), Model(slowness=5.6), tick_s=10
+    ),
     "Both emptier, failing and slow": shared(VAGUE, Model(0.45, 0.2, 4)),
+    "24% to 45%, new 30 times slower": Rollout(
+        VAGUE,
+        Model(empty=0.45),
+        Model(empty=0.45, slowness=30),
+        median_s=1,
+        empty_speed=0.01,
+        tick_s=3,
+        waived=("latency",),
+    ),
+    "Both err on 50%, 90 s": shared(GOOD, Model(fails=0.5), median_s=90, per_s=1, tick_s=30),
 }
 REPEATED = own(GOOD, GOOD, repeated=0.9, requests=100, tick_s=2)
 # With the most that the median may be.

@@ -4,19 +4,28 @@ import itertools
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from http.client import HTTPConnection
 
 import httpx
 import pytest
 
 from tests.support.gateway import ADMIN_TOKEN, serve
 from tests.support.simulator import simulate, wait_until
+from tests.support.watching import Scene
 from tests.support.webhook import receive_notices
 from understudy.evaluation.ledger.storage import history
 from understudy.evaluation.store.database import Store
+from understudy.policies.config.policy import load_policy
 
 PAUSE_S = 0.02
-ROUTES = ("provider", "hung", "broke", "shared", "repeat", "empty", "partly")
+ROUTES = ("provider", "hung", "patient", "broke", "shared", "fails", "repeat", "empty", "partly")
+SETTINGS = {
+    "alerts": {"webhook_url_env": "HOOK"},
+    "answer": {"requires": "books"},
+    "gate": {"slow_after_ms": 20_000},
+}
+AS_JSON = {"response_format": {"type": "json_object"}}
 ANSWERS = {"json": {"books": ["Emma"]}}
 
 
@@ -33,11 +42,12 @@ class Stage:
     def __init__(self, gateway, upstream, notices):
         self.gateway, self.upstream, self.notices = gateway, upstream, notices
         self.store = Store(f"sqlite:///{gateway.folder}/understudy.db")
+        self.policy = load_policy(gateway.folder / "understudy.yaml")
         self._numbers = itertools.count()
 
     def ask(self, route, text=None, timeout=30, **fields):
         turns = [{"role": "user", "content": text or f"Search {next(self._numbers)}"}]
-        body = {"model": route, "messages": turns, "response_format": {"type": "json_object"}}
+        body = {"model": route, "messages": turns, **AS_JSON}
         return self.gateway.http.post("/chat/completions", json=body | fields, timeout=timeout)
 
     def send(self, route, most, until=lambda: False, pause_s=0, **fields):
@@ -56,22 +66,20 @@ class Stage:
 
     def promote(self, route, old, new):
         self.upstream.set_model(f"{route}/old", old)
-        self.send(route, 100)
+        self.send(route, 60)
         self.upstream.set_model(f"{route}/new", new)
-        ran = self.gateway.run("promote", route, f"{route}/new", "--force", "--reason", "test")
-        assert ran.returncode == 0, ran.stderr
+        scene = Scene.of(self.store, self.policy, route)
+        scene.promote(scene.route.variant(f"{route}/new"), force=True)
         wait_until(lambda: self.ask(route).headers["x-understudy-assigned"] == f"{route}/new")
 
 
 @pytest.fixture(scope="module")
 def stage(tmp_path_factory):
-    settings = {"alerts": {"webhook_url_env": "HOOK"}, "answer": {"requires": "books"}}
-    settings |= {"gate": {"slow_after_ms": 20_000}}
-    routes = {name: {"primary": f"{name}/old", **settings} for name in ROUTES}
+    routes = {name: {"primary": f"{name}/old", **SETTINGS} for name in ROUTES}
     models = {"*": ANSWERS, "provider/old": two_providers()}
     with simulate(models) as upstream, receive_notices() as (url, notices):
         folder = tmp_path_factory.mktemp("alerts")
-        with serve(folder, upstream, routes, flags=(), env={"HOOK": url}) as gateway:
+        with serve(folder, upstream, routes, flags=["--workers=1"], env={"HOOK": url}) as gateway:
             stage = Stage(gateway, upstream, notices)
             yield stage
             stage.store.close()
@@ -118,6 +126,23 @@ def a_hung_upstream(stage):
     assert stage.gateway.metric("failures_total", route="hung", owner="provider") == 10
 
 
+def a_hang_with_patient_callers(stage):
+    stage.send("patient", 60)
+    stage.upstream.set_model("patient/old", {"fault": "stall"})
+    time.sleep(1)
+
+    with ExitStack() as callers:
+        for number in range(3):
+            turns = [{"role": "user", "content": f"Hung {number}"}]
+            body = json.dumps({"model": "patient", "messages": turns, **AS_JSON})
+            caller = HTTPConnection(stage.gateway.url.removeprefix("http://"))
+            callers.callback(caller.close)
+            caller.request("POST", "/v1/chat/completions", body, dict(stage.gateway.http.headers))
+        wait_until(lambda: stage.raised("patient", "requests_failing"), 60)
+
+    assert stage.raised("patient")[0]["causes"] == ["the upstream hangs"]
+
+
 def no_credit(stage):
     stage.upstream.set_model("broke/old", {"error": 402})
     stage.send("broke", 10, text="The same each time")
@@ -138,6 +163,19 @@ def a_shared_rise(stage):
     assert {it.headers["x-understudy-assigned"] for it in replies} == {"shared/old", "shared/new"}
 
 
+def shared_failures_on_equal_providers(stage):
+    stage.promote("fails", two_providers(), two_providers())
+    for model in ("old", "new"):
+        cut_off = {"sometimes": [{"percent": 30, "fault": "invalid_json"}]}
+        stage.upstream.set_model(f"fails/{model}", two_providers() | cut_off)
+
+    stage.send("fails", 500, lambda: stage.changes("fails", "comparison_began"), PAUSE_S)
+    stage.send("fails", 40, pause_s=PAUSE_S)
+
+    assert stage.changes("fails", "comparison_began")
+    assert stage.changes("fails", "provider_avoided") == []
+
+
 def a_repeated_request(stage):
     cut_off = ANSWERS | {"rules": [{"when": ["hard"], "fault": "invalid_json"}]}
     stage.promote("repeat", cut_off, cut_off)
@@ -146,8 +184,9 @@ def a_repeated_request(stage):
     stage.send("repeat", 1)
 
     def has_counted_the_last():
-        route = json.loads(stage.gateway.run("status", "repeat", "--json").stdout)["routes"][0]
-        return route["rollout"]["guard"]["requests"]["count"] >= 3
+        return (
+            Scene.of(stage.store, stage.policy, "repeat").status.rollout.guard.requests.count >= 3
+        )
 
     wait_until(has_counted_the_last, 30)
     assert stage.raised("repeat") == stage.changes("repeat", "comparison_began") == []
@@ -169,8 +208,10 @@ def a_partly_empty_variant(stage):
 FAULTS = [
     a_blank_provider,
     a_hung_upstream,
+    a_hang_with_patient_callers,
     no_credit,
     a_shared_rise,
+    shared_failures_on_equal_providers,
     a_repeated_request,
     an_empty_variant,
     a_partly_empty_variant,

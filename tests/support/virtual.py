@@ -161,7 +161,7 @@ class VirtualGateway:
     def _learn(self):
         self._is_learning = False
         policy, lineups = self._snapshot.policy, self._snapshot.lineups
-        times = self._learner.hedge_times(policy)["r"] | self._snapshot.hedge_times["r"]
+        times = self._learner.hedge_times(policy).get("r", {}) | self._snapshot.hedge_times["r"]
         self.serving.find_route("r", "").update(policy.routes["r"], lineups["r"], times)
 
     def add(self, record):

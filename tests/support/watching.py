@@ -1,5 +1,6 @@
 """A route under the watch, in virtual time, with the records that a gateway would report."""
 
+import time
 from random import Random
 
 from tests.support.traffic import NEW, NOON, OLD, attempt, request
@@ -27,6 +28,14 @@ class Scene:
         self._blocks = None
         self.name = name
         self.deploy(**route)
+
+    @classmethod
+    def of(cls, store, policy, name):
+        """To promote on, or to read, a route that a real gateway serves now."""
+        scene = cls.__new__(cls)
+        scene.store, scene.policy, scene.name, scene.now = store, policy, name, time.time()
+        scene.route = policy.routes[name]
+        return scene
 
     def deploy(self, **route):
         self.policy = Policy.model_validate({"routes": {self.name: {"primary": OLD.name, **route}}})
@@ -87,7 +96,8 @@ class Scene:
 
     @property
     def status(self):
-        return read_status(self.store, self.policy, self.now).routes[0]
+        routes = read_status(self.store, self.policy, self.now).routes
+        return next(it for it in routes if it.name == self.name)
 
     @property
     def alerts(self):

@@ -377,3 +377,21 @@ def test_past_alerts_are_bounded(sqlite_store, monkeypatch):
 
     with sqlite_store.read() as db:
         assert len(alerts.read_past_alerts(db, ["books"], 9)) == 2
+
+
+def test_a_provider_with_half_of_the_faults_and_a_fifth_of_the_requests_is_named(sqlite_store):
+    scene = Scene(sqlite_store, alerts={"normal_empty_percent": 2})
+
+    turns = [("empty", "B"), ("empty", "A"), *[("ok", "A")] * 3] * 20
+    scene.report([of_kind(USUAL, outcome, provider=name) for outcome, name in turns])
+
+    assert scene.status.alerts[0].causes == ("provider B",)
+
+
+def test_hangs_that_name_no_provider_are_not_called_even(sqlite_store):
+    scene = Scene(sqlite_store)
+
+    turns = [(site, did) for site in "ab" for did in ({"outcome": "timeout"}, {"provider": "A"})]
+    scene.report([of_kind([site], **did) for site, did in turns * 10])
+
+    assert "No cause is proven yet. Their provider is not known" in scene.status.alerts[0].message

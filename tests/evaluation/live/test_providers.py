@@ -190,3 +190,19 @@ def test_the_breakdown_keeps_the_busiest_apart_and_loses_no_request(sqlite_store
         busy = next(it for it in slices if it.name == "busy")
         assert (busy.empty.count, busy.latency.p50_ms) == (9, pytest.approx(900, rel=0.03))
         assert (len(slices), sum(it.empty.of for it in slices)) == (16, 109)
+
+
+@pytest.mark.parametrize("cause", ["an outage", "long sessions"])
+def test_a_provider_is_not_blamed_for_being_absent(sqlite_store, cause):
+    scene = two_providers(sqlite_store)
+    hung, good = attempt(OLD, "timeout"), attempt(OLD, provider="Good")
+
+    if cause == "an outage":
+        scene.report([request(OLD, it) for it in [hung] * 30 + [good] * 30])
+    else:
+        turns = enumerate([hung, good] * 30)
+        scene.report([request(OLD, it, user=f"u{number % 3}") for number, it in turns])
+    scene.settle()
+
+    assert ignored(scene) == []
+    assert "Their provider is not known" in scene.status.alerts[0].message

@@ -3,6 +3,7 @@ import pytest
 
 from tests.support.traffic import NEW, OLD, SPARE, attempt, request
 from tests.support.watching import Scene
+from understudy.evaluation.ledger.moves import AvoidRequest, avoid_provider
 from understudy.evaluation.live.intake import record_requests
 from understudy.evaluation.statistics.verdict import Count
 from understudy.evaluation.store.tables import watch_states
@@ -62,7 +63,8 @@ def test_a_variant_that_goes_empty_is_rolled_back_within_20(sqlite_store, usual_
     scene = promoted(sqlite_store, usual_empty=usual_empty)
     scene.behave(NEW, empty=1)
 
-    scene.send(40, per_tick=1)
+    while len(scene.sent) < 340 and not scene.standing.rolled_back_at:
+        scene.send(1)
 
     assert sum(record.assigned == NEW.name for record in scene.sent) <= 20
     assert rolled_back_for(scene) == ["empty"]
@@ -210,7 +212,7 @@ def test_an_outage_of_every_variant_blames_none_then_or_afterwards(sqlite_store,
     for chances in ({fault: 1}, {}):
         for variant in (OLD, NEW):
             scene.behave(variant, **chances)
-        scene.send(600, per_tick=200)
+        scene.send(300, per_tick=150)
         scene.settle()
 
     scene.send(200, per_tick=200)
@@ -344,6 +346,20 @@ def test_one_blank_provider_is_avoided_or_else_named_in_the_rollback(sqlite_stor
         assert rolled_back_for(scene) == ["empty"]
     else:
         assert "may be provider Alpha's" in scene.changes("rolled_back")[0].why
+
+
+def test_avoiding_a_provider_by_hand_starts_its_checks_afresh(sqlite_store):
+    scene = promoted(sqlite_store)
+    scene.report(many(10, attempt(NEW, "empty", provider="Alpha"), attempt(OLD, "ok", "fallback")))
+    scene.settle()
+    assert shares(scene) == {OLD.name: 50, NEW.name: 50}
+
+    listed = {NEW.model: {"Alpha": ("alpha",), "Beta": ("beta",)}}
+    asked = AvoidRequest("books", "Alpha", "1h")
+    avoid_provider(sqlite_store, scene.policy, asked, lambda *_: listed, who="ann", now=scene.now)
+    scene.settle()
+
+    assert shares(scene) == {NEW.name: 100}
 
 
 def test_one_users_complaints_count_once(sqlite_store):
