@@ -15,7 +15,6 @@ from understudy.policies.jsonio import JsonObject
 
 _UPLOAD_IDLE_S = 60
 _STARTS_PER_TURN = 64
-_CROWD = 8
 # Smaller bodies are bounded well enough by their number.
 _LARGE_BYTES = 2**13
 # A tenth of what each takes once parsed, since a byte of `in_flight_mb` stands for ten of memory.
@@ -57,10 +56,6 @@ class Load:
         self.body_bytes = 0
         self.reply_bytes = 0
         self._turns = asyncio.Semaphore(_STARTS_PER_TURN)
-
-    @property
-    def is_crowded(self) -> bool:
-        return self.requests >= _CROWD
 
     async def take_turn(self) -> None:
         """The loop takes a whole burst through each step before the next, so without turns the

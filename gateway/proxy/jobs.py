@@ -15,8 +15,7 @@ Job = Callable[[], Coroutine[Any, Any, None]]
 class Jobs:
     """Leaving the block ends every job. `cancel`, or a job that fails, ends the block."""
 
-    def __init__(self, *, is_crowded: bool = False) -> None:
-        self._is_crowded = is_crowded
+    def __init__(self) -> None:
         # Timers run outside any task, where anyio could not otherwise tell which loop it is on.
         sniffio.current_async_library_cvar.set("asyncio")
         self._loop = asyncio.get_running_loop()
@@ -52,12 +51,6 @@ class Jobs:
         if self._failure:
             raise self._failure
         return is_handled
-
-    async def keep_step(self) -> None:
-        """Lets the other requests catch up. Those that take a step together find its code in the
-        CPU's caches, which saves a fifth of their time."""
-        if self._is_crowded:
-            await asyncio.sleep(0)
 
     def call_after(self, delay_ms: float, callback: Callable[[], object]) -> None:
         self._timers.append(self._loop.call_later(delay_ms / 1000, callback))

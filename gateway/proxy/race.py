@@ -164,11 +164,8 @@ class Race:
         self.attempts.append(attempt)
         hold = attempt.hold_apart if self._learner.losers_may_run_on else attempt.hold
         try:
-            if role is Role.FIRST:
-                await self._jobs.keep_step()
             with limit or nullcontext():
                 await hold(self._max_held_bytes, rules.empty_would_win)
-            await self._jobs.keep_step()
         except anyio.get_cancelled_exc_class():
             await self._cut(attempt)
             raise

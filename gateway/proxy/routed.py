@@ -104,7 +104,7 @@ class RoutedRequest:
                 self._choice = serving.sampler.choose(route.name, caller.wire, body, time.time())
 
     async def serve(self) -> None:
-        caller, jobs = self._caller, Jobs(is_crowded=self._serving.load.is_crowded)
+        caller, jobs = self._caller, Jobs()
         caller.reply_headers.append((b"x-understudy-assigned", self._assigned.name.encode()))
         every_ms = keep_alive_ms(caller, self._route.settings.keep_alive_ms)
         timeout_ms, body = math.inf if every_ms else stated_timeout_ms(caller), self._request.body
@@ -140,7 +140,6 @@ class RoutedRequest:
                     unanswered.clear()
                     self._answered_after_ms = (jobs.now() - started) * 1000
                 await self._begin_reply(result)
-                await jobs.keep_step()
         finally:
             unanswered.pop(race, None)
             still_open.remove(self, self._assigned.fingerprint)
@@ -152,7 +151,6 @@ class RoutedRequest:
             self._report(race, result, started, jobs.now(), silent_ms)
         # Last, so that a caller who has the whole reply finds it in the metrics and the log.
         if result and not jobs.was_cancelled:
-            await jobs.keep_step()
             await self._end_reply(result)
 
     def is_at_work(self) -> bool:
