@@ -10,6 +10,7 @@ import structlog
 
 from understudy.evaluation.records import Feedback
 from understudy.gateway.proxy.admission import LoadShare, parse_body
+from understudy.gateway.proxy.arrival import Arrival, asked_model
 from understudy.gateway.proxy.caller import (
     Caller,
     CallerLeft,
@@ -19,7 +20,7 @@ from understudy.gateway.proxy.caller import (
     Send,
 )
 from understudy.gateway.proxy.passthrough import pass_through
-from understudy.gateway.proxy.routed import RoutedRequest, asked_model
+from understudy.gateway.proxy.routed import RoutedRequest
 from understudy.gateway.proxy.state import WorkerState
 from understudy.gateway.telemetry import metrics
 from understudy.policies.config.policy import OTHER
@@ -90,7 +91,8 @@ async def _dispatch(
             body = parse_body(raw, serving.policy.limits)
             named, model = caller.header(b"x-understudy-route"), asked_model(body)
             if route := serving.find_route(named, model, caller.wire, body):
-                return await RoutedRequest(serving, route, caller, share, raw, body).serve()
+                arrival = Arrival(serving, route, caller, raw, body, model)
+                return await RoutedRequest(serving, arrival, share).serve()
             site_record = serving.site_record(OTHER, model, caller.wire, body)
         query = scope["query_string"].decode("latin-1")
         return await pass_through(serving, caller, method, api_path, query, raw, site_record)

@@ -15,6 +15,7 @@ from understudy.policies.jsonio import JsonObject
 from understudy.policies.live_route import LiveRoute
 from understudy.policies.rescue import Retry
 from understudy.policies.routing import Variant
+from understudy.policies.wire.rendering import chooses_providers
 
 _CACHE_HIT = (b"x-openrouter-cache-status", b"HIT")
 # What comes this soon after a silence was written during it.
@@ -57,7 +58,7 @@ class Attempt:
         call: UpstreamCall,
         *,
         body: JsonObject,
-        is_pinned: bool,
+        limits_providers: bool,
         in_first_lane: bool,
         on_end: Callable[["Attempt"], None],
     ) -> None:
@@ -76,9 +77,10 @@ class Attempt:
         self.longest_silence_ms = 0.0
         self.rivals_tokens = 0
         self._reading: asyncio.Task[None] | None = None
-        self._is_pinned = is_pinned
+        self._limits_providers = limits_providers
         self._route = route
         self._wants_json = call.wire.wants_json(body)
+        self.chooses_providers = chooses_providers(body)
         self._may_call_tools = bool(body.get("tools") or body.get("functions"))
         # The bytes that it had sent before its longest silence, and just after.
         self._burst: tuple[int, int | None] = 0, 0
@@ -91,6 +93,13 @@ class Attempt:
     @property
     def cause(self) -> Cause | None:
         return self.failure.cause if self.failure else None
+
+    @property
+    def callers_status(self) -> int:
+        if not self.failure:
+            return 200
+        # The one timeout status that no SDK sends again.
+        return 408 if self.cause is Cause.TIMEOUT else self.failure.status
 
     @property
     def silent_ms(self) -> float:
@@ -172,7 +181,7 @@ class Attempt:
     def so_far(self) -> tuple[Outcome | None, Answer]:
         """No outcome while it is still open."""
         draft = self.call.draft
-        if draft.failure and self._is_pinned:
+        if draft.failure and self._limits_providers:
             draft.failure = under_pins(draft.failure)
         answer = draft.answer()
         if not (self.call.has_ended or draft.is_finished):

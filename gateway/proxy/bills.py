@@ -13,7 +13,7 @@ _NO_USAGE = Usage(0, 0, None)
 
 
 def attempt_records(
-    route: LiveRoute, attempts: list[Attempt], request: bytes, pinned: set[str]
+    route: LiveRoute, attempts: list[Attempt], request: bytes
 ) -> list[AttemptRecord]:
     """Books each outcome and cost to the attempt that made it, so that a rescue hides nothing."""
     records = []
@@ -47,13 +47,13 @@ def attempt_records(
                 generation_id=attempt.call.draft.generation_id,
                 finish_reason=attempt.call.draft.finish_reason,
                 status=attempt.failure.status if attempt.failure else 0,
-                is_pinned=variant.fingerprint in pinned,
+                is_pinned=attempt.chooses_providers,
             )
         )
     return records
 
 
-def overdue_record(attempt: Attempt, is_pinned: bool) -> AttemptRecord:
+def overdue_record(attempt: Attempt) -> AttemptRecord:
     """As if it had timed out now. Its cost is booked when it really ends."""
     variant, draft = attempt.variant, attempt.call.draft
     return AttemptRecord(
@@ -72,7 +72,7 @@ def overdue_record(attempt: Attempt, is_pinned: bool) -> AttemptRecord:
         provider=draft.provider,
         answering_model=draft.model,
         generation_id=draft.generation_id,
-        is_pinned=is_pinned,
+        is_pinned=attempt.chooses_providers,
     )
 
 

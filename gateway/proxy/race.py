@@ -47,7 +47,7 @@ class Race:
         self._prepare = prepare
         self._adopt = adopt
         self._jobs = jobs
-        self._is_pinned = request.limits_providers
+        self._limits_providers = request.limits_providers
         self._max_held_bytes = max_held_bytes
         self._first_lane = anyio.CancelScope()
         self._hedge_lane: anyio.CancelScope | None = None
@@ -149,7 +149,7 @@ class Race:
             role,
             call,
             body=body,
-            is_pinned=self._is_pinned,
+            limits_providers=self._limits_providers,
             in_first_lane=in_first_lane,
             on_end=self._book,
         )

@@ -101,8 +101,8 @@ class WorkerState:
         self, route: str, model: str, wire: WireFormat, body: JsonObject
     ) -> SiteRecord | None:
         """For a few of a route's requests, or of those that pass through."""
-        with contained("site_records"):
-            if stands_for := self._picker.draw(route, now := time.time()):
+        if stands_for := self._picker.draw(route, now := time.time()):
+            with contained("site_records"):
                 # Anything else that a caller writes there could be any text.
                 is_id = MODEL_ID.fullmatch(model) if route == OTHER else model in self._table.models
                 return site_record_of(wire, body, now, route, model if is_id else "", stands_for)

@@ -55,7 +55,7 @@ class WatchedGateway(VirtualGateway):
             return loop.time() - began
 
         with (
-            patch("understudy.gateway.proxy.routed.time", clock),
+            patch("understudy.gateway.proxy.arrival.time", clock),
             patch("understudy.gateway.proxy.state.time", clock),
         ):
             return self.run(watch())
