@@ -32,8 +32,8 @@ _S = "{:.2f} s"
 _UNDERSTUDY = Path(sys.executable).with_name("understudy")
 _GATE = f"gate books {CANDIDATE} --report-only"
 _REPLAY = ("eval", "suite.yaml", "--replay", "recording.jsonl")
-_COMMANDS = ("status", "status --last month", _GATE, "history", "samples list", "check")
-_UNDER_A_SECOND = ("status", "gate", "/")
+_COMMANDS = ("status", "status --last month", _GATE, "sites", "history", "samples list", "check")
+_UNDER_A_SECOND = ("status", "gate", "sites", "/")
 _LINKS_PER_PAGE = 6
 _OLD = "lab/old"
 
