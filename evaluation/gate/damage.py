@@ -19,7 +19,8 @@ def sanitizer_damage(evidence: Evidence) -> str | None:
     pairs = [
         pair
         for pair in evidence.pairs
-        if COMPLETED.issuperset((pair.live_outcome, pair.incumbent.outcome))
+        if pair.live_outcome in COMPLETED
+        and pair.incumbent.outcome in COMPLETED
         and not pair.incumbent.cut_by_our_limit
     ]
     replayed = [pair.incumbent.outcome is not Outcome.OK for pair in pairs]

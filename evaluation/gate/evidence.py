@@ -55,8 +55,9 @@ class Columns:
             values = list(map(attrgetter(field), self._sides))
             # Most scores apply to no pair of a route, and NumPy is slow to convert None.
             is_blank = values[:1] == [None] and values.count(None) == len(values)
-            column = np.full(len(values), np.nan) if is_blank else np.array(values, np.float64)
-            self._columns[field] = column
+            self._columns[field] = (
+                np.full(len(values), np.nan) if is_blank else np.fromiter(values, np.float64)
+            )
         return self._columns[field]
 
     def ended_in(self, outcomes: Collection[Outcome]) -> Mask:

@@ -3,11 +3,12 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
+from functools import cached_property
 from statistics import fmean
 
 import numpy as np
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from understudy.evaluation.gate.evidence import (
     Evidence,
@@ -30,7 +31,6 @@ from understudy.evaluation.statistics.paired import (
 )
 from understudy.evaluation.statistics.verdict import Comparison, Count, Verdict
 from understudy.evaluation.trials.marks import Mark, MarkState, count_other_versions, plain_mark
-from understudy.evaluation.trials.trial import Pair
 from understudy.evaluation.trials.votes import JudgedVote
 from understudy.policies.config.trials import GateSettings
 from understudy.policies.errors import ConfigError
@@ -43,11 +43,28 @@ _MOST_CONTROLS = 150
 # Giving up on a judge stops the trial, so it takes more than the usual confidence.
 _SURE = 0.999
 _WAITING = Mark(MarkState.WAITING)
+_CODES = {state: code for code, state in enumerate(MarkState)}
 _WORST_LAST = (Verdict.PASS, Verdict.INCONCLUSIVE, Verdict.FAIL)
 _LEFT_OUT = {
     MarkState.ERASED: "whose text was erased before it was judged",
     MarkState.CANNOT_SERVE: "whose privacy limits its upstream does not meet",
 }
+
+
+class _Marks(list[Mark]):
+    """With columns, each of which reads a long trial's marks once."""
+
+    @cached_property
+    def differences(self) -> Floats:
+        return np.array([mark.difference for mark in self], np.float64)
+
+    @cached_property
+    def _states(self) -> NDArray[np.uint8]:
+        return np.frombuffer(bytes([_CODES[mark.state] for mark in self]), np.uint8)
+
+    def are(self, state: MarkState) -> Mask:
+        mask: Mask = self._states == _CODES[state]
+        return mask
 
 
 def check_judges(evidence: Evidence) -> Iterator[Finding]:
@@ -84,13 +101,13 @@ def check_quality(evidence: Evidence) -> Iterator[Finding]:
     marks = _in_turn(evidence, taken, knows_ties=True)
     scores = [(mark.control, mark.caught or 0) for mark in taken.values() if mark.control]
     trust, controls = trust_in(scores, pass_confidence(gate.confidence, evidence.risk_share))
-    applies = ~(_in(marks, MarkState.FORFEIT) | _in(marks, MarkState.UNANSWERED))
+    applies = ~(marks.are(MarkState.FORFEIT) | marks.are(MarkState.UNANSWERED))
     # An erased pair of release 0.1.0 may have been a tie, and says nothing either way.
     is_old = np.array([pair.is_same is None for pair in evidence.pairs[: len(marks)]], np.bool_)
-    applies &= ~(_in(marks, MarkState.ERASED) & is_old)
-    differences = np.array([mark.difference for mark in marks], np.float64)
+    applies &= ~(marks.are(MarkState.ERASED) & is_old)
+    differences = marks.differences
     comparison = _compare(differences, applies, evidence)
-    unread = _compare(np.where(_in(marks, MarkState.SAME), 0, np.nan), applies, evidence)
+    unread = _compare(np.where(marks.are(MarkState.SAME), 0, np.nan), applies, evidence)
     votes = _weigh_votes(evidence, judge, QUALITY)
     dismissal = _dismissal(evidence, judge, marks, trust, _caught(scores), votes)
     if dismissal or (trust is not Verdict.PASS and comparison.verdict is Verdict.PASS):
@@ -114,7 +131,7 @@ def check_quality(evidence: Evidence) -> Iterator[Finding]:
     if dismissal and Verdict.PASS not in (unread.verdict, unread.leaning):
         check = replace(finding.check, pairs_needed=None)
         finding = replace(finding, check=check, comparison=None, is_blocked=True, offenders=())
-    is_measured = bool((_in(marks, MarkState.SAME) | _in(marks, MarkState.JUDGED)).any())
+    is_measured = bool((marks.are(MarkState.SAME) | marks.are(MarkState.JUDGED)).any())
     notes = (dismissal,) if dismissal else finding.notes
     yield replace(finding, notes=notes, measures_correctness=is_measured, votes=votes, judge=judge)
 
@@ -178,13 +195,13 @@ def _caught(scores: Sequence[tuple[Control, float]]) -> dict[str, Count]:
 def _dismissal(
     evidence: Evidence,
     judge: Judge,
-    marks: list[Mark],
+    marks: _Marks,
     trust: Verdict,
     caught: dict[str, Count],
     votes: VoteAgreement | None,
 ) -> str | None:
-    unread = _in(marks, MarkState.ERROR) | _in(marks, MarkState.CANNOT_SERVE)
-    if _errs_too_often(unread[unread | _in(marks, MarkState.JUDGED)], evidence.route.gate):
+    unread = marks.are(MarkState.ERROR) | marks.are(MarkState.CANNOT_SERVE)
+    if _errs_too_often(unread[unread | marks.are(MarkState.JUDGED)], evidence.route.gate):
         causes = Counter(
             m.problem or _LEFT_OUT[m.state] for m, it in zip(marks, unread, strict=True) if it
         )
@@ -212,14 +229,14 @@ def _find(evidence: Evidence, judge: Judge, name: str, about: str) -> Finding:
     empty. So the pairs are compared both ways, and the worse result stands."""
     gate, taken = evidence.route.gate, evidence.marks_by(judge)
     marks = _in_turn(evidence, taken, knows_ties=False)
-    differences = np.array([mark.difference for mark in marks], np.float64)
-    erred, judged = _in(marks, MarkState.ERROR), _in(marks, MarkState.JUDGED)
+    differences = marks.differences
+    erred, judged = marks.are(MarkState.ERROR), marks.are(MarkState.JUDGED)
     errors = erred[erred | judged]
     if _errs_too_often(errors, gate):
         fix = f"It is asked no more. Change the model or max_output_tokens in {judge.path}."
         return undecidable(name, about, f"{_errors_note(name, marks, errors, gate)} {fix}")
-    answered = erred | judged | _in(marks, MarkState.CUT)
-    both_ways = [answered, answered | _in(marks, MarkState.FORFEIT)]
+    answered = erred | judged | marks.are(MarkState.CUT)
+    both_ways = [answered, answered | marks.are(MarkState.FORFEIT)]
     comparison = max((_compare(differences, each, evidence) for each in both_ways), key=_badness)
     if errors.sum() > gate.max_judge_errors_percent / 100 * len(errors):
         unknown = dict.fromkeys(("decided_at", "leaning", "pairs_needed"))
@@ -234,9 +251,9 @@ def _finding(
     about: str,
     comparison: Comparison,
     taken: dict[int, Mark],
-    marks: list[Mark],
+    marks: _Marks,
 ) -> Finding:
-    erred, judged = _in(marks, MarkState.ERROR), _in(marks, MarkState.JUDGED)
+    erred, judged = marks.are(MarkState.ERROR), marks.are(MarkState.JUDGED)
     errors, trial = erred[erred | judged], evidence.trial
     notes = [_errors_note(name, marks, errors, evidence.route.gate)] if errors.any() else []
     if (backlog := len(evidence.pairs) - len(marks)) and comparison.verdict is Verdict.INCONCLUSIVE:
@@ -247,7 +264,7 @@ def _finding(
             f"{name} has judged this trial with another rubric or model too. The stated "
             "confidence does not cover a judge that was chosen with its scores in view."
         )
-    differences = np.array([mark.difference for mark in marks], np.float64)
+    differences = marks.differences
     worse = np.flatnonzero(judged & (differences > 0))[::-1]
     return Finding(
         check_of(evidence, name, about, comparison),
@@ -259,7 +276,7 @@ def _finding(
         judging=Judging(
             judge,
             backlog,
-            sum(mark.cost_usd for mark in marks) / (len(marks) or 1),
+            sum([mark.cost_usd for mark in marks]) / (len(marks) or 1),
             {key: it.difference for key, it in taken.items() if it.difference is not None},
             problems={
                 key: it.problem or _LEFT_OUT[it.state]
@@ -270,24 +287,20 @@ def _finding(
     )
 
 
-def _in_turn(evidence: Evidence, taken: dict[int, Mark], *, knows_ties: bool) -> list[Mark]:
+def _in_turn(evidence: Evidence, taken: dict[int, Mark], *, knows_ties: bool) -> _Marks:
     """One for each of the trial's first pairs, up to the first that has yet to be judged."""
-
-    def mark_of(pair: Pair) -> Mark:
-        return (knows_ties and plain_mark(pair)) or taken.get(pair.sample_id, _WAITING)
-
-    return list(
-        takewhile(lambda it: it.state is not MarkState.WAITING, map(mark_of, evidence.pairs))
-    )
+    marks, waiting = _Marks(), MarkState.WAITING
+    for pair in evidence.pairs:
+        mark = (knows_ties and plain_mark(pair)) or taken.get(pair.sample_id, _WAITING)
+        if mark.state is waiting:
+            break
+        marks.append(mark)
+    return marks
 
 
 def _errs_too_often(errors: Mask, gate: GateSettings) -> bool:
     limit = gate.max_judge_errors_percent / 100
     return compare_to_limit(errors, limit, gate.confidence).verdict is Verdict.FAIL
-
-
-def _in(marks: list[Mark], state: MarkState) -> Mask:
-    return np.array([mark.state is state for mark in marks], np.bool_)
 
 
 def _compare(differences: Floats, applies: Mask, evidence: Evidence) -> Comparison:
@@ -307,7 +320,7 @@ def _badness(comparison: Comparison) -> tuple[int, float]:
     return _WORST_LAST.index(comparison.verdict), comparison.high
 
 
-def _errors_note(name: str, marks: list[Mark], errors: Mask, gate: GateSettings) -> str:
+def _errors_note(name: str, marks: _Marks, errors: Mask, gate: GateSettings) -> str:
     [(cause, _)] = Counter(m.problem for m in marks if m.state is MarkState.ERROR).most_common(1)
     return (
         f"{name} gave no verdict on {int(errors.sum()):,} of {len(errors):,} pairs, most often "
@@ -316,12 +329,11 @@ def _errors_note(name: str, marks: list[Mark], errors: Mask, gate: GateSettings)
     )
 
 
-def _gaps(name: str, marks: list[Mark]) -> Iterator[str]:
-    counts = Counter(mark.state for mark in marks)
-    if counts[MarkState.JUDGED]:
+def _gaps(name: str, marks: _Marks) -> Iterator[str]:
+    if marks.are(MarkState.JUDGED).any():
         yield f"Correctness beyond the rubric of {name}, whose grades are a model's opinion."
-    if alone := sum(it.state is MarkState.FORFEIT and it.difference == -1 for it in marks):
+    if alone := int((marks.are(MarkState.FORFEIT) & (marks.differences == -1)).sum()):
         yield f"By {name}: {alone:,} of the candidate's answers, where no other model gave one."
     for state, which in _LEFT_OUT.items():
-        if counts[state]:
-            yield f"By {name}: {counts[state]:,} of the pairs, {which}."
+        if count := int(marks.are(state).sum()):
+            yield f"By {name}: {count:,} of the pairs, {which}."

@@ -205,7 +205,9 @@ def _csv_rows(path: Path, file: IO[bytes], known_fields: Collection[str]) -> Ite
         # Not in the middle of a character.
         head = head[: next((at for at in range(len(head), 0, -4) if head[at - 1] < 0x80), 0)]
     # Excel's plain "CSV" is Windows-1252.
-    encoding = UnicodeDammit(head, user_encodings=["utf-8", "windows-1252"]).original_encoding
+    encoding = (
+        head and UnicodeDammit(head, user_encodings=["utf-8", "windows-1252"]).original_encoding
+    )
     text = io.TextIOWrapper(file, encoding or "utf-8")
     # The default, 128 KB, is less than a long conversation.
     csv.field_size_limit(MAX_ROW_BYTES)
@@ -226,8 +228,9 @@ def _workbook_rows(path: Path, file: IO[bytes], known_fields: Collection[str]) -
 
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(file.read()))
+        sheet = partial(book.get_sheet_by_name, load_merged_cells=False)
         sheets = {
-            name: list(_filled(book.get_sheet_by_name(name).to_python(skip_empty_area=False)))
+            name: list(_filled(sheet(name).to_python(skip_empty_area=False)))
             for name in book.sheet_names
         }
     except CalamineError as error:

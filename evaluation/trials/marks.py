@@ -30,6 +30,8 @@ from understudy.policies.answers import Answer, Outcome
 from understudy.policies.config.policy import Policy
 
 _OTHERS = 60
+# Looking it up would be most of the cost of marking a long trial's pairs.
+_OK = Outcome.OK
 # Longer than any call, so that it needs no renewing.
 _LEASE_S = CALL_TIMEOUT_MS / 1000 + 30
 
@@ -252,8 +254,8 @@ Review = Callable[[Store, Policy, Trial, float], Needs]
 def unanswered_mark(pair: Pair) -> Mark | None:
     if pair.incumbent.cut_by_our_limit or pair.candidate.cut_by_our_limit:
         return Mark(MarkState.CUT)
-    incumbent = pair.incumbent.outcome is Outcome.OK or pair.is_against_live
-    candidate = pair.candidate.outcome is Outcome.OK
+    incumbent = pair.incumbent.outcome is _OK or pair.is_against_live
+    candidate = pair.candidate.outcome is _OK
     if incumbent != candidate:
         return Mark(MarkState.FORFEIT, incumbent - candidate)
     return None if candidate else Mark(MarkState.UNANSWERED)

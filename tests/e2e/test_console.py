@@ -167,7 +167,8 @@ def test_an_update_keeps_focus_scroll_and_the_point_being_read(page, gateway):
     chart.focus()
     page.keyboard.press("Home")
     expect(chart.get_by_role("status")).to_contain_text("No data")
-    scrolled = page.evaluate("scrollY")
+    # Not scrollY, which the browser changes to keep the chart still when text above it grows.
+    place = chart.bounding_box()["y"]
     requests = page.locator("#chart-requests .legend strong")
     before = int(requests.inner_text())
 
@@ -178,7 +179,7 @@ def test_an_update_keeps_focus_scroll_and_the_point_being_read(page, gateway):
 
     expect(chart).to_be_focused()
     expect(chart.get_by_role("status")).to_contain_text("No data")
-    assert page.evaluate("scrollY") == scrolled > 0
+    assert chart.bounding_box()["y"] == pytest.approx(place, abs=1) and page.evaluate("scrollY") > 0
     page.keyboard.press("End")
     expect(chart.get_by_role("status")).to_contain_text("so far")
 
