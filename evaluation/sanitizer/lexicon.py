@@ -13,6 +13,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cache, lru_cache
 from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 
 from understudy.evaluation.sanitizer.text import WORDS, fold
@@ -25,6 +26,8 @@ NAME = GIVEN | FAMILY
 FULL_DICTIONARIES = ("en", "de", "es", "fr", "it", "nl", "pt")
 DICTIONARIES = (*FULL_DICTIONARIES, "ru")
 _ATTRIBUTE = re.compile(r"^    (\w+)(?::.*)? = ", re.MULTILINE)
+_STREET_WORDS = re.compile(r"\n    street_(?:suffixes\w*([^\])]*)|prefixes\w*([^\])]{0,999})[\])])")
+_LEGAL_FORM = re.compile(r"(?:,? (?:inc|corp\w*|co|company|group|& co)\.?)+$")
 _BRITISH = re.compile(r"(?<=\w\w[iy])s(?=e|ing|ation)|(?<=\w\wo)u(?=r)")
 _LIST_NAMES = {
     "format|fmt|code|prefix|suffix|abbr": 0,
@@ -54,8 +57,22 @@ def traits(word: str, language: str = "en") -> int:
     return bits
 
 
+def is_foreign_word(word: str, language: str) -> bool:
+    return language in DICTIONARIES[1:] and bool(_look_up(_dictionary(language), fold(word)))
+
+
 def is_ordinary(word: str) -> bool:
     return fold(word) in WORDS["ordinary"] or traits(word) & (EVERYDAY | NAME) == EVERYDAY
+
+
+@cache
+def street_words() -> frozenset[str]:
+    """Such as "bend" and "pasaje". Most of them mean other things too."""
+    sources = (path.read_text("utf-8") for path in _files("faker", "providers/address/*/*.py"))
+    lists = " ".join(
+        each for source in sources for each in map("".join, _STREET_WORDS.findall(source))
+    )
+    return frozenset(re.findall(r'"(\w\w+)\.?"', fold(lists))).difference(_small_words())
 
 
 def is_small_word(word: str) -> bool:
@@ -71,6 +88,11 @@ def language_of(words: list[str]) -> str | None:
     votes = Counter(each for word in words for each in _small_words().get(word.lower(), ()))
     del votes["en"]  # Its list is full of two-letter codes.
     best = max((*DICTIONARIES[1:], *sorted(votes)), key=votes.__getitem__)
+    # The English dictionary has "de" and "sur" too.
+    borrowed = (it for it in words if best in _small_words().get(it.lower(), ()))
+    english -= sum(traits(word) & (WORD | EVERYDAY) == WORD for word in borrowed) * (
+        votes[best] > 2
+    )
     if votes[best] > max(english, 1) or (votes[best] and len(words) > max(2, 2 * english)):
         return best
     return "en" if english > 2 else None
@@ -131,7 +153,7 @@ def _proper_nouns() -> _Lists:
         lists[bit].extend(hashes := [*map(hash, ranked[key].split(","))])
         lists[usual].extend(hashes[:most])
     lists[KNOWN].extend(map(hash, ranked["english_wikipedia"].split(",")))
-    for bit, words in _local_lists():
+    for bit, words in chain(_local_lists(), [(PLACE, _cities())]):
         folded = fold("\n".join(words)).replace("-", " ").split("\n")
         keys = {hash(word) for word in folded if bit != PUBLIC or len(word) > 3}
         lists[bit].extend([*keys] * (2 if len(keys) <= _SHORT_LIST else 1))
@@ -139,6 +161,9 @@ def _proper_nouns() -> _Lists:
         keys_in_order = array("q", sorted(lists[bit]))
         in_four_lists = zip(keys_in_order, keys_in_order[3:], strict=False)
         lists[usual].extend(key for key, later in in_four_lists if key == later)
+    # Firms are often called after people, so the commonest names are left out.
+    goods = {hash(each) for each in _goods()}.difference(lists[USUAL_GIVEN], lists[USUAL_FAMILY])
+    lists[PUBLIC].extend(goods)
     return {bit: array("q", sorted(keys)) for bit, keys in lists.items()}
 
 
@@ -155,6 +180,20 @@ def _local_lists() -> Iterator[tuple[int, list[str]]]:
         for key, value in json.loads(path.read_bytes()).items():
             if bit := _kind_of(key):
                 yield bit, re.findall(r'"([^"]+)"[,\]]', json.dumps(value, ensure_ascii=False))
+
+
+def _goods() -> Iterator[str]:
+    """Firms, cars, dishes and programming languages."""
+    files = ("en/finance.json", "en/food.json", "int/transport.py", "int/development.py")
+    for path in _files("mimesis", *(f"datasets/{name}" for name in files)):
+        for name in re.findall(r'"([A-Z][^"\n]{3,40})"', path.read_text("utf-8")):
+            yield _LEGAL_FORM.sub("", fold(name).replace("-", " "))
+
+
+def _cities() -> list[str]:
+    """Those with an airport. A full gazetteer takes 60 times the disk, and spares few more."""
+    table = _files("airportsdata", "airports.csv")[0].read_text("utf-8")
+    return re.findall(r'\n"\w*","\w{3}","[^"]*","([^"]+)"', table)
 
 
 @cache

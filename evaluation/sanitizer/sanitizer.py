@@ -18,7 +18,14 @@ from understudy.evaluation.sanitizer.pieces import Leaf
 from understudy.evaluation.sanitizer.recurrences import Value, recurrences
 from understudy.evaluation.sanitizer.standins import StandIns
 from understudy.evaluation.sanitizer.structure import Outline
-from understudy.evaluation.sanitizer.text import Detection, Plaintext, ValueKind, without_overlaps
+from understudy.evaluation.sanitizer.text import (
+    Detection,
+    Plaintext,
+    ValueKind,
+    is_within,
+    surroundings,
+    without_overlaps,
+)
 from understudy.policies.errors import ConfigError
 
 # All strings are searched as one text, which is far quicker than one by one. No string holds
@@ -76,7 +83,7 @@ class Sanitizer:
         if not (values := list(dict.fromkeys([*_declared(known_values), *places.values()]))):
             return outline.rebuild()
         for start, end, value in recurrences(page.text, _spellings(values)):
-            if value.is_declared or not _is_within(kept, start, end):
+            if value.is_declared or not is_within(kept, start, end):
                 places.setdefault(Detection(start, end, value.kind), value)
         stand_ins = StandIns(values, page.text, is_seen, {} if issued is None else issued)
         page.replace(places, stand_ins)
@@ -94,12 +101,16 @@ class Sanitizer:
             found = self._shared[sender[0]].without(sender[1], page.text, found)
         # A finding inside another still counts: its value may stand alone somewhere else.
         for it in found:
-            if not _is_within(kept, it.start, it.end):
+            if not is_within(kept, it.start, it.end):
                 yield from names.words_of_name(page.text, it)
 
     def _search(self, text: str) -> list[Detection]:
         found = [*self._fields.find(text), *detect(text)]
-        found += mentions.find(text, only_introduced=self._only_introduced)
+        found += mentions.find(
+            text, surroundings(text, found), only_introduced=self._only_introduced
+        )
+        found += () if self._only_introduced else [*names.in_mailboxes(text, found)]
+        found += numbers.find_beside(text, surroundings(text, found))
         return [*found, *self._ask_model(text)] if self._ask_model else found
 
     def _recall(self, text: str) -> list[Detection]:
@@ -200,11 +211,6 @@ def _occurs_in(text: str) -> Callable[[str], bool]:
     """As whole words, in any case."""
     words_of = cache(lambda each: f" {' '.join(_WORD.findall(each.lower()))} ")
     return lambda value: bool(text) and words_of(value) in words_of(text)
-
-
-def _is_within(stretches: list[Detection], start: int, end: int) -> bool:
-    index = bisect(stretches, start, key=lambda stretch: stretch.start)
-    return index > 0 and end <= stretches[index - 1].end
 
 
 def _compile(setting: str, pattern: str) -> Any:

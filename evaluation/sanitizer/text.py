@@ -42,6 +42,7 @@ _LOOKALIKES = {
 _UNUSUAL = re.compile(f"[{re.escape(''.join(map(chr, _LOOKALIKES)))}\ud800-\udfff]")
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _TWO_LETTERS = re.compile(rf"[^\W\d_{UNSPACED}]{{2}}")
+_BESIDE_CHARS = 100
 _EDGE = r"(?:\b|[^a-z]|^|$)"
 
 
@@ -122,6 +123,22 @@ def without_overlaps(findings: Iterable[Detection]) -> list[Detection]:
         elif finding.end > merged[-1].end:
             merged[-1] = merged[-1]._replace(end=finding.end)
     return merged
+
+
+def surroundings(text: str, found: Iterable[Detection]) -> list[Detection]:
+    """The stretches beside a person's details, where a doubtful word or number is one too."""
+    stretches = []
+    for start, end, kind in found:
+        if kind not in (ValueKind.IP, ValueKind.SECRET):
+            first, last = max(0, start - _BESIDE_CHARS), end + _BESIDE_CHARS
+            before, after = text.rfind("\0", first, start), text.find("\0", end, last)
+            stretches.append(Detection(max(first, before), last if after < 0 else after, kind))
+    return without_overlaps(stretches)
+
+
+def is_within(stretches: list[Detection], start: int, end: int) -> bool:
+    index = bisect_right(stretches, start, key=lambda stretch: stretch.start)
+    return index > 0 and end <= stretches[index - 1].end
 
 
 def _word_lists() -> Iterator[tuple[str, frozenset[str]]]:

@@ -50,6 +50,8 @@ HOSTILE = {
     "addresses": lambda n: "12 Aa Bb, Cc Dd, " * (n // 17),
     "titles and initials": lambda n: "Mr. A. van der " * (n // 15),
     "keys": lambda n: "key a1B2c3D4e5+" * (n // 15),
+    "listed codes": lambda n: "PIN " + "6035-9172, " * (n // 11),
+    "numbers beside names": lambda n: "Ada Okafor 48213 code is A1-2B " * (n // 31),
     "distinct emails": lambda n: " ".join(f"u{i}@h{i}.org" for i in range(n // 16)),
     "distinct phones": lambda n: ", ".join(f"+1415{2000000 + i}" for i in range(n // 14)),
     "distinct names": lambda n: json.dumps([{"surname": word(i)} for i in range(n // 24)]),

@@ -11,7 +11,7 @@ NAMES, STRUCTURED = "Private names removed", "Structured values removed"
 PUBLIC = "Prompts about well-known people or books changed"
 HARMLESS = "Other harmless prompts and source code changed"
 # Stand-ins hold these too, so seeing one says nothing about the original.
-IN_STAND_INS = re.compile(r"street|example|com|secret|202|555|0100|192|2001|4000|900|0+")
+IN_STAND_INS = re.compile(r"street|example|com|secret|202|555|0100|192|2001|4000|900|0+|00+\d")
 
 
 @dataclass

@@ -8,8 +8,8 @@ Once they are a street, every number in the rest of the address goes.
 import re
 from collections.abc import Iterator
 
+from understudy.evaluation.sanitizer import lexicon as lex
 from understudy.evaluation.sanitizer.detectors.names import is_famous
-from understudy.evaluation.sanitizer.lexicon import is_small_word
 from understudy.evaluation.sanitizer.text import WORDS, Cues, Detection, ValueKind, fold
 
 _ENOUGH = 3
@@ -17,15 +17,18 @@ _CAPITAL = r"[^\W\d_a-zа-яα-ω][\w'.-]{0,30}+"
 _NAME = rf"{_CAPITAL}(?: (?:de )?{_CAPITAL}){{0,4}}"
 _NO = r"(?i:n[º°or.]{1,2}:? ?|# ?|д\. ?|kav\. )?"
 _UNITS = rf"\b(?i:{'|'.join(WORDS['units'])})"
-_UNIT = rf"(?:{_UNITS}\.?:? ?{_NO}|# ?)(?-i:[A-Z]?-?\d[\d/-]{{0,9}}\w?|\b[A-Z])\b"
+_UNIT = rf"(?:{_UNITS}\.?:? ?{_NO}|# ?)(?-i:[A-Z]?-?\d[\d/-]{{0,9}}\w?|\b[A-Zb-h])\b"
+_BUILDINGS = "House|Cottage|Lodge|Farm|Court|Building|Towers?|Apartments?|Residency|Mansions"
 # Also Canadian and Irish. "M2 8GB" is none.
-_BRITISH = r"[A-Z]{1,2}\d[A-Z\d]? \d[ABD-HJLNP-UW-Z][AD-HJLNP-UW-Z]|[A-Z]\d[A-Z] \d[A-Z]\d"
+_BRITISH = r"[A-Z]{1,2}\d[A-Z\d]? \d(?:[ABD-HJLNP-UW-Z][AD-HJLNP-UW-Z]|[A-FHJLN-SU-Z]B)"
+_BRITISH += r"|[A-Z]\d[A-Z] \d[A-Z]\d"
 _POSTCODE = rf"{_BRITISH}|[A-Y]\d\d [A-Y](?:\w\w\d|\d[A-Z]\w)"
 
 _HOUSE = re.compile(
     r"\d(?:(?<![\w$€£.,:/-]\d)|(?<=\b[A-Z]\d)|(?<=\b[A-Z]-\d)|(?<=\D[,.:]\d))\d{0,4}+"
     r"(?: ?bis|[A-Za-z]|[ -][A-D]\b)?(?:[/-]\d{1,5}[A-Za-z]?){0,2}(?![\w%]|[.,:]\d)"
 )
+_UNEVEN = re.compile(r"(?!19\d\d|20[0-3]\d)\d\d+[1-9] [a-z]")
 _WORD = r"(?:[^\W\d_]{1,4}\.|[^\W\d_](?:['/-]?\w){0,30}+|\d{1,3}(?:st|nd|rd|th|(?= de )))"
 _WORDS_AFTER = re.compile(rf",? ({_WORD}(?: {_WORD}){{0,4}})")
 # Matched against the reversed text.
@@ -35,35 +38,51 @@ _WORDS_BEFORE = re.compile(
 )
 _ENDING = re.compile(rf"(?:{'|'.join(WORDS['street_endings'])})\Z")
 _OPENINGS, _CLOSINGS = WORDS["street_openings"], WORDS["street_closings"]
+_LISTED = _OPENINGS | _CLOSINGS | WORDS["street_endings"]
 _NO_PROSE = WORDS["in_streets"] | WORDS["street_links"] | _OPENINGS | _CLOSINGS
 _NOT_A_STREET = re.compile(
     r"\b(?:building$|hard|flash|usb|ssd|[gt]b|disk|wheel|test|google|supreme|tennis|food|milky"
-    r"|lane .*|people|^[ap]m$|(?:minute|min|hour|mile|km|day|year|block|meter|metre|car)s? .*"
+    r"|(?:lane|place) .*|people"
+    r"|^[ap]m$|(?:minute|min|hour|mile|km|day|year|block|meter|metre|car)s? .*"
     r"|(?:jan|febr)uary$|march$|april$|may$|ju(?:ne|ly)$|august$|\w+[mo]ber$)\b"
 )
+_SAYS_ADDRESS = (
+    r"(?:liv|resid|stay|locat|propert|house|flat|showing)\w* (?:is )?(?:at|on)",
+    r"(?:'re|'m|'s| am| are) at|(?:ship|deliver|move|send it)\w*(?: \w+)? to|\bplot",
+    r"wo[ho]ne? \D{2,12}|bor på|vivo en\D{0,3}|moro n[ao]|(?:abito|resid\w+) [ei][nm]|mieszkam \D+",
+    rf"(?:ad+res|anschrift|direcci|endere|indirizzo|адрес|διεύθ|địa ch)\D{{1,16}}|{_UNIT},?",
+)
 _LEAD = re.compile(
-    r"(?i)(?:(?P<clear>(?:liv|resid|stay|locat|propert|house|flat|showing)\w* (?:is )?(?:at|on)"
-    r"|(?:ship|deliver|move|send it)\w*(?: \w+)? to|wo[ho]ne? \D{2,12}|bor på|vivo en\D{0,3}|\bplot"
-    r"|moro n[ao]|abito in|(?:ad+res|anschrift|direcci|endere|indirizzo|адрес|διεύθ|địa ch)\D{1,16}"
-    rf"|{_UNIT},?)|\b(?:at|to|from|is|its|it's|in|on)|\w:)\s(?:[A-Z]-?)?\Z"
+    rf"(?i)(?:(?P<clear>{'|'.join(_SAYS_ADDRESS)})|\b(?:at|to|from|is|its|it's|in|on)|\w:)"
+    r"\s(?:[A-Z]-?)?\Z"
 )
 _TOWN = re.compile(
-    rf"(?P<postcode>\.?,? {_UNIT}|(?:(?:,\s|\n)(?:\d\d?[a-z]{{2}} )?{_NAME}){{1,4}}"
+    rf"(?P<postcode>\.?,? {_UNIT}"
+    rf"|(?:,? [a-z]{{3,20}})?,? (?i:{_BRITISH})\b|(?:,\s|\n)\d{{5}}(?<!00) [a-z]{{4}}"
+    rf"|(?:(?:,\s|\n)(?:\d\d?[a-z]{{2}} )?{_NAME}){{1,4}}"
     rf"(?:(?<=[A-Z]{{2}}),? \d{{4,5}}|,?\s(?:{_POSTCODE}|-? ?\d{{5,6}}))\b"
     rf"|(?:,\s|\n)(?!19\d\d |20[0-3]\d )(?:\d{{4,5}}|\d{{2,4}}[ -]\d{{2,3}}) {_CAPITAL})"
     r"|, (?:[^\W\d_a-z][^\W\dA-Z]|[a-z, ]{3,30}\d{5}|\d{4,5} [a-z]|[a-z]+\Z)"
 )
 _START = re.compile(
     rf"\b(?:(?:{_UNIT}, |(?=The )|\d{{4,6}},? ){_NAME}, |{_UNIT},? |{_UNITS}\.? "
+    rf"|(?:{_CAPITAL} ){{1,2}}(?:{_BUILDINGS}), "
     r"|No\. |[A-Z]-?|\d{1,5} [NSEW] )\Z"
 )
-_FLAT = re.compile(
-    r"(?: (?:[NS][EW]|[NSEW]|North|South|East|West|Lower|Upper|Extension)\b| \d\d?(?=,? #))?"
-    rf"(?:\.?(?:,| -)? {_UNIT}|,? \d\d?\.?[º°ª] ?(?:[A-D]|(?i:esq|dto|dcha|izq|izda|andar))?\b"
-    r"|, (?!at|on|in|by|to|for|and|or)[a-z]{1,5}\.? \d{1,4}\b(?![:.]?\d)"
-    rf"|, (?:\d\d?[a-z]{{2}} |{_CAPITAL} ){{1,3}}(?:Road|Cross|Main|Apartments|Residency)\b"
-    r"|,? ?\d{1,4}(?:号楼|单元|[栋幢楼樓室동호층])(?:\d{3,4}\b)?){0,3}"
+_SIDES = (
+    r" (?:[NS][EW]|[NSEW]|North|South|East|West|Extension)\b| (?:[ns][ew]|[b-dnsew])(?=,)",
+    r",? (?:Lower|Upper|Rear|(?:lower|upper|rear)(?=,))\b(?! [A-Z])| \d\d?(?=,? #)|-[IVX]{1,3}\b",
 )
+_FLATS = (
+    rf"\.?(?:,| -)? {_UNIT}",
+    r",? \d\d?\.?[º°ª] ?(?:[A-D]|(?i:esq|dto|dcha|izq|izda|andar))?\b",  # 3º B
+    r", (?!at|on|in|by|to|for|and|or)[a-z]{1,5}\.? \d{1,4}\b(?![:.]?\d)",  # m. 17
+    r", \w{2,6} [A-Hb-h](?=,)",  # bajo A
+    r", [^,\n\0]{0,10}\b\d\d?(?!\d)[^,\n\0]{0,12}(?=,\s\d{4,5}\b)",  # 2. OG, before a postcode
+    rf", (?:\d\d?[a-z]{{2}} |{_CAPITAL} ){{1,3}}(?:Road|Street|Lane|Cross|Main|{_BUILDINGS})\b",
+    r",? ?\d{1,4}(?:号楼|单元|[栋幢楼樓室동호층])(?:\d{3,4}\b)?",
+)
+_FLAT = re.compile(rf"(?:{'|'.join(_SIDES)})?(?:{'|'.join(_FLATS)}){{0,3}}")
 _REST = re.compile(
     r"(?:(?:\.(?=,))?[ ,/()-]{1,3}|,? ?\r?\n[ >]{0,8}|', '|(?<!\w{5})[.:] ?(?=[\d,a-z])"
     r"|(?:(?<=, \w{3})|(?<=, \w{4}))\. )"
@@ -73,6 +92,9 @@ _REST = re.compile(
 _WHOLE = Cues(
     r"(house|p?lot|villa|building|h\.? ?no\.?) (no\.? ?|#)?\d[\w/-]*,? "
     r"(street|road|lane|sector|block|blk|phase) (no\.? ?|#)?\d\w*",
+    r"(((twen|thir|for|fif|six)(ty|teen)|one|two|three|four|five|six|seven|eight|nine)[ -])+"
+    r"(?-i:([A-Z]\w+ ){1,2}(Street|Road|Avenue|Lane|Grove|Close|Drive|Square|Crescent|Terrace))",
+    r"\b\d{2,4}[1-9] (?-i:([NSEW]\.?|North|South|East|West) [A-Z][a-z]+)",
     r"(p\.? ?o\.? box|(rural route|rr|unit|psc) \d+,? box|postfach|postbus|apartado|private bag)"
     r" #?\d+|(apt\.?|apartment|flat) #?\d+[a-z]|(?m:^(apt\.?|apartment|suite|flat) #?\d+[a-z]?,?$)",
 )
@@ -86,12 +108,16 @@ _IN_OTHER_SCRIPTS = re.compile(
 _POSTCODE_CUES = Cues("zip( ?code)?|post(al)? ?code|plz|cep|código postal|code postal|eircode|〒")
 _AFTER_A_CUE = re.compile(r"(?i)[^\d\0]{0,20}?\b(\d{3,6}-?\d{1,4}|[a-z]{1,2}\d\w? ?\w{3,4})\b")
 _POSTCODES = Cues(rf"\b({_BRITISH}|(?-i:{_POSTCODE}))|(?-i:, [A-Z]{{2}} )\d{{5}}(-\d{{4}})?")
+_BEFORE_A_TOWN = re.compile(r"(\d(?<![\w$€£.,#-]\d)(?:\d{4}|\d-\d{3}))(?<!000) (\w{4,30})")
 _UNNUMBERED = re.compile(rf"(?<=[\s\"])((?:{_NAME}, ){{1,2}}{_NAME}), {_NAME},? \Z")
 
 
 def find(text: str) -> Iterator[Detection]:
     for span in _POSTCODE_CUES.values(text, _AFTER_A_CUE):
         yield Detection(*span, ValueKind.POSTCODE)
+    for match in _BEFORE_A_TOWN.finditer(text):
+        if lex.traits(match[2]) & (lex.PLACE | lex.WORD) == lex.PLACE:
+            yield Detection(*match.span(1), ValueKind.POSTCODE)
     streets = [*_WHOLE.find(text), *(it for at in _HOUSE.finditer(text) for it in _streets(at))]
     if not text.isascii() and re.search("[ก-๛一-힣]", text):
         streets += [match.span() for match in _IN_OTHER_SCRIPTS.finditer(text)]
@@ -116,28 +142,38 @@ def _streets(house: re.Match[str]) -> Iterator[tuple[int, int]]:
         length, points = _read_name(before[1][::-1].split()[::-1], is_after=False)
         readings.append((start - before.start(1) - length, end, points))
     for first, last, points in readings:
-        if points >= 0 and not is_famous(text[first:last], by_surname=False):
-            lead, town = _LEAD.search(text, max(0, first - 32), first), _TOWN.match(text, last)
+        if points < 0:
+            continue
+        town = _TOWN.match(text, last)
+        points += 2 if town and town["postcode"] else bool(town)
+        # Few counts of things are this large and uneven.
+        points += not town and first == start and bool(_UNEVEN.match(text, start))
+        if 0 < points < _ENOUGH:
+            lead = _LEAD.search(text, max(0, first - 32), first)
             # "to Windows 11" is no address.
             points += 2 if lead and lead["clear"] else bool(lead and first == start)
-            if points + (2 if town and town["postcode"] else bool(town)) >= _ENOUGH:
-                yield first, last
+        if points >= _ENOUGH and not is_famous(text[first:last], by_surname=False):
+            yield first, last
 
 
 def _read_name(words: list[str], *, is_after: bool) -> tuple[int, int]:
     """The length and points of a street's name, from words in their order away from the number."""
     keys = [fold(word).rstrip(".") for word in words]
     near, far = (_OPENINGS, _CLOSINGS) if is_after else (_CLOSINGS, _OPENINGS)
-    ending = _ENDING.search(keys[0][-30:])
-    kind, count, has_ended = ending[0] if ending else keys[0] * (keys[0] in near), 0, False
+    ending = None if keys[0] in near else _ENDING.search(keys[0][-30:])
+    is_near = keys[0] in near or (_may_be_a_street(keys[0]) and not lex.traits(keys[0]) & lex.WORD)
+    kind, count, has_ended = ending[0] if ending else keys[0] * is_near, 0, False
     for at, (word, key) in enumerate(zip(words, keys, strict=True)):
-        if at and key in far and (not has_ended or at == count or key not in WORDS["also_words"]):
+        is_far = key in far or (not kind and _may_be_a_street(key))
+        is_far &= not (ending and key in WORDS["also_words"])  # "im Finkenweg"
+        if at and is_far and (not has_ended or at == count or _is_only_a_street(key)):
             kind, count, has_ended = key, at + 1, True
-        elif _is_prose(key) and (word.islower() or not kind):
+        elif _is_prose(key) and (word.islower() or not kind) and (at or word != "I" or is_after):
             break
         elif at and word.islower() and key not in _NO_PROSE and not word[0].isdigit():
             # Only a writer who uses no capitals goes on with a name in lower case.
-            has_ended |= bool(ending or not "".join(words[:at]).islower())
+            is_whole = ending and (ending[0] != keys[0] or not key.endswith("er"))
+            has_ended |= bool(is_whole or not "".join(words[:at]).islower())
         if not (has_ended or (word.islower() and key in WORDS["street_links"])):
             count = at + 1
     name = " ".join(words[:count]).rstrip("." * is_after)
@@ -148,7 +184,24 @@ def _read_name(words: list[str], *, is_after: bool) -> tuple[int, int]:
     is_marked = (
         is_after or (len(last := words[count - 1]) > 2 and not last.islower()) or "." in name
     )
-    return len(name), (1 + is_marked if kind in WORDS["also_words"] else 3) + (not name.islower())
+    own = [key for key in keys[: count - 1] if key != kind and len(key) > 3]
+    is_proper = not name.islower() or any(map(_is_proper, own))
+    points = 3 if _is_only_a_street(kind) else 1 + (is_marked and kind in WORDS["also_words"])
+    return len(name), points + is_proper
+
+
+def _may_be_a_street(word: str) -> bool:
+    return word in lex.street_words() and word not in _LISTED and not word.endswith("s")
+
+
+def _is_only_a_street(word: str) -> bool:
+    return word in _LISTED and word not in WORDS["also_words"]
+
+
+def _is_proper(word: str) -> bool:
+    """Stands in for the capital that "fairlawn" or "sycamore" would have had."""
+    bits = lex.traits(word)
+    return not bits & lex.EVERYDAY and bool(bits & (lex.NAME | lex.PLACE) or len(word) > 6)
 
 
 def _numbers_in_the_rest(text: str, at: int) -> Iterator[Detection]:
@@ -164,4 +217,4 @@ def _numbers_in_the_rest(text: str, at: int) -> Iterator[Detection]:
 
 
 def _is_prose(word: str) -> bool:
-    return word not in _NO_PROSE and is_small_word(word)
+    return word not in _NO_PROSE and lex.is_small_word(word)

@@ -11,8 +11,9 @@ from understudy.evaluation.sanitizer.text import ANSWERED, Cues, Detection, Valu
 # In each, the secret is the group if there is one, else the whole match.
 _SHAPES = (
     r"\b(?:sk-(?:or|ant|proj)-[\w-]{4}|(?:[srp]k|gh.|hf|xox.|glpat)[_-][\w-]*[^\W_]{14})[\w-]*",
-    r"\b([A-Za-z]{2,12}[_-](?:live|test|prod|pat|sk|secret|key|api|token)[_-][\w-]{16,})",
+    r"\b([A-Za-z]{2,12}[_-](?:live|test|prod|pat|sk|secret|key|api|token)[_-][\w-]{16,}|\w\w_(?:live|test)_\w{8,})",
     r"(?:\bAIza|ya29\.|\bSG\.|1//0|\d{8,10}:AA|AGE-SECRET-KEY)[\w.-]{20,}|\bA[KS]IA[A-Z0-9]{16}\b",
+    r"\b([\w-]{12,}\.[\w-]{5,8}\.[A-Za-z_-]*\d[\w-]{12,})",
     r"\beyJ[\w-]{8,}(?:\.[\w-]+){1,4}|\$(?:argon2i?d?|apr1|2[aby]|[156y])\$[\w$=,+./]{20,}",
     # A key that is cut short ends where its lines of base64 do.
     r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?:\s+(?:Proc-Type|DEK-Info|Version|Comment):.*)*"
@@ -22,6 +23,7 @@ _SHAPES = (
     r"(?i:([^\s\x00\"']{6,40})[\"']? (?:as|is|was|for) (?:my|the|our) (?:\w+ )?password)",
     r"(?:[?&](?:code|ticket|app_?id)|(?i:cookie:|;) [\w.-]+)=([\w.~+/%-]{12,})",
     r"\b(?:[Bb]earer|Basic|Authorization: [Tt]oken) ([\w.~+/=-]{8,})",
+    r"\b((?:[A-Z0-9]{4,5}-){3,6}[A-Z0-9]{4,5})\b",
     r" (?:-u|--user) ['\"]?[\w.@-]+:([^\s'\"\x00]+)",
     r"(?i:\b(?:creds|credentials|log ?in)(?: are| is|:)*) [\w.@-]+ ?[/:] ?([^\s\x00]+)",
 )
@@ -46,21 +48,32 @@ _UNCLEAR_CUES = ("token", "secret", "pass")
 _CUES = Cues(
     "(set|smtp|db|admin|user|new|old|root)?password|pass ?(word|code|phrase)|pas+wo?rd|passwd",
     f"(verification|access|2fa|mfa|one-time|login|auth|sms|backup|recovery|entry|{_LOCKS}) codes?",
-    "code (they|you|i) (sent|texted|got|received)( me)?|lock ?box",
-    f"(code|combination|combo) (for|to|on) (the|my|our) ([a-z]+ )?({_LOCKS})",
-    f"({_LOCKS}) (combination|combo)|pswd?|pwd?|p/w|pin( code| number)?|otp|client[ _-]secret",
+    "lock ?box|pswd?|pwd?|p/w|pin( code| number)?|otp|client[ _-]secret",
+    "(2fa|totp|mfa) (seed|secret|key)|memorable (word|answer)|security answer",
     "(my|api|secret|access|license|product|wi-?fi|wpa2?|network|private)[ _-]?key",
     "contraseña|clave|senha|mot de passe|mdp|code wi-?fi|digicode|wachtwoord|hasło|heslo|passord",
     "lösenord(et)?|adgangskode|salasana|jelszó|parola|şifrem?|kata sandi|mật khẩu|пароль|密码",
     "验证码|パスワード|暗証番号|비밀번호[는가]?|passwort|kennwort|كلمة (المرور|السر)",
     *_UNCLEAR_CUES,
 )
+_IS = "is|was|used to be|are|to|ist|lautet|es|(?:c')?est|é|è"
 # After the group, any word is the value. After the other gaps, it must look like one.
 _GAP = re.compile(
-    r"((?: (?:for|to|on|of|d[aeou]|del|für) [^\s\0]{1,30}(?: [^\s\0]{1,20}){0,2}?)?"
-    r"(?: they sent| changed)? (?:is|was|are|to|ist|lautet|es|(?:c')?est|é|è)(?: now| still)?"
+    r"((?: (?:for|to|on|of|at|d[aeou]|del|für) [^\s\0]{1,30}(?: [^\s\0]{1,20}){0,2}?)?"
+    rf"(?: they sent| changed)? (?:{_IS})(?: now| still)?"
     r"""(?::?\n{1,2}|:? )|'s |[是为は] ?|"?,?\s{1,12}"?value"?[:=] ?|(?<=password) (?="))"""
-    rf"""|(?:["'], ?|["']?\]? ?(?:\(|===? ?))(?=["'])|{ANSWERED}| |:?\r?\n"""
+    rf"""|(?:["'], ?|["']?\]? ?(?:\(|===? ?))(?=["'])|{ANSWERED}"""
+    r"| (?:on|for|in|from|i|they)(?: [a-z]+){1,3}: | |:?\r?\n"
+)
+# A code of a few digits opens something, unless a word beside it says what else it is.
+_CODE_CUES = Cues(r"\pL*[ck]ode?|c[oó]digo|codice|combination|combo|код|kod[ue]n?")
+_DIGITS = re.compile(
+    rf"(?:(?: [\w']{{1,12}}){{0,5}}?(?: (?:{_IS}|är|er)|'s|:))? (?!20[0-3]\d\b[^#])"
+    r"([#*]?(?:\d{3}[ -]\d{3}|\d{4,8})[#*]?)(?![\w%]|[.,:-]\d)"
+)
+_OTHER_CODE = re.compile(
+    r"(?i)\b(?:err|status|exit|return|fault|fehler|response|http|(?:hs|sic|line|tax)\b|naics|tariff"
+    r"|product|item|post|zip|area|promo|discount|cpt|source|civil|penal|(?:bar|uni|en|de|op) ?code)"
 )
 _HANDLE_CUES = Cues("user ?name|usuario|benutzername|handle|twitter|insta(gram)?|discord|venmo")
 _HANDLE = re.compile(r"(?ai)(?: is|:| es| ist)? (@[\w.-]{2,30}\w|[a-z][\w.-]{0,30}[\d_][\w#]*)")
@@ -74,17 +87,26 @@ _THINGS_ID = re.compile(
     r"|prod|acct|user|org|txn|ord)[_-]|/|.*__"
 )
 _NAMES_A_THING = re.compile(
-    r"(?i)(?:id|hash|sha\d*|md5\w*|checksum|digest|commit|cursor|base64|decode|data|signature|etag"
-    r"|trace|nonce)(?: is| this)?[^\w,]+\Z|[.\\]\Z"
+    r"(?i)(?:(?<![a-z])id|(?-i:Id)|uid|cursor|base64|decode|data|signature|etag|trace|nonce)"
+    r"(?: is| this)?[^\w,]+\Z|[.\\]\Z"
+    r"|(?:hash|sha\d*|md5\w*|checksum|digest|commit)(?: [a-z]+){0,4}[^\w,]+\Z"
 )
 _LIKE_A_PASSWORD = re.compile(
-    r"(?=.*[a-z])(?=.*\d)(?=.*[A-Z!#$@*&%^])[\w!#$@*&%^]{6,40}"
+    r"(?=.*[a-z])(?=.*\d)(?=.*[A-Z!#$@*&%^])[\w!#$@*&%^-]{6,40}"
     r"|(?=.*[^\W\d_]{4})(?=.*\d\d)[^\s/]{7,40}"
 )
 _STRONG = re.compile(
-    r"(?=.*[A-Z])(?=.*[a-z])[^\W\d](?:.*(?:[!#$&*]\w|\d[#$*]|\d\d!)|\w+-[A-Z][a-z]+-\d\d+$)"
+    r"""(?x) (?=.*[A-Z]) (?=.*[a-z]) [^\W\d]
+    (?: .* (?: [!#$&*]\w | \d[#$*] | \d\d! )   # Rain#cloud7
+      | \w+ - [A-Z][a-z]+ - \d\d+ $            # Rain-Cloud-71
+      | (?: [a-z-]* [013-7] (?=[a-z]) ){2}     # R4incl0ud
+    )"""
 )
-_SAYS_PASSWORD = re.compile(r"(?i)passw|contraseña|senha|mot de passe|log ?in\b|wi-?fi|sudo|creds")
+_APP_PASSWORD = Cues(r"\b(?-i:[a-z]{4}([ -][a-z]{4}){3})\b")
+_SAYS_PASSWORD = re.compile(
+    r"(?i)passw|contraseña|senha|mot de passe|wachtwoord|hasł|şifre|парол|wi-?fi|wlan|sudo|creds"
+    r"|(?:log|sign|get)\w{0,4} ?[io]n\b|locked out"
+)
 
 _QUOTED = re.compile(r"""(["'`])([^\n\0]{1,200}?)\1(?!\w)""")
 _PHRASE = re.compile(r"[a-z]{3,12}((?: [a-z]{3,12}){2,7}| [a-z]+ \d+)(?=[\r\n.]|\Z)")
@@ -110,7 +132,12 @@ _SENTENCE_END = re.compile(
 
 
 def find(text: str) -> Iterator[Detection]:
-    for span in (*_by_their_place(text), *_announced(text), *_by_their_looks(text)):
+    for span in (
+        *_by_their_place(text),
+        *_announced(text),
+        *_by_their_looks(text),
+        *_app_passwords(text),
+    ):
         yield Detection(*span, ValueKind.SECRET)
     yield from (Detection(*span, ValueKind.OTHER) for span in _HANDLE_CUES.values(text, _HANDLE))
 
@@ -126,6 +153,15 @@ def _by_their_place(text: str) -> Iterator[tuple[int, int]]:
 
 
 def _announced(text: str) -> Iterator[tuple[int, int]]:
+    for start, end in _CODE_CUES.find(text):
+        digits = _DIGITS.match(text, end)
+        is_bare = digits and text[start:end].lower() == "code" and len(digits[0]) < 7  # "code 4625"
+        if (
+            digits
+            and not is_bare
+            and not _OTHER_CODE.search(text, max(0, start - 16), digits.start(1))
+        ):
+            yield digits.span(1)
     for start, end in _CUES.find(text):
         if not (gap := _GAP.match(text, end)):
             continue
@@ -140,8 +176,10 @@ def _by_their_looks(text: str) -> Iterator[tuple[int, int]]:
     """What can be no word, name or id needs no cue, and a word with digits only one nearby."""
     for start, end in _ODD_WORDS.find(text):
         word, before = text[start:end], text[max(0, start - 60) : start]
-        is_code = re.search(r"!\$|&\w+=", word) or re.match(r"\(|\.\w", text[end : end + 2])
-        if not 8 <= len(word) <= 200 or is_code or _NAMES_A_THING.search(before):
+        is_code = re.search(r"!\$|&\w+=", word) or re.match(
+            r"\(|\.[a-z]{2,}\b", text[end : end + 40]
+        )
+        if not 7 <= len(word) <= 200 or is_code or _NAMES_A_THING.search(before):
             continue
         is_random = len(re.findall("[0-9][A-Za-z]", word)) > 2 and not _THINGS_ID.match(word)
         is_key = len(word) > 9 and re.search(r"(?i)\b(?:key|token|secret)\b", before)
@@ -149,6 +187,13 @@ def _by_their_looks(text: str) -> Iterator[tuple[int, int]]:
         if (is_random and (is_key or _RANDOM.match(word))) or (
             is_password and _LIKE_A_PASSWORD.fullmatch(word)
         ):
+            yield start, end
+
+
+def _app_passwords(text: str) -> Iterator[tuple[int, int]]:
+    for start, end in _APP_PASSWORD.find(text):
+        is_nonsense = sum(bool(traits(word)) for word in re.split("[ -]", text[start:end])) < 2
+        if is_nonsense and re.search("(?i)pass|login|smtp", text[max(0, start - 80) : end + 80]):
             yield start, end
 
 

@@ -37,13 +37,27 @@ _ONLY_A_NAME = re.compile(rf"(?:(?:{LETTER}|[{UNSPACED}]){{1,30}}+[ .,'_-]{{0,2}
 _ASSIGNED = re.compile(
     r"""["'*]{0,2} ?[:=]\*{0,2} ?["']?((?<=")[^"\n\0]*+|(?<=')[^'\n\0]*+|[^\n\0,;&{}\[\]"=:]++)"""
 )
+_LISTED = re.compile(r"(?:,? (?:and|or|not|und|et|y|e) |,?\s| / )((?=[\w-]*\d)[\w-]{5,40}+)")
 _MAX_DEPTH = 32
 
 
 def detect(text: str) -> Iterator[Detection]:
     """All but names in running text. Of two that claim the same stretch, the first is right."""
-    for detector in (network, credentials, numbers, addresses, labels):
-        yield from detector.find(text)
+    detectors = (network, credentials, numbers, addresses, labels)
+    found = [it for detector in detectors for it in detector.find(text)]
+    yield from found
+    starts = {it.start for it in found}
+    for start, end, kind in found:
+        # What is listed after a value, and looks like it, is of its kind.
+        while (it := _LISTED.match(text, end)) and it.start(1) not in starts:
+            if _layout(it[1]) != _layout(text[start : min(end, start + 41)]):
+                break
+            starts.add(it.start(1))
+            yield Detection(it.start(1), end := it.end(1), kind)
+
+
+def _layout(value: str) -> str:
+    return re.sub(r"\w", "x", value)
 
 
 def _cells(text: str) -> Iterator[tuple[Place, int, str]]:

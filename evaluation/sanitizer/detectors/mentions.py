@@ -9,7 +9,14 @@ from itertools import accumulate, pairwise
 from understudy.evaluation.sanitizer import lexicon as lex
 from understudy.evaluation.sanitizer.detectors import names
 from understudy.evaluation.sanitizer.detectors.names import ENOUGH, Cue, Mention, Name, looks
-from understudy.evaluation.sanitizer.text import ANSWERED, WORDS, Detection, ValueKind, fold
+from understudy.evaluation.sanitizer.text import (
+    ANSWERED,
+    WORDS,
+    Detection,
+    ValueKind,
+    fold,
+    is_within,
+)
 
 _INTRODUCTIONS = {
     Cue.CLEAR: WORDS["introduces"],
@@ -33,9 +40,19 @@ _ENDS_LINE = re.compile(r"(?: [A-Z])? *+(?:[,|(<]|[.!]? *+(?:[\r\n]|\Z)|- |xx?\b
 _ENDS_TEXT = re.compile(r"\s{0,4}(?:\0|\Z|Sent from)")
 _SELF = re.compile(r' (?:here|speaking)\b|"? <[\w.+-]{1,64}+@')
 _ACTS = re.compile(r"'s|'ll|[,:]| - | [a-z]{2,}(?:ed|s|n't)\b")
+_QUESTION = re.compile(r"(?i)\?|^(?:wh(?:at|ich|ere|y)|how|is|does|explain)\b")
+# "Has Ada Okafor paid?" is asked about anyone.
+_ONLY_A_QUESTION = re.compile(
+    r"(?i)(?!(?:has|did|can|will|is|when|where) |.*\b(?:i|me|you)\b)"
+    r"(?:[^.?!:\d]+\?|(?:wh|how )[^.?!:]+)"
+)
 _ASKED = re.compile(rf"(?i)\b(?:name|nombre|nome?|namen|naam|speaking (?:to|with))\b{ANSWERED}\Z")
 _JOINED = re.compile(r",? (?:and|&|or|und|et|y|e|en|i|и|och|dan|ve) |, ")
-_NUMBERED = re.compile(r" \d+:\d+(?<!:[03]0)|/\d| v?\d+\.\d|, [A-Z]{2}\b| \d{4}\b| \d\d?[snrt]\w\b")
+_NUMBERED = re.compile(
+    r" \d+:\d+(?<!:[03]0)|/\d| v?\d+\.\d|, [A-Z]{2}\b(?!:? \w?\d[\d.]{5})"
+    r"| \d{4}\b(?![ -]\d)| \d\d?[snrt]\w\b"
+)
+_BRAND = re.compile(r"(?:[a-z,\d] [A-Z]\w+|\b(?:a|my|the) \d{4}) \Z")
 _MONTH = re.compile(r"(?i)(?<=\d )(?:april|may|june|august)|(?:april|may|june|august|jan) \d")
 _CODE = re.compile(r"""[{};]\s*$|\w ?[=:]= ?\w|\w ?= ?["'\w]|=>|\w\(\S|</\w|^\s*(?:import|def) """)
 _CAPITAL, _SMALL = r"[A-Z0-9][\w'-]{0,24}+", "of|the|and|in|a|an|to|for|on|at|with|from|is|&"
@@ -96,6 +113,11 @@ class _Passage:
         return own - len(self.stems & WORDS["public_life"]) - len(proper & WORDS["famous"])
 
     @cached_property
+    def names_a_place(self) -> bool:
+        kinds = lex.PLACE | lex.NAME | lex.WORD
+        return any(lex.traits(key) & kinds == lex.PLACE for key in self.keys if len(key) > 3)
+
+    @cached_property
     def works(self) -> list[range]:
         if not re.search(" by | and the |The |My N|I Am|Dear ", self.line):
             return []
@@ -121,6 +143,8 @@ class _Candidate:
 
     def __init__(self, passage: _Passage, at: int, name: Name) -> None:
         self.passage, self.text, self.name = passage, passage.text, name
+        self.is_alone = len(name.words) == 1
+        self.first_bits = lex.traits(name.words[0], passage.language)
         self.bits = lex.traits(name.words[-1], passage.language)
         self.lead = self.text[max(0, at - 48) : at]
         self.gap = self.lead[len(self.lead.rstrip(_GAP)) :]
@@ -131,7 +155,8 @@ class _Candidate:
         self.any_before = set(accumulate(earlier, lambda phrase, word: f"{word} {phrase}"))
         if passage.language != "en":
             self.any_before = {_FALSE_FRIENDS.get(each, each) for each in self.any_before}
-        self.before = set() if re.search(r"[.?!;\n]", self.gap) else self.any_before
+        is_apart = re.search(r"[.?!;\n]", self.gap) and not self.lead.endswith("St. ")
+        self.before = set() if is_apart else self.any_before
         trail = re.split(r"[.,;:!?\n]", self.text[name.end : name.end + 40], maxsplit=1)[0]
         self.later = _TOKEN.findall(fold(trail).removeprefix("'"))[:4]
         self.after = set(accumulate(self.later, lambda phrase, word: f"{phrase} {word}"))
@@ -186,56 +211,104 @@ class _Candidate:
         is_famous = names.is_famous(words[-1]) and not is_namesake
         return is_famous or bool(self.before & WORDS["before_a_subject"])
 
-    def points(self) -> int:
-        passage, bits, (start, end, words, points) = self.passage, self.bits, self.name
-        is_alone = len(words) == 1
-        is_listed = bits & lex.NAME or not is_alone
-        is_only_a_name = bits & (lex.GIVEN | lex.WORD) == lex.GIVEN
-        if words[0].islower():
-            # Any other writer would have given a name a capital. A short line may be code.
-            points += (is_only_a_name and len(passage.words) > 5) if passage.line.islower() else -1
-        elif (self.opens or passage.language == "de") and is_alone:
-            points -= not is_only_a_name  # This capital says nothing.
-            # With no dictionary to tell, it may be a word that only resembles a name.
-            is_unsure = passage.line.endswith("?") or not bits & lex.GIVEN
-            if is_unsure and passage.language not in lex.DICTIONARIES:
-                points -= 2 * self.text.startswith(" ", end)
+    def points(self, *, is_beside_details: bool) -> int:
+        passage, bits, (start, end, _, points) = self.passage, self.bits, self.name
+        points += self._points_of_case() + (self._points_beside_details() * is_beside_details)
         is_answer = _ASKED.search(self.text, max(0, start - 80), start)
         is_asked_for = is_answer and _ENDS_LINE.match(self.text, end)
         # As in "[09:14] Keoni: done" and "@keoni".
         speaks = passage.words[0].start() == start and self.text.startswith(": ", end)
-        if self.is_personal or is_asked_for or (is_only_a_name and (speaks or "@" in self.gap)):
+        is_handle = _is_only_given(bits | self.first_bits) and (speaks or "@" in self.gap)
+        if self.is_personal or is_asked_for or is_handle:
             points += 3 * (not self.is_titled) + (not bits) - 2 * (passage.topic < 0)
             return points - 3 * self._is_thing()
         is_near = self.before & WORDS["near_a_person"] or self.after & WORDS["verbs"]
         points += bool(is_near or _ACTS.match(self.text, end) or self.cue is Cue.FAINT)
-        if is_alone and passage.stems & WORDS["about_things"]:
-            points -= 3 if bits & lex.PLACE else not bits & lex.GIVEN
+        points += not self.is_alone and self.text[start:end] == passage.line.strip()
+        return points + self._points_of_place() + self._points_of_topic() - 4 * self._is_thing()
+
+    def _points_of_case(self) -> int:
+        passage, word = self.passage, self.name.words[0]
+        if word.islower():
+            is_doubtful = self.is_alone and not (self.is_given or passage.topic > 0)
+            is_word = is_doubtful and lex.is_foreign_word(word, passage.language)
+            # Any other writer would have given a name a capital. A short line may be code.
+            is_likely = _is_only_given(self.bits) and len(passage.words) > 5
+            return (is_likely if passage.line.islower() else -1) - 2 * is_word
+        if self.is_alone and word.isupper():
+            is_acronym = not (self.is_given or self.lead.isupper() or "/" in passage.line)
+            return -2 * is_acronym
+        if not (self.is_alone and (self.opens or passage.language == "de")):
+            return 0
+        # This capital says nothing. With no dictionary to tell, it may only resemble a name.
+        is_unsure = passage.line.endswith("?") or not self.bits & lex.GIVEN
+        is_unsure &= passage.language not in lex.DICTIONARIES
+        doubt = 2 * (is_unsure and self.text.startswith(" ", self.name.end)) + (len(word) < 3)
+        return -doubt - (not _is_only_given(self.bits))
+
+    def _points_of_place(self) -> int:
+        """One town makes another likelier: "from Dover to Calais"."""
+        passage = self.passage
+        is_about_things = self.is_alone and bool(passage.stems & WORDS["about_things"])
+        if self.is_alone and self.bits & lex.PLACE and (is_about_things or passage.names_a_place):
+            return -4 if passage.names_a_place and self.before & WORDS["before_a_place"] else -3
+        if self.first_bits & lex.GIVEN:
+            return 0
+        return -2 if passage.names_a_place and passage.topic <= 0 else -is_about_things
+
+    def _points_of_topic(self) -> int:
+        passage, bits = self.passage, self.bits
         if passage.topic < 0:
-            points -= 3 + 2 * passage.line.endswith("?")
-        elif passage.stems & WORDS["pronouns"] or (passage.topic and is_listed):
-            points += 1
-        elif passage.line.endswith("?") and bits & lex.KNOWN and not bits & lex.USUAL_GIVEN:
-            points -= 2 if bits & lex.USUAL_FAMILY else 4  # A dictionary has only famous surnames.
-        return points - (4 if is_alone else 3) * self._is_thing()
+            return -3 - 2 * passage.line.endswith("?")
+        is_listed = bits & lex.NAME or not self.is_alone
+        if passage.stems & WORDS["pronouns"] or (passage.topic and is_listed):
+            return 1
+        if passage.topic or not _QUESTION.search(passage.line):
+            return 0
+        # It asks about the world. A dictionary has only famous surnames.
+        is_famous = bits & (lex.KNOWN | lex.USUAL_GIVEN | lex.USUAL_FAMILY) == lex.KNOWN
+        if is_famous or (not self.is_alone and _ONLY_A_QUESTION.fullmatch(passage.line)):
+            return -4
+        return 0 if self.is_given else -1 if (bits | self.first_bits) & lex.GIVEN else -3
+
+    def _points_beside_details(self) -> int:
+        """Beside a phone or an address stands its owner, or else the town."""
+        start, end, words, _ = self.name
+        if lex.traits(" ".join(words)) & lex.PLACE:
+            is_town = re.search(r"[\d,\n] ?\Z", self.lead)
+            return -2 if is_town and not (self.is_personal or self.is_given) else 0
+        is_full = not self.is_alone and min(map(looks, words)) > 1 and self.passage.language != "de"
+        is_name = is_full or _is_only_given(self.first_bits) or "." in self.text[start:end]
+        return 2 * (is_name and words[0].istitle())
 
     def _is_thing(self) -> bool:
         """Used as no person's name is: "the Henderson", "in Austin", "IKEA Billy", "Nova 2.1"."""
         parts = self.passage.line.split() if _CODE.search(self.passage.line) else []
-        if len(self.name.words) == 1 and sum(not it.isalpha() for it in parts) > len(parts) / 3:
+        if self.is_alone and sum(not it.isalpha() for it in parts) > len(parts) / 3:
             return not self.any_before & WORDS["roles"]
-        leads = self.before if self.gap == " " else set()
-        is_branded = re.search(r"[a-z,] [A-Z]\w+ \Z", self.lead) and not leads & WORDS["roles"]
+        leads = self.before if self.gap in (" ", ". ") else set()
+        is_branded = _BRAND.search(self.lead) and not leads & WORDS["roles"]
+        if self.passage.language == "de":  # Any noun has a capital.
+            is_branded = is_branded and any(lex.traits(it) & lex.PUBLIC for it in leads)
+        partner = re.search(r"([A-Z]\w+) & \Z", self.lead)
         return not self.is_personal and bool(
             self.after & _AFTER_A_THING
             or leads & WORDS["before_a_thing"]
-            or (is_branded and self.passage.language != "de")
+            or is_branded
+            or (partner and lex.traits(partner[1]) & (lex.WORD | lex.GIVEN) == lex.WORD)
             or _NUMBERED.match(self.text, self.name.end)
         )
 
 
-def find(text: str, *, only_introduced: bool) -> Iterator[Detection]:
-    """A name that is the task's subject in one place stays in the others."""
+def _is_only_given(bits: int) -> bool:
+    return bits & (lex.GIVEN | lex.WORD) == lex.GIVEN
+
+
+def find(text: str, personal: list[Detection], *, only_introduced: bool) -> Iterator[Detection]:
+    """A name that is the task's subject in one place stays in the others.
+
+    `personal` are the stretches beside other details of a person.
+    """
     private: list[_Candidate] = []
     public = set(WORDS["examples"] if "Alice" in text and "Bob" in text else ())
     language, marks = "en", ""
@@ -258,7 +331,7 @@ def find(text: str, *, only_introduced: bool) -> Iterator[Detection]:
                 yield Detection(start, end, ValueKind.NAME)
                 weighed.append((it, 2 * ENOUGH))
             elif not only_introduced:
-                weighed.append((it, it.points()))
+                weighed.append((it, it.points(is_beside_details=is_within(personal, start, start))))
         private += () if only_introduced else _in_company(text, weighed)
     for it in private:
         is_own = it.is_personal and it.passage.topic > 0

@@ -23,7 +23,7 @@ WORD = re.compile(
 )
 _PARTICLES = rf"(?:(?:{'|'.join(WORDS['particles'])}|Van|De) ){{0,2}}"
 _TITLE = re.compile(rf"(?i:(?:{'|'.join(map(re.escape, WORDS['titles']))})(?:\. ?| )){{1,2}}")
-_INITIAL = r"(?:[A-Z]\. ?|[B-HJ-ZÓ] (?=[A-Z]))"
+_INITIAL = r"(?:[A-Z]\. ?|(?:[B-HJ-ZÓ]|(?<=[MDrs][rs] )A) (?=[A-Z]))"
 _INITIALS = re.compile(rf"(?:{_INITIAL}{{1,3}}{_PARTICLES})?")
 _LINK = re.compile(rf" {_INITIAL}{{0,3}}{_PARTICLES}")
 _PART = re.compile(rf"{_PARTICLES}(?:{LETTER}'(?={LETTER}{{2}}))?{LETTER}++|[{UNSPACED}]++")
@@ -32,7 +32,8 @@ _UNSPACED_NAME = re.compile(
     r"|[㐀-鿿]{1,4}+(?: [㐀-鿿]{1,3}+)?(?![㐀-鿿:])|[㐀-鿿]{2,3}"
 )
 _INTRODUCED = re.compile(
-    "我叫|我的名字[是叫]|名前は|이름은 ?|(?<![㐀-鿿ァ-ー])([㐀-鿿ァ-ー]{1,8}+)と(?:申し|いい)ます"
+    r"我叫|我的名字[是叫]|姓名(?=[㐀-鿿]{2,3}[,。、\s])|名前は|이름은 ?"
+    "|(?<![㐀-鿿ァ-ー])([㐀-鿿ァ-ー]{1,8}+)と(?:申し|いい)ます"
 )
 _RUN = re.compile("[㐀-鿿]{2,}+|(?<![가-힯])[가-힯]{3,}+|[㐀-鿿]さ")
 _ADDRESSED = re.compile("[给和跟找叫诉系是知请让复说醒问人事户友天:、]")
@@ -45,6 +46,7 @@ _NOT_A_NAME = re.compile("[一是皆客奥神仕同模多者的了们個个]")
 _CAMEL_CASE = re.compile(r"(?!Ma?c|D[aeiu]|L[ae]|Van|Fitz)\w*[a-z][A-Z]|[A-Z]{2,}[a-z]")
 _DERIVED = re.compile(r"(?:[eic]an|is[ht]|ese|e[dnr]|[iu]ng|ic|ion|al|ly|ive|ble|[^s]s)$")
 _ENDS_A_NAME = WORDS["things"] | WORDS["roles"] | WORDS["titles"] | {"jr"}
+_NO_NAMES = WORDS["closes"] | WORDS["relatives"] | WORDS["roles"] | WORDS["before_a_person"]
 # A word's points: the row is what else it is, and the column which kind of name, or none.
 _KINDS = (lex.USUAL_GIVEN, lex.USUAL_FAMILY, lex.GIVEN, lex.FAMILY)
 _POINTS = {
@@ -81,7 +83,9 @@ class Name(NamedTuple):
 def looks(word: str, language: str = "en") -> int:
     """The points of one word. Only a capital sets an unknown one apart from a slip or jargon."""
     bits = _traits(word, language)
-    if len(word) < 2 or _CAMEL_CASE.match(word):
+    is_usual = word.isascii() and bits & (lex.USUAL_GIVEN | lex.USUAL_FAMILY)  # Ola, but not Olá.
+    is_a_cue = fold(word) in _NO_NAMES and not is_usual
+    if len(word) < 2 or is_a_cue or _CAMEL_CASE.match(word):
         return -4
     row = next((row for trait, row in _POINTS.items() if bits & trait), _POINTS_OTHERWISE)
     points = next((each for kind, each in zip(_KINDS, row, strict=False) if bits & kind), row[-1])
@@ -100,6 +104,9 @@ def _traits(word: str, language: str) -> int:
         # Ji-woo is a name, and follow-up is a word.
         parts = [lex.traits(part, language) for part in word.split("-")]
         unlike = [each for each in parts if not each & (lex.WORD | lex.PUBLIC | lex.PLACE)]
+        are_syllables = all(each & lex.NAME and not each & lex.EVERYDAY for each in parts)
+        if are_syllables and len(word) < 11 and word == word.capitalize():
+            return lex.GIVEN
         return max(unlike) if unlike and word[:2].istitle() else lex.WORD
     if language not in lex.FULL_DICTIONARIES and word[3:] and (word.istitle() or language == "ru"):
         # In another grammatical case.
@@ -151,7 +158,8 @@ def _continues(first: str, points_so_far: int, word: str, language: str) -> bool
         return False
     if bits & lex.EVERYDAY:
         return bool(bits & lex.NAME) and points_so_far >= 3
-    return points >= 0 or points_so_far > (8 if language == "de" else 3)
+    is_a_town = bits & (lex.PLACE | lex.WORD) == lex.PLACE and points_so_far > 3
+    return points >= 0 or is_a_town or points_so_far > (8 if language == "de" else 3)
 
 
 def read_name(text: str, at: int, cue: Cue) -> Detection | None:
@@ -203,6 +211,16 @@ def _end_of_name(text: str, at: int, run: re.Match[str]) -> int | None:
 def is_famous(name: str, *, by_surname: bool = True) -> bool:
     words = re.findall(r"[^\s.-]+", fold(name))
     return not WORDS["famous"].isdisjoint([" ".join(words), *words[-1:] * by_surname])
+
+
+def in_mailboxes(text: str, found: list[Detection]) -> Iterator[Detection]:
+    """ada.okafor@ tells what "okafor" is, wherever else it stands."""
+    for start, end, kind in found:
+        if kind is ValueKind.EMAIL and (at := text.find("@", start, end)) > 0:
+            for word in re.compile("[A-Za-z]{4,}").finditer(text, start, at):
+                bits = lex.traits(word[0])
+                if bits & lex.NAME and not bits & (lex.WORD | lex.PUBLIC | lex.PLACE):
+                    yield Mention(*word.span(), ValueKind.NAME)
 
 
 def words_of_name(text: str, found: Detection) -> list[Detection]:

@@ -30,7 +30,8 @@ _IPV6 = Cues(rf"\b{_GROUP}((:{_GROUP}){{7}}|(:{_GROUP}){{0,6}}:(:|(:{_GROUP}){{1
 _VERSION = re.compile(
     r"(?i)(?:\b(?:[a-z]*versions?|ver|v|release|build|firmware|section|clause|chapter|oid|driver"
     r"|patch|(?:upgrad|updat|downgrad|bump)\w*(?: \w+)? (?:from|to)(?: [\d.]+ to)?)"
-    r"\b(?: is)?\W{0,5}|[=<>~]=)\Z"
+    r"\b(?: is)?\W{0,5}|[=<>~]="
+    r"|\b(?:firmware|version)s?(?:,? (?!at|on|from|to|ip|host|addr)[a-z]+){1,3},? )\Z"
 )
 # Loopback, networks, masks and public resolvers point to nobody.
 _SAME_EVERYWHERE = re.compile(r"(?:127|255)\..*|.*\.0\.0|(\d)\.\1\.\1\.\1|8\.8\.4\.4|1\.0\.0\.1")

@@ -9,7 +9,15 @@ from collections.abc import Iterator
 
 from stdnum import iban, isbn, luhn
 
-from understudy.evaluation.sanitizer.text import ANSWERED, Cues, Detection, ValueKind, digits_of
+from understudy.evaluation.sanitizer import lexicon as lex
+from understudy.evaluation.sanitizer.text import (
+    ANSWERED,
+    WORDS,
+    Cues,
+    Detection,
+    ValueKind,
+    digits_of,
+)
 
 _NUMBER = re.compile(
     r"[+(0-9](?<![0-9A-Za-z_][+(0-9])(?:(?<=\()\+?[0-9]{1,5}\)|(?<=\+) ?\(?[0-9]|(?<=[0-9]))"
@@ -17,8 +25,9 @@ _NUMBER = re.compile(
 )
 ID = re.compile(
     r"\b[a-z]{2}[0-9]{2} [a-z]{3}\b|(?<![0-9A-Za-z])(?:(?:[A-Z]{1,3}-)?[A-ZА-Я]{1,9}[ -]?"
-    r"|[a-z]{1,5})?[0-9][0-9A-Za-zА-Я]{0,33}+"
-    r"(?:[./-][0-9A-Z]{1,12}+|\([0-9A]\)| [A-Z]{0,4}[0-9][0-9A-Z]{0,11}+"
+    r"|[a-z]{1,3}-|[a-z]{1,6})?[0-9][0-9A-Za-zА-Я]{0,33}+"
+    r"(?:[./-][0-9A-Z]{1,12}+(?![a-z])|-[a-z]{0,2}(?:\d\w{0,9}|\b)|\([0-9A]\)"
+    r"| [A-Z]{0,4}[0-9][0-9A-Z]{0,11}+"
     r"| (?!I\b)[A-Z]{1,3}\b(?<!AND)(?![:#]| \w*\d{5})){0,8}"
 )
 _MONTH = r"[^\W\d]{3,12}\.?"
@@ -26,16 +35,27 @@ _DATE = re.compile(
     r"(?:19|20)\d\d(?:[./-]\d\d?[./-]\d\d?|[年년] ?\d\d?[月월] ?\d\d?[日일]|[01]\d[0-3]\d)"
     r"|\d\d?[./ -]\d\d?[./ -](?:19|20)?\d\d\b"
     rf"|(?:\d\d?(?:st|nd|rd|th|er|\.)?[ -]?(?:of |de )?{_MONTH}|{_MONTH} \d\d?(?:st|nd|rd|th)?)"
-    r",?[ -]?(?:de )?(?:19[2-9]|20[0-3])\d"
+    r"(?:,?[ -]?(?:de )?(?:19[2-9]|20[0-3])\d|(?<=[a-z]{3}) '?[4-9]\d\b)"
 )
 _PART = re.compile(r"\d{4}(?: \d{4}){3}|(?:\+\d+ )?(?:\(\d+\) ?)?[\d.-]{8,}|\+?\d[\d ]{7,}\d")
 _IBAN = Cues(r"\b[a-z]{2}\d\d([ -]?[a-z]{4})?([ -]?([a-z]{0,3}\d\w{0,3}|(?-i:[A-Z]{3,4}))){2,8}\b")
-_CODES = Cues(r"\b((?-i:[A-Z\d-]*(\d-?[A-Z]|[A-Z]-?\d)[A-Z\d-]*)|[a-z]\d{7,}[a-z]?|\d{7,}[a-z])\b")
+_CODES = Cues(
+    r"\b(?-i:[A-Z\d-]*(\d-?[A-Z]|[A-Z]-?\d)[A-Z\d-]*|[A-Z]{1,3} \d{6,})\b",
+    r"\b([a-z]{1,2}\d{7,}[a-z]?|\d{7,}[a-z]|[a-z]{3,6}\d{4,}[g-z][a-z\d]*)\b",
+)
 # A ticket's or a catalog's, a formula, a time, or a piece of something longer.
 _THINGS_CODE = re.compile(
     r"[A-Z]{3,}-\d|(?:KB|PO|INC)\d|C\d+H\d|[\d-]{8,10}T\d|1Z|-|(?<=[#/.-])|[\w-]++(?:[:.]\w|(?<=-))"
 )
-_OWN_CODE = re.compile(r"\b[Mm]y [A-Za-z ]{2,25} is (?=\S{7,}\Z)(?=(?:\D*\d){3}).*\d[A-Z]\w*\Z")
+# "My X is", whatever X may be.
+_OWN_CUES = Cues(
+    r"(my|meine?|mi|mon|ma|meu|minha|mi[oa]|mijn)( [\pL-]+){1,3} (is|ist|lautet|est?|[éè])"
+)
+# A long number, or a code with a letter after a digit, which "RTX4090" lacks.
+_OWN_ID = re.compile(
+    r" (?=(?:\d[ -]?){6,20}[1-9]\d?\b|[A-Z]{1,3}\d{5}|[a-z]+(?:\d+[a-z]){3}"
+    rf"|(?=\S{{7}})(?=(?:[A-Z-]*\d){{3}})\S*\d[A-Z])({ID.pattern})"
+)
 _ID_LAYOUTS = Cues(
     r"\b([A-CEGHJ-PR-TW-Z]{2}( ?\d\d){3} ?[A-D]|[A-Z]{3}P[A-Z]\d{4}[A-Z]|\d{3}-\d\d-\d{4})\b",
     r"(?-i:[A-Z]{2}\d\d [A-Z]{3}|[A-Z]{2}-\d{3}-[A-Z]{2}|[A-Z]{1,3}-[A-Z]{2} \d{3,4})|bc1\w{25,60}",
@@ -49,18 +69,22 @@ _PHONE_CUES = Cues(
 )
 _CARD = re.compile("(?i)card|visa|amex|tarjeta|[ck]art[aeã]|卡号")
 _BOOK = re.compile("(?i)isbn|book|print|edition")
-_CARD_CODE_CUES = Cues("cv[vc]2?|security code|on the back|(ending|card ends)( in)?|last (four|4)")
+_CARD_CODE_CUES = Cues(
+    "cv[vc]2?|cid|security code|on the back|last (four|4)",
+    "(ending|(card|visa|amex|ssn|social|account) ends)( in)?",
+)
 _CARD_CODE = re.compile(r"(?: digits| of \w+ \w+| is| are|\W){1,5}(?!20[0-3]\d|\d+00)(\d{3,4})\b")
 _ID_CUES = Cues(
-    "ssn|ss ?#|social( security| is)|([ie]?tin|sin|pan)( is|:)|pas+[aei]?port[eo]?|licen[cs]e|nhs",
-    r"(id|identity|resident|green|health|library) card|permit|insurance|medica(re|id)|\pL{2,} id",
-    r"mrn|dl|rg|dni|nie|rfc:|(?-i:ID)|hkid|\pL*ausweis|reisepass|paspoort|paszport|permis",
+    "ssn|ss ?#|social( security| is)|(?-i:[IE]?TIN|SIN|PAN)|pas+[aei]?port[eo]?s?|licen[cs]e|nhs",
+    r"(id|identity|resident|green|health|library) card|permit|insurance|medica(re|id)",
+    r"\pL{2,}[ -]id|mrn|dl|rg|dni|nie|rfc:|(?-i:ID)|hkid|\pL*ausweis|reisepass|paspoort|permis",
     "patente|acct?|a/c ?[:#]|account|routing|sort( code)?|bsb|transit|konto|cuenta|compte|conta",
     "plates?|rego?|vin|registration|kennzeichen|matrícula|placas?|targa|immatriculation|kenteken",
     r"plaka\pL*|rejestracyjny|nummernschild|policy|loyalty|member(ship)?|flyer|patient|iban",
     # Whatever has a number, unless `_EXPLAINS` knows it.
-    r"\pL+ (number|no[.:]|nr|num)|\pL*nummer|\pL{3,}-?nr|n[uú]m[eé]ro d[eio']|\pL*номер( \pL+)?",
-    "паспорт|车牌号?|护照|여권|führerschein|c[eé]dula|my badge|[番号字][号码號]|번호[는가]?",
+    r"\pL+[ -](number|no[.:]|nr|num)|\pL*nummer|\pL{3,}-?nr|n[uú]m[eé]ro d[eio']|\pL*номер( \pL+)?",
+    "paszport|паспорт|车牌号?|护照|여권|führerschein|c[eé]dula|my badge",
+    "n[°º]|[番号字][号码號]|번호[는가]?",
 )
 _BIRTH_CUES = Cues(
     r"d\.?o\.?b|birth ?(day|date)?|patient \(|born|geb(oren|urts\pL+|oortedatum)?|née? le",
@@ -70,10 +94,10 @@ _BIRTH_CUES = Cues(
 _GAP = rf"(?:[^\0\n\d$€£]{{0,40}}?\n?|{ANSWERED})"
 _ID_AFTER, _DATE_AFTER = (re.compile(rf"{_GAP}({it.pattern})") for it in (ID, _DATE))
 _NUMBERED = (
-    "order|invoice|isbn(?:-1[03])?|issn|ean|upc|gtin|sku|asin|tracking|parcel|package|shipment"
-    "|usps|ups|fedex|dhl|ref|reference|lottery|ticket|case|serial|part|item|product|po|doi|lot"
+    "order|invoice|isbn(?:-1[03])?|issn|ean|upc|gtin|sku|asin|isin|cusip|awb|tracking|parcel|package"
+    "|shipment|usps|ups|fedex|dhl|ref|reference|lottery|ticket|case|serial|part|item|product|po|doi"
     "|confirmation|transaction|receipt|version|build|patent|claim|rma|pmid|[gu]uid|meeting|barcode"
-    "|usd|eur|gbp|inr|jpy|idr|gdp|salary|budget|income|balance|batch|bestell\\w*|rechnung\\w*"
+    "|usd|eur|gbp|inr|jpy|idr|gdp|salary|budget|income|balance|batch|lot|bestell\\w*|rechnung\\w*"
     "|pedido|commande|ordine|factura|订单号?|注文番号|заказа?"
     # These stand before phones too, so they explain no number that is laid out as one.
     "|(?P<weak>model|booking|reservation|run|job|issue|error|flight|room|line|page|port|where|score"
@@ -84,16 +108,21 @@ _EXPLAINS = re.compile(
     r"\W{1,3}){0,3}|[$€£¥₹] ?|(?-i:[A-Z]{2}-))\Z"
 )
 _AS_A_PHONE = re.compile(r"(?:1[ .-])?\(?\d{3}\)?[ .-]?\d{3}[ .-]\d{4}|\(?0[1-9][\d ().-]{7,}\d")
-# Near these, a bare run of digits is arithmetic, code or a thing's id.
-_IMPERSONAL = re.compile(
-    rf"(?i)(?:\b|_)(?:{_NUMBERED}|(?-i:id|ids)|solve|gcd|lcm|function|grew|scores|prime|factor\w*"
-    r"|sum|digits|divi\w+|multipl\w+|root|convert|round|binary|times\w*|epoch|seed|size|total|limit"
-    r"|population|revenue|int\w*|max\w*|value|count|bytes|calculate|track|reading|pages|rows|got|fee"
-    r"|price|costs?|sold)\b|[a-z]Id\b|\b(?:KB|PO)\Z|[=*^+×÷<>{}\[]|\w\(|\b(?-i:[a-z_]+): \d+,"
+# Near these, a bare run of digits is arithmetic or code. The "+" of a phone is no operator.
+_CALCULATION = re.compile(
+    r"(?i)(?:\b|_)(?:solve|gcd|lcm|function|prime|factor\w*|sum|digits|divi\w+|multipl\w+|root"
+    r"|convert|round|binary|times\w*|epoch|seed|population|revenue|int(?:eger|\d+)?s?|calculate"
+    r"|bytes|max)\b|[*^×÷{}]|\d\s?(?:[+>=]|<(?!/))|(?:[=\[]|\s[<>]|\+ )\s?\d|\w\("
+    r"|\b(?-i:[a-z_]+): \d+,"
+)
+# These explain a number only from a few words before it, in the same clause.
+_OF_A_THING = re.compile(
+    rf"(?i)(?:(?:\b|_)(?:{_NUMBERED}|(?-i:id)|size|total|limit|max\w*|value|count|track|reading"
+    r"|grew|rows|got|fee|price|cost|sold)s?\b|(?-i:[a-z]Id))[^\w,.?\n]*(?:\w+[^\w,.?\n]+){0,4}\Z"
 )
 _QUANTITY = re.compile(
     r"(?i)(?!ex)[a-z]{2}|[,:]\d\d(?!\d)|-(?![a-z]{3,9}\b)[a-z\d]| ?[%€$£]| (?:usd|eur|euros?"
-    r"|dollars|kr|km|kg|m/s|met[er]+s|miles|bytes|people|users|times|units|views|rows|ms|seconds)\b"
+    r"|dollars|kr|km|kg|m/s|met[er]+s|miles|bytes|people|users|times|units|views|rows|[mn]s|seconds)\b"
 )
 _DATE_OR_AMOUNT = re.compile(
     r"(?:19|20)\d\d([./-])\d\d?\1\d\d?(?:[ /-].*)?|\d\d?([./-])\d\d?\2(?:19|20)?\d\d(?:[ -].*)?"
@@ -105,8 +134,9 @@ _DATE_OR_AMOUNT = re.compile(
 _SERIES = re.compile(
     r"(?!0)\d\d?(?:\W+\d\d?)+|\d{1,3}(?:\.\d{3})+|\d{1,3}(?:\.\d{1,3}){3}(?:/\d+)?|\d\d?( \d{3}){2}"
     r"|(?:[1-9]\d\d? ){3,}[1-9]\d\d|\d+ [/-] \d+|.*000|\d{5,6}00|1[4-9]\d{8}(?:\d{3})?|0?1234567\d*"
-    r"|(?:19|20)\d\d[01]\d[0-3]\d(?:\D\d+|\d{6})?|\d-\d+-\d+-\d|\d{3}-\d{7}-\d{7}"
+    r"|(?:19|20)\d\d[01]\d[0-3]\d(?:\D\d+|\d{6})?|(?:\d-\d+-\d+|\d+-\d\d)-\d|\d{3}-\d{7}-\d{7}"
 )
+_VERSION = re.compile(r"\d+\.\d\.\d+(?:\.\d+)?")
 _DIGIT = (
     "(zero|oh|one|two|three|four|five|six|seven|eight|nine|double|triple|hundred|cero|uno|dos|tres"
     "|cuatro|cinco|seis|siete|ocho|nueve|null|eins|zwei|drei|vier|fünf|sechs|sieben|acht|neun)"
@@ -115,6 +145,18 @@ _SPOKEN_DIGITS = Cues(f"{_DIGIT}([ ,-]+{_DIGIT}){{2,}}(([ ,-]+{_DIGIT}){{4}}|[0-
 _COUNTING = re.compile(r"(?i)(?:\w?ero )?\w+\W+(?:two|dos|zwei)\W+(?:th?r|drei)")
 _EXTENSION = re.compile(r",? ?(?:ext\.?|extension|x) ?\d{2,5}\b")
 _NEW_SUBJECT = re.compile(r"\0(?!\n\Z)|[a-z]{4}[.?!] [A-Z]")
+_SOME_ID = re.compile(
+    r"(?ai)(?<![\w.,:/#=-])(?=[A-Z-]{0,8}\d)[A-Z\d]{1,20}+(?:-[A-Z\d]{1,12}+|[./]\d{1,12}+){0,5}+"
+    r"(?![\w:])"
+)
+_PERSONAL_FILE = re.compile(r"(?i)\b(?:case|claim)(?: number| no\.?)?(?: is|:)? \Z")
+_NO_ID = re.compile(
+    r"""(?x) (?i: inv|ord|po|inc|kb|rma|sku|1z ) .* | \w+ - \d{1,5}   # An order or a ticket
+    | .* \dT\d\d | 1[4-9]\d{8} (?:\d{3})? | 20\d\d [01]\d [0-3]\d     # A time
+    | \d+00 | \d+-\d\d-\d | [\d.]{0,12} \.\d\. [\d.]*                 # A sum, a chemical, a version
+    """
+)
+_OWNER = re.compile(r"(?i)\b(?:my|his|her|me|mine|i'm)\b|'s |\d{4}")
 _REACH = 45
 
 
@@ -135,12 +177,27 @@ def find(text: str) -> Iterator[Detection]:
             yield Detection(start, end, ValueKind.OTHER)
 
 
+def find_beside(text: str, personal: list[Detection]) -> Iterator[Detection]:
+    """Beside a person's details, only the words right next to a number can explain it."""
+    for stretch in personal:
+        for match in _SOME_ID.finditer(text, stretch.start, stretch.end + _REACH):
+            value, (start, end) = match[0], match.span()
+            is_code = len(value) > 6 and (value.isupper() or re.search(r"\d[a-z].*\d[a-z]", value))
+            is_long = len(digits_of(value)) > (2 if is_code else 4) and start < stretch.end
+            if is_long and not (_DATE_OR_AMOUNT.fullmatch(value) or _NO_ID.fullmatch(value)):
+                is_file = _PERSONAL_FILE.search(text, max(0, start - _REACH), start)
+                if is_file or not _is_explained(text, start, end):
+                    yield Detection(start, end, ValueKind.ID)
+
+
 def _ids(text: str) -> Iterator[tuple[int, int]]:
     yield from _ID_LAYOUTS.find(text)
+    yield from (it for it in _OWN_CUES.values(text, _OWN_ID) if is_id_like(text[slice(*it)]))
     for start, end in _CODES.find(text):
-        is_own = _OWN_CODE.search(text, max(0, start - _REACH), end)
-        is_long = is_own or len(digits_of(text[start:end])) > 5
-        if is_long and not (_THINGS_CODE.match(text, start) or _is_impersonal(text, start, start)):
+        is_long = len(digits_of(text[start:end])) > 5
+        at = max(start, text.rfind(" ", start, end) + 1)  # "EAN 4006381333931" explains itself.
+        is_things = _THINGS_CODE.match(text, start) or _follows_a_noun(text, start)
+        if is_long and not (is_things or _is_impersonal(text, at, at)):
             yield start, end
     for start, end in _ID_CUES.find(text):
         number = _ID_AFTER.match(text, end)
@@ -149,6 +206,17 @@ def _ids(text: str) -> Iterator[tuple[int, int]]:
             is_long = len(digits_of(value)) > 5 or len(re.findall(r"[A-Z]\d", value)) > 2
             if is_long or number.start(1) - end < 6:
                 yield number.span(1)
+
+
+def _follows_a_noun(text: str, start: int) -> bool:
+    """As in "Container MSKU7301846", unless it is somebody's."""
+    before = text[max(0, start - 2 * _REACH) : start]
+    if not (word := re.search(r"([A-Za-z]{4,}) \Z", before)) or _OWNER.search(before):
+        return False
+    bits, is_role = lex.traits(word[1]), word[1].lower() in WORDS["roles"]
+    return bool(bits & (lex.WORD | lex.PUBLIC)) and not (
+        bits & (lex.EVERYDAY | lex.NAME) or is_role
+    )
 
 
 def _is_explained(text: str, start: int, end: int) -> bool:
@@ -194,8 +262,15 @@ def _kind_of_number(text: str, start: int, end: int) -> ValueKind | None:
         return ValueKind.PHONE
     # Tables and logs are full of shorter ones.
     is_long = len(digits) > 8 or ("." not in number and re.search(r"[^\W\d][,:]? \Z", before[-3:]))
+    if len(number) < 9 and before.endswith((" is ", " was ", " of ")) and not _OWNER.search(before):
+        return None  # A measurement.
     is_bare = len(digits) < 9 or re.fullmatch(r"""[^'"]?[1-9]\d+""", before[-1:] + number)
-    if not is_long or _SERIES.fullmatch(number) or before.endswith(tuple("#/.-")):
+    if (
+        not is_long
+        or _VERSION.fullmatch(number)
+        or _SERIES.fullmatch(number)
+        or before.endswith(tuple("#/.-"))
+    ):
         return None
     # One number in eleven passes for an ISBN-10.
     is_book = len(digits) == 13 or _BOOK.search(text, max(0, start - 200), end + 50)
@@ -206,7 +281,8 @@ def _kind_of_number(text: str, start: int, end: int) -> ValueKind | None:
 
 def _is_impersonal(text: str, start: int, end: int) -> bool:
     before = re.split(r"(?i)\b(?=my |his |her )", text[max(0, start - _REACH) : start])[-1]
-    return bool(_IMPERSONAL.search(before + text[start:end]))
+    before = re.sub(r"(?i)[.?] the number|\d+,(?= [a-z])", "", before)  # The same thing goes on.
+    return bool(_OF_A_THING.search(before) or _CALCULATION.search(before + text[start:end]))
 
 
 def _is_called(text: str, start: int) -> bool:
@@ -220,5 +296,6 @@ def _ibans(text: str) -> Iterator[Detection]:
         whole = text[start:end]
         heads = [whole[: it.end()] for it in re.finditer(r"\w+", whole) if it.end() > 14]
         valid = [head for head in heads if iban.is_valid(head, check_country=False)]
-        if valid or (heads and whole[:2].isupper() and len(digits_of(whole)) > 11):
+        is_alike = heads and whole[:2].isupper() and len(digits_of(whole)) > 11
+        if valid or (is_alike and not _is_explained(text, start, end)):
             yield Detection(start, start + len((valid or heads)[-1]), ValueKind.IBAN)

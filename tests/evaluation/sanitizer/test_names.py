@@ -41,6 +41,9 @@ sanitize = Sanitizer().sanitize
         "Bydlím na adrese ⟦address:Vinohradská 1233/22⟧, ⟦address:120 00⟧ Praha.",
         "name,street\nx,⟦address:9 Orchard Way⟧",
         "Is ⟦secret:rnd_Kq82LmZx7TbV4nWc9HdP3sYf⟧ still valid?",
+        "we are ⟦address:146 sycamore bend⟧",  # Faker's street words
+        "Write to ⟦email:okafor@mail.test⟧ and sign off to ⟦mention:okafor⟧",
+        "Has ⟦mention:Marta Kowalczyk⟧ paid yet?",
         "Cookie: a=⟦secret:k2j4h5g6f7d8s9⟧; theme=dark; b=⟦secret:q1w2e3r4t5y6u7⟧",
     ],
 )
@@ -76,6 +79,15 @@ def test_it_goes(marked):
 )
 def test_it_stays(text):
     assert sanitize(text) == text
+
+
+def test_beside_a_person_an_unexplained_number_goes_and_the_rest_stays():
+    text = "Ada Okafor, doc 39.457.810, order 88231947, paid $12500 on 2024-03-28 in Ludlow"
+
+    assert sanitize(text) == text.replace("Ada Okafor", "Avery Ellison").replace(
+        "39.457.810", "90.000.001"
+    )
+    assert sanitize("Rose to 39.457.810") == "Rose to 39.457.810"
 
 
 def test_an_answer_in_the_next_message_goes():
@@ -119,6 +131,8 @@ def test_a_name_that_most_of_a_routes_users_send_stays():
     [
         ("Thandeka", "en", lexicon.GIVEN),  # Faker
         ("Lisbon", "en", lexicon.PLACE),
+        ("São Paulo", "en", lexicon.PLACE),  # airportsdata
+        ("Pink Lady", "en", lexicon.PUBLIC),  # Mimesis's goods
         ("Tagalog", "en", lexicon.KNOWN),  # pyspellchecker
         ("Kühlschrank", "de", lexicon.KNOWN),
         ("Zendejas", "en", lexicon.FAMILY),  # zxcvbn
