@@ -146,7 +146,8 @@ async def test_a_judge_that_sees_nothing_gives_no_pass(trial, judge):
 
     assert (report.verdict, report.blocked) == ("inconclusive", ("quality",))
     assert "Name a better judge in routes.books.gate.quality.model" in " ".join(report.notes)
-    assert len(lab.upstream.calls_to(JUDGE)) < 240
+    # Each pair with a control would be 480 calls.
+    assert len(lab.upstream.calls_to(JUDGE)) < 360
 
 
 async def test_with_quality_off_a_pass_says_only_that_it_answers(trial):
