@@ -7,7 +7,7 @@ from msgspec import Struct
 from understudy.policies import jsonio
 from understudy.policies.answers import Answer, Outcome, Role
 from understudy.policies.failures import limits_providers
-from understudy.policies.hedge import kind_of
+from understudy.policies.hedge import workload_of
 from understudy.policies.jsonio import JsonObject
 from understudy.policies.routing import Variant
 from understudy.policies.wire.rendering import named_models
@@ -21,7 +21,7 @@ class RaceRequest(Struct, gc=False):
     streamed: bool
     # A plain request that is streamed upstream.
     is_assembled: bool
-    kind: str
+    workload: str
     # Tells one choice of providers from another. 0 for none.
     pins: int
     limits_providers: bool
@@ -44,10 +44,12 @@ class RaceRequest(Struct, gc=False):
     ) -> Self:
         choice = list(map(body.get, _CHOOSES_PROVIDERS))
         pins = hash(jsonio.encode(choice)) if any(choice) else 0
-        kind = kind_of(body, size_bytes, is_pinned=bool(pins), is_assembled=is_assembled)
+        workload = workload_of(body, size_bytes, is_pinned=bool(pins), is_assembled=is_assembled)
         streamed, models = body.get("stream") is True, named_models(body)[1:]
         is_limited = limits_providers(body)
-        return cls(streamed, is_assembled, kind, pins, is_limited, models, timeout_ms, is_resent)
+        return cls(
+            streamed, is_assembled, workload, pins, is_limited, models, timeout_ms, is_resent
+        )
 
 
 class Entrant(Protocol):

@@ -5,7 +5,7 @@ An attempt's *silence* is its longest wait for an event before it could win. For
 that is its whole time. Silences must be true ones: were they known only for the attempts that
 beat their hedge, each hedge time would teach a shorter one.
 
-Each *kind* of request is timed apart, so that a rare long prompt is not taken for a stall.
+Each *workload* is timed apart, so that a rare long prompt is not taken for a stall.
 """
 
 import math
@@ -32,33 +32,33 @@ _TICK_MS = 2
 # Fewer output tokens than this excuse no wait.
 _FEW_TOKENS = 50
 
-# The limits for a kind that has had no answer yet are kept under this one.
-NEW_KIND = "new"
+# The limits for a workload that has had no answer yet are kept under this one.
+NEW_WORKLOAD = "new"
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _SLOW_OPTIONS = ("plugins", "web_search_options", "modalities")
 
 
-def kind_of(body: JsonObject, size_bytes: int, *, is_pinned: bool, is_assembled: bool) -> str:
-    """What a request shows beforehand of how long it may take. Most are of the kind "".
+def workload_of(body: JsonObject, size_bytes: int, *, is_pinned: bool, is_assembled: bool) -> str:
+    """What a request shows beforehand of how long it may take. Most give "".
 
-    Sizes go by powers of four from 4 KiB. Kinds are stored, and there are few of them.
+    Sizes go by powers of four from 4 KiB. These names are stored, and there are few of them.
     """
-    kind = str(size) if (size := ((size_bytes >> 12).bit_length() + 1) // 2) else ""
+    workload = str(size) if (size := ((size_bytes >> 12).bit_length() + 1) // 2) else ""
     thinking = mapping(body.get("reasoning") or body.get("thinking"))
     effort = body.get("reasoning_effort") or (body.get("output_config") or thinking)
     if isinstance(effort, dict):
         effort = effort.get("effort")
     if effort in _EFFORTS:
-        kind += f" {effort}"
+        workload += f" {effort}"
     elif thinking and thinking.get("type") != "disabled" and thinking.get("enabled") is not False:
-        kind += " thinking"
+        workload += " thinking"
     if body.get("service_tier") == "flex":
-        kind += " flex"
+        workload += " flex"
     if any(map(body.get, _SLOW_OPTIONS)):
-        kind += " options"
+        workload += " options"
     if is_assembled:
-        kind += " assembled"
-    return kind + " pinned" if is_pinned else kind
+        workload += " assembled"
+    return workload + " pinned" if is_pinned else workload
 
 
 class SilenceLimits(Struct, frozen=True, gc=False):
@@ -85,7 +85,7 @@ class SilenceLimits(Struct, frozen=True, gc=False):
 
 FIRST_GUESS = SilenceLimits(UNLEARNED_MS, UNLEARNED_MS, is_guess=True)
 
-# A variant's fingerprint, whether the request is streamed, and its kind.
+# A variant's fingerprint, whether the request is streamed, and its workload.
 LimitsKey = tuple[str, bool, str]
 HedgeTimes = dict[LimitsKey, SilenceLimits]
 
@@ -100,10 +100,10 @@ class Timing(Struct, array_like=True, gc=False):
     silence_ms: int | None
     # Those written in silence: all of a plain answer's, and a stream's hidden reasoning or burst.
     output_tokens: int = 0
-    kind: str = ""
+    workload: str = ""
 
 
-# As stored: None for a stall, milliseconds, or milliseconds with output tokens and the kind.
+# As stored: None for a stall, milliseconds, or milliseconds with output tokens and the workload.
 StoredTiming = float | tuple[float, int, str] | None
 # Milliseconds and output tokens, oldest first.
 _Answers = list[tuple[float, int]]
@@ -115,33 +115,37 @@ class Timings:
     def __init__(self, recent: Iterable[StoredTiming] = ()) -> None:
         self.recent = deque(recent, maxlen=_WINDOW)
 
-    def add(self, silence_ms: float | None, output_tokens: int = 0, kind: str = "") -> None:
+    def add(self, silence_ms: float | None, output_tokens: int = 0, workload: str = "") -> None:
         if silence_ms is not None:
-            is_bare = not (output_tokens or kind)
-            self.recent.append(silence_ms if is_bare else (silence_ms, output_tokens, kind))
+            is_bare = not (output_tokens or workload)
+            self.recent.append(silence_ms if is_bare else (silence_ms, output_tokens, workload))
         # An outage must not push out the answers.
         elif self.recent.count(None) < _WINDOW // 2:
             self.recent.append(None)
 
     def limits(self, percentile: int) -> dict[str, SilenceLimits]:
-        """By kind."""
+        """By workload."""
         every: _Answers = []
-        by_kind: defaultdict[str, _Answers] = defaultdict(list)
+        by_workload: defaultdict[str, _Answers] = defaultdict(list)
         for each in self.recent:
             if each is not None:
-                ms, tokens, kind = (each, 0, "") if isinstance(each, int | float) else each
+                ms, tokens, workload = (each, 0, "") if isinstance(each, int | float) else each
                 every.append((ms, tokens))
-                by_kind[kind].append(every[-1])
+                by_workload[workload].append(every[-1])
         if not every:
-            return {NEW_KIND: FIRST_GUESS}
+            return {NEW_WORKLOAD: FIRST_GUESS}
         stalls_per_answer = len(self.recent) / len(every) - 1
         overall = _limits(every, percentile, stalls_per_answer)
         guess = replace(overall.at_least(UNLEARNED_MS), is_guess=True)
-        limits = {NEW_KIND: guess}
-        for kind, answers in by_kind.items():
-            own = overall if len(by_kind) == 1 else _limits(answers, percentile, stalls_per_answer)
-            # A kind's few answers may all have been short ones.
-            limits[kind] = own.at_least(guess.yield_after_ms) if own.is_guess else own
+        limits = {NEW_WORKLOAD: guess}
+        for workload, answers in by_workload.items():
+            own = (
+                overall
+                if len(by_workload) == 1
+                else _limits(answers, percentile, stalls_per_answer)
+            )
+            # A workload's few answers may all have been short ones.
+            limits[workload] = own.at_least(guess.yield_after_ms) if own.is_guess else own
         return limits
 
 

@@ -35,7 +35,7 @@ class RouteLearner:
             self.route.end_guess(*self._guess)
 
     def key(self, variant: Variant) -> LimitsKey:
-        return variant.fingerprint, self._request.streamed, self._request.kind
+        return variant.fingerprint, self._request.streamed, self._request.workload
 
     def breaker(self, variant: Variant) -> Breaker:
         return self.route.breaker(variant, self._request.pins)
@@ -137,10 +137,10 @@ class RouteLearner:
     def _teach(self, attempt: Entrant) -> None:
         # A hedge is seen to finish mostly when it is quick, which would flatter it.
         if self._learns and attempt.in_first_lane and not attempt.is_cache_hit:
-            fingerprint, streamed, kind = self.key(attempt.variant)
+            fingerprint, streamed, workload = self.key(attempt.variant)
             silence_ms, tokens = round(attempt.longest_silence_ms), attempt.silent_tokens
             self.route.teach(
-                Timing(self.route.name, fingerprint, streamed, silence_ms, tokens, kind)
+                Timing(self.route.name, fingerprint, streamed, silence_ms, tokens, workload)
             )
 
     def _lacks_price(self, loser: Entrant) -> bool:

@@ -9,7 +9,7 @@ from understudy.policies.config.route import Route
 from understudy.policies.costs import LearnedPrice
 from understudy.policies.hedge import (
     FIRST_GUESS,
-    NEW_KIND,
+    NEW_WORKLOAD,
     OVERDUE_FACTOR,
     UNLEARNED_MS,
     HedgeTimes,
@@ -174,4 +174,4 @@ class LiveRoute:
 
     def _learned(self, key: LimitsKey) -> SilenceLimits:
         times = self.hedge_times
-        return times.get(key) or times.get((*key[:2], NEW_KIND), FIRST_GUESS)
+        return times.get(key) or times.get((*key[:2], NEW_WORKLOAD), FIRST_GUESS)

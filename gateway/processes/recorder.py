@@ -126,7 +126,7 @@ class HedgeLearner:
         with self._lock:
             for timing in timings:
                 key = timing.route, timing.fingerprint, timing.streamed
-                self._timings[key].add(timing.silence_ms, timing.output_tokens, timing.kind)
+                self._timings[key].add(timing.silence_ms, timing.output_tokens, timing.workload)
                 self._worked_out.pop(key, None)
                 self._unsaved.add(key)
 
@@ -139,8 +139,8 @@ class HedgeLearner:
                     known = self._worked_out.get(key)
                     if known is None or known[0] != percentile:
                         known = self._worked_out[key] = percentile, timings.limits(percentile)
-                    for kind, limits in known[1].items():
-                        times[name][fingerprint, streamed, kind] = limits
+                    for workload, limits in known[1].items():
+                        times[name][fingerprint, streamed, workload] = limits
         return dict(times)
 
     def load(self) -> None:

@@ -1,11 +1,11 @@
 import pytest
 
-from understudy.policies.hedge import NEW_KIND, Timings
+from understudy.policies.hedge import NEW_WORKLOAD, Timings
 
 
 def hedge_ms(recent, percentile=95):
     limits = Timings(recent).limits(percentile)
-    return limits.get("", limits[NEW_KIND]).hedge_after_ms
+    return limits.get("", limits[NEW_WORKLOAD]).hedge_after_ms
 
 
 def yield_ms(recent):
