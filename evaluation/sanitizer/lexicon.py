@@ -82,6 +82,8 @@ def is_small_word(word: str) -> bool:
 
 def language_of(words: list[str]) -> str | None:
     """The one whose small words explain the most. None where there are too few to tell."""
+    if len(words) < 2:
+        return None
     english = sum([traits(word) & WORD for word in words]) // WORD
     if english > max(2, 0.8 * len(words)):
         return "en"

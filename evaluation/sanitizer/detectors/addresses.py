@@ -65,7 +65,7 @@ _TOWN = re.compile(
     r"|, (?:[^\W\d_a-z][^\W\dA-Z]|[a-z, ]{3,30}\d{5}|\d{4,5} [a-z]|[a-z]+\Z)"
 )
 _START = re.compile(
-    rf"\b(?:(?:{_UNIT}, |(?=The )|\d{{4,6}},? ){_NAME}, |{_UNIT},? |{_UNITS}\.? "
+    rf"\b(?:{_UNIT}(?:, {_NAME}, |,? )|(?:(?=The )|\d{{4,6}},? ){_NAME}, |{_UNITS}\.? "
     rf"|(?:{_CAPITAL} ){{1,2}}(?:{_BUILDINGS}), "
     r"|No\. |[A-Z]-?|\d{1,5} [NSEW] )\Z"
 )
@@ -90,8 +90,6 @@ _REST = re.compile(
     r"(?![%\w]|[.,:]\d)|(?P<word>[^\W\d][\w']{0,30}+)(?!: ))"
 )
 _WHOLE = Cues(
-    r"(house|p?lot|villa|building|h\.? ?no\.?) (no\.? ?|#)?\d[\w/-]*,? "
-    r"(street|road|lane|sector|block|blk|phase) (no\.? ?|#)?\d\w*",
     r"(((twen|thir|for|fif|six)(ty|teen)|one|two|three|four|five|six|seven|eight|nine)[ -])+"
     r"(?-i:([A-Z]\w+ ){1,2}(Street|Road|Avenue|Lane|Grove|Close|Drive|Square|Crescent|Terrace))",
     r"\b\d{2,4}[1-9] (?-i:([NSEW]\.?|North|South|East|West) [A-Z][a-z]+)",
@@ -125,11 +123,12 @@ def find(text: str) -> Iterator[Detection]:
         yield Detection(start + 5 * (text[start] == ","), end, ValueKind.POSTCODE)
         if house := _UNNUMBERED.search(text, max(0, start - 80), start):
             streets.append(house.span(1))
-    for start, end in streets:
-        before = _START.search(text, max(0, start - 50), start)
-        end = flat.end() if (flat := _FLAT.match(text, end)) else end
+    whole = [(start, it.end()) for start, end in streets if (it := _FLAT.match(text, end))]
+    ends, previous = {end for _, end in whole}, 0
+    for start, end in sorted(whole):
+        before, previous = _START.search(text, max(previous, start - 50), start), start
         yield Detection(before.start() if before else start, end, ValueKind.ADDRESS)
-        yield from _numbers_in_the_rest(text, end)
+        yield from _numbers_in_the_rest(text, end, ends)
 
 
 def _streets(house: re.Match[str]) -> Iterator[tuple[int, int]]:
@@ -204,7 +203,8 @@ def _is_proper(word: str) -> bool:
     return not bits & lex.EVERYDAY and bool(bits & (lex.NAME | lex.PLACE) or len(word) > 6)
 
 
-def _numbers_in_the_rest(text: str, at: int) -> Iterator[Detection]:
+def _numbers_in_the_rest(text: str, at: int, ends: set[int]) -> Iterator[Detection]:
+    """Stops at the end of another street, whose own rest is read from there."""
     for _ in range(20):
         if not (part := _REST.match(text, at)):
             return
@@ -212,7 +212,7 @@ def _numbers_in_the_rest(text: str, at: int) -> Iterator[Detection]:
         is_state = word.isupper() or re.match(r" \d{5}\b", text[at : at + 7])
         if not word:
             yield Detection(*part.span("number"), ValueKind.POSTCODE)
-        elif _is_prose(word.lower()) and not is_state:
+        if at in ends or (_is_prose(word.lower()) and not is_state):
             return
 
 

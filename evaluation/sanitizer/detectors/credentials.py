@@ -20,10 +20,8 @@ _SHAPES = (
     r"(?:\s*[A-Za-z0-9+/=]{16,})*(?:(?:\s*[A-Za-z0-9+/=]{1,15}){0,2}\s*-----END [A-Z ]*-----)?",
     r"[/.](?:reset|verify|confirm|invite|magic|activate|token|unsub|webhooks|slack\.com/services)"
     r"[a-z_-]*/([\w/-]{16,})|://([A-Za-z0-9]{20,})@",
-    r"(?i:([^\s\x00\"']{6,40})[\"']? (?:as|is|was|for) (?:my|the|our) (?:\w+ )?password)",
     r"(?:[?&](?:code|ticket|app_?id)|(?i:cookie:|;) [\w.-]+)=([\w.~+/%-]{12,})",
     r"\b(?:[Bb]earer|Basic|Authorization: [Tt]oken) ([\w.~+/=-]{8,})",
-    r"\b((?:[A-Z0-9]{4,5}-){3,6}[A-Z0-9]{4,5})\b",
     r" (?:-u|--user) ['\"]?[\w.@-]+:([^\s'\"\x00]+)",
     r"(?i:\b(?:creds|credentials|log ?in)(?: are| is|:)*) [\w.@-]+ ?[/:] ?([^\s\x00]+)",
 )

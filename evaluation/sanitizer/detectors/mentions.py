@@ -3,8 +3,8 @@ to be a thing, or what the task is about: without its author, "books by Ann Leck
 
 import re
 from collections.abc import Iterator
-from functools import cached_property, lru_cache
-from itertools import accumulate, pairwise
+from functools import lru_cache
+from itertools import accumulate, pairwise, product
 
 from understudy.evaluation.sanitizer import lexicon as lex
 from understudy.evaluation.sanitizer.detectors import names
@@ -36,6 +36,8 @@ _FALSE_FRIENDS = {"im": "in", "a": "to", "an": "to", "met": "with"}
 _PASSAGE = re.compile(r"[^\n\0]{1,400}(?:\Z|(?=[\n\0])|[.?!] )|[^\n\0]{1,400}+\w{0,30}")
 _TOKEN = re.compile(r"[^\s\0.,;:!?\"*_()\[\]@&]+")
 _GAP = " \t\r\n\0.,;:!?\"'*_()[]@—•#>~-"
+_ENDS_CLAUSE, _CLAUSE = re.compile(r"[.?!;\n]"), re.compile(r"[^.,;:!?\n]+")
+_SET_OFF = re.compile(r"[,\n]\s*\n|[\n.!?] ?[—~-]")
 _ENDS_LINE = re.compile(r"(?: [A-Z])? *+(?:[,|(<]|[.!]? *+(?:[\r\n]|\Z)|- |xx?\b|\+?\d)")
 _ENDS_TEXT = re.compile(r"\s{0,4}(?:\0|\Z|Sent from)")
 _SELF = re.compile(r' (?:here|speaking)\b|"? <[\w.+-]{1,64}+@')
@@ -48,15 +50,12 @@ _ONLY_A_QUESTION = re.compile(
 )
 _ASKED = re.compile(rf"(?i)\b(?:name|nombre|nome?|namen|naam|speaking (?:to|with))\b{ANSWERED}\Z")
 _JOINED = re.compile(r",? (?:and|&|or|und|et|y|e|en|i|и|och|dan|ve) |, ")
-_NUMBERED = re.compile(
-    r" \d+:\d+(?<!:[03]0)|/\d| v?\d+\.\d|, [A-Z]{2}\b(?!:? \w?\d[\d.]{5})"
-    r"| \d{4}\b(?![ -]\d)| \d\d?[snrt]\w\b"
-)
 _BRAND = re.compile(r"(?:[a-z,\d] [A-Z]\w+|\b(?:a|my|the) \d{4}) \Z")
 _MONTH = re.compile(r"(?i)(?<=\d )(?:april|may|june|august)|(?:april|may|june|august|jan) \d")
 _CODE = re.compile(r"""[{};]\s*$|\w ?[=:]= ?\w|\w ?= ?["'\w]|=>|\w\(\S|</\w|^\s*(?:import|def) """)
 _CAPITAL, _SMALL = r"[A-Z0-9][\w'-]{0,24}+", "of|the|and|in|a|an|to|for|on|at|with|from|is|&"
 _TITLE = rf"(?=[A-Z]){_CAPITAL}(?:[:,]?(?: (?:{_SMALL})){{0,2}} {_CAPITAL}){{0,8}}+"
+_MAY_BE_A_WORK = re.compile(" by | and the |The |My N|I Am|Dear ")
 # A title is set off by marks, or capitalized where a sentence would not be.
 _WORK = re.compile(
     rf"(?:[\"*_]{_TITLE}[\"*_]{{1,2}}|(?:(?<=[a-z.-] )|(?=The )|(?<![^\n])(?=\w+ [A-Z]))"
@@ -98,30 +97,20 @@ class _Passage:
         self.words = list(names.WORD.finditer(text, start, end))
         written = [word[0] for word in self.words]
         self.keys = list(map(fold, written))
-        plain = written[:1] + [word for word in written[1:] if word.islower()]
+        plain = written[:1] + list(filter(str.islower, written[1:]))
         self.language = lex.language_of(plain) or language
-        self.stems = {*self.keys, *(key.removesuffix("s") for key in self.keys)}
-
-    @cached_property
-    def topic(self) -> int:
-        """Above 0 if it is about the writer's own life, and below if about the world."""
-        own = sum(len(self.stems & WORDS[key]) for key in ("own_life", "relatives"))
+        self.stems = {*self.keys, *[key.removesuffix("s") for key in self.keys]}
+        self.works = []
+        if _MAY_BE_A_WORK.search(self.line):
+            self.works = [range(*it.span()) for it in _WORK.finditer(text, start, end)]
+        self.is_code = bool(_CODE.search(self.line)) and _is_mostly_symbols(self.line)
         # Where others have a capital, "secret santa" and "bond" name nobody.
-        is_lower = self.line.islower()
-        proper = {fold(word[0]) for word in self.words if is_lower or word[0].istitle()}
-        proper.update(map(" ".join, pairwise(self.keys)))
-        return own - len(self.stems & WORDS["public_life"]) - len(proper & WORDS["famous"])
-
-    @cached_property
-    def names_a_place(self) -> bool:
-        kinds = lex.PLACE | lex.NAME | lex.WORD
-        return any(lex.traits(key) & kinds == lex.PLACE for key in self.keys if len(key) > 3)
-
-    @cached_property
-    def works(self) -> list[range]:
-        if not re.search(" by | and the |The |My N|I Am|Dear ", self.line):
-            return []
-        return [range(*it.span()) for it in _WORK.finditer(self.text, self.start, self.end)]
+        proper = written if self.line.islower() else filter(str.istitle, written)
+        famous = WORDS["famous"] & {*map(fold, proper), *map(" ".join, pairwise(self.keys))}
+        own = len(self.stems & WORDS["own_life"]) + len(self.stems & WORDS["relatives"])
+        # Above 0 if it is about the writer's own life, and below if about the world.
+        self.topic = own - len(self.stems & WORDS["public_life"]) - len(famous)
+        self.names_a_place = any(map(_is_only_a_place, self.keys))
 
     def candidates(self) -> Iterator["_Candidate"]:
         done, lead = 0, self.text[max(0, self.start - 20) : self.start]
@@ -150,16 +139,16 @@ class _Candidate:
         self.gap = self.lead[len(self.lead.rstrip(_GAP)) :]
         is_first = self.gap == self.lead or self.gap.strip(" ,@(") != ""
         self.opens = is_first and self.text.startswith(name.words[0], at)
+        is_apart = _ENDS_CLAUSE.search(self.gap) and not self.lead.endswith("St. ")
         earlier = _TOKEN.findall(fold(self.lead.rstrip(_GAP)))[:-5:-1]
         self.owners = set(earlier[1:3])
-        self.any_before = set(accumulate(earlier, lambda phrase, word: f"{word} {phrase}"))
+        self.any_before = set(accumulate(earlier, "{1} {0}".format))
         if passage.language != "en":
             self.any_before = {_FALSE_FRIENDS.get(each, each) for each in self.any_before}
-        is_apart = re.search(r"[.?!;\n]", self.gap) and not self.lead.endswith("St. ")
         self.before = set() if is_apart else self.any_before
-        trail = re.split(r"[.,;:!?\n]", self.text[name.end : name.end + 40], maxsplit=1)[0]
-        self.later = _TOKEN.findall(fold(trail).removeprefix("'"))[:4]
-        self.after = set(accumulate(self.later, lambda phrase, word: f"{phrase} {word}"))
+        trail = _CLAUSE.match(self.text, name.end, name.end + 40)
+        self.later = _TOKEN.findall(fold(trail[0]).removeprefix("'"))[:4] if trail else []
+        self.after = set(accumulate(self.later, "{} {}".format))
         self.is_given = self.bits & (lex.USUAL_GIVEN | lex.PLACE | lex.PUBLIC) == lex.USUAL_GIVEN
         self.is_titled = at < name.start
         self.is_kin = bool(self.before & WORDS["relatives"] and self.owners & WORDS["possessives"])
@@ -177,23 +166,16 @@ class _Candidate:
         if self.is_kin or "\n--\n" in self.gap or (self.gap != " " and _SELF.match(self.text, end)):
             return Cue.WEAK
         is_of_a_thing = "name is" in self.before and self.owners & WORDS["things"]
-        for cue, phrases in _INTRODUCTIONS.items():
+        for cue, phrases in _INTRODUCTIONS.items() if self.before else ():
             if self.before & phrases and not is_of_a_thing:
                 return Cue.LIKELY if cue is Cue.FAINT and self.after & {"from", "with"} else cue
-        is_set_off = re.search(r"[,\n]\s*\n|[\n.!?] ?[—~-]", self.gap)
-        return Cue.FAINT if is_set_off and _ENDS_TEXT.match(self.text, end) else Cue.NONE
+        is_signed = _ENDS_TEXT.match(self.text, end) and _SET_OFF.search(self.gap)
+        return Cue.FAINT if is_signed else Cue.NONE
 
     def is_subject(self) -> bool:
-        """Also with the words beside it: "Mr Darcy", "Anne of Green Gables", "Santa Clara"."""
+        """Whether the task is about it, as about an author or a book's title."""
         start, end, words, _ = self.name
-        earlier = _TOKEN.findall(self.text, max(self.passage.start, start - 30), start)
-        own = _TOKEN.findall(self.text, start, end)
-        lefts, rights = (earlier[:0], earlier[-1:], earlier[-2:]), range(len(self.later) + 1)
-        phrases = ([*left, *own, *self.later[:right]] for left in lefts for right in rights)
-        kinds = lex.PUBLIC | (0 if self.is_personal or self.cue > Cue.NONE else lex.PLACE)
-        if _MONTH.match(self.text, start) and len(words) == 1:
-            return True
-        if any(len(each) > 1 and lex.traits(" ".join(each)) & kinds for each in phrases):
+        if (self.is_alone and _MONTH.match(self.text, start)) or self._is_in_a_known_phrase():
             return True
         is_own = self.passage.topic > 0
         is_recipient = is_own and self.before & {"to", "for", "with"}
@@ -204,17 +186,28 @@ class _Candidate:
                 return True
         if self.cue >= Cue.WEAK:
             return False
-        if field := _FIELD.search(self.lead[-20:]):
+        if self.gap not in " \n" and (field := _FIELD.search(self.lead[-20:])):
             around = self.text[max(0, start - 300) : end + 200]
             return not field["maker"] or bool(_CATALOG.search(around))
         is_namesake = self.is_personal or (len(words) == 2 and is_own)
-        is_famous = names.is_famous(words[-1]) and not is_namesake
+        is_famous = fold(words[-1]).rpartition("-")[2] in WORDS["famous"] and not is_namesake
         return is_famous or bool(self.before & WORDS["before_a_subject"])
+
+    def _is_in_a_known_phrase(self) -> bool:
+        """With the words beside it: "Mr Darcy", "Anne of Green Gables", "Santa Clara"."""
+        start, end, _, _ = self.name
+        earlier = _TOKEN.findall(self.text, max(self.passage.start, start - 30), start)[-2:]
+        own = _TOKEN.findall(self.text, start, end)
+        if len(words := earlier + own + self.later) < 2:
+            return False
+        kinds = lex.PUBLIC | (0 if self.is_personal or self.cue > Cue.NONE else lex.PLACE)
+        spans = product(range(len(earlier) + 1), range(len(earlier + own), len(words) + 1))
+        return any(j - i > 1 and lex.traits(" ".join(words[i:j])) & kinds for i, j in spans)
 
     def points(self, *, is_beside_details: bool) -> int:
         passage, bits, (start, end, _, points) = self.passage, self.bits, self.name
         points += self._points_of_case() + (self._points_beside_details() * is_beside_details)
-        is_answer = _ASKED.search(self.text, max(0, start - 80), start)
+        is_answer = "?" in self.lead and _ASKED.search(self.text, max(0, start - 80), start)
         is_asked_for = is_answer and _ENDS_LINE.match(self.text, end)
         # As in "[09:14] Keoni: done" and "@keoni".
         speaks = passage.words[0].start() == start and self.text.startswith(": ", end)
@@ -235,9 +228,6 @@ class _Candidate:
             # Any other writer would have given a name a capital. A short line may be code.
             is_likely = _is_only_given(self.bits) and len(passage.words) > 5
             return (is_likely if passage.line.islower() else -1) - 2 * is_word
-        if self.is_alone and word.isupper():
-            is_acronym = not (self.is_given or self.lead.isupper() or "/" in passage.line)
-            return -2 * is_acronym
         if not (self.is_alone and (self.opens or passage.language == "de")):
             return 0
         # This capital says nothing. With no dictionary to tell, it may only resemble a name.
@@ -272,32 +262,34 @@ class _Candidate:
         return 0 if self.is_given else -1 if (bits | self.first_bits) & lex.GIVEN else -3
 
     def _points_beside_details(self) -> int:
-        """Beside a phone or an address stands its owner, or else the town."""
+        """Beside a phone or an address stands its owner."""
         start, end, words, _ = self.name
-        if lex.traits(" ".join(words)) & lex.PLACE:
-            is_town = re.search(r"[\d,\n] ?\Z", self.lead)
-            return -2 if is_town and not (self.is_personal or self.is_given) else 0
         is_full = not self.is_alone and min(map(looks, words)) > 1 and self.passage.language != "de"
         is_name = is_full or _is_only_given(self.first_bits) or "." in self.text[start:end]
         return 2 * (is_name and words[0].istitle())
 
     def _is_thing(self) -> bool:
-        """Used as no person's name is: "the Henderson", "in Austin", "IKEA Billy", "Nova 2.1"."""
-        parts = self.passage.line.split() if _CODE.search(self.passage.line) else []
-        if self.is_alone and sum(not it.isalpha() for it in parts) > len(parts) / 3:
+        """Used as no person's name is: "the Henderson", "in Austin", "IKEA Billy"."""
+        if self.is_alone and self.passage.is_code:
             return not self.any_before & WORDS["roles"]
         leads = self.before if self.gap in (" ", ". ") else set()
-        is_branded = _BRAND.search(self.lead) and not leads & WORDS["roles"]
-        if self.passage.language == "de":  # Any noun has a capital.
-            is_branded = is_branded and any(lex.traits(it) & lex.PUBLIC for it in leads)
-        partner = re.search(r"([A-Z]\w+) & \Z", self.lead)
+        is_branded = leads and _BRAND.search(self.lead) and not leads & WORDS["roles"]
+        partner = self.lead.endswith("& ") and re.search(r"([A-Z]\w+) & \Z", self.lead)
         return not self.is_personal and bool(
             self.after & _AFTER_A_THING
             or leads & WORDS["before_a_thing"]
             or is_branded
             or (partner and lex.traits(partner[1]) & (lex.WORD | lex.GIVEN) == lex.WORD)
-            or _NUMBERED.match(self.text, self.name.end)
         )
+
+
+def _is_only_a_place(key: str) -> bool:
+    return len(key) > 3 and lex.traits(key) & (lex.PLACE | lex.NAME | lex.WORD) == lex.PLACE
+
+
+def _is_mostly_symbols(line: str) -> bool:
+    parts = line.split()
+    return sum(not it.isalpha() for it in parts) > len(parts) / 3
 
 
 def _is_only_given(bits: int) -> bool:
@@ -309,7 +301,7 @@ def find(text: str, personal: list[Detection], *, only_introduced: bool) -> Iter
 
     `personal` are the stretches beside other details of a person.
     """
-    private: list[_Candidate] = []
+    private: list[tuple[int, int, bool]] = []
     public = set(WORDS["examples"] if "Alice" in text and "Bob" in text else ())
     language, marks = "en", ""
     yield from names.find_unspaced(text, only_introduced=only_introduced)
@@ -332,15 +324,17 @@ def find(text: str, personal: list[Detection], *, only_introduced: bool) -> Iter
                 weighed.append((it, 2 * ENOUGH))
             elif not only_introduced:
                 weighed.append((it, it.points(is_beside_details=is_within(personal, start, start))))
-        private += () if only_introduced else _in_company(text, weighed)
-    for it in private:
-        is_own = it.is_personal and it.passage.topic > 0
-        if is_own or fold(text[it.name.start : it.name.end]) not in public:
-            yield Mention(it.name.start, it.name.end, ValueKind.NAME)
+        for it in () if only_introduced else _in_company(text, weighed):
+            private.append((it.name.start, it.name.end, it.is_personal and passage.topic > 0))
+    for start, end, is_own in private:
+        if is_own or fold(text[start:end]) not in public:
+            yield Mention(start, end, ValueKind.NAME)
 
 
 def _in_company(text: str, weighed: list[tuple[_Candidate, int]]) -> list[_Candidate]:
     """One person's name makes another likelier, and what is listed together is of one kind."""
+    if len(weighed) < 2:
+        return [it for it, points in weighed if points >= ENOUGH]
     more = [int(any(points > ENOUGH for _, points in weighed))] * len(weighed)
     for at, ((one, first), (other, second)) in enumerate(pairwise(weighed)):
         if _JOINED.fullmatch(text, one.name.end, other.name.start):

@@ -225,8 +225,9 @@ def in_mailboxes(text: str, found: list[Detection]) -> Iterator[Detection]:
 
 def words_of_name(text: str, found: Detection) -> list[Detection]:
     """The parts that get a stand-in each, so that "Ms Okafor" still is "Ada Okafor"."""
-    if found.kind is not ValueKind.NAME:
-        return [found]
+    written = text[found.start : found.end]
+    if found.kind is not ValueKind.NAME or (written.isascii() and written.isalpha()):
+        return [Detection(*found)]
     parts = [part for part in _PART.finditer(text, found.start, found.end) if part[0] != "s"]
     personal = [part for part in parts if fold(part[0]) not in WORDS["titles"]]
     return [Detection(*part.span(), ValueKind.NAME) for part in personal or parts]
