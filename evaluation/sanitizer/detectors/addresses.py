@@ -10,13 +10,13 @@ from collections.abc import Iterator
 
 from understudy.evaluation.sanitizer import lexicon as lex
 from understudy.evaluation.sanitizer.detectors.names import is_famous
-from understudy.evaluation.sanitizer.text import WORDS, Cues, Detection, ValueKind, fold
+from understudy.evaluation.sanitizer.text import WORDS, Cues, Detection, ValueKind, fold, is_within
 
 _ENOUGH = 3
 _CAPITAL = r"[^\W\d_a-zа-яα-ω][\w'.-]{0,30}+"
 _NAME = rf"{_CAPITAL}(?: (?:de )?{_CAPITAL}){{0,4}}"
 _NO = r"(?i:n[º°or.]{1,2}:? ?|# ?|д\. ?|kav\. )?"
-_UNITS = rf"\b(?i:{'|'.join(WORDS['units'])})"
+_UNITS = rf"\b(?i:{'|'.join(WORDS['units'])}|bât|bâtiment|étage)"
 _UNIT = rf"(?:{_UNITS}\.?:? ?{_NO}|# ?)(?-i:[A-Z]?-?\d[\d/-]{{0,9}}\w?|\b[A-Zb-h])\b"
 _BUILDINGS = "House|Cottage|Lodge|Farm|Court|Building|Towers?|Apartments?|Residency|Mansions"
 # Also Canadian and Irish. "M2 8GB" is none.
@@ -26,14 +26,14 @@ _POSTCODE = rf"{_BRITISH}|[A-Y]\d\d [A-Y](?:\w\w\d|\d[A-Z]\w)"
 
 _HOUSE = re.compile(
     r"\d(?:(?<![\w$€£.,:/-]\d)|(?<=\b[A-Z]\d)|(?<=\b[A-Z]-\d)|(?<=\D[,.:]\d))\d{0,4}+"
-    r"(?: ?bis|[A-Za-z]|[ -][A-D]\b)?(?:[/-]\d{1,5}[A-Za-z]?){0,2}(?![\w%]|[.,:]\d)"
+    r"(?: ?bis| ter(?= )|[A-Za-z]|[ -][A-D]\b)?(?:[/-]\d{1,5}[A-Za-z]?){0,3}(?![\w%]|[.,:]\d)"
 )
 _UNEVEN = re.compile(r"(?!19\d\d|20[0-3]\d)\d\d+[1-9] [a-z]")
 _WORD = r"(?:[^\W\d_]{1,4}\.|[^\W\d_](?:['/-]?\w){0,30}+|\d{1,3}(?:st|nd|rd|th|(?= de )))"
 _WORDS_AFTER = re.compile(rf",? ({_WORD}(?: {_WORD}){{0,4}})")
 # Matched against the reversed text.
 _WORDS_BEFORE = re.compile(
-    r"(?i:[ :.]{0,2}(?:[º°or.]n|#|д|vak)\b)?(?: ,?|(?=\.))"
+    r"(?i:[ :.]{0,2}(?:[º°or.]{1,2}n|#|д|vak)\b)?(?: ,?|(?=\.))"
     r"((?:\.?[\w'/-]{0,30}[^\W\d_])(?: (?:\.\w{1,4}\b|[\w'/-]{0,30}[^\W\d_])){0,4})"
 )
 _ENDING = re.compile(rf"(?:{'|'.join(WORDS['street_endings'])})\Z")
@@ -46,28 +46,39 @@ _NOT_A_STREET = re.compile(
     r"|^[ap]m$|(?:minute|min|hour|mile|km|day|year|block|meter|metre|car)s? .*"
     r"|(?:jan|febr)uary$|march$|april$|may$|ju(?:ne|ly)$|august$|\w+[mo]ber$)\b"
 )
+# After these, unknown words and a number are a street, whatever they look like.
+_HOME = Cues(
+    r"(?:liv|resid)\w* (?:at|on)|bor på|vivo en|moro n[ao]|(?:abito|resid\w+) [ei][nm]|живу на",
+    r"(?:wo[ho]ne?|mieszkam)(?: jetzt| nu| teraz)? (?:in|op|aan|na|przy)(?: der?)?",
+    r"(?:ad+res|anschrift|direcci|endere|indirizzo|адрес)\w*(?::| is| ist| est?| [éè])",
+)
 _SAYS_ADDRESS = (
-    r"(?:liv|resid|stay|locat|propert|house|flat|showing)\w* (?:is )?(?:at|on)",
+    r"(?:stay|locat|propert|house|flat|apartment|showing|liv|resid)\w* (?:is )?(?:at|on)|\bhome",
     r"(?:'re|'m|'s| am| are) at|(?:ship|deliver|move|send it)\w*(?: \w+)? to|\bplot",
     r"wo[ho]ne? \D{2,12}|bor på|vivo en\D{0,3}|moro n[ao]|(?:abito|resid\w+) [ei][nm]|mieszkam \D+",
-    rf"(?:ad+res|anschrift|direcci|endere|indirizzo|адрес|διεύθ|địa ch)\D{{1,16}}|{_UNIT},?",
+    rf"(?:ad+res|\badr|anschrift|direcci|endere|morada|indirizzo|адрес|διεύθ|địa ch)\D{{0,16}}|{_UNIT},?",
+)
+_UP_TO_A_NUMBER = re.compile(
+    r" ((?:[^\W\d_][\w'.-]{1,30} ){1,4}\d{1,3}[a-z]?(?:[/-]\d{1,3})?\b(?![.:]\d)"
+    r"|(?:\w-)?\d{1,5}\w? [^\W\d_]{3,30}(?: [^\W\d_]{3,30})?(?=[,\n]))"
 )
 _LEAD = re.compile(
     rf"(?i)(?:(?P<clear>{'|'.join(_SAYS_ADDRESS)})|\b(?:at|to|from|is|its|it's|in|on)|\w:)"
-    r"\s(?:[A-Z]-?)?\Z"
+    r"[\s;]{1,3}(?:[A-Z]-?)?\Z"
 )
 _TOWN = re.compile(
     rf"(?P<postcode>\.?,? {_UNIT}"
     rf"|(?:,? [a-z]{{3,20}})?,? (?i:{_BRITISH})\b|(?:,\s|\n)\d{{5}}(?<!00) [a-z]{{4}}"
     rf"|(?:(?:,\s|\n)(?:\d\d?[a-z]{{2}} )?{_NAME}){{1,4}}"
-    rf"(?:(?<=[A-Z]{{2}}),? \d{{4,5}}|,?\s(?:{_POSTCODE}|-? ?\d{{5,6}}))\b"
+    rf"(?:(?<=[A-Z]{{2}}),? \d{{5}}|(?<=NSW|VIC|QLD|TAS|ACT| [WS]A| NT),? \d{{4}}"
+    rf"|,?\s(?:{_POSTCODE}|-? ?\d{{5,6}}))\b"
     rf"|(?:,\s|\n)(?!19\d\d |20[0-3]\d )(?:\d{{4,5}}|\d{{2,4}}[ -]\d{{2,3}}) {_CAPITAL})"
-    r"|, (?:[^\W\d_a-z][^\W\dA-Z]|[a-z, ]{3,30}\d{5}|\d{4,5} [a-z]|[a-z]+\Z)"
+    r"|(?:, |;|\n| in )(?P<town>[^\W\d_a-z][^\W\dA-Z]+)|, (?:[a-z, ]{3,30}\d{5}|\d{4,5} [a-z]|[a-z]+\Z)"
 )
 _START = re.compile(
     rf"\b(?:{_UNIT}(?:, {_NAME}, |,? )|(?:(?=The )|\d{{4,6}},? ){_NAME}, |{_UNITS}\.? "
     rf"|(?:{_CAPITAL} ){{1,2}}(?:{_BUILDINGS}), "
-    r"|No\. |[A-Z]-?|\d{1,5} [NSEW] )\Z"
+    r"|No\. |Office |Shop |[A-Z]-?|\d{1,5} [NSEW] )\Z"
 )
 _SIDES = (
     r" (?:[NS][EW]|[NSEW]|North|South|East|West|Extension)\b| (?:[ns][ew]|[b-dnsew])(?=,)",
@@ -75,6 +86,7 @@ _SIDES = (
 )
 _FLATS = (
     rf"\.?(?:,| -)? {_UNIT}",
+    rf",? (?:\d\d?(?:[a-zè]{{1,3}}|[.º°])|(?i:ground|first|second|third|top)) {_UNITS}\b",
     r",? \d\d?\.?[º°ª] ?(?:[A-D]|(?i:esq|dto|dcha|izq|izda|andar))?\b",  # 3º B
     r", (?!at|on|in|by|to|for|and|or)[a-z]{1,5}\.? \d{1,4}\b(?![:.]?\d)",  # m. 17
     r", \w{2,6} [A-Hb-h](?=,)",  # bajo A
@@ -83,15 +95,17 @@ _FLATS = (
     r",? ?\d{1,4}(?:号楼|单元|[栋幢楼樓室동호층])(?:\d{3,4}\b)?",
 )
 _FLAT = re.compile(rf"(?:{'|'.join(_SIDES)})?(?:{'|'.join(_FLATS)}){{0,3}}")
+_QUARTER = re.compile(rf", ({_CAPITAL}(?: {_CAPITAL}){{1,3}})(?=, [A-Z][a-z])")
 _REST = re.compile(
-    r"(?:(?:\.(?=,))?[ ,/()-]{1,3}|,? ?\r?\n[ >]{0,8}|', '|(?<!\w{5})[.:] ?(?=[\d,a-z])"
+    r"(?:(?:\.(?=,))?[ ,;/()-]{1,3}|,? ?\r?\n[ >]{0,8}|', '|(?<!\w{5})[.:] ?(?=[\d,a-z])"
     r"|(?:(?<=, \w{3})|(?<=, \w{4}))\. )"
     rf"(?:(?P<number>(?i:{_POSTCODE})|\d{{4}} [A-Z]{{2}}\b|[A-Za-z]{{0,2}}\d[\dA-Za-z/-]{{0,11}}+)"
     r"(?![%\w]|[.,:]\d)|(?P<word>[^\W\d][\w']{0,30}+)(?!: ))"
 )
 _WHOLE = Cues(
-    r"(((twen|thir|for|fif|six)(ty|teen)|one|two|three|four|five|six|seven|eight|nine)[ -])+"
-    r"(?-i:([A-Z]\w+ ){1,2}(Street|Road|Avenue|Lane|Grove|Close|Drive|Square|Crescent|Terrace))",
+    r"(((twen|thir|for|fif|six)(ty|teen)|one|two|three|four|five|six|seven|eight|nine)[ -]"
+    r"|[NSEW]\d+[NSEW]?\d+ )+"
+    r"(?-i:([A-Z]\w+ ){1,2}(Street|Road|Avenue|Lane|Grove|Close|Drive|Square|Crescent|Terrace|Rd))",
     r"\b\d{2,4}[1-9] (?-i:([NSEW]\.?|North|South|East|West) [A-Z][a-z]+)",
     r"(p\.? ?o\.? box|(rural route|rr|unit|psc) \d+,? box|postfach|postbus|apartado|private bag)"
     r" #?\d+|(apt\.?|apartment|flat) #?\d+[a-z]|(?m:^(apt\.?|apartment|suite|flat) #?\d+[a-z]?,?$)",
@@ -107,23 +121,28 @@ _POSTCODE_CUES = Cues("zip( ?code)?|post(al)? ?code|plz|cep|código postal|code 
 _AFTER_A_CUE = re.compile(r"(?i)[^\d\0]{0,20}?\b(\d{3,6}-?\d{1,4}|[a-z]{1,2}\d\w? ?\w{3,4})\b")
 _POSTCODES = Cues(rf"\b({_BRITISH}|(?-i:{_POSTCODE}))|(?-i:, [A-Z]{{2}} )\d{{5}}(-\d{{4}})?")
 _BEFORE_A_TOWN = re.compile(r"(\d(?<![\w$€£.,#-]\d)(?:\d{4}|\d-\d{3}))(?<!000) (\w{4,30})")
-_UNNUMBERED = re.compile(rf"(?<=[\s\"])((?:{_NAME}, ){{1,2}}{_NAME}), {_NAME},? \Z")
+_BEFORE_A_POSTCODE = re.compile(
+    rf"(?<=[\s\"])(\d{{1,4}} {_CAPITAL}[^,\n\0]{{0,30}}|(?:{_NAME}, ){{1,2}}{_NAME}), {_NAME},? \Z"
+)
 
 
-def find(text: str) -> Iterator[Detection]:
+def find(text: str, personal: list[Detection]) -> Iterator[Detection]:
+    """`personal` are the stretches beside other details of a person."""
     for span in _POSTCODE_CUES.values(text, _AFTER_A_CUE):
         yield Detection(*span, ValueKind.POSTCODE)
     for match in _BEFORE_A_TOWN.finditer(text):
         if lex.traits(match[2]) & (lex.PLACE | lex.WORD) == lex.PLACE:
             yield Detection(*match.span(1), ValueKind.POSTCODE)
-    streets = [*_WHOLE.find(text), *(it for at in _HOUSE.finditer(text) for it in _streets(at))]
+    streets = [it for house in _HOUSE.finditer(text) for it in _streets(house, personal)]
+    streets += _WHOLE.find(text)
+    streets += [it for it in _HOME.values(text, _UP_TO_A_NUMBER) if _is_a_name(text[slice(*it)])]
     if not text.isascii() and re.search("[ก-๛一-힣]", text):
         streets += [match.span() for match in _IN_OTHER_SCRIPTS.finditer(text)]
     for start, end in _POSTCODES.find(text):
         yield Detection(start + 5 * (text[start] == ","), end, ValueKind.POSTCODE)
-        if house := _UNNUMBERED.search(text, max(0, start - 80), start):
+        if house := _BEFORE_A_POSTCODE.search(text, max(0, start - 80), start):
             streets.append(house.span(1))
-    whole = [(start, it.end()) for start, end in streets if (it := _FLAT.match(text, end))]
+    whole = [(start, _end_of_address(text, end)) for start, end in streets]
     ends, previous = {end for _, end in whole}, 0
     for start, end in sorted(whole):
         before, previous = _START.search(text, max(previous, start - 50), start), start
@@ -131,7 +150,14 @@ def find(text: str) -> Iterator[Detection]:
         yield from _numbers_in_the_rest(text, end, ends)
 
 
-def _streets(house: re.Match[str]) -> Iterator[tuple[int, int]]:
+def _end_of_address(text: str, end: int) -> int:
+    """After the flat, and after an estate or a quarter that stands before the town."""
+    end = flat.end() if (flat := _FLAT.match(text, end)) else end
+    quarter = _QUARTER.match(text, end)
+    return quarter.end() if quarter and not lex.traits(quarter[1]) & lex.PLACE else end
+
+
+def _streets(house: re.Match[str], personal: list[Detection]) -> Iterator[tuple[int, int]]:
     """With the name after the number, or before it."""
     text, (start, end), readings = house.string, house.span(), []
     if after := _WORDS_AFTER.match(text, end):
@@ -144,7 +170,10 @@ def _streets(house: re.Match[str]) -> Iterator[tuple[int, int]]:
         if points < 0:
             continue
         town = _TOWN.match(text, last)
-        points += 2 if town and town["postcode"] else bool(town)
+        if town and town["postcode"]:
+            points += 2
+        elif town:
+            points += (town[0][0] == ",") + is_within(personal, start, start)
         # Few counts of things are this large and uneven.
         points += not town and first == start and bool(_UNEVEN.match(text, start))
         if 0 < points < _ENOUGH:
@@ -165,9 +194,10 @@ def _read_name(words: list[str], *, is_after: bool) -> tuple[int, int]:
     for at, (word, key) in enumerate(zip(words, keys, strict=True)):
         is_far = key in far or (not kind and _may_be_a_street(key))
         is_far &= not (ending and key in WORDS["also_words"])  # "im Finkenweg"
-        if at and is_far and (not has_ended or at == count or _is_only_a_street(key)):
+        is_clearer = _is_only_a_street(key) or (kind not in _LISTED and word.istitle())
+        if at and is_far and (not has_ended or at == count or is_clearer):
             kind, count, has_ended = key, at + 1, True
-        elif _is_prose(key) and (word.islower() or not kind) and (at or word != "I" or is_after):
+        elif _is_prose(key) and (word.islower() or not (kind or at or word == "I")):
             break
         elif at and word.islower() and key not in _NO_PROSE and not word[0].isdigit():
             # Only a writer who uses no capitals goes on with a name in lower case.
@@ -187,6 +217,12 @@ def _read_name(words: list[str], *, is_after: bool) -> tuple[int, int]:
     is_proper = not name.islower() or any(map(_is_proper, own))
     points = 3 if _is_only_a_street(kind) else 1 + (is_marked and kind in WORDS["also_words"])
     return len(name), points + is_proper
+
+
+def _is_a_name(street: str) -> bool:
+    words = re.findall(r"[^\W\d]{2,}", street)
+    is_known = all(lex.traits(word) & (lex.WORD | lex.PLACE) for word in words)
+    return not (is_known or any(map(_is_prose, words)) or lex.traits(words[0]) == lex.PLACE)
 
 
 def _may_be_a_street(word: str) -> bool:

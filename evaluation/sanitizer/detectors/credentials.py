@@ -61,12 +61,16 @@ _GAP = re.compile(
     rf"(?: they sent| changed)? (?:{_IS})(?: now| still)?"
     r"""(?::?\n{1,2}|:? )|'s |[是为は] ?|"?,?\s{1,12}"?value"?[:=] ?|(?<=password) (?="))"""
     rf"""|(?:["'], ?|["']?\]? ?(?:\(|===? ?))(?=["'])|{ANSWERED}"""
-    r"| (?:on|for|in|from|i|they)(?: [a-z]+){1,3}: | |:?\r?\n"
+    r"|(?: [A-Za-z']{1,12}){1,5}: | |:?\r?\n"
 )
 # A code of a few digits opens something, unless a word beside it says what else it is.
-_CODE_CUES = Cues(r"\pL*[ck]ode?|c[oó]digo|codice|combination|combo|код|kod[ue]n?")
+_CODE_CUES = Cues(
+    r"\pL*[ck]ode?|c[oó]digo|codice|combination|combo|код|kod[ue]n?",
+    f"({_LOCKS}) is",
+    "pin|lock ?box|key ?safe|padlock",
+)
 _DIGITS = re.compile(
-    rf"(?:(?: [\w']{{1,12}}){{0,5}}?(?: (?:{_IS}|är|er)|'s|:))? (?!20[0-3]\d\b[^#])"
+    rf"(?:(?: [\w']{{1,12}}){{0,5}}?(?: (?:{_IS}|är|er|auf|naar|para)|'s|:))? (?!20[0-3]\d\b[^#])"
     r"([#*]?(?:\d{3}[ -]\d{3}|\d{4,8})[#*]?)(?![\w%]|[.,:-]\d)"
 )
 _OTHER_CODE = re.compile(
@@ -76,7 +80,9 @@ _OTHER_CODE = re.compile(
 _HANDLE_CUES = Cues("user ?name|usuario|benutzername|handle|twitter|insta(gram)?|discord|venmo")
 _HANDLE = re.compile(r"(?ai)(?: is|:| es| ist)? (@[\w.-]{2,30}\w|[a-z][\w.-]{0,30}[\d_][\w#]*)")
 
-_ODD_WORDS = Cues(r"[\w!#$%&*@^+/-]*([a-z][!#$@*-]?\d|\d[!#$@*-]?[a-z])[\w!#$%&*@^+/-]*(==?)?")
+_ODD_WORDS = Cues(
+    r"[\w!#$%&*@^+/-]*([a-z][!#$@*-]?\d|[!#$&*][a-z]+_\d|\d[!#$@*-]?[a-z])[\w!#$%&*@^+/-]*(==?)?"
+)
 # Longer runs of hex digits are hashes more often than keys.
 _RANDOM = re.compile(r"(?=.*[A-Z])(?=.*[a-z]).*[A-Za-z\d+/]{20}|(?![\da-f]{33})[\w-]*[^\W_]{28}")
 # Random too, but no secret.
@@ -91,19 +97,21 @@ _NAMES_A_THING = re.compile(
 )
 _LIKE_A_PASSWORD = re.compile(
     r"(?=.*[a-z])(?=.*\d)(?=.*[A-Z!#$@*&%^])[\w!#$@*&%^-]{6,40}"
-    r"|(?=.*[^\W\d_]{4})(?=.*\d\d)[^\s/]{7,40}"
+    r"|(?=.*[^\W\d_]{4})(?=.*(?:\d\d|[a-z]{2}[013][a-z]{2}))[^\s/]{7,40}"
 )
 _STRONG = re.compile(
     r"""(?x) (?=.*[A-Z]) (?=.*[a-z]) [^\W\d]
     (?: .* (?: [!#$&*]\w | \d[#$*] | \d\d! )   # Rain#cloud7
       | \w+ - [A-Z][a-z]+ - \d\d+ $            # Rain-Cloud-71
+      | [a-z]* [013] [a-z]{2,} - [A-Z][a-z]    # Ra1ny-Cloud
       | (?: [a-z-]* [013-7] (?=[a-z]) ){2}     # R4incl0ud
     )"""
 )
 _APP_PASSWORD = Cues(r"\b(?-i:[a-z]{4}([ -][a-z]{4}){3})\b")
+_IN_GROUPS = Cues(r"\b(?-i:[A-Z\d]{4,5}([ -][A-Z\d]{4,5}){3,12})\b")
 _SAYS_PASSWORD = re.compile(
-    r"(?i)passw|contraseña|senha|mot de passe|wachtwoord|hasł|şifre|парол|wi-?fi|wlan|sudo|creds"
-    r"|(?:log|sign|get)\w{0,4} ?[io]n\b|locked out"
+    r"(?i)passw|contraseña|senha|mot de passe|wachtwoord|hasł|şifre|парол|wi-?fi|wlan|sudo|cred"
+    r"|(?:log|sign|get)\w{0,4} ?[io]n\b|locked out|unlock|(?:protect|encrypt|secur)ed with|secure ?string"
 )
 
 _QUOTED = re.compile(r"""(["'`])([^\n\0]{1,200}?)\1(?!\w)""")
@@ -134,7 +142,7 @@ def find(text: str) -> Iterator[Detection]:
         *_by_their_place(text),
         *_announced(text),
         *_by_their_looks(text),
-        *_app_passwords(text),
+        *_in_groups(text),
     ):
         yield Detection(*span, ValueKind.SECRET)
     yield from (Detection(*span, ValueKind.OTHER) for span in _HANDLE_CUES.values(text, _HANDLE))
@@ -188,7 +196,12 @@ def _by_their_looks(text: str) -> Iterator[tuple[int, int]]:
             yield start, end
 
 
-def _app_passwords(text: str) -> Iterator[tuple[int, int]]:
+def _in_groups(text: str) -> Iterator[tuple[int, int]]:
+    """Keys that are made to be typed: a licence, a recovery key, an app's password."""
+    for start, end in _IN_GROUPS.find(text):
+        groups = re.split("[ -]", text[start:end])
+        if sum(not (it.isalpha() or it.isdigit()) for it in groups) >= max(3, len(groups) / 3):
+            yield start, end
     for start, end in _APP_PASSWORD.find(text):
         is_nonsense = sum(bool(traits(word)) for word in re.split("[ -]", text[start:end])) < 2
         if is_nonsense and re.search("(?i)pass|login|smtp", text[max(0, start - 80) : end + 80]):

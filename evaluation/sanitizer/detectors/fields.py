@@ -17,7 +17,15 @@ from understudy.evaluation.sanitizer.detectors.labels import Label, is_role, mea
 from understudy.evaluation.sanitizer.detectors.names import Cue, is_famous, looks, read_name
 from understudy.evaluation.sanitizer.lexicon import is_ordinary
 from understudy.evaluation.sanitizer.pieces import Place
-from understudy.evaluation.sanitizer.text import LETTER, UNSPACED, WORDS, Cues, Detection, ValueKind
+from understudy.evaluation.sanitizer.text import (
+    LETTER,
+    UNSPACED,
+    WORDS,
+    Cues,
+    Detection,
+    ValueKind,
+    surroundings,
+)
 
 _HEAD = re.compile(
     r'\n\|?[ "]{0,3}[^\W\d][\w ]{0,30}+"?(?P<separator>[,;|\t])[\w ,;|\t".#-]{1,1000}+\r?\n',
@@ -43,8 +51,8 @@ _MAX_DEPTH = 32
 
 def detect(text: str) -> Iterator[Detection]:
     """All but names in running text. Of two that claim the same stretch, the first is right."""
-    detectors = (network, credentials, numbers, addresses, labels)
-    found = [it for detector in detectors for it in detector.find(text)]
+    found = [*network.find(text), *credentials.find(text), *numbers.find(text)]
+    found += [*addresses.find(text, surroundings(text, found)), *labels.find(text)]
     yield from found
     starts = {it.start for it in found}
     for start, end, kind in found:

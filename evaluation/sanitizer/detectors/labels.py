@@ -147,7 +147,7 @@ def is_address(value: str, label: Label) -> bool:
     """For a labelled value that `addresses` does not recognize by itself."""
     is_named = label.is_clear and " " in value and value[0].isupper()
     return bool(is_named or _STREET_AND_NUMBER.match(value[:200])) and not any(
-        addresses.find(value)
+        addresses.find(value, [])
     )
 
 

@@ -50,6 +50,7 @@ _ONLY_A_QUESTION = re.compile(
 )
 _ASKED = re.compile(rf"(?i)\b(?:name|nombre|nome?|namen|naam|speaking (?:to|with))\b{ANSWERED}\Z")
 _JOINED = re.compile(r",? (?:and|&|or|und|et|y|e|en|i|и|och|dan|ve) |, ")
+_VERSION = re.compile(r" (?:v?\d+\.\d(?![\d.]{3})|[A-Z]{1,5}-?\d{1,4}[A-Z]?\b(?![ .-]\d))")
 _BRAND = re.compile(r"(?:[a-z,\d] [A-Z]\w+|\b(?:a|my|the) \d{4}) \Z")
 _MONTH = re.compile(r"(?i)(?<=\d )(?:april|may|june|august)|(?:april|may|june|august|jan) \d")
 _CODE = re.compile(r"""[{};]\s*$|\w ?[=:]= ?\w|\w ?= ?["'\w]|=>|\w\(\S|</\w|^\s*(?:import|def) """)
@@ -227,7 +228,8 @@ class _Candidate:
             is_word = is_doubtful and lex.is_foreign_word(word, passage.language)
             # Any other writer would have given a name a capital. A short line may be code.
             is_likely = _is_only_given(self.bits) and len(passage.words) > 5
-            return (is_likely if passage.line.islower() else -1) - 2 * is_word
+            doubt = 3 if self.is_alone and not self.is_personal else 1
+            return (is_likely if passage.line.islower() else -doubt) - 2 * is_word
         if not (self.is_alone and (self.opens or passage.language == "de")):
             return 0
         # This capital says nothing. With no dictionary to tell, it may only resemble a name.
@@ -242,8 +244,10 @@ class _Candidate:
         is_about_things = self.is_alone and bool(passage.stems & WORDS["about_things"])
         if self.is_alone and self.bits & lex.PLACE and (is_about_things or passage.names_a_place):
             return -4 if passage.names_a_place and self.before & WORDS["before_a_place"] else -3
+        if self.before & {"at", "near"} and not self.first_bits & lex.USUAL_GIVEN:
+            return -4 if passage.names_a_place else -1
         if self.first_bits & lex.GIVEN:
-            return 0
+            return -2 * ("the" in self.before and passage.topic <= 0)
         return -2 if passage.names_a_place and passage.topic <= 0 else -is_about_things
 
     def _points_of_topic(self) -> int:
@@ -269,7 +273,7 @@ class _Candidate:
         return 2 * (is_name and words[0].istitle())
 
     def _is_thing(self) -> bool:
-        """Used as no person's name is: "the Henderson", "in Austin", "IKEA Billy"."""
+        """Used as no person's name is: "the Henderson", "in Austin", "IKEA Billy", "Nova 2.1"."""
         if self.is_alone and self.passage.is_code:
             return not self.any_before & WORDS["roles"]
         leads = self.before if self.gap in (" ", ". ") else set()
@@ -279,6 +283,7 @@ class _Candidate:
             self.after & _AFTER_A_THING
             or leads & WORDS["before_a_thing"]
             or is_branded
+            or (self.is_alone and _VERSION.match(self.text, self.name.end))
             or (partner and lex.traits(partner[1]) & (lex.WORD | lex.GIVEN) == lex.WORD)
         )
 

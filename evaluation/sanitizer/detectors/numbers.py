@@ -41,7 +41,7 @@ _PART = re.compile(r"\d{4}(?: \d{4}){3}|(?:\+\d+ )?(?:\(\d+\) ?)?[\d.-]{8,}|\+?\
 _IBAN = Cues(r"\b[a-z]{2}\d\d([ -]?[a-z]{4})?([ -]?([a-z]{0,3}\d\w{0,3}|(?-i:[A-Z]{3,4}))){2,8}\b")
 _CODES = Cues(
     r"\b(?-i:[A-Z\d-]*(\d-?[A-Z]|[A-Z]-?\d)[A-Z\d-]*|[A-Z]{1,3} \d{6,})\b",
-    r"\b([a-z]{1,2}\d{7,}[a-z]?|\d{7,}[a-z]|[a-z]{3,6}\d{4,}[g-z][a-z\d]*)\b",
+    r"\b([a-z]{1,2}\d{7,}[a-z]?|\d{7,}([a-z]|[g-z][a-z]\d*)|[a-z]{3,6}\d{4,}[g-z][a-z\d]*)\b",
 )
 # A ticket's or a catalog's, a formula, a time, or a piece of something longer.
 _THINGS_CODE = re.compile(
@@ -53,13 +53,14 @@ _OWN_CUES = Cues(
 )
 # A long number, or a code with a letter after a digit, which "RTX4090" lacks.
 _OWN_ID = re.compile(
-    r" (?=(?:\d[ -]?){6,20}[1-9]\d?\b|[A-Z]{1,3}\d{5}|[a-z]+(?:\d+[a-z]){3}"
+    r" (?=(?:\d[ -]?){6,20}[1-9]\d?\b|[A-Z]{1,3}\d{5}|(?![GR]TX)[A-Z]{3}\d{4}|[a-z]+(?:\d+[a-z]){3}"
     rf"|(?=\S{{7}})(?=(?:[A-Z-]*\d){{3}})\S*\d[A-Z])({ID.pattern})"
 )
 _ID_LAYOUTS = Cues(
     r"\b([A-CEGHJ-PR-TW-Z]{2}( ?\d\d){3} ?[A-D]|[A-Z]{3}P[A-Z]\d{4}[A-Z]|\d{3}-\d\d-\d{4})\b",
     r"(?-i:[A-Z]{2}\d\d [A-Z]{3}|[A-Z]{2}-\d{3}-[A-Z]{2}|[A-Z]{1,3}-[A-Z]{2} \d{3,4})|bc1\w{25,60}",
     r"([\dA-F]{2}[:-]){5}[\dA-F]{2}|0x[\dA-F]{40}|\d\d(\.\d+){2}-(K|\d+\.\d\d)|\d{4}([_\n]\d{4}){3}",
+    r"\b(\d\d-\d\d-\d\d[ ,/]{1,3}\d{8}|\d{5,6}(-\d{5,6}){3,})\b",
 )
 _PHONE_CUES = Cues(
     r"\pL*phones?|tel|ph|mob|cell|fax|landline|call\pL*|ring|dial|te?xt\pL*|sms|whats ?app|wa\.me",
@@ -82,9 +83,9 @@ _ID_CUES = Cues(
     "plates?|rego?|vin|registration|kennzeichen|matrícula|placas?|targa|immatriculation|kenteken",
     r"plaka\pL*|rejestracyjny|nummernschild|policy|loyalty|member(ship)?|flyer|patient|iban",
     # Whatever has a number, unless `_EXPLAINS` knows it.
-    r"\pL+[ -](number|no[.:]|nr|num)|\pL*nummer|\pL{3,}-?nr|n[uú]m[eé]ro d[eio']|\pL*номер( \pL+)?",
+    r"\pL+[ -](number|no[.:]|nr|num(éro)?)|\pL*nummer|\pL{3,}-?nr|n[uú]m[eé]ro d[eio']|\pL*номер( \pL+)?",
     "paszport|паспорт|车牌号?|护照|여권|führerschein|c[eé]dula|my badge",
-    "n[°º]|[番号字][号码號]|번호[는가]?",
+    r"identi[td]\pL+|fiscal\pL*|kimlik|nr?\.|n[°º]|[番号字][号码號]|번호[는가]?",
 )
 _BIRTH_CUES = Cues(
     r"d\.?o\.?b|birth ?(day|date)?|patient \(|born|geb(oren|urts\pL+|oortedatum)?|née? le",
@@ -98,13 +99,14 @@ _NUMBERED = (
     "|shipment|usps|ups|fedex|dhl|ref|reference|lottery|ticket|case|serial|part|item|product|po|doi"
     "|confirmation|transaction|receipt|version|build|patent|claim|rma|pmid|[gu]uid|meeting|barcode"
     "|usd|eur|gbp|inr|jpy|idr|gdp|salary|budget|income|balance|batch|lot|bestell\\w*|rechnung\\w*"
+    "|(?-i:NDC|CAS|IMO)|metar|taf|container|waybill|pid|rss|offset|nonce|firmware|catalog(?:ue)?"
     "|pedido|commande|ordine|factura|订单号?|注文番号|заказа?"
     # These stand before phones too, so they explain no number that is laid out as one.
     "|(?P<weak>model|booking|reservation|run|job|issue|error|flight|room|line|page|port|where|score"
     "|info|warn|debug|commit|request|session|trace|process|project)"
 )
 _EXPLAINS = re.compile(
-    rf"(?i)(?:(?:\b|_)(?:{_NUMBERED})[\W_]{{0,3}}(?:(?:numbers?|no|nr|num|id|code|is|was|n°)"
+    rf"(?i)(?:(?:\b|_)(?:{_NUMBERED})[\W_]{{0,3}}(?:(?:numbers?|no|nr|num|numéro|id|code|is|was|n°)"
     r"\W{1,3}){0,3}|[$€£¥₹] ?|(?-i:[A-Z]{2}-))\Z"
 )
 _AS_A_PHONE = re.compile(r"(?:1[ .-])?\(?\d{3}\)?[ .-]?\d{3}[ .-]\d{4}|\(?0[1-9][\d ().-]{7,}\d")
@@ -122,11 +124,12 @@ _OF_A_THING = re.compile(
 )
 _QUANTITY = re.compile(
     r"(?i)(?!ex)[a-z]{2}|[,:]\d\d(?!\d)|-(?![a-z]{3,9}\b)[a-z\d]| ?[%€$£]| (?:usd|eur|euros?"
-    r"|dollars|kr|km|kg|m/s|met[er]+s|miles|bytes|people|users|times|units|views|rows|[mn]s|seconds)\b"
+    r"|[kmgt]i?b|[kmg]?hz|[a-z]+/s|dollars|kr|km|kg|met[er]+s|miles|bytes|people|users|times|units|views|rows|[mn]s|seconds)\b"
+    r"|(?<=\d{5})\.\d\d?\b(?![.-]\d)"
 )
 _DATE_OR_AMOUNT = re.compile(
-    r"(?:19|20)\d\d([./-])\d\d?\1\d\d?(?:[ /-].*)?|\d\d?([./-])\d\d?\2(?:19|20)?\d\d(?:[ -].*)?"
-    r"|[0-8]\d{4}-\d{4}|(?:[01]?\d[./](?:19|20)\d\d(?: ?- ?| |$)){1,4}|\d{1,3}(?:[ .]?000){2,}"
+    r"(?:19|20)\d\d([./-])\d\d?\1\d\d?(?:[ /-].*)?|\d\d?([./-])\d\d?\2(?:19|20)?\d\d(?!-\d{5})(?:[ -].*)?"
+    r"|(?:[01]?\d[./](?:19|20)\d\d(?: ?- ?| |$)){1,4}|\d{1,3}(?:[ .]?000){2,}"
     r"|\(?(?:1[5-9]|20)\d\d(?: ?[/ -] ?(?:19|20)\d\d)+|(?:\+?\d+\.\d+(?: [/-] | |-|$))+"
     r"|[012]\d[03]0 ?- ?[012]\d[03]0|[01 ]+|(?:\d\d?\d?0 ){3,}\d+0"
 )
@@ -135,6 +138,7 @@ _SERIES = re.compile(
     r"(?!0)\d\d?(?:\W+\d\d?)+|\d{1,3}(?:\.\d{3})+|\d{1,3}(?:\.\d{1,3}){3}(?:/\d+)?|\d\d?( \d{3}){2}"
     r"|(?:[1-9]\d\d? ){3,}[1-9]\d\d|\d+ [/-] \d+|.*000|\d{5,6}00|1[4-9]\d{8}(?:\d{3})?|0?1234567\d*"
     r"|(?:19|20)\d\d[01]\d[0-3]\d(?:\D\d+|\d{6})?|(?:\d-\d+-\d+|\d+-\d\d)-\d|\d{3}-\d{7}-\d{7}"
+    r"|[0-8]\d{4}-\d{4}"
 )
 _VERSION = re.compile(r"\d+\.\d\.\d+(?:\.\d+)?")
 _DIGIT = (
@@ -152,11 +156,12 @@ _SOME_ID = re.compile(
 _PERSONAL_FILE = re.compile(r"(?i)\b(?:case|claim)(?: number| no\.?)?(?: is|:)? \Z")
 _NO_ID = re.compile(
     r"""(?x) (?i: inv|ord|po|inc|kb|rma|sku|1z ) .* | \w+ - \d{1,5}   # An order or a ticket
-    | .* \dT\d\d | 1[4-9]\d{8} (?:\d{3})? | 20\d\d [01]\d [0-3]\d     # A time
+    | .* \dT\d\d | 1[6-8]\d{8} (?:\d{3})? | 20\d\d [01]\d [0-3]\d     # A time
     | \d+00 | \d+-\d\d-\d | [\d.]{0,12} \.\d\. [\d.]*                 # A sum, a chemical, a version
     """
 )
 _OWNER = re.compile(r"(?i)\b(?:my|his|her|me|mine|i'm)\b|'s |\d{4}")
+_COUNTED = re.compile(r" (?!thanks)[a-z]{3,}s\b")
 _REACH = 45
 
 
@@ -262,8 +267,9 @@ def _kind_of_number(text: str, start: int, end: int) -> ValueKind | None:
         return ValueKind.PHONE
     # Tables and logs are full of shorter ones.
     is_long = len(digits) > 8 or ("." not in number and re.search(r"[^\W\d][,:]? \Z", before[-3:]))
-    if len(number) < 9 and before.endswith((" is ", " was ", " of ")) and not _OWNER.search(before):
-        return None  # A measurement.
+    is_measured = before.endswith((" is ", " was ", " of ")) or _COUNTED.match(text, end)
+    if len(number) < 9 and is_measured and not _OWNER.search(before):
+        return None
     is_bare = len(digits) < 9 or re.fullmatch(r"""[^'"]?[1-9]\d+""", before[-1:] + number)
     if (
         not is_long
@@ -296,6 +302,6 @@ def _ibans(text: str) -> Iterator[Detection]:
         whole = text[start:end]
         heads = [whole[: it.end()] for it in re.finditer(r"\w+", whole) if it.end() > 14]
         valid = [head for head in heads if iban.is_valid(head, check_country=False)]
-        is_alike = heads and whole[:2].isupper() and len(digits_of(whole)) > 11
+        is_alike = heads and (whole[:2].isupper() or whole[4] == " ") and len(digits_of(whole)) > 11
         if valid or (is_alike and not _is_explained(text, start, end)):
             yield Detection(start, start + len((valid or heads)[-1]), ValueKind.IBAN)
