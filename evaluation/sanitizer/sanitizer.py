@@ -20,6 +20,7 @@ from understudy.evaluation.sanitizer.standins import StandIns
 from understudy.evaluation.sanitizer.structure import Outline
 from understudy.evaluation.sanitizer.text import (
     Detection,
+    Doubtful,
     Plaintext,
     ValueKind,
     is_within,
@@ -105,12 +106,15 @@ class Sanitizer:
                 yield from names.words_of_name(page.text, it)
 
     def _search(self, text: str) -> list[Detection]:
-        found = [*self._fields.find(text), *detect(text)]
+        detected = [*self._fields.find(text), *detect(text)]
+        found = [it for it in detected if type(it) is not Doubtful]
         found += mentions.find(
             text, surroundings(text, found), only_introduced=self._only_introduced
         )
         found += () if self._only_introduced else [*names.in_mailboxes(text, found)]
-        found += numbers.find_beside(text, surroundings(text, found))
+        personal = surroundings(text, found)
+        found += [it for it in detected if type(it) is Doubtful and is_within(personal, *it[:2])]
+        found += numbers.find_beside(text, personal)
         return [*found, *self._ask_model(text)] if self._ask_model else found
 
     def _recall(self, text: str) -> list[Detection]:

@@ -114,6 +114,10 @@ class Detection(NamedTuple):
         return type(self)(self.start + offset, self.end + offset, self.kind)
 
 
+class Doubtful(Detection):
+    """Counts only beside other details of a person."""
+
+
 def without_overlaps(findings: Iterable[Detection]) -> list[Detection]:
     """Covers the same text, in order. Of two findings on one stretch, the first given wins."""
     merged: list[Detection] = []

@@ -6,11 +6,11 @@ Once they are a street, every number in the rest of the address goes.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from understudy.evaluation.sanitizer import lexicon as lex
 from understudy.evaluation.sanitizer.detectors.names import is_famous
-from understudy.evaluation.sanitizer.text import WORDS, Cues, Detection, ValueKind, fold, is_within
+from understudy.evaluation.sanitizer.text import WORDS, Cues, Detection, Doubtful, ValueKind, fold
 
 _ENOUGH = 3
 _CAPITAL = r"[^\W\d_a-zа-яα-ω][\w'.-]{0,30}+"
@@ -56,7 +56,8 @@ _SAYS_ADDRESS = (
     r"(?:stay|locat|propert|house|flat|apartment|showing|liv|resid)\w* (?:is )?(?:at|on)|\bhome",
     r"(?:'re|'m|'s| am| are) at|(?:ship|deliver|move|send it)\w*(?: \w+)? to|\bplot",
     r"wo[ho]ne? \D{2,12}|bor på|vivo en\D{0,3}|moro n[ao]|(?:abito|resid\w+) [ei][nm]|mieszkam \D+",
-    rf"(?:ad+res|\badr|anschrift|direcci|endere|morada|indirizzo|адрес|διεύθ|địa ch)\D{{0,16}}|{_UNIT},?",
+    r"(?:ad+res|\badr|anschrift|direcci|endere|morada|indirizzo|адрес|διεύθ|địa ch)\D{0,16}",
+    rf"{_UNIT},?|(?:at|from)\W+(?:\w+, )?number",
 )
 _UP_TO_A_NUMBER = re.compile(
     r" ((?:[^\W\d_][\w'.-]{1,30} ){1,4}\d{1,3}[a-z]?(?:[/-]\d{1,3})?\b(?![.:]\d)"
@@ -73,11 +74,12 @@ _TOWN = re.compile(
     rf"(?:(?<=[A-Z]{{2}}),? \d{{5}}|(?<=NSW|VIC|QLD|TAS|ACT| [WS]A| NT),? \d{{4}}"
     rf"|,?\s(?:{_POSTCODE}|-? ?\d{{5,6}}))\b"
     rf"|(?:,\s|\n)(?!19\d\d |20[0-3]\d )(?:\d{{4,5}}|\d{{2,4}}[ -]\d{{2,3}}) {_CAPITAL})"
-    r"|(?:, |;|\n| in )(?P<town>[^\W\d_a-z][^\W\dA-Z]+)|, (?:[a-z, ]{3,30}\d{5}|\d{4,5} [a-z]|[a-z]+\Z)"
+    r"|(?:, |;|\n(?![\w ]{1,20}:)| (?:in|[aàw]|e[nm]) )[^\W\d_a-z][^\W\dA-Z]"
+    r"|, (?:[a-z, ]{3,30}\d{5}|\d{4,5} [a-z]|[a-z]+\Z)"
 )
 _START = re.compile(
     rf"\b(?:{_UNIT}(?:, {_NAME}, |,? )|(?:(?=The )|\d{{4,6}},? ){_NAME}, |{_UNITS}\.? "
-    rf"|(?:{_CAPITAL} ){{1,2}}(?:{_BUILDINGS}), "
+    rf"|(?:\d{{1,4}} )?(?:{_CAPITAL} ){{1,2}}(?:{_BUILDINGS}), "
     r"|No\. |Office |Shop |[A-Z]-?|\d{1,5} [NSEW] )\Z"
 )
 _SIDES = (
@@ -92,7 +94,7 @@ _FLATS = (
     r", \w{2,6} [A-Hb-h](?=,)",  # bajo A
     r", [^,\n\0]{0,10}\b\d\d?(?!\d)[^,\n\0]{0,12}(?=,\s\d{4,5}\b)",  # 2. OG, before a postcode
     rf", (?:\d\d?[a-z]{{2}} |{_CAPITAL} ){{1,3}}(?:Road|Street|Lane|Cross|Main|{_BUILDINGS})\b",
-    r",? ?\d{1,4}(?:号楼|单元|[栋幢楼樓室동호층])(?:\d{3,4}\b)?",
+    r",? ?\d{1,4}(?:号[楼室]|单元|[栋幢楼樓室동호층])(?:\d{3,4}\b)?",
 )
 _FLAT = re.compile(rf"(?:{'|'.join(_SIDES)})?(?:{'|'.join(_FLATS)}){{0,3}}")
 _QUARTER = re.compile(rf", ({_CAPITAL}(?: {_CAPITAL}){{1,3}})(?=, [A-Z][a-z])")
@@ -103,9 +105,10 @@ _REST = re.compile(
     r"(?![%\w]|[.,:]\d)|(?P<word>[^\W\d][\w']{0,30}+)(?!: ))"
 )
 _WHOLE = Cues(
-    r"(((twen|thir|for|fif|six)(ty|teen)|one|two|three|four|five|six|seven|eight|nine)[ -]"
-    r"|[NSEW]\d+[NSEW]?\d+ )+"
-    r"(?-i:([A-Z]\w+ ){1,2}(Street|Road|Avenue|Lane|Grove|Close|Drive|Square|Crescent|Terrace|Rd))",
+    r"(((twen|thir|for|fif|six|seven|eigh|nine)ty|\w+teen|one|two|three|four|five|six|seven"
+    r"|eight|nine|ten|eleven|twelve|hundred)[ -]|[NSEW]\d+[NSEW]?\d+ )+"
+    r"(?-i:([A-Z]\w+ ){1,2}"
+    r"(Street|Road|Rd|Avenue|Lane|Grove|Close|Drive|Square|Crescent|Terrace|Court|Way|Place))\b",
     r"\b\d{2,4}[1-9] (?-i:([NSEW]\.?|North|South|East|West) [A-Z][a-z]+)",
     r"(p\.? ?o\.? box|(rural route|rr|unit|psc) \d+,? box|postfach|postbus|apartado|private bag)"
     r" #?\d+|(apt\.?|apartment|flat) #?\d+[a-z]|(?m:^(apt\.?|apartment|suite|flat) #?\d+[a-z]?,?$)",
@@ -126,15 +129,14 @@ _BEFORE_A_POSTCODE = re.compile(
 )
 
 
-def find(text: str, personal: list[Detection]) -> Iterator[Detection]:
-    """`personal` are the stretches beside other details of a person."""
+def find(text: str) -> Iterator[Detection]:
     for span in _POSTCODE_CUES.values(text, _AFTER_A_CUE):
         yield Detection(*span, ValueKind.POSTCODE)
     for match in _BEFORE_A_TOWN.finditer(text):
         if lex.traits(match[2]) & (lex.PLACE | lex.WORD) == lex.PLACE:
             yield Detection(*match.span(1), ValueKind.POSTCODE)
-    streets = [it for house in _HOUSE.finditer(text) for it in _streets(house, personal)]
-    streets += _WHOLE.find(text)
+    weighed = {(a, b): points for at in _HOUSE.finditer(text) for a, b, points in _streets(at)}
+    streets = [*_WHOLE.find(text), *(it for it, points in weighed.items() if points >= _ENOUGH)]
     streets += [it for it in _HOME.values(text, _UP_TO_A_NUMBER) if _is_a_name(text[slice(*it)])]
     if not text.isascii() and re.search("[ก-๛一-힣]", text):
         streets += [match.span() for match in _IN_OTHER_SCRIPTS.finditer(text)]
@@ -142,12 +144,19 @@ def find(text: str, personal: list[Detection]) -> Iterator[Detection]:
         yield Detection(start + 5 * (text[start] == ","), end, ValueKind.POSTCODE)
         if house := _BEFORE_A_POSTCODE.search(text, max(0, start - 80), start):
             streets.append(house.span(1))
-    whole = [(start, _end_of_address(text, end)) for start, end in streets]
-    ends, previous = {end for _, end in whole}, 0
-    for start, end in sorted(whole):
+    yield from _whole(text, streets, Detection)
+    yield from _whole(text, weighed.keys() - streets, Doubtful)
+
+
+def _whole(
+    text: str, streets: Iterable[tuple[int, int]], finding: type[Detection]
+) -> Iterator[Detection]:
+    spans = sorted((start, _end_of_address(text, end)) for start, end in streets)
+    ends, previous = {end for _, end in spans}, 0
+    for start, end in spans:
         before, previous = _START.search(text, max(previous, start - 50), start), start
-        yield Detection(before.start() if before else start, end, ValueKind.ADDRESS)
-        yield from _numbers_in_the_rest(text, end, ends)
+        yield finding(before.start() if before else start, end, ValueKind.ADDRESS)
+        yield from (finding(*it, ValueKind.POSTCODE) for it in _later_numbers(text, end, ends))
 
 
 def _end_of_address(text: str, end: int) -> int:
@@ -157,8 +166,8 @@ def _end_of_address(text: str, end: int) -> int:
     return quarter.end() if quarter and not lex.traits(quarter[1]) & lex.PLACE else end
 
 
-def _streets(house: re.Match[str], personal: list[Detection]) -> Iterator[tuple[int, int]]:
-    """With the name after the number, or before it."""
+def _streets(house: re.Match[str]) -> Iterator[tuple[int, int, int]]:
+    """With the name after the number, or before it, and the points. They may fall short."""
     text, (start, end), readings = house.string, house.span(), []
     if after := _WORDS_AFTER.match(text, end):
         length, points = _read_name(after[1].split(), is_after=True)
@@ -170,18 +179,18 @@ def _streets(house: re.Match[str], personal: list[Detection]) -> Iterator[tuple[
         if points < 0:
             continue
         town = _TOWN.match(text, last)
-        if town and town["postcode"]:
-            points += 2
-        elif town:
-            points += (town[0][0] == ",") + is_within(personal, start, start)
+        # "Ada Okafor, 34, Leeds" gives an age.
+        is_persons = lex.traits(text[first:last].partition(" ")[0]) & lex.USUAL_GIVEN
+        may_be = points > 1 or (points and town and _is_a_name(text[first:last]) and not is_persons)
+        points += 2 if town and town["postcode"] else bool(town and town[0][0] == ",")
         # Few counts of things are this large and uneven.
         points += not town and first == start and bool(_UNEVEN.match(text, start))
         if 0 < points < _ENOUGH:
             lead = _LEAD.search(text, max(0, first - 32), first)
             # "to Windows 11" is no address.
             points += 2 if lead and lead["clear"] else bool(lead and first == start)
-        if points >= _ENOUGH and not is_famous(text[first:last], by_surname=False):
-            yield first, last
+        if (may_be or points >= _ENOUGH) and not is_famous(text[first:last], by_surname=False):
+            yield first, last, points
 
 
 def _read_name(words: list[str], *, is_after: bool) -> tuple[int, int]:
@@ -209,7 +218,7 @@ def _read_name(words: list[str], *, is_after: bool) -> tuple[int, int]:
     if not name or _NOT_A_STREET.search(name.lower()) or is_famous(name, by_surname=False):
         return 0, -1
     if not kind or fold(name).strip(".") == kind or keys[0] == "the":
-        return len(name), not name.islower()
+        return len(name), not (name.islower() or (name.isupper() and 1 < len(name) < 5))
     is_marked = (
         is_after or (len(last := words[count - 1]) > 2 and not last.islower()) or "." in name
     )
@@ -220,7 +229,7 @@ def _read_name(words: list[str], *, is_after: bool) -> tuple[int, int]:
 
 
 def _is_a_name(street: str) -> bool:
-    words = re.findall(r"[^\W\d]{2,}", street)
+    words = re.findall(r"\b(?!The )[^\W\d]{2,}", street)
     is_known = all(lex.traits(word) & (lex.WORD | lex.PLACE) for word in words)
     return not (is_known or any(map(_is_prose, words)) or lex.traits(words[0]) == lex.PLACE)
 
@@ -239,7 +248,7 @@ def _is_proper(word: str) -> bool:
     return not bits & lex.EVERYDAY and bool(bits & (lex.NAME | lex.PLACE) or len(word) > 6)
 
 
-def _numbers_in_the_rest(text: str, at: int, ends: set[int]) -> Iterator[Detection]:
+def _later_numbers(text: str, at: int, ends: set[int]) -> Iterator[tuple[int, int]]:
     """Stops at the end of another street, whose own rest is read from there."""
     for _ in range(20):
         if not (part := _REST.match(text, at)):
@@ -247,7 +256,7 @@ def _numbers_in_the_rest(text: str, at: int, ends: set[int]) -> Iterator[Detecti
         word, at = part["word"] or "", part.end()
         is_state = word.isupper() or re.match(r" \d{5}\b", text[at : at + 7])
         if not word:
-            yield Detection(*part.span("number"), ValueKind.POSTCODE)
+            yield part.span("number")
         if at in ends or (_is_prose(word.lower()) and not is_state):
             return
 

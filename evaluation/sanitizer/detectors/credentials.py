@@ -81,7 +81,8 @@ _HANDLE_CUES = Cues("user ?name|usuario|benutzername|handle|twitter|insta(gram)?
 _HANDLE = re.compile(r"(?ai)(?: is|:| es| ist)? (@[\w.-]{2,30}\w|[a-z][\w.-]{0,30}[\d_][\w#]*)")
 
 _ODD_WORDS = Cues(
-    r"[\w!#$%&*@^+/-]*([a-z][!#$@*-]?\d|[!#$&*][a-z]+_\d|\d[!#$@*-]?[a-z])[\w!#$%&*@^+/-]*(==?)?"
+    r"[\w!#$%&*@^+/-]*([a-z][!#$@*-]?\d|[!#$&*][a-z]+_\d|\d[!#$@*-]?[a-z])"
+    r"[\w!#$%&*@^+/-]*(==?)?"
 )
 # Longer runs of hex digits are hashes more often than keys.
 _RANDOM = re.compile(r"(?=.*[A-Z])(?=.*[a-z]).*[A-Za-z\d+/]{20}|(?![\da-f]{33})[\w-]*[^\W_]{28}")
@@ -102,6 +103,7 @@ _LIKE_A_PASSWORD = re.compile(
 _STRONG = re.compile(
     r"""(?x) (?=.*[A-Z]) (?=.*[a-z]) [^\W\d]
     (?: .* (?: [!#$&*]\w | \d[#$*] | \d\d! )   # Rain#cloud7
+      | .* [a-z] \d [a-z] .* !                 # Rain7cloud!
       | \w+ - [A-Z][a-z]+ - \d\d+ $            # Rain-Cloud-71
       | [a-z]* [013] [a-z]{2,} - [A-Z][a-z]    # Ra1ny-Cloud
       | (?: [a-z-]* [013-7] (?=[a-z]) ){2}     # R4incl0ud

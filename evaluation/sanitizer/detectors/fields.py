@@ -3,6 +3,7 @@ policy names."""
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import re2
 
@@ -17,15 +18,7 @@ from understudy.evaluation.sanitizer.detectors.labels import Label, is_role, mea
 from understudy.evaluation.sanitizer.detectors.names import Cue, is_famous, looks, read_name
 from understudy.evaluation.sanitizer.lexicon import is_ordinary
 from understudy.evaluation.sanitizer.pieces import Place
-from understudy.evaluation.sanitizer.text import (
-    LETTER,
-    UNSPACED,
-    WORDS,
-    Cues,
-    Detection,
-    ValueKind,
-    surroundings,
-)
+from understudy.evaluation.sanitizer.text import LETTER, UNSPACED, WORDS, Cues, Detection, ValueKind
 
 _HEAD = re.compile(
     r'\n\|?[ "]{0,3}[^\W\d][\w ]{0,30}+"?(?P<separator>[,;|\t])[\w ,;|\t".#-]{1,1000}+\r?\n',
@@ -37,7 +30,8 @@ _CELLS = {
 # Under these keys, a value takes its meaning from the key of the object around it.
 _PARTS = re.compile(r"value|number|text|raw|formatted|full|first|middle|last|given|family|line_?\d")
 _NAME_KEYS = ("first_name", "firstName", "last_name", "lastName")
-_PERSONAL_KEYS = ("email", "phone", "age", "birthday", "dob", "date_of_birth", "gender", "ssn")
+_PERSONAL_KEYS = ("email", "age", "gender")
+_PERSONAL_LABELS = {Label(ValueKind(kind)) for kind in ("name", "phone", "birthday", "id")}
 _THING_KEYS = ("author", "isbn", "genre", "director", "sku", "price", "population")
 _ALSO_THINGS = ("to", "from", "parent", "child", "agent", "worker", "driver", "shipping")
 _SCHEMA_KEYS = frozenset({"type", "format", "description", "title"})
@@ -46,16 +40,16 @@ _ASSIGNED = re.compile(
     r"""["'*]{0,2} ?[:=]\*{0,2} ?["']?((?<=")[^"\n\0]*+|(?<=')[^'\n\0]*+|[^\n\0,;&{}\[\]"=:]++)"""
 )
 _LISTED = re.compile(r"(?:,? (?:and|or|not|und|et|y|e) |,?\s| / )((?=[\w-]*\d)[\w-]{5,40}+)")
-_MAX_DEPTH = 32
+_MAX_DEPTH = _MAX_KEYS = 32
 
 
 def detect(text: str) -> Iterator[Detection]:
     """All but names in running text. Of two that claim the same stretch, the first is right."""
-    found = [*network.find(text), *credentials.find(text), *numbers.find(text)]
-    found += [*addresses.find(text, surroundings(text, found)), *labels.find(text)]
+    detectors = (network, credentials, numbers, addresses, labels)
+    found = [it for detector in detectors for it in detector.find(text)]
     yield from found
     starts = {it.start for it in found}
-    for start, end, kind in found:
+    for start, end, kind in (it for it in found if type(it) is Detection):
         # What is listed after a value, and looks like it, is of its kind.
         while (it := _LISTED.match(text, end)) and it.start(1) not in starts:
             if _layout(it[1]) != _layout(text[start : min(end, start + 41)]):
@@ -167,7 +161,8 @@ def _name_cue(label: Label, place: Place) -> Cue:
         return labels.cue_of(label, place.key)
     if place.outer and not WORDS["things"].isdisjoint(labels.words_of_label(place.outer.key)):
         return Cue.NONE
-    if any(key in place.members for key in _PERSONAL_KEYS):
+    beside = (meaning_of(key[-80:]) for key in islice(place.members, _MAX_KEYS))
+    if any(key in place.members for key in _PERSONAL_KEYS) or _PERSONAL_LABELS.intersection(beside):
         return Cue.LIKELY
     return Cue.NONE if any(key in place.members for key in _THING_KEYS) else Cue.FAINT
 

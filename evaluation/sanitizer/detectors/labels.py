@@ -22,8 +22,8 @@ _CLEAR = {
     " forename legalname preferredname nickname yourname myname fname lname billingname"
     " shippingname realname printname nameoncard nameonaccount nameonthecard nameontheaccount"
     " vorname nachname prenom nomdefamille nomcomplet apellido apellidos nombrecompleto cognome"
-    " sobrenome nomecompleto voornaam achternaam nazwisko imie adsoyad фио имя фамилия 姓名 氏名"
-    " お名前 名前 联系人 收件人 이름 성명 الاسم",
+    " apelido sobrenome nomecompleto voornaam achternaam nazwisko imie adsoyad фио имя фамилия"
+    " 姓名 氏名 お名前 名前 联系人 收件人 이름 성명 الاسم",
     ValueKind.PHONE: "phone telephone tel mobile cell cellphone mob fax whatsapp msisdn landline"
     " contactnumber contactno callback callbacknumber telefon telefono telefone telefoon celular"
     " movil telefonnummer телефон 电话 手机 電話 電話番号 전화번호",
@@ -31,7 +31,8 @@ _CLEAR = {
     ValueKind.ID: "ssn socialsecurity nationalid nationalinsurance licensenumber licencenumber mrn"
     " passport taxid taxnumber driverslicense drivinglicence idnumber idcard governmentid dni nie"
     " iban documentnumber plate vin policynumber membernumber memberid bsb bankaccount sortcode"
-    " accountnumber routingnumber medicalrecordnumber nino cpf bsn pesel aadhaar nhsnumber",
+    " accountnumber routingnumber medicalrecordnumber nino cpf bsn pesel aadhaar nhsnumber"
+    " steuerid steuernummer codicefiscale nif nir curp rut personnummer kimlik инн снилс 身份证号",
     ValueKind.SECRET: "password passwd passphrase passcode pwd pw apikey apisecret secretkey otp"
     " clientsecret accesskey privatekey accesstoken refreshtoken authtoken apitoken sessiontoken"
     " accountkey signingkey encryptionkey licensekey pincode dbpass smtppass mailpass adminpass psk"
@@ -43,7 +44,8 @@ _CLEAR = {
     " billingaddress deliveryaddress mailingaddress postaladdress strasse anschrift lieferadresse"
     " rechnungsadresse domicilio alamat",
     ValueKind.BIRTHDAY: "dob dateofbirth birthdate birthday geburtsdatum nacimiento naissance",
-    ValueKind.POSTCODE: "postcode postalcode zipcode zip plz postal",
+    ValueKind.POSTCODE: "postcode postalcode zipcode zip plz postal postleitzahl cep"
+    " pocztowy postnummer 郵便番号 邮编 우편번호",
 }
 _UNCLEAR = {
     ValueKind.NAME: "name nom nombre nome naam namn navn",
@@ -64,7 +66,7 @@ _MAX_LABEL_CHARS = 80
 
 # A table's row pairs a label with a value only if it has two cells and is not the head.
 _SEPARATOR = re.compile(
-    r"[-:=>|\t](?:(?<=[:=>\t])(?!//|:)[>=]?|(?<= -)(?= )"
+    r"[-:=>|\t ](?:(?<=[:=>\t])(?!//|:)[>=]?|(?<= -)(?= )|(?<=\w )(?=[A-ZА-Я]{4})"
     r"|(?<=\|)(?=[^|\n]{1,120}+\| *+(?:\Z|\r?\n(?!\|? ?:?--))))"
     r"\*{0,2}[ \t]{0,20}\*{0,2}(?:\r?\n(?!\0))?(?P<quote>\[?[\"']?)"
 )
@@ -126,9 +128,11 @@ def find(text: str) -> Iterator[Detection]:
 
 
 def _values(text: str, gap: re.Match[str], label: Label, written: str) -> Iterator[Detection]:
-    # A dash or a line break follows far more headings than labels.
-    at, is_loose = gap.end(), gap[0][0] in "-\t" or "\n" in gap[0]
+    # A dash, a space or a line break follows far more headings than labels.
+    at, is_loose = gap.end(), gap[0][0] in "-\t " or "\n" in gap[0]
     if is_loose and (label.kind is ValueKind.SECRET or not label.is_clear):
+        return
+    if gap[0][0] == " " and label.kind is not ValueKind.NAME:  # An id card has "Surname OKAFOR".
         return
     if label.kind is ValueKind.SECRET:
         yield from credentials.read(text, gap.start("quote"), is_clear=label.is_clear)
@@ -147,7 +151,7 @@ def is_address(value: str, label: Label) -> bool:
     """For a labelled value that `addresses` does not recognize by itself."""
     is_named = label.is_clear and " " in value and value[0].isupper()
     return bool(is_named or _STREET_AND_NUMBER.match(value[:200])) and not any(
-        addresses.find(value, [])
+        type(it) is Detection for it in addresses.find(value)
     )
 
 

@@ -173,7 +173,7 @@ class _Candidate:
         is_signed = _ENDS_TEXT.match(self.text, end) and _SET_OFF.search(self.gap)
         return Cue.FAINT if is_signed else Cue.NONE
 
-    def is_subject(self) -> bool:
+    def is_subject(self, *, is_beside_details: bool) -> bool:
         """Whether the task is about it, as about an author or a book's title."""
         start, end, words, _ = self.name
         if (self.is_alone and _MONTH.match(self.text, start)) or self._is_in_a_known_phrase():
@@ -190,7 +190,7 @@ class _Candidate:
         if self.gap not in " \n" and (field := _FIELD.search(self.lead[-20:])):
             around = self.text[max(0, start - 300) : end + 200]
             return not field["maker"] or bool(_CATALOG.search(around))
-        is_namesake = self.is_personal or (len(words) == 2 and is_own)
+        is_namesake = self.is_personal or (len(words) == 2 and (is_own or is_beside_details))
         is_famous = fold(words[-1]).rpartition("-")[2] in WORDS["famous"] and not is_namesake
         return is_famous or bool(self.before & WORDS["before_a_subject"])
 
@@ -228,8 +228,10 @@ class _Candidate:
             is_word = is_doubtful and lex.is_foreign_word(word, passage.language)
             # Any other writer would have given a name a capital. A short line may be code.
             is_likely = _is_only_given(self.bits) and len(passage.words) > 5
-            doubt = 3 if self.is_alone and not self.is_personal else 1
+            doubt = 1 if self.is_personal or (not self.is_alone and passage.language == "en") else 3
             return (is_likely if passage.line.islower() else -doubt) - 2 * is_word
+        if self.is_alone and word.isupper():
+            return 0 if passage.line.isupper() else -2
         if not (self.is_alone and (self.opens or passage.language == "de")):
             return 0
         # This capital says nothing. With no dictionary to tell, it may only resemble a name.
@@ -302,7 +304,7 @@ def _is_only_given(bits: int) -> bool:
 
 
 def find(text: str, personal: list[Detection], *, only_introduced: bool) -> Iterator[Detection]:
-    """A name that is the task's subject in one place stays in the others.
+    """A name that is the task's subject or a town in one place stays in the others.
 
     `personal` are the stretches beside other details of a person.
     """
@@ -321,14 +323,17 @@ def find(text: str, personal: list[Detection], *, only_introduced: bool) -> Iter
             start, end, words, points = it.name
             if points + max(it.cue, ENOUGH) < ENOUGH or (only_introduced and it.cue is Cue.NONE):
                 continue
-            if it.is_subject():
+            is_beside = is_within(personal, start, start)
+            if it.is_subject(is_beside_details=is_beside):
                 public |= {fold(words[-1]), fold(text[start:end])}
                 weighed.append((it, int(Cue.NONE)))
             elif points + it.cue >= ENOUGH:
                 yield Detection(start, end, ValueKind.NAME)
                 weighed.append((it, 2 * ENOUGH))
             elif not only_introduced:
-                weighed.append((it, it.points(is_beside_details=is_within(personal, start, start))))
+                weighed.append((it, points := it.points(is_beside_details=is_beside)))
+                if points < 0 and it.is_alone and it.bits & lex.PLACE:
+                    public.add(fold(words[0]))
         for it in () if only_introduced else _in_company(text, weighed):
             private.append((it.name.start, it.name.end, it.is_personal and passage.topic > 0))
     for start, end, is_own in private:

@@ -23,7 +23,9 @@ _SPELLED = Cues(
     rf"{_BOX}(@|\d ?(@|at ) ?){_PROVIDER}(,com|(\.[a-z]{{2,3}})*)|{_BOX} @{_PROVIDER}(\.[a-z]+)+",
     r"[a-z]+[._]\w+ at ([\w-]+\.)+(com|org|net|edu|uk|de|fr)",
 )
-_IPV4 = re.compile(r"\d(?<![\dA-Za-z.]\d)\d{0,2}(?:(?:\.|\[\.\])\d{1,3}){3}(?!\.?\d)", re.ASCII)
+_IPV4 = re.compile(
+    r"\d(?<![\dA-Za-z.]\d)\d{0,2}(?:(?:\.|\[\.\]| dot )\d{1,3}){3}(?!\.?\d)", re.ASCII
+)
 # `a::b` and `1::2` are code.
 _GROUP = r"[\da-f]{1,4}"
 _IPV6 = Cues(rf"\b{_GROUP}((:{_GROUP}){{7}}|(:{_GROUP}){{0,6}}:(:|(:{_GROUP}){{1,6}}))")
@@ -42,7 +44,7 @@ def find(text: str) -> Iterator[Detection]:
     yield from (Detection(*span, ValueKind.EMAIL) for span in _SPELLED.find(text))
     for match in _IPV4.finditer(text):
         is_version = _VERSION.search(text, max(0, match.start() - 40), match.start())
-        if not is_version and _is_host(match[0].replace("[.]", ".")):
+        if not is_version and _is_host(re.sub(r"\D+", ".", match[0])):
             yield Detection(*match.span(), ValueKind.IP)
     for start, end in _IPV6.find(text):
         if end - start > 6 and re.search(r"\d", text[start:end]) and _is_host(text[start:end]):

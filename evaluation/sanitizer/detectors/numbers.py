@@ -43,9 +43,10 @@ _CODES = Cues(
     r"\b(?-i:[A-Z\d-]*(\d-?[A-Z]|[A-Z]-?\d)[A-Z\d-]*|[A-Z]{1,3} \d{6,})\b",
     r"\b([a-z]{1,2}\d{7,}[a-z]?|\d{7,}([a-z]|[g-z][a-z]\d*)|[a-z]{3,6}\d{4,}[g-z][a-z\d]*)\b",
 )
-# A ticket's or a catalog's, a formula, a time, or a piece of something longer.
+# A ticket's or a catalog's, a formula, a time, a range, or a piece of something longer.
 _THINGS_CODE = re.compile(
-    r"[A-Z]{3,}-\d|(?:KB|PO|INC)\d|C\d+H\d|[\d-]{8,10}T\d|1Z|-|(?<=[#/.-])|[\w-]++(?:[:.]\w|(?<=-))"
+    r"\d{2,3}-\d{2,3}[A-Z]{1,2}\b|[A-Z]{3,}-\d|(?:KB|PO|INC)\d|C\d+H\d|[\d-]{8,10}T\d|1Z|-"
+    r"|(?<=[#/.-])|[\w-]++(?:[:.]\w|(?<=-))"
 )
 # "My X is", whatever X may be.
 _OWN_CUES = Cues(
@@ -53,8 +54,8 @@ _OWN_CUES = Cues(
 )
 # A long number, or a code with a letter after a digit, which "RTX4090" lacks.
 _OWN_ID = re.compile(
-    r" (?=(?:\d[ -]?){6,20}[1-9]\d?\b|[A-Z]{1,3}\d{5}|(?![GR]TX)[A-Z]{3}\d{4}|[a-z]+(?:\d+[a-z]){3}"
-    rf"|(?=\S{{7}})(?=(?:[A-Z-]*\d){{3}})\S*\d[A-Z])({ID.pattern})"
+    r" (?=(?:\d[ -]?){6,20}[1-9]\d?\b|[A-Z]{1,3}\d{5}|(?![GR]TX)[A-Z]{3}\d{4}"
+    rf"|[a-z]+(?:\d+[a-z]){{3}}|(?=\S{{7}})(?=(?:[A-Z-]*\d){{3}})\S*\d[A-Z])({ID.pattern})"
 )
 _ID_LAYOUTS = Cues(
     r"\b([A-CEGHJ-PR-TW-Z]{2}( ?\d\d){3} ?[A-D]|[A-Z]{3}P[A-Z]\d{4}[A-Z]|\d{3}-\d\d-\d{4})\b",
@@ -124,14 +125,15 @@ _OF_A_THING = re.compile(
 )
 _QUANTITY = re.compile(
     r"(?i)(?!ex)[a-z]{2}|[,:]\d\d(?!\d)|-(?![a-z]{3,9}\b)[a-z\d]| ?[%€$£]| (?:usd|eur|euros?"
-    r"|[kmgt]i?b|[kmg]?hz|[a-z]+/s|dollars|kr|km|kg|met[er]+s|miles|bytes|people|users|times|units|views|rows|[mn]s|seconds)\b"
-    r"|(?<=\d{5})\.\d\d?\b(?![.-]\d)"
+    r"|[kmgt]i?b|[kmg]?hz|[a-z]+/s|dollars|kr|km|kg|met[er]+s|miles|bytes|people|users|times|units"
+    r"|views|rows|[mn]s|seconds)\b|(?<=\d{5})\.\d\d?\b(?![.-]\d)"
 )
 _DATE_OR_AMOUNT = re.compile(
     r"(?:19|20)\d\d([./-])\d\d?\1\d\d?(?:[ /-].*)?|\d\d?([./-])\d\d?\2(?:19|20)?\d\d(?!-\d{5})(?:[ -].*)?"
     r"|(?:[01]?\d[./](?:19|20)\d\d(?: ?- ?| |$)){1,4}|\d{1,3}(?:[ .]?000){2,}"
     r"|\(?(?:1[5-9]|20)\d\d(?: ?[/ -] ?(?:19|20)\d\d)+|(?:\+?\d+\.\d+(?: [/-] | |-|$))+"
-    r"|[012]\d[03]0 ?- ?[012]\d[03]0|[01 ]+|(?:\d\d?\d?0 ){3,}\d+0"
+    r"|[012]\d[03]0 ?- ?[012]\d[03]0|(?:[012]\d[0-5][05] ){2,}\d{3}[05]"
+    r"|[01 ]+|(?:\d\d?\d?0 ){3,}\d+0"
 )
 # These could be a phone's, but only if a word says so.
 _SERIES = re.compile(
@@ -157,6 +159,7 @@ _PERSONAL_FILE = re.compile(r"(?i)\b(?:case|claim)(?: number| no\.?)?(?: is|:)? 
 _NO_ID = re.compile(
     r"""(?x) (?i: inv|ord|po|inc|kb|rma|sku|1z ) .* | \w+ - \d{1,5}   # An order or a ticket
     | .* \dT\d\d | 1[6-8]\d{8} (?:\d{3})? | 20\d\d [01]\d [0-3]\d     # A time
+    | \d+ (?: x\d+ )+                                                 # A size
     | \d+00 | \d+-\d\d-\d | [\d.]{0,12} \.\d\. [\d.]*                 # A sum, a chemical, a version
     """
 )
