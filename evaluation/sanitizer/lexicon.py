@@ -57,8 +57,10 @@ def traits(word: str, language: str = "en") -> int:
     return bits
 
 
-def is_foreign_word(word: str, language: str) -> bool:
-    return language in DICTIONARIES[1:] and bool(_look_up(_dictionary(language), fold(word)))
+def may_be_foreign_word(word: str, language: str) -> bool:
+    if language not in DICTIONARIES:
+        return True
+    return language != "en" and bool(_look_up(_dictionary(language), fold(word)))
 
 
 def is_ordinary(word: str) -> bool:

@@ -125,15 +125,15 @@ def without_overlaps(findings: Iterable[Detection]) -> list[Detection]:
         if not merged or finding.start >= merged[-1].end:
             merged.append(finding)
         elif finding.end > merged[-1].end:
-            merged[-1] = merged[-1]._replace(end=finding.end)
+            merged[-1] = Detection(merged[-1].start, finding.end, merged[-1].kind)
     return merged
 
 
 def surroundings(text: str, found: Iterable[Detection]) -> list[Detection]:
     """The stretches beside a person's details, where a doubtful word or number is one too."""
-    stretches = []
+    stretches, impersonal = [], (ValueKind.IP, ValueKind.SECRET)
     for start, end, kind in found:
-        if kind not in (ValueKind.IP, ValueKind.SECRET):
+        if kind not in impersonal:
             first, last = max(0, start - _BESIDE_CHARS), end + _BESIDE_CHARS
             before, after = text.rfind("\0", first, start), text.find("\0", end, last)
             stretches.append(Detection(max(first, before), last if after < 0 else after, kind))

@@ -8,6 +8,8 @@ Once they are a street, every number in the rest of the address goes.
 import re
 from collections.abc import Iterable, Iterator
 
+import re2
+
 from understudy.evaluation.sanitizer import lexicon as lex
 from understudy.evaluation.sanitizer.detectors.names import is_famous
 from understudy.evaluation.sanitizer.text import WORDS, Cues, Detection, Doubtful, ValueKind, fold
@@ -17,7 +19,8 @@ _CAPITAL = r"[^\W\d_a-zа-яα-ω][\w'.-]{0,30}+"
 _NAME = rf"{_CAPITAL}(?: (?:de )?{_CAPITAL}){{0,4}}"
 _NO = r"(?i:n[º°or.]{1,2}:? ?|# ?|д\. ?|kav\. )?"
 _UNITS = rf"\b(?i:{'|'.join(WORDS['units'])}|bât|bâtiment|étage)"
-_UNIT = rf"(?:{_UNITS}\.?:? ?{_NO}|# ?)(?-i:[A-Z]?-?\d[\d/-]{{0,9}}\w?|\b[A-Zb-h])\b"
+_SPELLED = "one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve"
+_UNIT = rf"(?:{_UNITS}\.?:? ?{_NO}|# ?)(?-i:[A-Z]?-?\d[\d/-]{{0,9}}\w?|\b[A-Zb-h]|{_SPELLED})\b"
 _BUILDINGS = "House|Cottage|Lodge|Farm|Court|Building|Towers?|Apartments?|Residency|Mansions"
 # Also Canadian and Irish. "M2 8GB" is none.
 _BRITISH = r"[A-Z]{1,2}\d[A-Z\d]? \d(?:[ABD-HJLNP-UW-Z][AD-HJLNP-UW-Z]|[A-FHJLN-SU-Z]B)"
@@ -26,7 +29,8 @@ _POSTCODE = rf"{_BRITISH}|[A-Y]\d\d [A-Y](?:\w\w\d|\d[A-Z]\w)"
 
 _HOUSE = re.compile(
     r"\d(?:(?<![\w$€£.,:/-]\d)|(?<=\b[A-Z]\d)|(?<=\b[A-Z]-\d)|(?<=\D[,.:]\d))\d{0,4}+"
-    r"(?: ?bis| ter(?= )|[A-Za-z]|[ -][A-D]\b)?(?:[/-]\d{1,5}[A-Za-z]?){0,3}(?![\w%]|[.,:]\d)"
+    r"(?: ?bis| ter(?= )|[A-Za-z]|[ -][A-D]\b)?(?:[/-]\d{1,5}[A-Za-z]?){0,3}"
+    r"(?![\w%]|[.,:]\d| (?:k[mg]|[cm]m|ml|miles|mins?|[GMT]B)\b)"
 )
 _UNEVEN = re.compile(r"(?!19\d\d|20[0-3]\d)\d\d+[1-9] [a-z]")
 _WORD = r"(?:[^\W\d_]{1,4}\.|[^\W\d_](?:['/-]?\w){0,30}+|\d{1,3}(?:st|nd|rd|th|(?= de )))"
@@ -63,10 +67,9 @@ _UP_TO_A_NUMBER = re.compile(
     r" ((?:[^\W\d_][\w'.-]{1,30} ){1,4}\d{1,3}[a-z]?(?:[/-]\d{1,3})?\b(?![.:]\d)"
     r"|(?:\w-)?\d{1,5}\w? [^\W\d_]{3,30}(?: [^\W\d_]{3,30})?(?=[,\n]))"
 )
-_LEAD = re.compile(
-    rf"(?i)(?:(?P<clear>{'|'.join(_SAYS_ADDRESS)})|\b(?:at|to|from|is|its|it's|in|on)|\w:)"
-    r"[\s;]{1,3}(?:[A-Z]-?)?\Z"
-)
+_BEFORE_A_STREET = r"[\s;]{1,3}(?:[A-Z]-?)?$"
+_CLEAR_LEAD = re2.compile(rf"(?i)(?:{'|'.join(_SAYS_ADDRESS)}){_BEFORE_A_STREET}")
+_LEAD = re.compile(rf"(?i)(?:\b(?:at|to|from|is|its|it's|in|on)|\w:){_BEFORE_A_STREET}")
 _TOWN = re.compile(
     rf"(?P<postcode>\.?,? {_UNIT}"
     rf"|(?:,? [a-z]{{3,20}})?,? (?i:{_BRITISH})\b|(?:,\s|\n)\d{{5}}(?<!00) [a-z]{{4}}"
@@ -74,7 +77,7 @@ _TOWN = re.compile(
     rf"(?:(?<=[A-Z]{{2}}),? \d{{5}}|(?<=NSW|VIC|QLD|TAS|ACT| [WS]A| NT),? \d{{4}}"
     rf"|,?\s(?:{_POSTCODE}|-? ?\d{{5,6}}))\b"
     rf"|(?:,\s|\n)(?!19\d\d |20[0-3]\d )(?:\d{{4,5}}|\d{{2,4}}[ -]\d{{2,3}}) {_CAPITAL})"
-    r"|(?:, |;|\n(?![\w ]{1,20}:)| (?:in|[aàw]|e[nm]) )[^\W\d_a-z][^\W\dA-Z]"
+    r"|(?:, |;| (?:in|[aàw]|e[nm]) )[^\W\d_a-z][^\W\dA-Z]"
     r"|, (?:[a-z, ]{3,30}\d{5}|\d{4,5} [a-z]|[a-z]+\Z)"
 )
 _START = re.compile(
@@ -105,10 +108,9 @@ _REST = re.compile(
     r"(?![%\w]|[.,:]\d)|(?P<word>[^\W\d][\w']{0,30}+)(?!: ))"
 )
 _WHOLE = Cues(
-    r"(((twen|thir|for|fif|six|seven|eigh|nine)ty|\w+teen|one|two|three|four|five|six|seven"
-    r"|eight|nine|ten|eleven|twelve|hundred)[ -]|[NSEW]\d+[NSEW]?\d+ )+"
-    r"(?-i:([A-Z]\w+ ){1,2}"
-    r"(Street|Road|Rd|Avenue|Lane|Grove|Close|Drive|Square|Crescent|Terrace|Court|Way|Place))\b",
+    rf"(((twen|thir|for|fif|six|seven|eigh|nine)ty|\w+teen|hundred|{_SPELLED})[ -]"
+    r"|[NSEW]\d+[NSEW]?\d+ )+(?-i:([A-Z]\w+ ){1,2}"
+    r"(Street|Road|Rd|Avenue|Lane|Grove|Close|Drive|Square|Crescent|Terrace|Court|Way|Gardens))\b",
     r"\b\d{2,4}[1-9] (?-i:([NSEW]\.?|North|South|East|West) [A-Z][a-z]+)",
     r"(p\.? ?o\.? box|(rural route|rr|unit|psc) \d+,? box|postfach|postbus|apartado|private bag)"
     r" #?\d+|(apt\.?|apartment|flat) #?\d+[a-z]|(?m:^(apt\.?|apartment|suite|flat) #?\d+[a-z]?,?$)",
@@ -179,16 +181,15 @@ def _streets(house: re.Match[str]) -> Iterator[tuple[int, int, int]]:
         if points < 0:
             continue
         town = _TOWN.match(text, last)
-        # "Ada Okafor, 34, Leeds" gives an age.
-        is_persons = lex.traits(text[first:last].partition(" ")[0]) & lex.USUAL_GIVEN
-        may_be = points > 1 or (points and town and _is_a_name(text[first:last]) and not is_persons)
+        may_be = not re.match(r"\d{4}", house[0])
+        may_be &= points > 1 or bool(points and town and _is_no_person(text[first:last]))
         points += 2 if town and town["postcode"] else bool(town and town[0][0] == ",")
         # Few counts of things are this large and uneven.
         points += not town and first == start and bool(_UNEVEN.match(text, start))
         if 0 < points < _ENOUGH:
-            lead = _LEAD.search(text, max(0, first - 32), first)
+            lead = text[max(0, first - 32) : first]
             # "to Windows 11" is no address.
-            points += 2 if lead and lead["clear"] else bool(lead and first == start)
+            points += 2 if _CLEAR_LEAD.search(lead) else first == start and bool(_LEAD.search(lead))
         if (may_be or points >= _ENOUGH) and not is_famous(text[first:last], by_surname=False):
             yield first, last, points
 
@@ -232,6 +233,11 @@ def _is_a_name(street: str) -> bool:
     words = re.findall(r"\b(?!The )[^\W\d]{2,}", street)
     is_known = all(lex.traits(word) & (lex.WORD | lex.PLACE) for word in words)
     return not (is_known or any(map(_is_prose, words)) or lex.traits(words[0]) == lex.PLACE)
+
+
+def _is_no_person(street: str) -> bool:
+    """In "Ada Okafor, 34, Leeds", the number is an age."""
+    return _is_a_name(street) and not any(lex.traits(it) & lex.GIVEN for it in street.split()[:-2])
 
 
 def _may_be_a_street(word: str) -> bool:

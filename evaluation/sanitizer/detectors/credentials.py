@@ -44,7 +44,7 @@ _SHAPE, _PLACE = re2.compile("|".join(_SHAPES)), re2.compile("|".join(_PLACES))
 _LOCKS = "door|gate|alarm|garage|lock ?box|key ?(safe|box|pad)|(pad)?lock|safe|buzzer"
 _UNCLEAR_CUES = ("token", "secret", "pass")
 _CUES = Cues(
-    "(set|smtp|db|admin|user|new|old|root)?password|pass ?(word|code|phrase)|pas+wo?rd|passwd",
+    r"\pL*password|pass ?(word|code|phrase)|pas+wo?rd|passwd",
     f"(verification|access|2fa|mfa|one-time|login|auth|sms|backup|recovery|entry|{_LOCKS}) codes?",
     "lock ?box|pswd?|pwd?|p/w|pin( code| number)?|otp|client[ _-]secret",
     "(2fa|totp|mfa) (seed|secret|key)|memorable (word|answer)|security answer",
@@ -59,7 +59,7 @@ _IS = "is|was|used to be|are|to|ist|lautet|es|(?:c')?est|é|è"
 _GAP = re.compile(
     r"((?: (?:for|to|on|of|at|d[aeou]|del|für) [^\s\0]{1,30}(?: [^\s\0]{1,20}){0,2}?)?"
     rf"(?: they sent| changed)? (?:{_IS})(?: now| still)?"
-    r"""(?::?\n{1,2}|:? )|'s |[是为は] ?|"?,?\s{1,12}"?value"?[:=] ?|(?<=password) (?="))"""
+    r"""(?::?\n{1,2}|:? )|'s |[是为は] ?|"?,?\s{1,12}"?value"?[:=] ?|(?<=assword) (?="))"""
     rf"""|(?:["'], ?|["']?\]? ?(?:\(|===? ?))(?=["'])|{ANSWERED}"""
     r"|(?: [A-Za-z']{1,12}){1,5}: | |:?\r?\n"
 )
@@ -91,6 +91,7 @@ _THINGS_ID = re.compile(
     r"(?:call|toolu|msg|req|resp|chatcmpl|gen|run|file|asst|thread|sha\d+|[a-z]{2}|cus|evt|sub|price"
     r"|prod|acct|user|org|txn|ord)[_-]|/|.*__"
 )
+_STANDARD = re.compile(r"(?i)\b(?:sha|aes|rsa|hs|rs|utf|base|argon|pbkdf|wpa|oauth)-?\d{1,4}\b")
 _NAMES_A_THING = re.compile(
     r"(?i)(?:(?<![a-z])id|(?-i:Id)|uid|cursor|base64|decode|data|signature|etag|trace|nonce)"
     r"(?: is| this)?[^\w,]+\Z|[.\\]\Z"
@@ -104,6 +105,7 @@ _STRONG = re.compile(
     r"""(?x) (?=.*[A-Z]) (?=.*[a-z]) [^\W\d]
     (?: .* (?: [!#$&*]\w | \d[#$*] | \d\d! )   # Rain#cloud7
       | .* [a-z] \d [a-z] .* !                 # Rain7cloud!
+      | [a-z]{0,3} @ [a-z]{2}                  # R@incloud7
       | \w+ - [A-Z][a-z]+ - \d\d+ $            # Rain-Cloud-71
       | [a-z]* [013] [a-z]{2,} - [A-Z][a-z]    # Ra1ny-Cloud
       | (?: [a-z-]* [013-7] (?=[a-z]) ){2}     # R4incl0ud
@@ -113,7 +115,8 @@ _APP_PASSWORD = Cues(r"\b(?-i:[a-z]{4}([ -][a-z]{4}){3})\b")
 _IN_GROUPS = Cues(r"\b(?-i:[A-Z\d]{4,5}([ -][A-Z\d]{4,5}){3,12})\b")
 _SAYS_PASSWORD = re.compile(
     r"(?i)passw|contraseña|senha|mot de passe|wachtwoord|hasł|şifre|парол|wi-?fi|wlan|sudo|cred"
-    r"|(?:log|sign|get)\w{0,4} ?[io]n\b|locked out|unlock|(?:protect|encrypt|secur)ed with|secure ?string"
+    r"|(?:log|sign|get)\w{0,4} ?[io]n\b|locked out|unlock|secure ?string"
+    r"|(?:protect|encrypt|secur)ed with"
 )
 
 _QUOTED = re.compile(r"""(["'`])([^\n\0]{1,200}?)\1(?!\w)""")
@@ -187,11 +190,13 @@ def _by_their_looks(text: str) -> Iterator[tuple[int, int]]:
         is_code = re.search(r"!\$|&\w+=", word) or re.match(
             r"\(|\.[a-z]{2,}\b", text[end : end + 40]
         )
+        is_code = is_code or _STANDARD.search(word)
         if not 7 <= len(word) <= 200 or is_code or _NAMES_A_THING.search(before):
             continue
         is_random = len(re.findall("[0-9][A-Za-z]", word)) > 2 and not _THINGS_ID.match(word)
         is_key = len(word) > 9 and re.search(r"(?i)\b(?:key|token|secret)\b", before)
         is_password = _STRONG.match(word) or _SAYS_PASSWORD.search(before + text[end : end + 60])
+        is_password = is_password or (is_key and re.search(r"\w[!#$&*]\w", word))
         if (is_random and (is_key or _RANDOM.match(word))) or (
             is_password and _LIKE_A_PASSWORD.fullmatch(word)
         ):

@@ -22,6 +22,7 @@ _CLEAR = {
     " forename legalname preferredname nickname yourname myname fname lname billingname"
     " shippingname realname printname nameoncard nameonaccount nameonthecard nameontheaccount"
     " vorname nachname prenom nomdefamille nomcomplet apellido apellidos nombrecompleto cognome"
+    " familienname nachnamen prenoms soyad soyadi nomdenaissance geburtsname отчество"
     " apelido sobrenome nomecompleto voornaam achternaam nazwisko imie adsoyad фио имя фамилия"
     " 姓名 氏名 お名前 名前 联系人 收件人 이름 성명 الاسم",
     ValueKind.PHONE: "phone telephone tel mobile cell cellphone mob fax whatsapp msisdn landline"
@@ -50,7 +51,8 @@ _CLEAR = {
 _UNCLEAR = {
     ValueKind.NAME: "name nom nombre nome naam namn navn",
     ValueKind.SECRET: "secret token pass auth authorization credential credentials cookie session"
-    " sessionid sessid phpsessid jsessionid sid csrftoken jwt bearer key signature sig",
+    " sessionid sessid phpsessid jsessionid sid csrftoken jwt bearer key signature sig"
+    " clave chave parola haslo sifre losenord",
     ValueKind.ADDRESS: "address addr adresse direccion indirizzo endereco adres adress osoite адрес"
     " 地址 住所 주소",
 }

@@ -42,7 +42,7 @@ _ENDS_LINE = re.compile(r"(?: [A-Z])? *+(?:[,|(<]|[.!]? *+(?:[\r\n]|\Z)|- |xx?\b
 _ENDS_TEXT = re.compile(r"\s{0,4}(?:\0|\Z|Sent from)")
 _SELF = re.compile(r' (?:here|speaking)\b|"? <[\w.+-]{1,64}+@')
 _ACTS = re.compile(r"'s|'ll|[,:]| - | [a-z]{2,}(?:ed|s|n't)\b")
-_QUESTION = re.compile(r"(?i)\?|^(?:wh(?:at|ich|ere|y)|how|is|does|explain)\b")
+_QUESTION = re.compile(r"(?i)(?:wh(?:at|ich|ere|y)|how|is|does|explain)\b")
 # "Has Ada Okafor paid?" is asked about anyone.
 _ONLY_A_QUESTION = re.compile(
     r"(?i)(?!(?:has|did|can|will|is|when|where) |.*\b(?:i|me|you)\b)"
@@ -50,7 +50,11 @@ _ONLY_A_QUESTION = re.compile(
 )
 _ASKED = re.compile(rf"(?i)\b(?:name|nombre|nome?|namen|naam|speaking (?:to|with))\b{ANSWERED}\Z")
 _JOINED = re.compile(r",? (?:and|&|or|und|et|y|e|en|i|и|och|dan|ve) |, ")
-_VERSION = re.compile(r" (?:v?\d+\.\d(?![\d.]{3})|[A-Z]{1,5}-?\d{1,4}[A-Z]?\b(?![ .-]\d))")
+# A version, a model or a state.
+_ENDS_A_THING = re.compile(
+    r" v?\d+\.\d(?![\d.]{3})| [A-Z]{1,5}-?\d{1,4}[A-Z]?\b(?![ .-]\d)"
+    r"|, [A-Z]{2}\b(?!:? \w?\d[\d.]{5})"
+)
 _BRAND = re.compile(r"(?:[a-z,\d] [A-Z]\w+|\b(?:a|my|the) \d{4}) \Z")
 _MONTH = re.compile(r"(?i)(?<=\d )(?:april|may|june|august)|(?:april|may|june|august|jan) \d")
 _CODE = re.compile(r"""[{};]\s*$|\w ?[=:]= ?\w|\w ?= ?["'\w]|=>|\w\(\S|</\w|^\s*(?:import|def) """)
@@ -69,7 +73,7 @@ _WORK = re.compile(
 _FIELD = re.compile(
     r"(?i)\b(?:(?P<maker>authors?|title|director|artist|name)|city|town|state|country|location"
     r"|origin|destination|movie|film|book|product|brand|model|starring|narrator|translator|voice"
-    r"|first_?name)"
+    r"|first_?name|line|station|stop|colou?r|font|theme|region)"
     r"[\"']?(?:[:=] ?[\"']?|\n\0\n)\Z"
 )
 _CATALOG = re.compile(
@@ -207,7 +211,7 @@ class _Candidate:
 
     def points(self, *, is_beside_details: bool) -> int:
         passage, bits, (start, end, _, points) = self.passage, self.bits, self.name
-        points += self._points_of_case() + (self._points_beside_details() * is_beside_details)
+        points += self._points_of_case() + (is_beside_details and self._points_beside_details())
         is_answer = "?" in self.lead and _ASKED.search(self.text, max(0, start - 80), start)
         is_asked_for = is_answer and _ENDS_LINE.match(self.text, end)
         # As in "[09:14] Keoni: done" and "@keoni".
@@ -225,7 +229,7 @@ class _Candidate:
         passage, word = self.passage, self.name.words[0]
         if word.islower():
             is_doubtful = self.is_alone and not (self.is_given or passage.topic > 0)
-            is_word = is_doubtful and lex.is_foreign_word(word, passage.language)
+            is_word = is_doubtful and lex.may_be_foreign_word(word, passage.language)
             # Any other writer would have given a name a capital. A short line may be code.
             is_likely = _is_only_given(self.bits) and len(passage.words) > 5
             doubt = 1 if self.is_personal or (not self.is_alone and passage.language == "en") else 3
@@ -259,7 +263,7 @@ class _Candidate:
         is_listed = bits & lex.NAME or not self.is_alone
         if passage.stems & WORDS["pronouns"] or (passage.topic and is_listed):
             return 1
-        if passage.topic or not _QUESTION.search(passage.line):
+        if passage.topic or not ("?" in passage.line or _QUESTION.match(passage.line)):
             return 0
         # It asks about the world. A dictionary has only famous surnames.
         is_famous = bits & (lex.KNOWN | lex.USUAL_GIVEN | lex.USUAL_FAMILY) == lex.KNOWN
@@ -268,8 +272,13 @@ class _Candidate:
         return 0 if self.is_given else -1 if (bits | self.first_bits) & lex.GIVEN else -3
 
     def _points_beside_details(self) -> int:
-        """Beside a phone or an address stands its owner."""
+        """Beside a phone or an address stands its owner, or else the town."""
         start, end, words, _ = self.name
+        if lex.traits(" ".join(words)) & lex.PLACE:
+            is_town = re.search(r"[\d,\n] ?\Z", self.lead)
+            return -2 if is_town and not (self.is_personal or self.is_given) else 0
+        if any(names.is_surname_in_capitals(word, self.passage.language) for word in words):
+            return 0 if self.passage.words[0].start() == start else 4  # Not a heading.
         is_full = not self.is_alone and min(map(looks, words)) > 1 and self.passage.language != "de"
         is_name = is_full or _is_only_given(self.first_bits) or "." in self.text[start:end]
         return 2 * (is_name and words[0].istitle())
@@ -285,7 +294,7 @@ class _Candidate:
             self.after & _AFTER_A_THING
             or leads & WORDS["before_a_thing"]
             or is_branded
-            or (self.is_alone and _VERSION.match(self.text, self.name.end))
+            or (self.is_alone and _ENDS_A_THING.match(self.text, self.name.end))
             or (partner and lex.traits(partner[1]) & (lex.WORD | lex.GIVEN) == lex.WORD)
         )
 

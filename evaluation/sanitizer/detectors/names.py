@@ -91,10 +91,17 @@ def looks(word: str, language: str = "en") -> int:
     points = next((each for kind, each in zip(_KINDS, row, strict=False) if bits & kind), row[-1])
     is_derived = bool(_DERIVED.search(word))
     points -= bool(bits & lex.PUBLIC and points > 0) or (bits == lex.KNOWN and is_derived)
+    if is_surname_in_capitals(word, language):
+        return points - 1
     if word.islower() or word.isupper() or not word[0].istitle():
         points -= 1 + (points < 4) + 2 * (bits == lex.KNOWN) + (is_derived and not bits)
         points -= len(word) < 4 and (word.isupper() or not bits & lex.USUAL_GIVEN)
     return points
+
+
+def is_surname_in_capitals(word: str, language: str) -> bool:
+    """As forms print them. An acronym is shorter."""
+    return len(word) > 5 and word.isupper() and not _traits(word, language) & ~lex.FAMILY
 
 
 def _traits(word: str, language: str) -> int:
@@ -151,7 +158,8 @@ def _continues(first: str, points_so_far: int, word: str, language: str) -> bool
     if fold(word) in _ENDS_A_NAME and not bits & lex.USUAL_FAMILY:
         return False
     if first.islower() or not first[0].istitle():
-        is_surname = bits & (lex.FAMILY | lex.EVERYDAY) == lex.FAMILY and points_so_far > 6
+        is_surname = not bits & (lex.EVERYDAY if bits & lex.FAMILY else lex.WORD | lex.PLACE)
+        is_surname &= points_so_far > 6 and (len(word) > 4 or bool(bits & lex.FAMILY))
         return word == word.lower() and (points >= 0 or is_surname)
     is_acronym = word.isupper() and len(word) < 4 and not first.isupper()
     if is_acronym or re.sub("^[ae]l-", "", word)[0].islower():

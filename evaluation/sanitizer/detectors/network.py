@@ -16,7 +16,8 @@ _FILE_TYPES = frozenset({"png", "jpg", "jpeg", "gif", "svg", "webp", "js", "css"
 # After these, a mailbox is recognized however loosely it was typed.
 _PROVIDER = "(gmail|googlemail|hotmail|outlook|yahoo|icloud|protonmail|aol|gmx|ok[a-z]+|paytm|ybl)"
 _DOT = r"( ?[\[({](dot|\.)[\])}] ?| (dot|punto|punkt|ponto|\.) )"
-_BOX, _TOP = rf"[\w.+-]+({_DOT}[\w-]+)*", "(com|org|net|edu|gov|io|[a-z]{2})"
+_BOX = rf"[\w.+-]+(({_DOT}| (underscore|dash|hyphen) )[\w-]+)*"
+_TOP = "(com|org|net|edu|gov|io|[a-z]{2})"
 _SPELLED = Cues(
     rf"{_BOX} ?[\[({{](at|@)[\])}}] ?([\w-]+(\.|{_DOT}))+[a-z]+",
     rf"{_BOX}( ?@ ([\w-]+ ?\. ?)+(com|org|net|edu|uk|de|fr)| (at|arroba) ([\w-]+{_DOT})+{_TOP})",

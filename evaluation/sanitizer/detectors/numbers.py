@@ -38,7 +38,10 @@ _DATE = re.compile(
     r"(?:,?[ -]?(?:de )?(?:19[2-9]|20[0-3])\d|(?<=[a-z]{3}) '?[4-9]\d\b)"
 )
 _PART = re.compile(r"\d{4}(?: \d{4}){3}|(?:\+\d+ )?(?:\(\d+\) ?)?[\d.-]{8,}|\+?\d[\d ]{7,}\d")
-_IBAN = Cues(r"\b[a-z]{2}\d\d([ -]?[a-z]{4})?([ -]?([a-z]{0,3}\d\w{0,3}|(?-i:[A-Z]{3,4}))){2,8}\b")
+_IBAN = Cues(
+    r"\b[a-z]{2}\d\d([ -]?[a-z]{4})?"
+    r"([ -]?([a-z]{0,3}\d\w{0,3}|[a-z]{4} \d+|(?-i:[A-Z]{3,4}))){2,8}\b"
+)
 _CODES = Cues(
     r"\b(?-i:[A-Z\d-]*(\d-?[A-Z]|[A-Z]-?\d)[A-Z\d-]*|[A-Z]{1,3} \d{6,})\b",
     r"\b([a-z]{1,2}\d{7,}[a-z]?|\d{7,}([a-z]|[g-z][a-z]\d*)|[a-z]{3,6}\d{4,}[g-z][a-z\d]*)\b",
@@ -84,8 +87,8 @@ _ID_CUES = Cues(
     "plates?|rego?|vin|registration|kennzeichen|matrícula|placas?|targa|immatriculation|kenteken",
     r"plaka\pL*|rejestracyjny|nummernschild|policy|loyalty|member(ship)?|flyer|patient|iban",
     # Whatever has a number, unless `_EXPLAINS` knows it.
-    r"\pL+[ -](number|no[.:]|nr|num(éro)?)|\pL*nummer|\pL{3,}-?nr|n[uú]m[eé]ro d[eio']|\pL*номер( \pL+)?",
-    "paszport|паспорт|车牌号?|护照|여권|führerschein|c[eé]dula|my badge",
+    r"\pL+[ -](number|no[.:]|nr|num(éro)?)|\pL*nummer|\pL{3,}-?nr|n[uú]m[eé]ro d[eio']",
+    r"\pL*номер( \pL+)?|paszport|паспорт|车牌号?|护照|여권|führerschein|c[eé]dula|my badge",
     r"identi[td]\pL+|fiscal\pL*|kimlik|nr?\.|n[°º]|[番号字][号码號]|번호[는가]?",
 )
 _BIRTH_CUES = Cues(
@@ -97,11 +100,12 @@ _GAP = rf"(?:[^\0\n\d$€£]{{0,40}}?\n?|{ANSWERED})"
 _ID_AFTER, _DATE_AFTER = (re.compile(rf"{_GAP}({it.pattern})") for it in (ID, _DATE))
 _NUMBERED = (
     "order|invoice|isbn(?:-1[03])?|issn|ean|upc|gtin|sku|asin|isin|cusip|awb|tracking|parcel|package"
-    "|shipment|usps|ups|fedex|dhl|ref|reference|lottery|ticket|case|serial|part|item|product|po|doi"
+    "|shipment|usps|ups|fedex|dhl|lottery|ticket|case|serial|part|item|product|po|doi"
+    "|(?<!customer )(?<!client )(?<!tax )(?<!patient )(?<!office )ref(?:erence)?|draw|article"
     "|confirmation|transaction|receipt|version|build|patent|claim|rma|pmid|[gu]uid|meeting|barcode"
     "|usd|eur|gbp|inr|jpy|idr|gdp|salary|budget|income|balance|batch|lot|bestell\\w*|rechnung\\w*"
     "|(?-i:NDC|CAS|IMO)|metar|taf|container|waybill|pid|rss|offset|nonce|firmware|catalog(?:ue)?"
-    "|pedido|commande|ordine|factura|订单号?|注文番号|заказа?"
+    "|pedido|commande|ordine|factura|lot[et]o?|artikel\\w*|条形?码|型号|订单号?|注文番号|заказа?"
     # These stand before phones too, so they explain no number that is laid out as one.
     "|(?P<weak>model|booking|reservation|run|job|issue|error|flight|room|line|page|port|where|score"
     "|info|warn|debug|commit|request|session|trace|process|project)"
@@ -129,7 +133,8 @@ _QUANTITY = re.compile(
     r"|views|rows|[mn]s|seconds)\b|(?<=\d{5})\.\d\d?\b(?![.-]\d)"
 )
 _DATE_OR_AMOUNT = re.compile(
-    r"(?:19|20)\d\d([./-])\d\d?\1\d\d?(?:[ /-].*)?|\d\d?([./-])\d\d?\2(?:19|20)?\d\d(?!-\d{5})(?:[ -].*)?"
+    r"(?:19|20)\d\d([./-])\d\d?\1\d\d?(?:[ /-].*)?"
+    r"|\d\d?([./-])\d\d?\2(?:19|20)?\d\d(?!-\d{5})(?:[ -].*)?"
     r"|(?:[01]?\d[./](?:19|20)\d\d(?: ?- ?| |$)){1,4}|\d{1,3}(?:[ .]?000){2,}"
     r"|\(?(?:1[5-9]|20)\d\d(?: ?[/ -] ?(?:19|20)\d\d)+|(?:\+?\d+\.\d+(?: [/-] | |-|$))+"
     r"|[012]\d[03]0 ?- ?[012]\d[03]0|(?:[012]\d[0-5][05] ){2,}\d{3}[05]"
@@ -140,20 +145,22 @@ _SERIES = re.compile(
     r"(?!0)\d\d?(?:\W+\d\d?)+|\d{1,3}(?:\.\d{3})+|\d{1,3}(?:\.\d{1,3}){3}(?:/\d+)?|\d\d?( \d{3}){2}"
     r"|(?:[1-9]\d\d? ){3,}[1-9]\d\d|\d+ [/-] \d+|.*000|\d{5,6}00|1[4-9]\d{8}(?:\d{3})?|0?1234567\d*"
     r"|(?:19|20)\d\d[01]\d[0-3]\d(?:\D\d+|\d{6})?|(?:\d-\d+-\d+|\d+-\d\d)-\d|\d{3}-\d{7}-\d{7}"
-    r"|[0-8]\d{4}-\d{4}"
+    r"|[0-8]\d{4}-\d{4}|0[1-9](?: \d\d){5,}"
 )
 _VERSION = re.compile(r"\d+\.\d\.\d+(?:\.\d+)?")
 _DIGIT = (
     "(zero|oh|one|two|three|four|five|six|seven|eight|nine|double|triple|hundred|cero|uno|dos|tres"
-    "|cuatro|cinco|seis|siete|ocho|nueve|null|eins|zwei|drei|vier|fünf|sechs|sieben|acht|neun)"
+    "|cuatro|cinco|seis|siete|ocho|nueve|null|eins|zwei|drei|vier|fünf|sechs|sieben|acht|neun"
+    "|(twen|thir|for|fif|six|seven|eigh|nine)ty|(trei|cuare|cincue|sese|sete|oche|nove)nta( y)?"
+    "|zéro|deux|trois|quatre|cinq|sept|huit|neuf|vingt|trente|quarante|cinquante|soixante)"
 )
 _SPOKEN_DIGITS = Cues(f"{_DIGIT}([ ,-]+{_DIGIT}){{2,}}(([ ,-]+{_DIGIT}){{4}}|[0-9 -]{{3,11}}[0-9])")
 _COUNTING = re.compile(r"(?i)(?:\w?ero )?\w+\W+(?:two|dos|zwei)\W+(?:th?r|drei)")
 _EXTENSION = re.compile(r",? ?(?:ext\.?|extension|x) ?\d{2,5}\b")
 _NEW_SUBJECT = re.compile(r"\0(?!\n\Z)|[a-z]{4}[.?!] [A-Z]")
 _SOME_ID = re.compile(
-    r"(?ai)(?<![\w.,:/#=-])(?=[A-Z-]{0,8}\d)[A-Z\d]{1,20}+(?:-[A-Z\d]{1,12}+|[./]\d{1,12}+){0,5}+"
-    r"(?![\w:])"
+    r"(?ai)(?<![\w.,:/#=-])(?=[A-Z-]{0,8}\d)(?:(?:\d{3}(?:,| ?\.\.\.)? ){2}\d{4}"
+    r"|[A-Z\d]{1,20}+(?:-[A-Z\d]{1,12}+|[./]\d{1,12}+){0,5}+)(?![\w:])"
 )
 _PERSONAL_FILE = re.compile(r"(?i)\b(?:case|claim)(?: number| no\.?)?(?: is|:)? \Z")
 _NO_ID = re.compile(
@@ -192,7 +199,8 @@ def find_beside(text: str, personal: list[Detection]) -> Iterator[Detection]:
             value, (start, end) = match[0], match.span()
             is_code = len(value) > 6 and (value.isupper() or re.search(r"\d[a-z].*\d[a-z]", value))
             is_long = len(digits_of(value)) > (2 if is_code else 4) and start < stretch.end
-            if is_long and not (_DATE_OR_AMOUNT.fullmatch(value) or _NO_ID.fullmatch(value)):
+            is_other = _NO_ID.fullmatch(value) and not re.fullmatch(r"\d{2,5}-\d{2,3}[1-9]", value)
+            if is_long and not (is_other or _DATE_OR_AMOUNT.fullmatch(value)):
                 is_file = _PERSONAL_FILE.search(text, max(0, start - _REACH), start)
                 if is_file or not _is_explained(text, start, end):
                     yield Detection(start, end, ValueKind.ID)

@@ -45,6 +45,25 @@ sanitize = Sanitizer().sanitize
         "Write to ⟦email:okafor@mail.test⟧ and sign off to ⟦mention:okafor⟧",
         "Has ⟦mention:Marta Kowalczyk⟧ paid yet?",
         "Cookie: a=⟦secret:k2j4h5g6f7d8s9⟧; theme=dark; b=⟦secret:q1w2e3r4t5y6u7⟧",
+        "Morada: ⟦address:Rua das Amoreiras, n.º 58, 3.º Esq.⟧, ⟦address:3810-192⟧ Aveiro",
+        "House is ⟦address:8-3-214/7, Srinivasa Colony⟧, Hyderabad ⟦address:500073⟧",
+        "⟦name:Ada Okafor⟧ here, I've moved into the bungalow, ⟦address:3 The Maltings⟧, Diss",
+        "ik woon op de ⟦address:tweede jan steenstraat 31-2⟧",
+        "Put the skip outside ⟦address:118 Cnoc na Sí⟧, Sligo, ⟦address:F91 K2P7⟧",
+        "It's at ⟦address:fourteen twelve Bramblewood Court, apartment two⟧",
+        "The one I saved is ⟦secret:JX4T QW7M 2RKD 6ZNB VH3P⟧",
+        "Recovery codes I printed: ⟦secret:7f2k9-xq4m1⟧, ⟦secret:b8w3n-5tz6r⟧",
+        "The key safe at Dad's is ⟦secret:5093⟧",
+        "The sheet is protected with ⟦secret:Barley&Hops_31⟧",
+        'storePassword "⟦secret:Kestrel.Jam.914⟧"',
+        "mijn rekening is ⟦iban:nl83 rabo 0374 9182 65⟧",
+        "Pay to ⟦id:09-01-36⟧ / ⟦id:48213976⟧",
+        "my customer reference is ⟦id:73619402857⟧",
+        "it says ⟦ip:174 dot 62 dot 139 dot 18⟧",
+        "It's ⟦email:b underscore lazaro at yahoo dot com⟧",
+        "llámame al ⟦phone:seis dos nueve, cuarenta y uno, ochenta, setenta y tres⟧",
+        '{"prenom":"⟦name:Awa⟧","nom":"⟦name:Diakhaté⟧"}',
+        "Surname ⟦name:GRASSELLI⟧",
     ],
 )
 def test_it_goes(marked):
@@ -75,6 +94,13 @@ def test_it_goes(marked):
         "Add 2 Large Eggs, Butter, and 100 g sugar.",
         "What is 48291736 divided by 12?",
         "def test_ConfigurationLoader(): pass",
+        "The benchmark printed 1839204 ops/s and 512340 kB",
+        "Give me a safety summary for acetone, CAS 67-64-1, UN 1090.",
+        "The label says 220-240V, and the bus leaves at 0615 0645 0715 0735",
+        "password_encryption = scram-sha-256",
+        "Is the Roland FP-10 any good? Atlas 2.0 ships today.",
+        "Put these in order of hardness: topaz, jade, amber, garnet.",
+        "Plan a day in Kyoto starting at Fushimi Inari.",
     ],
 )
 def test_it_stays(text):
@@ -88,6 +114,17 @@ def test_beside_a_person_an_unexplained_number_goes_and_the_rest_stays():
         "39.457.810", "90.000.001"
     )
     assert sanitize("Rose to 39.457.810") == "Rose to 39.457.810"
+
+
+@pytest.mark.parametrize("town", ["Savannah, GA", "Reno"])
+def test_the_town_of_an_address_stays(town):
+    assert (
+        sanitize(f"Ship it to 660 Juniper Road, {town}") == f"Ship it to 1 Example Street, {town}"
+    )
+
+
+def test_an_age_between_a_name_and_a_town_is_no_house_number():
+    assert sanitize("Ask Ada Okafor, 34, Leeds") == "Ask Avery Ellison, 34, Leeds"
 
 
 def test_an_answer_in_the_next_message_goes():
