@@ -196,7 +196,7 @@ def _by_their_looks(text: str) -> Iterator[tuple[int, int]]:
         is_random = len(re.findall("[0-9][A-Za-z]", word)) > 2 and not _THINGS_ID.match(word)
         is_key = len(word) > 9 and re.search(r"(?i)\b(?:key|token|secret)\b", before)
         is_password = _STRONG.match(word) or _SAYS_PASSWORD.search(before + text[end : end + 60])
-        is_password = is_password or (is_key and re.search(r"\w[!#$&*]\w", word))
+        is_password = is_password or (re.search(r"\w[!#$&*]\w", word) if is_key else None)
         if (is_random and (is_key or _RANDOM.match(word))) or (
             is_password and _LIKE_A_PASSWORD.fullmatch(word)
         ):
