@@ -11,13 +11,14 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from contextlib import suppress
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 
 import httpx
 
-from tests.bench.processes import GATEWAY_CORE, BenchError, on_core, settle
+from tests.bench.processes import GATEWAY_CORE, BenchError, on_core, peak_mb, settle
 from tests.bench.session import Figure, bounded
 from tests.bench.stores import CANDIDATE, copy_of_store
 from tests.support.gateway import ADMIN_TOKEN, Gateway, environment
@@ -142,7 +143,7 @@ def _growth(session, work, unit, most, measure):
     yield Figure(
         name,
         "; ".join(
-            f"{_S.format(cpu_s)} of CPU, {peak_mb:.0f} MB" for cpu_s, peak_mb in (small, big)
+            f"{_S.format(cpu_s)} of CPU, {most_mb:.0f} MB" for cpu_s, most_mb in (small, big)
         ),
         target="linear",
         is_met=big[0] / small[0] <= 10,
@@ -173,11 +174,17 @@ def _usage(folder, line, exit_code=0):
     with on_core(GATEWAY_CORE), (log := folder / "output").open("w") as out:
         command = [_UNDERSTUDY, *line.split()]
         process = subprocess.Popen(command, cwd=folder, env=environment(), stdout=out, stderr=out)
-    _, status, used = os.wait4(process.pid, 0)
+    most_mb = 0
+    # The peak in its usage would be ours, from before it became another program.
+    while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+        with suppress(IndexError):
+            most_mb = peak_mb(process)
+        time.sleep(0.1)
+    _, status, used = ended
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode != exit_code:
         raise BenchError(f"{line} gave exit code {process.returncode}: {log.read_text()[-300:]}")
-    return used.ru_utime + used.ru_stime, used.ru_maxrss * 1024 / 1e6
+    return used.ru_utime + used.ru_stime, most_mb
 
 
 def startup(session):
