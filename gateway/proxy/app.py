@@ -19,6 +19,7 @@ from understudy.gateway.proxy.caller import (
     RejectReason,
     Send,
 )
+from understudy.gateway.proxy.connections import JSON_TYPE
 from understudy.gateway.proxy.passthrough import pass_through
 from understudy.gateway.proxy.routed import RoutedRequest
 from understudy.gateway.proxy.state import WorkerState
@@ -137,4 +138,4 @@ async def take_feedback(serving: WorkerState, caller: Caller, raw: bytes) -> Non
             '"name": a short label such as "none_match", "value": true or false}.',
         ) from None
     serving.reports.add(Feedback(body.request_id, body.name, body.value, time.time()))
-    await caller.answer(202, [(b"content-type", b"application/json")], b'{"accepted":true}')
+    await caller.answer(202, [JSON_TYPE], b'{"accepted":true}')

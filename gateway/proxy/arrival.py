@@ -3,9 +3,7 @@ what order, and whether it is sampled."""
 
 import time
 
-from understudy.evaluation.records import (
-    Choice,
-)
+from understudy.evaluation.records import Choice
 from understudy.gateway.proxy.caller import Caller, Rejection, RejectReason
 from understudy.gateway.proxy.state import WorkerState
 from understudy.gateway.telemetry.boundary import contained
@@ -15,11 +13,7 @@ from understudy.policies.jsonio import JsonObject
 from understudy.policies.live_route import LiveRoute
 from understudy.policies.routing import Arm, Variant, sticky
 from understudy.policies.wire.assembly import can_assemble
-from understudy.policies.wire.rendering import (
-    Request,
-    can_serve,
-    named_models,
-)
+from understudy.policies.wire.rendering import Request, can_serve, named_models
 
 _NO = ("no", "false", "0", "off")
 

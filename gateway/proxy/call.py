@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from understudy.evaluation.calls.models import StreamLimits
 from understudy.gateway.proxy.connections import (
+    JSON_TYPE,
     NETWORK_ERRORS,
     Headers,
     body_chunks,
@@ -39,7 +40,6 @@ from understudy.policies.wire.reader import (
 
 _LAST_CHUNK_S = 0.1
 _HOLD_STEP_BYTES = 2**14
-_JSON = (b"content-type", b"application/json")
 _STREAMS_OWN = (b"content-type", b"cache-control", b"x-accel-buffering")
 
 
@@ -121,8 +121,8 @@ class UpstreamCall:
     @property
     def own_ending(self) -> bytes:
         """The upstream's event that failed its stream, where the caller must get it as it is."""
-        ending = self._events.own_ending if self._events else b""
-        return b"" if self.is_assembled else ending and self._upstreams.without_keys(ending)
+        ending = self._events.own_ending if self._events and not self.is_assembled else b""
+        return ending and self._upstreams.without_keys(ending)
 
     async def read(self) -> bytes:
         """The next bytes that are fit to pass on: some whole events, or a whole body."""
@@ -156,8 +156,8 @@ class UpstreamCall:
             self.overflow()
         elif self.draft.failure:
             self._explain(self.draft.failure)
-        if self.first_output_ms is None and self._events and self.draft.has_output:
-            self.first_output_ms = None if self.is_assembled else self.elapsed_ms()
+        if self.first_output_ms is None and self.is_relayed and self.draft.has_output:
+            self.first_output_ms = self.elapsed_ms()
         return piece
 
     def assemble(self, pieces: Iterable[bytes]) -> bytes:
@@ -260,7 +260,10 @@ class UpstreamCall:
             self._events = EventReader(self.wire, self.draft, self._upstreams.max_event_bytes)
             if additions and additions.asks_for_stream:
                 self.is_assembled = True
-                self.headers = [_JSON, *(it for it in self.headers if it[0] not in _STREAMS_OWN)]
+                self.headers = [
+                    JSON_TYPE,
+                    *(it for it in self.headers if it[0] not in _STREAMS_OWN),
+                ]
             elif additions:
                 self._events.hides_usage = additions.asks_for_usage
 

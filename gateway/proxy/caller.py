@@ -10,7 +10,7 @@ from urllib.parse import unquote
 import anyio
 from msgspec.structs import replace
 
-from understudy.gateway.proxy.connections import Headers
+from understudy.gateway.proxy.connections import JSON_TYPE, Headers
 from understudy.gateway.proxy.jobs import Jobs
 from understudy.policies import jsonio
 from understudy.policies.failures import Cause, Failure
@@ -31,7 +31,6 @@ _RETURNED = (
 )
 _NOT_RETURNED = (b"x-understudy-", b"x-should-retry")
 _OPENROUTERS_SDKS = b"speakeasy-sdk/"
-_JSON = (b"content-type", b"application/json")
 _EVENTS = (b"content-type", b"text/event-stream")
 # Sooner than a model answers, yet late enough that an instant reply needs no extra task.
 _WATCH_AFTER_MS = 100
@@ -127,7 +126,7 @@ class Caller:
         """Pads the wait as OpenRouter does. After that, an error can only go inside the 200."""
         while self._is_waiting and is_worth_it():
             if not self.status:
-                await self._start(200, [_EVENTS if streamed else _JSON], streamed=streamed)
+                await self._start(200, [_EVENTS if streamed else JSON_TYPE], streamed=streamed)
             await self.write(b": keep-alive\n\n" if streamed else b"\n")
             await anyio.sleep(every_ms / 1000)
 
@@ -171,7 +170,7 @@ class Caller:
             return
         # Our attempts are the whole budget. An SDK's retries on top would multiply them.
         self.reply_headers.append((b"x-should-retry", b"true" if may_retry else b"false"))
-        headers = [_JSON, *(pair for pair in upstream_headers if pair[0] != b"content-type")]
+        headers = [JSON_TYPE, *(pair for pair in upstream_headers if pair[0] != b"content-type")]
         await self.answer(failure.status, headers, jsonio.encode(self.wire.error_object(failure)))
 
     async def _start(self, status: int, headers: Headers, *, streamed: bool) -> None:

@@ -20,6 +20,7 @@ from aiohttp.connector import Connection
 from understudy.policies.failures import Failure, broken, timed_out
 
 Headers = Sequence[tuple[bytes, bytes]]
+JSON_TYPE = (b"content-type", b"application/json")
 
 NETWORK_ERRORS = (httpx.HTTPError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 _NOT_CONNECTED = (

@@ -24,10 +24,7 @@ from understudy.policies.jsonio import JsonObject
 from understudy.policies.race import LAST_CALL
 from understudy.policies.routing import Variant
 from understudy.policies.wire.assembly import can_assemble
-from understudy.policies.wire.rendering import (
-    chooses_providers,
-    render,
-)
+from understudy.policies.wire.rendering import chooses_providers, render
 
 _LAST_WORD_S = 5
 

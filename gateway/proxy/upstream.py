@@ -11,7 +11,7 @@ import httpx
 from understudy.evaluation.calls.models import CatalogError, Link, Reply, StreamLimits
 from understudy.gateway.outbound_proxy import proxy_for
 from understudy.gateway.proxy.call import Additions, UpstreamCall
-from understudy.gateway.proxy.connections import NETWORK_ERRORS, Headers, PooledTransport
+from understudy.gateway.proxy.connections import JSON_TYPE, NETWORK_ERRORS, Headers, PooledTransport
 from understudy.gateway.settings import secret
 from understudy.policies import jsonio
 from understudy.policies.config.policy import Policy
@@ -22,7 +22,6 @@ from understudy.policies.wire.base import WireFormat
 from understudy.policies.wire.draft import Draft
 from understudy.policies.wire.rendering import with_limit_renamed, without_providers
 
-_JSON = (b"content-type", b"application/json")
 # A cached answer says nothing of a model, and not every format names its provider unasked.
 _FOR_EVALUATION = ((b"x-openrouter-cache", b"false"), (b"x-openrouter-metadata", b"enabled"))
 _CATALOG_TIMEOUT_S = 30
@@ -63,7 +62,7 @@ class Upstreams:
             body = with_limit_renamed(wire, body, upstream)
             given = dict(caller_headers)
             caller_headers += [pair for pair in wire.required_headers if pair[0] not in given]
-        headers = [_JSON, *caller_headers]
+        headers = [JSON_TYPE, *caller_headers]
 
         draft = Draft(follows_tool_result=wire.follows_tool_result(body))
 
