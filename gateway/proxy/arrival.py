@@ -60,13 +60,13 @@ class Arrival:
         if key is None:
             key = self._conversation_key(body)
         is_sticky = route.stays_together(key or self.caller.request_id) and key is not None
-        drawn_by = key if key and is_sticky else self.caller.request_id
+        drawn_by = key if key is not None and is_sticky else self.caller.request_id
         if isinstance(assign, FlagAssignment):
             flagged = self._serving.flags.variant_name(assign, key or self.caller.request_id)
             for arm in route.lineup.arms:
                 if arm.variant.name == flagged and arm.is_compared:
                     halves = [Arm(arm.variant, 50), Arm(route.lineup.primary, 50)]
-                    return sticky(route.name, drawn_by, halves)
+                    return sticky(route.name, drawn_by or self.caller.request_id, halves)
                 if arm.variant.name == flagged:
                     return arm.variant
         if not (is_sticky and route.lineup.arms):

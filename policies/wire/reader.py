@@ -55,7 +55,7 @@ def decode_events(pieces: Iterable[bytes]) -> Iterator[JsonObject]:
 
 
 def _data(event: bytes) -> bytes:
-    if event.startswith(b"data: ") and event.find(b"\n") == len(event) - 2:
+    if event.startswith(b"data: ") and event[event.find(b"\n") :] == b"\n\n":
         return event[6:]
     return b"\n".join(_DATA_LINE.findall(event))
 

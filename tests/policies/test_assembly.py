@@ -248,3 +248,9 @@ def test_messages_cut_anywhere(seed):
         theirs = stream.get_final_message().to_dict(exclude_none=True, warnings=False)
 
     assert put_together(MESSAGES, framed(events)) == theirs | {"stop_sequence": None}
+
+
+def test_a_bare_comment_after_an_events_data_is_no_part_of_it():
+    stream = framed([chunk("stop", content="Yes")]).removesuffix(b"\n") + b":\n\n"
+
+    assert put_together(CHAT, stream)["choices"][0]["message"]["content"] == "Yes"

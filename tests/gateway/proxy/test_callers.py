@@ -197,3 +197,12 @@ def test_a_policy_of_local_servers_sends_nothing_to_openrouter(gateway, path):
     served.serving.apply(snapshot)
 
     assert (served.ask(path=path, model="a/frist").status, served.links()) == (404, [])
+
+
+def test_a_tool_loop_that_opens_with_no_text_stays_on_one_model(gateway):
+    served = gateway({}, split={"b/second": 50})
+    opening = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "x"}}]}]
+
+    turns = [served.ask(messages=opening, tools=[{"type": "function"}]) for _ in range(30)]
+
+    assert len({got.served_by for got in turns}) == 1
